@@ -1,0 +1,30 @@
+"""The MXNet 1.x API, over Oarlock's engine: `import oarlock_mx as mx`."""
+
+from oarlock_mx import attribute, base, context, executor, name, ndarray, operator, random, symbol
+from oarlock_mx.attribute import AttrScope
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context, cpu, cpu_pinned, current_context, gpu
+
+nd = ndarray
+sym = symbol
+
+__all__ = [
+    "AttrScope",
+    "Context",
+    "MXNetError",
+    "attribute",
+    "base",
+    "context",
+    "cpu",
+    "cpu_pinned",
+    "current_context",
+    "executor",
+    "gpu",
+    "name",
+    "nd",
+    "ndarray",
+    "operator",
+    "random",
+    "sym",
+    "symbol",
+]

@@ -1,0 +1,71 @@
+"""Contexts: MXNet's names for devices."""
+
+from typing import Self
+
+from oarlock_engine.devices import HOST, Device, cuda_device, gpu_count
+from oarlock_mx._scope import ScopeStack
+from oarlock_mx.base import MXNetError
+
+__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
+
+
+class Context:
+    """A device. Inside `with context:`, it is where this thread's new arrays are made."""
+
+    devtype2str = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
+    devstr2type = {name: number for number, name in devtype2str.items()}
+
+    def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
+        if isinstance(device_type, Context):
+            device_id, device_type = device_type.device_id, device_type.device_type
+        if device_type not in self.devstr2type:
+            raise MXNetError(f"There is no device type {device_type!r}; use one of {', '.join(self.devstr2type)}.")
+        self.device_type: str = device_type
+        self.device_id: int = int(device_id)
+
+    @property
+    def device_typeid(self) -> int:
+        return self.devstr2type[self.device_type]
+
+    @property
+    def _device(self) -> Device:
+        return cuda_device(self.device_id) if self.device_type == "gpu" else HOST
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Context) and (self.device_type, self.device_id) == (other.device_type, other.device_id)
+
+    def __hash__(self) -> int:
+        return hash((self.device_type, self.device_id))
+
+    def __repr__(self) -> str:
+        return f"{self.device_type}({self.device_id})"
+
+    def __enter__(self) -> Self:
+        _contexts.push(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _contexts.pop()
+
+
+_contexts = ScopeStack("context", Context("cpu"))
+
+
+def cpu(device_id: int = 0) -> Context:
+    return Context("cpu", device_id)
+
+
+def cpu_pinned(device_id: int = 0) -> Context:
+    return Context("cpu_pinned", device_id)
+
+
+def gpu(device_id: int = 0) -> Context:
+    return Context("gpu", device_id)
+
+
+def num_gpus() -> int:
+    return gpu_count()
+
+
+def current_context() -> Context:
+    return _contexts.current

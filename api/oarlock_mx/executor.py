@@ -1,0 +1,160 @@
+"""Executor: a symbol bound to arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oarlock_engine import executor as engine
+from oarlock_engine.graph import Entry, Graph
+from oarlock_engine.inference import infer_specs
+from oarlock_engine.planning.planner import Planner
+from oarlock_engine.program import Arena
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context
+from oarlock_mx.ndarray.ndarray import NDArray
+
+__all__ = ["Executor"]
+
+
+class Executor:
+    """Made by `Symbol.bind` and `Symbol.simple_bind`. Each forward refills the same `outputs`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        ctx: Context,
+        args: Any,
+        args_grad: Any,
+        grad_req: Any,
+        aux_states: Any,
+        shared_exec: "Executor | None",
+    ) -> None:
+        self._graph = graph
+        self._ctx = ctx
+        self.arg_dict: dict[str, NDArray] = _by_name("args", graph.argument_names, args, required=True)
+        self.aux_dict: dict[str, NDArray] = _by_name("aux_states", graph.aux_names, aux_states, required=True)
+        self.grad_dict: dict[str, Any] = _by_name("args_grad", graph.argument_names, args_grad, required=False)
+        self._grad_req = tuple(
+            (name, request)
+            for name, request in _requests(graph, grad_req).items()
+            if request != "null" and self.grad_dict[name] is not None
+        )
+        bound = self.arg_dict | self.aux_dict
+        gradients = {name: self.grad_dict[name] for name, _ in self._grad_req}
+        for name, array in [*bound.items(), *gradients.items()]:
+            if array._device is not ctx._device:
+                raise MXNetError(f"An array for {name!r} is on {array.context}, but the executor is on {ctx}.")
+            if (array.shape, array.dtype) != (bound[name].shape, bound[name].dtype):
+                raise MXNetError(f"The gradient of {name!r} must have its shape {bound[name].shape} and its dtype.")
+
+        dtypes = {name: array._data.dtype for name, array in bound.items()}
+        specs = infer_specs(graph, {name: array.shape for name, array in bound.items()}, dtypes)
+        self.outputs = [NDArray(ctx._device.zeros(*specs[graph.canonical(entry)]), ctx) for entry in graph.outputs]
+        shares = shared_exec is not None and shared_exec._ctx._device is ctx._device
+        self._arena: Arena = shared_exec._arena if shared_exec and shares else Arena(ctx._device)
+        self._executor = engine.Executor(
+            Planner(graph, ctx._device, dtypes),
+            {name: array._data for name, array in bound.items()},
+            {name: array._data for name, array in gradients.items()},
+            self._arena,
+            repeatable_backward=True,
+        )
+
+    @property
+    def arg_arrays(self) -> list[NDArray]:
+        return list(self.arg_dict.values())
+
+    @property
+    def grad_arrays(self) -> list[NDArray | None]:
+        return list(self.grad_dict.values())
+
+    @property
+    def aux_arrays(self) -> list[NDArray]:
+        return list(self.aux_dict.values())
+
+    @property
+    def output_dict(self) -> dict[str, NDArray]:
+        return dict(zip(self._graph.output_names, self.outputs))
+
+    def forward(self, is_train: bool = False, **inputs: Any) -> list[NDArray]:
+        """Copy `inputs` into the arguments of those names, and compute the outputs."""
+        for name, value in inputs.items():
+            if name not in self.arg_dict:
+                raise TypeError(f"The executor has no argument {name!r}. It has {', '.join(self.arg_dict)}.")
+            if tuple(value.shape) != self.arg_dict[name].shape:
+                raise ValueError(f"{name!r} was bound with shape {self.arg_dict[name].shape}, not {value.shape}.")
+            self.arg_dict[name][:] = value
+        for output, result in zip(self.outputs, self._executor.forward({}, bool(is_train), self._grad_req)):
+            self._ctx._device.copy(output._data, result)
+        return self.outputs
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
+        """Compute gradients, in the mode of the last forward. Outputs that are losses need no `out_grads`."""
+        if isinstance(out_grads, Mapping):
+            out_grads = [out_grads.get(name) for name in self._graph.output_names]
+        given = [] if out_grads is None else [out_grads] if isinstance(out_grads, NDArray) else out_grads
+        if not all(gradient is None or isinstance(gradient, NDArray) for gradient in given):
+            raise TypeError("out_grads must be NDArrays.")
+        self._executor.backward([None if gradient is None else gradient._data for gradient in given])
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, NDArray],
+        aux_params: Mapping[str, NDArray] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        for own, given in ((self.arg_dict, arg_params), (self.aux_dict, aux_params or {})):
+            for name, array in given.items():
+                if name not in own and not allow_extra_params:
+                    raise ValueError(
+                        f"The executor has no parameter {name!r}. Pass allow_extra_params=True to skip it."
+                    )
+                if name in own and own[name].shape != array.shape:
+                    raise MXNetError(f"{name!r} has shape {own[name].shape}, but the array given has {array.shape}.")
+                if name in own:
+                    array.copyto(own[name])
+
+
+def allocate(
+    graph: Graph,
+    ctx: Context,
+    grad_req: Any,
+    dtypes: Mapping[str, Any],
+    shapes: Mapping[str, Any],
+    shared_exec: Executor | None,
+) -> Executor:
+    # MXNet lets a caller name inputs that the graph lacks, such as the label of a graph cut short.
+    shapes, dtypes = ({name: given[name] for name in given if name in graph.variables} for given in (shapes, dtypes))
+    specs = infer_specs(graph, shapes, dtypes)
+
+    def zeros(names: Sequence[str]) -> dict[str, NDArray]:
+        return {name: NDArray(ctx._device.zeros(*specs[Entry(graph.variables[name])]), ctx) for name in names}
+
+    trained = [name for name, request in _requests(graph, grad_req).items() if request != "null"]
+    return Executor(
+        graph, ctx, zeros(graph.argument_names), zeros(trained), grad_req, zeros(graph.aux_names), shared_exec
+    )
+
+
+def _by_name(what: str, names: Sequence[str], arrays: Any, required: bool) -> dict[str, Any]:
+    if arrays is not None and not isinstance(arrays, Mapping):
+        if len(arrays) != len(names):
+            raise ValueError(f"{what} has {len(arrays)} arrays, but the symbol has {len(names)}: {', '.join(names)}.")
+        arrays = dict(zip(names, arrays))
+    found = {name: (arrays or {}).get(name) for name in names}
+    if required and (missing := [name for name, array in found.items() if array is None]):
+        raise ValueError(f"{what} lacks {', '.join(missing)}.")
+    for name, array in found.items():
+        if array is not None and not isinstance(array, NDArray):
+            raise TypeError(f"{what}[{name!r}] must be an NDArray, not {type(array).__name__}.")
+    return found
+
+
+def _requests(graph: Graph, grad_req: str | Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    names = graph.argument_names
+    if isinstance(grad_req, str):
+        grad_req = [grad_req] * len(names)
+    elif isinstance(grad_req, Mapping):
+        grad_req = [grad_req.get(name, "null") for name in names]
+    if len(grad_req) != len(names) or not set(grad_req) <= {"write", "add", "null"}:
+        raise ValueError(f"grad_req must be 'write', 'add' or 'null', for each of the {len(names)} arguments.")
+    return dict(zip(names, grad_req))

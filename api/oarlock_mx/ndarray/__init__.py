@@ -1,0 +1,20 @@
+"""`mx.nd`: NDArray, the ways to make one, and a function for every operator."""
+
+from oarlock_mx import _calling, _custom, _operand  # noqa: F401 (_custom registers an operator)
+from oarlock_mx.context import current_context as _current_context
+from oarlock_mx.ndarray import _internal as _internal
+from oarlock_mx.ndarray import contrib as contrib
+from oarlock_mx.ndarray.creation import *  # noqa: F403
+from oarlock_mx.ndarray.ndarray import NDArray as NDArray
+from oarlock_mx.ndarray.ndarray import invoke as _invoke
+
+
+def waitall() -> None:
+    """Wait for the current context's work."""
+    _current_context()._device.synchronize()
+
+
+globals().update(_calling.operator_functions(_invoke, __name__))
+globals().update({name: _operand.binary_function(name) for name in _operand.BINARY})
+true_divide = globals()["divide"]
+__getattr__ = _calling.missing_attribute(__name__)

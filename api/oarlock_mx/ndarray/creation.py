@@ -1,0 +1,132 @@
+"""Making NDArrays, and keeping them in files."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import FLOAT32, as_dtype
+from oarlock_engine.formats.params import Contents, load_params, read_params, save_params
+from oarlock_mx.context import Context, cpu, current_context, gpu
+from oarlock_mx.ndarray.ndarray import NDArray, invoke, require_dense
+
+__all__ = [
+    "arange",
+    "array",
+    "concatenate",
+    "empty",
+    "eye",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "load",
+    "load_frombuffer",
+    "ones",
+    "save",
+    "zeros",
+]
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """A copy of an NDArray, a NumPy or CuPy array, or nested lists. It is float32 unless copied from an NDArray."""
+    ctx = ctx or current_context()
+    if isinstance(source_array, NDArray):
+        source, default = source_array._data, source_array._data.dtype
+    else:
+        on_gpu = hasattr(source_array, "__cuda_array_interface__")
+        source, default = source_array if on_gpu else np.asarray(source_array), FLOAT32
+        if source.dtype.kind in "OSU":
+            source = source.astype(np.float64)
+    source = source.reshape(source.shape or (1,))
+    return NDArray(ctx._device.array(source, default if dtype is None else as_dtype(dtype)), ctx)
+
+
+def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:
+    """A host NDArray of the same dtype, which shares the memory unless `zero_copy` is false."""
+    as_dtype(ndarray.dtype)
+    if zero_copy and not ndarray.flags.c_contiguous:
+        raise ValueError("Only a C-contiguous array can be shared. Pass zero_copy=False for a copy.")
+    return NDArray(np.atleast_1d(ndarray if zero_copy else ndarray.copy()), cpu())
+
+
+def from_dlpack(dlpack: Any) -> NDArray:
+    """An NDArray over the memory of any contiguous array that has `__dlpack__`."""
+    kind, index = dlpack.__dlpack_device__()
+    ctx = gpu(index) if kind == _DLPACK_CUDA else cpu()
+    with ctx._device.active():
+        shared = ctx._device.xp.from_dlpack(dlpack)
+    if not shared.flags.c_contiguous:
+        raise ValueError("Only a C-contiguous array can be shared. Use mx.nd.array for a copy.")
+    return NDArray(shared.reshape(shared.shape or (1,)), ctx)
+
+
+_DLPACK_CUDA = 2
+
+
+def full(shape: Any, val: float, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None) -> NDArray:
+    return invoke("_full", [], {"shape": shape, "value": val, "ctx": ctx, "dtype": dtype, "out": out})
+
+
+def zeros(
+    shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
+) -> NDArray:
+    require_dense(stype)
+    return invoke("_zeros", [], {"shape": shape, "ctx": ctx, "dtype": dtype, **kwargs})
+
+
+def ones(shape: Any, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
+    return invoke("_ones", [], {"shape": shape, "ctx": ctx, "dtype": dtype, **kwargs})
+
+
+def empty(shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
+    return zeros(shape, ctx, dtype, stype)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool | None = None,
+    ctx: Context | None = None,
+    dtype: Any = None,
+) -> NDArray:
+    attributes = {"start": start, "stop": stop, "step": step, "repeat": repeat, "infer_range": infer_range}
+    return invoke("_arange", [], {**attributes, "ctx": ctx, "dtype": dtype})
+
+
+def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    return invoke("_eye", [], {"N": N, "M": M, "k": k, "ctx": ctx, "dtype": dtype})
+
+
+def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
+    """Join arrays from any contexts, on the first one's."""
+    if len(arrays) == 1 and not always_copy:
+        return arrays[0]
+    return invoke("Concat", [part.as_in_context(arrays[0].context) for part in arrays], {"dim": axis})
+
+
+def save(fname: str | os.PathLike[str], data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+    """Write MXNet's array file. An interrupted save leaves the earlier file as it was."""
+    listed = [data] if isinstance(data, NDArray) else list(data.values() if isinstance(data, Mapping) else data)
+    if not all(isinstance(item, NDArray) for item in listed):
+        raise TypeError("save takes an NDArray, a list of them, or a dict of them by name.")
+    arrays = [item.asnumpy() for item in listed]
+    save_params(fname, dict(zip(data, arrays)) if isinstance(data, Mapping) else arrays)
+
+
+def load(fname: str | os.PathLike[str]) -> Any:
+    """The list or dict that `save` wrote, on the host."""
+    return _wrapped(load_params(fname))
+
+
+def load_frombuffer(buf: bytes) -> Any:
+    return _wrapped(read_params(io.BytesIO(buf), "The buffer"))
+
+
+def _wrapped(contents: Contents) -> Any:
+    if isinstance(contents, dict):
+        return {name: NDArray(values, cpu()) for name, values in contents.items()}
+    return [NDArray(values, cpu()) for values in contents]

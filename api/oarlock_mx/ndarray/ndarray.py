@@ -1,0 +1,258 @@
+"""NDArray: a dense array on a context, whose operations run at once."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from oarlock_engine.arrays import Array, Shape, as_dtype
+from oarlock_engine.devices import Device
+from oarlock_engine.eager import evaluate
+from oarlock_engine.graph import blaming
+from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.registry import find_operator
+from oarlock_mx._calling import split_arguments
+from oarlock_mx._operand import Operand
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context, current_context
+from oarlock_mx.ndarray.indexing import device_index, is_basic
+
+__all__ = ["NDArray"]
+
+
+class NDArray(Operand):
+    """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. It is always contiguous, and has at least one axis."""
+
+    __slots__ = ("__weakref__", "_context", "_data")
+    _broadcasts = True
+    stype = "default"
+
+    def __init__(self, data: Array, context: Context) -> None:
+        self._data = data
+        self._context = context
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape
+
+    @property
+    def size(self) -> int:
+        return self._data.size
+
+    @property
+    def ndim(self) -> int:
+        return self._data.ndim
+
+    @property
+    def dtype(self) -> type:
+        return self._data.dtype.type
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    ctx = context
+
+    @property
+    def T(self) -> "NDArray":
+        return self if self.ndim < 2 else self.transpose()
+
+    @property
+    def _device(self) -> Device:
+        return self._context._device
+
+    def asnumpy(self) -> np.ndarray:
+        """A copy on the host."""
+        return self._device.to_host(self._data)
+
+    def asscalar(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"Only an array of one value is a scalar, and this one has shape {self.shape}.")
+        return self.asnumpy().reshape(-1)[0]
+
+    def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
+        if not copy and as_dtype(dtype) == self._data.dtype:
+            return self
+        return invoke("Cast", [self], {"dtype": as_dtype(dtype)})
+
+    def copy(self) -> "NDArray":
+        return self.copyto(self._context)
+
+    def copyto(self, other: "NDArray | Context") -> "NDArray":
+        """Copy to a context, or into an array of the same shape on any device and of any dtype."""
+        if isinstance(other, Context):
+            return NDArray(other._device.array(self._data), other)
+        if not isinstance(other, NDArray):
+            raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}.")
+        if other.shape != self.shape:
+            raise MXNetError(f"An array of shape {self.shape} cannot be copied into one of shape {other.shape}.")
+        other._device.copy(other._data, self._data)
+        return other
+
+    def as_in_context(self, context: Context) -> "NDArray":
+        return self if context == self._context else self.copyto(context)
+
+    def tostype(self, stype: str) -> "NDArray":
+        require_dense(stype)
+        return self.copy()
+
+    def detach(self) -> "NDArray":
+        return NDArray(self._data, self._context)
+
+    def wait_to_read(self) -> None:
+        self._device.synchronize()
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
+        """A view with another shape, given as a tuple or as separate numbers, with Reshape's special codes."""
+        if shape:
+            kwargs["shape"] = shape[0] if len(shape) == 1 else shape
+        return self._view("Reshape", kwargs)
+
+    def flatten(self, inplace: bool = False) -> "NDArray":
+        return self._view("Flatten", {}) if inplace else invoke("Flatten", [self], {})
+
+    def expand_dims(self, axis: int, inplace: bool = False) -> "NDArray":
+        return self._view("expand_dims", {"axis": axis}) if inplace else invoke("expand_dims", [self], {"axis": axis})
+
+    def squeeze(self, axis: Any = None, inplace: bool = False) -> "NDArray":
+        return self._view("squeeze", {"axis": axis}) if inplace else invoke("squeeze", [self], {"axis": axis})
+
+    def broadcast_to(self, shape: Sequence[int]) -> "NDArray":
+        """Unlike the operator, the method may add axes at the front."""
+        source = self.reshape((1,) * (len(shape) - self.ndim) + self.shape)
+        return invoke("broadcast_to", [source], {"shape": shape})
+
+    def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
+        with blaming(operator):
+            (shape,) = _parsed(find_operator(operator), attributes).output_shapes([self.shape])
+        return NDArray(self._data.reshape(shape), self._context)
+
+    def __getitem__(self, key: Any) -> "NDArray":
+        """A view if the selection is contiguous, and otherwise a copy."""
+        device = self._device
+        index = device_index(key, self.shape, device)
+        with device.active():
+            # The trailing Ellipsis keeps a single element an array, and so a view.
+            keeps_view = is_basic(index) and not any(item is Ellipsis for item in index)
+            selected = self._data[(*index, Ellipsis) if keeps_view else index]
+            return NDArray(device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,)), self._context)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        device = self._device
+        index = device_index(key, self.shape, device)
+        source = value._data if isinstance(value, NDArray) else value
+        if not hasattr(source, "shape") or isinstance(source, np.generic):
+            source = np.asarray(source)
+        with device.active():
+            source = device.take(source)
+            if source.size == 1:
+                source = source.reshape(())
+            try:
+                self._data[index] = source.astype(self._data.dtype, copy=False)
+            except ValueError:
+                target = self._data[index].shape
+                raise MXNetError(f"An array of shape {source.shape} cannot be assigned to {target}.") from None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["NDArray"]:
+        return (self[row] for row in range(len(self)))
+
+    def __bool__(self) -> bool:
+        if self.size > 1:
+            raise ValueError("The truth of an NDArray with several values is ambiguous.")
+        return bool(self.size and self.asscalar())
+
+    def __float__(self) -> float:
+        return float(self.asscalar())
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.asnumpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._data.__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.asnumpy(), self._context)
+
+    def __repr__(self) -> str:
+        return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self._context}>"
+
+    def _update(self, operation: str, other: Any) -> Self:
+        result = self._combine(operation, other)
+        if result is NotImplemented:
+            return NotImplemented
+        result.copyto(self)
+        return self
+
+    __iadd__ = functools.partialmethod(_update, "add")
+    __isub__ = functools.partialmethod(_update, "subtract")
+    __imul__ = functools.partialmethod(_update, "multiply")
+    __itruediv__ = functools.partialmethod(_update, "divide")
+    __imod__ = functools.partialmethod(_update, "modulo")
+
+    @staticmethod
+    def _apply(operator: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return invoke(operator, args, kwargs)
+
+    def _as_operand(self, other: Any) -> Any:
+        if isinstance(other, np.ndarray):
+            return NDArray(self._device.array(np.atleast_1d(other), self._data.dtype), self._context)
+        return other if isinstance(other, NDArray) else None
+
+
+def _restore(values: np.ndarray, context: Context) -> NDArray:
+    return NDArray(context._device.array(values), context)
+
+
+def require_dense(stype: str | None) -> None:
+    if stype not in (None, "default"):
+        raise MXNetError(f"Storage type {stype!r} is not supported: Oarlock has dense arrays only.")
+
+
+@functools.lru_cache(4096)
+def _parsed_once(operator: type[Operator], attributes: tuple[tuple[str, Any], ...]) -> Operator:
+    return operator.parse(dict(attributes))
+
+
+def _parsed(operator: type[Operator], attributes: dict[str, Any]) -> Operator:
+    if operator.runs_user_code or not all(type(value) in (int, bool, str) for value in attributes.values()):
+        return operator.parse(attributes)
+    return _parsed_once(operator, tuple(attributes.items()))  # type: ignore[arg-type]
+
+
+def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Run the operator `name`: one NDArray comes back, or a list if it has several outputs."""
+    operator = find_operator(name)
+    kwargs.pop("name", None)
+    out, context = kwargs.pop("out", None), kwargs.pop("ctx", None)
+    arguments = split_arguments(operator, args, kwargs, NDArray)
+    with blaming(operator.name):
+        op = _parsed(operator, arguments.attributes)
+        inputs = arguments.inputs_for(op)
+        for input_name, value in zip(op.input_names(), inputs):
+            if value is None:
+                raise MXNetError(f"its input {input_name!r} is missing.")
+            if value._device is not inputs[0]._device:
+                raise MXNetError(
+                    f"its inputs are on {inputs[0].context} and {value.context}. Move one with as_in_context."
+                )
+    targets = [] if out is None else [out] if isinstance(out, NDArray) else list(out)
+    context = (inputs or targets)[0].context if inputs or targets else context or current_context()
+    results = [NDArray(array, context) for array in evaluate(op, context._device, [value._data for value in inputs])]
+    if out is None:
+        return results[0] if len(results) == 1 else results
+    for result, target in zip(results, targets, strict=True):
+        result.copyto(target)
+    return out

@@ -1,0 +1,109 @@
+"""Operators written in Python: subclass `CustomOp` and `CustomOpProp`, then `register` the latter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from oarlock_engine.operators.registry import OPERATORS
+from oarlock_mx._custom import PROPERTIES
+from oarlock_mx.base import MXNetError
+
+__all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "register"]
+
+Prop = TypeVar("Prop", bound=type["CustomOpProp"])
+
+
+class CustomOp:
+    """The computation. Each shard has its own instance, for each set of input shapes. Arrays are lists of NDArrays."""
+
+    def forward(self, is_train: bool, req: list[str], in_data: list[Any], out_data: list[Any], aux: list[Any]) -> None:
+        """Fill `out_data`, which starts as zeros."""
+
+    def backward(
+        self,
+        req: list[str],
+        out_grad: list[Any],
+        in_data: list[Any],
+        out_data: list[Any],
+        in_grad: list[Any],
+        aux: list[Any],
+    ) -> None:
+        """Fill `in_grad`, which starts as zeros."""
+
+    def assign(self, dst: Any, req: str, src: Any) -> None:
+        """Store `src`, which may be an NDArray, a NumPy or CuPy array or a number, in `dst` as `req` asks."""
+        if req in ("write", "inplace"):
+            dst[:] = src
+        elif req == "add":
+            addend = dst.copy()
+            addend[:] = src
+            dst += addend
+        elif req != "null":
+            raise MXNetError(f"req must be 'write', 'inplace', 'add' or 'null', not {req!r}.")
+
+
+class CustomOpProp:
+    """The description. Its constructor gets the keyword arguments of `mx.sym.Custom`, as strings.
+
+    A loss passes `need_top_grad=False`: its backward then needs no gradient from above.
+    """
+
+    # For subclasses that never call this constructor.
+    need_top_grad_ = True
+
+    def __init__(self, need_top_grad: bool = True) -> None:
+        self.need_top_grad_ = need_top_grad
+
+    def list_arguments(self) -> Sequence[str]:
+        return ["data"]
+
+    def list_outputs(self) -> Sequence[str]:
+        return ["output"]
+
+    def list_auxiliary_states(self) -> Sequence[str]:
+        return []
+
+    def infer_shape(self, in_shape: list[list[int]]) -> Sequence[Sequence[Any]]:
+        """The shapes of the arguments, the outputs and, optionally, the auxiliary states. Unknown ones arrive empty."""
+        return in_shape, [in_shape[0]] * len(self.list_outputs()), []
+
+    def infer_type(self, in_type: list[Any]) -> Sequence[Sequence[Any]]:
+        """As `infer_shape`, for dtypes. Unknown ones arrive as None."""
+        return in_type, [in_type[0]] * len(self.list_outputs()), [in_type[0]] * len(self.list_auxiliary_states())
+
+    def infer_storage_type(self, in_stype: list[str]) -> Sequence[Sequence[str]]:
+        """Never consulted, since every array is dense. It is here for subclasses that call it."""
+        return in_stype, ["default"] * len(self.list_outputs()), ["default"] * len(self.list_auxiliary_states())
+
+    def infer_storage_type_backward(
+        self,
+        ograd_stype: list[str],
+        in_stype: list[str],
+        out_stype: list[str],
+        igrad_stype: list[str],
+        aux_stype: list[str],
+    ) -> Sequence[Sequence[str]]:
+        """Never consulted either."""
+        return [["default"] * len(group) for group in (ograd_stype, in_stype, out_stype, igrad_stype, aux_stype)]
+
+    def declare_backward_dependency(self, out_grad: list[int], in_data: list[int], out_data: list[int]) -> list[int]:
+        """The arrays that backward reads. Only `out_grad` matters: inputs and outputs are always there."""
+        return [*(out_grad if self.need_top_grad_ else ()), *in_data, *out_data]
+
+    def create_operator(self, ctx: Any, in_shapes: list[list[int]], in_dtypes: list[Any]) -> CustomOp:
+        return CustomOp()
+
+
+def register(reg_name: str) -> Callable[[Prop], Prop]:
+    """Make a `CustomOpProp` subclass available as `op_type=reg_name`. Symbols keep the class they were made with."""
+
+    def record(prop_cls: Prop) -> Prop:
+        if not (isinstance(prop_cls, type) and issubclass(prop_cls, CustomOpProp)):
+            raise TypeError(f"register({reg_name!r}) takes a subclass of CustomOpProp, not {prop_cls!r}.")
+        PROPERTIES[reg_name] = prop_cls
+        return prop_cls
+
+    return record
+
+
+def get_all_registered_operators() -> list[str]:
+    return sorted(OPERATORS)

@@ -1,0 +1,13 @@
+"""`mx.sym`: Symbol, the ways to make one, and a function for every operator."""
+
+from oarlock_mx import _calling, _operand
+from oarlock_mx.symbol import _internal as _internal
+from oarlock_mx.symbol import contrib as contrib
+from oarlock_mx.symbol.creation import *  # noqa: F403
+from oarlock_mx.symbol.symbol import *  # noqa: F403
+from oarlock_mx.symbol.symbol import compose as _compose
+
+globals().update(_calling.operator_functions(_compose, __name__))
+globals().update({name: _operand.binary_function(name) for name in ("power", "maximum", "minimum", "hypot")})
+pow = globals()["power"]
+__getattr__ = _calling.missing_attribute(__name__)

@@ -1,0 +1,36 @@
+"""Symbols that have no input."""
+
+from typing import Any
+
+from oarlock_mx.symbol.symbol import Symbol, compose
+
+__all__ = ["arange", "eye", "full", "ones", "zeros"]
+
+
+def zeros(shape: Any, dtype: Any = "float32", **kwargs: Any) -> Symbol:
+    return compose("_zeros", [], {"shape": shape, "dtype": dtype, **kwargs})
+
+
+def ones(shape: Any, dtype: Any = "float32", **kwargs: Any) -> Symbol:
+    return compose("_ones", [], {"shape": shape, "dtype": dtype, **kwargs})
+
+
+def full(shape: Any, val: float, dtype: Any = "float32", **kwargs: Any) -> Symbol:
+    return compose("_full", [], {"shape": shape, "value": float(val), "dtype": dtype, **kwargs})
+
+
+def eye(N: int, M: int = 0, k: int = 0, dtype: Any = "float32", **kwargs: Any) -> Symbol:
+    return compose("_eye", [], {"N": N, "M": M, "k": k, "dtype": dtype, **kwargs})
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool = False,
+    name: str | None = None,
+    dtype: Any = "float32",
+) -> Symbol:
+    attributes = {"start": start, "stop": stop, "step": step, "repeat": repeat, "infer_range": infer_range}
+    return compose("_arange", [], {**attributes, "name": name, "dtype": dtype})

@@ -1,0 +1,281 @@
+"""Symbol: some outputs of a graph."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from oarlock_engine.arrays import FLAG_OF_DTYPE, as_dtype
+from oarlock_engine.formats.atomic import replacing
+from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
+from oarlock_engine.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
+from oarlock_engine.inference import infer_dtypes, infer_shapes, is_complete
+from oarlock_engine.operators.attributes import attribute_text
+from oarlock_engine.operators.registry import find_operator
+from oarlock_mx import executor
+from oarlock_mx._calling import split_arguments
+from oarlock_mx._operand import Operand
+from oarlock_mx.attribute import _scopes
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context, current_context
+from oarlock_mx.name import _managers
+from oarlock_mx.ndarray.ndarray import require_dense
+
+__all__ = ["Group", "Symbol", "Variable", "load", "load_json", "var"]
+
+Inferred = tuple[Any, Any, Any]
+"""A list each for the arguments, the outputs and the auxiliary states; or three Nones."""
+
+
+class Symbol(Operand):
+    """Made by `mx.sym.Variable`, the operators, `Group` and `load`."""
+
+    _broadcasts = False
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    @property
+    def name(self) -> str | None:
+        node = self._only_node()
+        return node.name if node else None
+
+    def list_arguments(self) -> list[str]:
+        return list(self._graph.argument_names)
+
+    def list_auxiliary_states(self) -> list[str]:
+        return list(self._graph.aux_names)
+
+    def list_inputs(self) -> list[str]:
+        return list(self._graph.variables)
+
+    def list_outputs(self) -> list[str]:
+        return list(self._graph.output_names)
+
+    def get_internals(self) -> "Symbol":
+        return Symbol(Graph(entry for node in self._graph.nodes for entry in node.visible_entries()))
+
+    def get_children(self) -> "Symbol | None":
+        heads = dict.fromkeys(entry.node for entry in self._graph.outputs)
+        children = [entry for node in heads for entry in node.inputs]
+        return Symbol(Graph(children)) if children else None
+
+    def attr(self, key: str) -> str | None:
+        node = self._only_node()
+        if node is None:
+            return None
+        return node.name if key == "name" else _visible_attributes(node).get(key)
+
+    def list_attr(self) -> dict[str, str]:
+        return _visible_attributes(self._graph.outputs[0].node)
+
+    def attr_dict(self) -> dict[str, dict[str, str]]:
+        return {node.name: _visible_attributes(node) for node in self._graph.nodes if node.attributes}
+
+    def _set_attr(self, **attributes: str) -> None:
+        node = self._only_node()
+        if node is None:
+            raise MXNetError("Attributes cannot be set on a group of symbols.")
+        for key, value in attributes.items():
+            if node.op and not annotation_key(key):
+                raise MXNetError(f"{node}: only annotations can be set later, such as lr_mult or __{key}__, not {key}.")
+            node.attributes[annotation_key(key) or key] = attribute_text(value)
+
+    def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
+        """Shapes from those of some arguments, given in order or by name. Three Nones if they are not enough."""
+        inferred = self.infer_shape_partial(*args, **kwargs)
+        if all(is_complete(shape) for group in inferred for shape in group):
+            return inferred
+        unknown = [name for name, shape in zip(self.list_arguments(), inferred[0]) if not is_complete(shape)]
+        warnings.warn(f"The shapes given do not decide those of {', '.join(unknown[:10])}.", stacklevel=2)
+        return None, None, None
+
+    def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
+        """As `infer_shape`, with () for each shape that is unknown."""
+        return self._by_role(infer_shapes(self._graph, self._by_name(args, kwargs)), ())
+
+    def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
+        inferred = self.infer_type_partial(*args, **kwargs)
+        if all(dtype is not None for dtype in inferred[0][:1]):
+            known = {name: dtype for name, dtype in zip(self.list_arguments(), inferred[0]) if dtype is not None}
+            found = infer_dtypes(self._graph, known, as_dtype("float32"))
+            return self._by_role({entry: dtype.type for entry, dtype in found.items()}, None)
+        warnings.warn(f"The dtypes given do not decide that of {self.list_arguments()[0]}.", stacklevel=2)
+        return None, None, None
+
+    def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
+        found = infer_dtypes(self._graph, self._by_name(args, kwargs))
+        return self._by_role({entry: dtype.type for entry, dtype in found.items()}, None)
+
+    def simple_bind(
+        self,
+        ctx: Context,
+        grad_req: Any = "write",
+        type_dict: Mapping[str, Any] | None = None,
+        shared_exec: "executor.Executor | None" = None,
+        **shapes: Any,
+    ) -> "executor.Executor":
+        """An executor with zeroed arrays for everything, from the shapes of the inputs."""
+        return executor.allocate(self._graph, ctx, grad_req, type_dict or {}, shapes, shared_exec)
+
+    def bind(
+        self,
+        ctx: Context,
+        args: Any,
+        args_grad: Any = None,
+        grad_req: Any = "write",
+        aux_states: Any = None,
+        shared_exec: "executor.Executor | None" = None,
+    ) -> "executor.Executor":
+        """An executor over the given arrays: lists in the order of `list_arguments`, or dicts by name."""
+        return executor.Executor(self._graph, ctx, args, args_grad, grad_req, aux_states, shared_exec)
+
+    def eval(self, ctx: Context | None = None, **arrays: Any) -> list[Any]:
+        return self.bind(ctx or current_context(), arrays).forward()
+
+    def tojson(self) -> str:
+        return graph_to_json(self._graph)
+
+    def save(self, fname: str | os.PathLike[str]) -> None:
+        with replacing(fname) as file:
+            file.write(self.tojson().encode())
+
+    def reshape(self, *args: Any, **kwargs: Any) -> "Symbol":
+        return compose("reshape", [self, *args], kwargs)
+
+    def astype(self, dtype: Any) -> "Symbol":
+        return compose("cast", [self], {"dtype": dtype})
+
+    def __getitem__(self, index: int | str | slice) -> "Symbol":
+        outputs = self._graph.outputs
+        if isinstance(index, str):
+            matches = [entry for entry in outputs if entry.name == index]
+            if len(matches) != 1:
+                raise ValueError(f"{len(matches) or 'No'} outputs are called {index!r}; see list_outputs().")
+            return Symbol(Graph(matches))
+        return Symbol(Graph(outputs[index] if isinstance(index, slice) else [outputs[index]]))
+
+    def __len__(self) -> int:
+        return len(self._graph.outputs)
+
+    def __iter__(self) -> Iterator["Symbol"]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        raise TypeError("A Symbol has no truth value until it is run. To test for None, use `is None`.")
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_json, (self.tojson(),)
+
+    def __repr__(self) -> str:
+        names = ", ".join(entry.node.name for entry in self._graph.outputs)
+        return f"<Symbol {self.name or f'group [{names}]'}>"
+
+    @staticmethod
+    def _apply(operator: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return compose(operator, args, kwargs)
+
+    def _as_operand(self, other: Any) -> Any:
+        return other if isinstance(other, Symbol) else None
+
+    def _only_node(self) -> Node | None:
+        nodes = {entry.node for entry in self._graph.outputs}
+        return nodes.pop() if len(nodes) == 1 else None
+
+    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        if args and kwargs:
+            raise ValueError("Give the arguments in order or by name, not both.")
+        given = dict(zip(self.list_arguments(), args)) or kwargs
+        return {name: value for name, value in given.items() if value is not None}
+
+    def _by_role(self, found: Mapping[Entry, Any], unknown: Any) -> Inferred:
+        graph = self._graph
+        return (
+            [found.get(Entry(graph.variables[name]), unknown) for name in graph.argument_names],
+            [found.get(graph.canonical(entry), unknown) for entry in graph.outputs],
+            [found.get(Entry(graph.variables[name]), unknown) for name in graph.aux_names],
+        )
+
+
+def _visible_attributes(node: Node) -> dict[str, str]:
+    plain = {name: node.attributes[f"__{name}__"] for name in ANNOTATION_NAMES if f"__{name}__" in node.attributes}
+    return node.attributes | plain
+
+
+def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Symbol:
+    """Apply an operator to symbols. Inputs that are not given become variables named after the node."""
+    operator = find_operator(operator_name)
+    name = _managers.current.get(kwargs.pop("name", None), operator_name.removeprefix("_contrib_").lower())
+    kwargs = _scopes.current.get(kwargs.pop("attr", None)) | kwargs
+    annotations = {
+        key: attribute_text(kwargs.pop(written)) for written in list(kwargs) if (key := annotation_key(written))
+    }
+    arguments = split_arguments(operator, args, kwargs, Symbol)
+    attributes = {key: attribute_text(value) for key, value in arguments.attributes.items()} | annotations
+    with blaming(f"{operator.name} {name!r}"):
+        op = operator.parse(arguments.attributes)
+        inputs = []
+        for input_name, given in zip(op.input_names(), arguments.inputs_for(op)):
+            if given is not None and len(given) != 1:
+                raise MXNetError(f"its input {input_name!r} has {len(given)} outputs. Choose one, as in symbol[0].")
+            inputs.append(
+                implicit_variable(name, op, input_name, attributes) if given is None else given._graph.outputs[0]
+            )
+    if not operator.runs_user_code:
+        # None means an attribute's default, but MXNet cannot read it back for every type.
+        attributes = {key: text for key, text in attributes.items() if text != "None" or getattr(op, key, 0) is None}
+    return Symbol(Graph(Node(name, op, tuple(inputs), attributes).visible_entries()))
+
+
+def Variable(
+    name: str,
+    attr: Mapping[str, str] | None = None,
+    shape: Sequence[int] | None = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: Any = None,
+    init: Any = None,
+    stype: str | None = None,
+    **annotations: Any,
+) -> Symbol:
+    """An input or a parameter. Further keywords must look like `__this__`."""
+    if not isinstance(name, str):
+        raise TypeError(f"A variable's name must be a string, not {type(name).__name__}.")
+    require_dense(stype)
+    if unknown := [key for key in annotations if not annotation_key(key)]:
+        raise ValueError(f"Variable {name!r} has no attribute {unknown[0]!r}; write your own as __{unknown[0]}__.")
+    described = {
+        "__shape__": shape,
+        "__lr_mult__": lr_mult,
+        "__wd_mult__": wd_mult,
+        "__dtype__": None if dtype is None else FLAG_OF_DTYPE[as_dtype(dtype)],
+        "__init__": init if init is None or isinstance(init, str) else init.dumps(),
+    }
+    given = (
+        _scopes.current.get(attr) | annotations | {key: value for key, value in described.items() if value is not None}
+    )
+    attributes = {annotation_key(key) or key: attribute_text(value) for key, value in given.items()}
+    return Symbol(Graph([Entry(Node(name, attributes=attributes))]))
+
+
+var = Variable
+
+
+def Group(symbols: Sequence[Symbol]) -> Symbol:
+    """One symbol with the outputs of all of these."""
+    members = list(symbols)
+    if not members or not all(isinstance(member, Symbol) for member in members):
+        raise TypeError("Group takes a list of one or more symbols.")
+    return Symbol(Graph(entry for member in members for entry in member._graph.outputs))
+
+
+def load(fname: str | os.PathLike[str]) -> Symbol:
+    return Symbol(graph_from_json(Path(fname).read_bytes(), os.fspath(fname)))
+
+
+def load_json(json_str: str) -> Symbol:
+    return Symbol(graph_from_json(json_str, "The symbol's JSON"))

@@ -1,0 +1,135 @@
+"""Where arrays live: the host, with NumPy, or a GPU, with CuPy."""
+
+import abc
+import contextlib
+import functools
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import Array, DType, Shape
+from oarlock_engine.errors import EngineError
+
+
+class Device(abc.ABC):
+    kind: str
+    index: int
+    xp: Any
+    """The array module: `numpy` or `cupy`."""
+
+    @abc.abstractmethod
+    def active(self) -> AbstractContextManager[Any]:
+        """The scope in which `xp` computes on this device."""
+
+    @abc.abstractmethod
+    def to_host(self, array: Array) -> np.ndarray:
+        """A fresh, contiguous host copy of one of this device's arrays."""
+
+    @abc.abstractmethod
+    def take(self, array: Array) -> Array:
+        """`array`, from any device, on this one. It is copied only if it lives elsewhere."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the work that was sent to the device."""
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Fill this device's `target` from any device's `source`, broadcasting it and converting its dtype."""
+        with self.active():
+            self.xp.copyto(target, self.take(source), casting="unsafe")
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        with self.active():
+            return self.xp.empty(shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        with self.active():
+            return self.xp.zeros(shape, dtype)
+
+    def array(self, source: Array, dtype: DType | None = None) -> Array:
+        """A fresh, contiguous copy here of any device's `source`."""
+        target = self.empty(source.shape, source.dtype if dtype is None else dtype)
+        self.copy(target, source)
+        return target
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.index})"
+
+
+class HostDevice(Device):
+    kind = "cpu"
+    index = 0
+    xp = np
+
+    def active(self) -> AbstractContextManager[Any]:
+        # GPUs and MXNet give infinities and NaNs without a word, and so does the host.
+        return np.errstate(all="ignore")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.array(array, order="C")
+
+    def take(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray | np.generic) else array.get()
+
+    def synchronize(self) -> None:
+        """Host work is finished when its call returns."""
+
+    def __reduce__(self) -> str:
+        return "HOST"
+
+
+class CudaDevice(Device):
+    kind = "gpu"
+
+    def __init__(self, index: int) -> None:
+        import cupy
+
+        self.index = index
+        self.xp = cupy
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self.index)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        with self.active():
+            return array.get(order="C")
+
+    def take(self, array: Array) -> Array:
+        if isinstance(array, self.xp.ndarray) and array.device.id == self.index:
+            return array
+        with self.active():
+            return self.xp.array(array)
+
+    def synchronize(self) -> None:
+        with self.active():
+            self.xp.cuda.get_current_stream().synchronize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cuda_device, (self.index,)
+
+
+HOST = HostDevice()
+
+
+@functools.cache
+def gpu_count() -> int:
+    """How many GPUs CuPy can use: none if it, or a driver, is missing."""
+    with contextlib.suppress(ImportError, RuntimeError):
+        import cupy
+
+        return int(cupy.cuda.runtime.getDeviceCount())
+    return 0
+
+
+@functools.cache
+def cuda_device(index: int) -> CudaDevice:
+    count = gpu_count()
+    if not count:
+        raise EngineError(
+            f"gpu({index}) was asked for, but there is no usable GPU. "
+            "It takes an NVIDIA driver and CuPy, which the extras `cuda12` and `cuda13` install."
+        )
+    if not 0 <= index < count:
+        raise EngineError(f"gpu({index}) was asked for, but this process sees {count} GPU(s).")
+    return CudaDevice(index)

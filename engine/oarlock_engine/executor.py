@@ -1,0 +1,81 @@
+"""Running a graph forwards and backwards over its owner's arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oarlock_engine.arrays import Array, Spec
+from oarlock_engine.errors import EngineError
+from oarlock_engine.planning.plan import Home
+from oarlock_engine.planning.planner import PLANS_KEPT, Planner, Request
+from oarlock_engine.program import Arena, Program
+
+
+class Executor:
+    """One shard's view of a graph: its variables, gradients and operator states.
+
+    Variables in `arrays` are used in place, and must be contiguous. The others are fed to each forward, in any shape.
+    With `repeatable_backward`, a backward leaves the activations intact for another, which takes more memory.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        arrays: Mapping[str, Array],
+        gradients: Mapping[str, Array],
+        arena: Arena | None = None,
+        repeatable_backward: bool = False,
+    ) -> None:
+        self._planner = planner
+        self._device = planner.device
+        self._arena = arena or Arena(planner.device)
+        self._repeatable = repeatable_backward
+        self._bound = tuple((name, Spec.of(array)) for name, array in arrays.items())
+        self._homes = {Home("variable", name): array for name, array in arrays.items()}
+        self._homes |= {Home("gradient", name): array for name, array in gradients.items()}
+        self._states: dict[int, dict[Any, Any]] = {}
+
+    def prepare(self, feeds: Mapping[str, Array], is_train: bool, grad_req: tuple[tuple[str, str], ...]) -> Program:
+        """The program for these feeds' shapes. `grad_req` pairs each variable that gets a gradient with how."""
+        fed = tuple((name, tuple(array.shape)) for name, array in feeds.items())
+        key = (fed, is_train, grad_req)
+        program = self._arena.programs.get(self, {}).pop(key, None)
+        if program is None:
+            plan = self._planner.plan(Request(self._bound, fed, grad_req, is_train, self._repeatable))
+            self._arena.reserve(plan.arena_bytes)
+            program = Program(plan, self._device, self._arena.memory, self._homes, self._states)
+        programs = self._arena.programs.setdefault(self, {})
+        programs[key] = program
+        if len(programs) > PLANS_KEPT:
+            del programs[next(iter(programs))]
+        return program
+
+    def forward(
+        self, feeds: Mapping[str, Array], is_train: bool, grad_req: tuple[tuple[str, str], ...] = ()
+    ) -> list[Array]:
+        """The outputs, which stay valid until the arena's next forward."""
+        program = self.prepare(feeds, is_train, grad_req)
+        self._arena.holder = None
+        for name, value in program.plan.feeds.items():
+            self._device.copy(program.array(value), feeds[name])
+        program.run_forward()
+        self._arena.holder = program
+        return [program.array(value) for value in program.plan.outputs]
+
+    def backward(self, head_grads: Sequence[Array | None] = ()) -> None:
+        program = self._arena.holder
+        if program is None or program not in self._arena.programs.get(self, {}).values():
+            raise EngineError("backward needs the values of a forward, and there are none. Call forward first.")
+        for index, value in program.plan.heads.items():
+            name = self._planner.graph.output_names[index]
+            given = head_grads[index] if index < len(head_grads) else None
+            if given is None:
+                raise EngineError(
+                    f"Output {name!r} is not a loss, so backward needs its gradient. "
+                    "Pass out_grads, or wrap the output in MakeLoss or BlockGrad."
+                )
+            if tuple(given.shape) != value.spec.shape:
+                raise EngineError(f"Output {name!r} has shape {value.spec.shape}, but its gradient has {given.shape}.")
+            self._device.copy(program.array(value), given)
+        if not self._repeatable:
+            self._arena.holder = None
+        program.run_backward()

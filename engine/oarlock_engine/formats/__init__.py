@@ -1,0 +1,1 @@
+"""MXNet's files: `-symbol.json` and `.params`."""

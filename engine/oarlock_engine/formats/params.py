@@ -1,0 +1,124 @@
+"""`.params` files: a list of dense arrays, with or without names. All numbers are little-endian.
+
+    file   = u64 0x112, u64 0, u64 count, array..., u64 count of names, (u64 length, bytes)...
+    array  = u32 version, i32 storage type, u32 rank, i64 length..., i32 device type, i32 device, i32 dtype, values
+
+Version 1 has no storage type. Before it there was no version either: an array starts with its rank, and its lengths
+are u32.
+"""
+
+import io
+import math
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from oarlock_engine.arrays import DTYPE_OF_FLAG, FLAG_OF_DTYPE, as_dtype
+from oarlock_engine.errors import FormatError
+from oarlock_engine.formats.atomic import replacing
+
+Contents = list[np.ndarray] | dict[str, np.ndarray]
+
+_LIST_MAGIC = 0x112
+_VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_DENSE = 0
+_CPU = 1
+_HIGHEST_RANK = 32
+
+
+def write_params(file: BinaryIO, contents: Sequence[np.ndarray] | Mapping[str, np.ndarray]) -> None:
+    names = list(contents) if isinstance(contents, Mapping) else []
+    arrays = list(contents.values()) if isinstance(contents, Mapping) else contents
+    file.write(struct.pack("<QQQ", _LIST_MAGIC, 0, len(arrays)))
+    for array in map(np.ascontiguousarray, arrays):
+        flag = FLAG_OF_DTYPE[as_dtype(array.dtype)]
+        file.write(struct.pack(f"<IiI{array.ndim}qiii", _VERSION_2, _DENSE, array.ndim, *array.shape, _CPU, 0, flag))
+        file.write(array.reshape(-1).view(np.uint8).data)
+    file.write(struct.pack("<Q", len(names)))
+    for name in map(str.encode, names):
+        file.write(struct.pack("<Q", len(name)) + name)
+
+
+def save_params(path: str | os.PathLike[str], contents: Sequence[np.ndarray] | Mapping[str, np.ndarray]) -> None:
+    with replacing(path) as file:
+        write_params(file, contents)
+
+
+def load_params(path: str | os.PathLike[str]) -> Contents:
+    with open(path, "rb") as file:
+        return read_params(file, os.fspath(path))
+
+
+def read_params(file: BinaryIO, source: str) -> Contents:
+    """The arrays in a seekable `file`, which errors call `source`."""
+    reader = _Reader(file, source)
+    magic, _, count = reader.numbers("QQQ")
+    if magic != _LIST_MAGIC:
+        raise FormatError(f"{source} is not an MXNet array file: it starts with the wrong bytes.")
+    reader.require(4 * count)
+    arrays = [reader.array() for _ in range(count)]
+    (name_count,) = reader.numbers("Q")
+    if name_count == 0:
+        return arrays
+    if name_count != count:
+        raise reader.damaged(f"it has {count} arrays and {name_count} names")
+    return {reader.text(): array for array in arrays}
+
+
+class _Reader:
+    """Checks each length against the bytes that are left, before anything is allocated for it."""
+
+    def __init__(self, file: BinaryIO, source: str) -> None:
+        self._file = file
+        self._source = source
+        self._size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+
+    def damaged(self, reason: str) -> FormatError:
+        return FormatError(f"{self._source} is damaged: {reason}.")
+
+    def require(self, size: int) -> None:
+        position = self._file.tell()
+        if size > self._size - position:
+            raise FormatError(
+                f"{self._source} is truncated or damaged: {size} bytes are needed at offset {position}, "
+                f"but it ends at {self._size}."
+            )
+
+    def numbers(self, codes: str) -> tuple[Any, ...]:
+        layout = struct.Struct("<" + codes)
+        self.require(layout.size)
+        return layout.unpack(self._file.read(layout.size))
+
+    def text(self) -> str:
+        (length,) = self.numbers("Q")
+        self.require(length)
+        try:
+            return self._file.read(length).decode()
+        except UnicodeDecodeError:
+            raise self.damaged("a name is not UTF-8") from None
+
+    def array(self) -> np.ndarray:
+        (version,) = self.numbers("I")
+        if version in (_VERSION_2, _VERSION_3) and self.numbers("i") != (_DENSE,):
+            raise FormatError(f"{self._source} holds a sparse array, and sparse storage is not supported.")
+        versioned = version in (_VERSION_1, _VERSION_2, _VERSION_3)
+        rank = self.numbers("I")[0] if versioned else version
+        if rank > _HIGHEST_RANK:
+            raise self.damaged(f"an array claims {rank} dimensions")
+        if rank == 0 and version != _VERSION_3:
+            return np.empty((0,), np.float32)
+        shape = self.numbers(f"{rank}{'q' if versioned else 'I'}")
+        _, _, flag = self.numbers("iii")
+        if flag not in DTYPE_OF_FLAG or not all(0 <= length < 2**48 for length in shape):
+            raise self.damaged(f"an array claims dtype number {flag} and shape {shape}")
+        dtype = DTYPE_OF_FLAG[flag]
+        self.require(math.prod(shape) * dtype.itemsize)
+        if math.prod(length or 1 for length in shape) >= 2**56:
+            raise self.damaged(f"an array claims shape {shape}")
+        array = np.empty(shape or (1,), dtype)
+        self._file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+        return array

@@ -1,0 +1,126 @@
+"""`-symbol.json` files, as every MXNet version wrote them. They are written as 1.9.1 does."""
+
+import itertools
+import json
+from typing import Any
+
+from oarlock_engine.errors import EngineError, FormatError
+from oarlock_engine.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
+from oarlock_engine.operators.registry import find_operator
+
+_WRITTEN_VERSION = 10901
+
+
+def graph_to_json(graph: Graph) -> str:
+    positions = {node: position for position, node in enumerate(graph.nodes)}
+
+    def describe(node: Node) -> dict[str, Any]:
+        first_aux = len(node.inputs) - len(node.op.aux_names() if node.op else ())
+        described: dict[str, Any] = {"op": node.op.name if node.op else "null", "name": node.name}
+        if node.attributes:
+            described["attrs"] = dict(sorted(node.attributes.items()))
+        # The third number counts the writes to an input: one for an auxiliary state.
+        described["inputs"] = [
+            [positions[entry.node], entry.output, int(index >= first_aux)] for index, entry in enumerate(node.inputs)
+        ]
+        return described
+
+    output_counts = (len(node.op.output_names()) if node.op else 1 for node in graph.nodes)
+    nodes = ",\n".join(f"    {json.dumps(describe(node), ensure_ascii=False)}" for node in graph.nodes)
+    rest = {
+        "arg_nodes": [position for node, position in positions.items() if node.op is None],
+        "node_row_ptr": [0, *itertools.accumulate(output_counts)],
+        "heads": [[positions[entry.node], entry.output, 0] for entry in graph.outputs],
+        "attrs": {"mxnet_version": ["int", _WRITTEN_VERSION]},
+    }
+    fields = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rest.items())
+    return f'{{\n  "nodes": [\n{nodes}\n  ],\n{fields}\n}}'
+
+
+def _parsed(text: str | bytes, source: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{source} is not a symbol file: its JSON is broken ({error}).") from None
+    if not isinstance(document, dict) or not all(isinstance(document.get(key), list) for key in ("nodes", "heads")):
+        raise FormatError(f"{source} is not a symbol file: it has no list of nodes and heads.")
+    if not all(isinstance(node, dict) and isinstance(node.get("op"), str) for node in document["nodes"]):
+        raise FormatError(f"{source} is damaged: a node has no operator.")
+    return document
+
+
+def operators_named(text: str | bytes, source: str) -> set[str]:
+    """The operators in a symbol file, found without building any."""
+    return {node["op"] for node in _parsed(text, source)["nodes"]} - {"null"}
+
+
+def graph_from_json(text: str | bytes, source: str) -> Graph:
+    """The graph in `text`, which errors call `source`."""
+    document = _parsed(text, source)
+    nodes: list[Node] = []
+    with blaming(source):
+        for described in document["nodes"]:
+            nodes.append(_read_node(described, nodes))
+        if not document["heads"]:
+            raise FormatError("it has no outputs.")
+        return Graph([_read_entry(head, nodes) for head in document["heads"]])
+
+
+def _read_entry(described: Any, nodes: list[Node]) -> Entry:
+    match described:
+        case [int(position), int(output), *_] if 0 <= position < len(nodes):
+            op = nodes[position].op
+            if 0 <= output < (len(op.output_names()) if op else 1):
+                return Entry(nodes[position], output)
+    raise FormatError(f"{str(described)[:80]} is not an output of an earlier node.")
+
+
+def _read_attributes(described: dict[str, Any]) -> dict[str, str]:
+    # Before 0.9 an operator's own attributes were under "param", and "attr" held only annotations.
+    is_oldest = "param" in described
+    attributes = {}
+    for section in ("param", "attr", "attrs"):
+        values = described.get(section) or {}
+        if not isinstance(values, dict):
+            raise FormatError(f"its {section!r} is not a table of attributes.")
+        for key, value in values.items():
+            free_form = is_oldest and section == "attr" and described["op"] != "null"
+            attributes[annotation_key(key) or (f"__{key}__" if free_form else key)] = str(value)
+    return attributes
+
+
+def _read_node(described: dict[str, Any], earlier: list[Node]) -> Node:
+    name, listed = described.get("name"), described.get("inputs", [])
+    if not isinstance(name, str) or not isinstance(listed, list):
+        raise FormatError(f"node {len(earlier)} has no name or no list of inputs.")
+    with blaming(f"{described['op']} {name!r}"):
+        attributes = _read_attributes(described)
+        if described["op"] == "null":
+            return Node(name, attributes=attributes)
+        inputs = [_read_entry(entry, earlier) for entry in listed]
+        operator = find_operator(described["op"])
+        for_inputs = _take_input_annotations(attributes)
+        if operator.variadic:
+            attributes["num_args"] = str(len(inputs))
+        op = operator.parse({key: value for key, value in attributes.items() if not annotation_key(key)})
+        names = op.input_names()
+        # Files from before 0.9 leave auxiliary states out.
+        if len(inputs) == len(names) - len(op.aux_names()):
+            inputs += [implicit_variable(name, op, aux, attributes) for aux in op.aux_names()]
+        if len(inputs) != len(names):
+            raise EngineError(f"it takes {len(names)} input(s), but has {len(inputs)}.")
+        for input_name, entry in zip(names, inputs):
+            if entry.node.op is None:
+                entry.node.attributes.update(for_inputs.get(input_name, {}))
+        return Node(name, op, tuple(inputs), attributes)
+
+
+def _take_input_annotations(attributes: dict[str, str]) -> dict[str, dict[str, str]]:
+    """Remove annotations such as `weight_lr_mult`, which old files put on the operator, and group them by input."""
+    found: dict[str, dict[str, str]] = {}
+    for key in list(attributes):
+        for annotation in ANNOTATION_NAMES:
+            if key.strip("_").endswith(f"_{annotation}") and key.startswith("__"):
+                input_name = key.strip("_").removesuffix(f"_{annotation}")
+                found.setdefault(input_name, {})[f"__{annotation}__"] = attributes.pop(key)
+    return found

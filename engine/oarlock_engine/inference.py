@@ -1,0 +1,121 @@
+"""Finding the shape and dtype of every entry of a graph from those of a few variables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from oarlock_engine.arrays import FLOAT32, DType, Shape, Spec
+from oarlock_engine.errors import EngineError
+from oarlock_engine.graph import Entry, Graph, Node, blaming
+from oarlock_engine.operators.attributes import parse_attribute
+from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.rules import checked_dtypes, checked_shapes
+
+
+def is_complete(shape: Shape | None) -> bool:
+    """In a graph, a length of 0 means one that is not known yet."""
+    return bool(shape) and all(shape or ())
+
+
+def _declared(graph: Graph, given: Mapping[str, Any], annotation: str, kind: Any) -> dict[Entry, Any]:
+    """What the caller says of each variable, or else what its own annotation does."""
+    if unknown := [name for name in given if name not in graph.variables]:
+        raise EngineError(f"The graph has no input {unknown[0]!r}. It has {', '.join(graph.variables)}.")
+    found = {}
+    for name, node in graph.variables.items():
+        value = given.get(name, node.attributes.get(annotation))
+        if value is not None:
+            with blaming(node):
+                found[Entry(node)] = parse_attribute(annotation.strip("_"), kind, value)
+    return found
+
+
+def _propagate(
+    graph: Graph, known: dict[Entry, Any], visit: Callable[[Operator, list[Entry], list[Entry]], bool]
+) -> None:
+    """Visit operators, forwards and backwards in turn, until each says that it is done or nothing more is learnt."""
+    pending: list[tuple[Node, Operator]] = [(node, node.op) for node in graph.nodes if node.op]
+    while pending:
+        before = dict(known)
+        unfinished = []
+        for node, op in pending:
+            inputs = [graph.canonical(entry) for entry in node.inputs]
+            outputs = [Entry(node, index) for index in range(len(op.output_names()))]
+            with blaming(node):
+                if not visit(op, inputs, outputs):
+                    unfinished.append((node, op))
+        pending = unfinished[::-1] if known != before else []
+
+
+def infer_shapes(graph: Graph, given: Mapping[str, Shape]) -> dict[Entry, Shape]:
+    """Every shape that follows from `given`. Some may be missing, or incomplete."""
+    known: dict[Entry, Shape] = _declared(graph, given, "__shape__", Shape)
+    # Files from late MXNet versions write an unknown length as -1.
+    known = {entry: tuple(max(length, 0) for length in shape) for entry, shape in known.items() if shape}
+
+    def learn(entry: Entry, shape: Shape) -> None:
+        before = known.get(entry, shape)
+        if len(before) != len(shape) or any(old and new and old != new for old, new in zip(before, shape)):
+            raise EngineError(f"{entry.name!r} has shape {before}, but must have {shape}.")
+        known[entry] = tuple(old or new for old, new in zip(before, shape))
+
+    def visit(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
+        if op.same_shape:
+            entries = inputs + outputs
+            for entry in [entry for entry in entries if entry in known]:
+                learn(entries[0], known[entry])
+            for entry in entries if entries[0] in known else ():
+                learn(entry, known[entries[0]])
+        shapes = [known[entry] if is_complete(known.get(entry)) else None for entry in inputs]
+        deduced = checked_shapes(op, shapes, [entry.name for entry in inputs])
+        for entry, shape in zip(inputs, deduced):
+            if shape is not None:
+                learn(entry, shape)
+        if not all(is_complete(known.get(entry)) for entry in inputs):
+            return False
+        for entry, shape in zip(outputs, op.output_shapes([known[entry] for entry in inputs]), strict=True):
+            learn(entry, tuple(shape))
+        return True
+
+    _propagate(graph, known, visit)
+    return known
+
+
+def infer_dtypes(graph: Graph, given: Mapping[str, DType], default: DType | None = None) -> dict[Entry, DType]:
+    """Every dtype that follows from `given`. With a `default`, variables that nothing decides take it."""
+    known: dict[Entry, DType] = _declared(graph, given, "__dtype__", DType)
+
+    def visit(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
+        dtypes = checked_dtypes(op, [known.get(entry) for entry in inputs], [entry.name for entry in inputs])
+        for entry, dtype in zip(inputs, dtypes):
+            if dtype is not None and entry.node.op is None:
+                known[entry] = dtype
+        undecided = [entry for entry in inputs if entry not in known]
+        if not undecided:
+            known.update(zip(outputs, op.output_dtypes([known[entry] for entry in inputs]), strict=True))
+        return not undecided
+
+    def visit_with_default(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
+        for entry in inputs:
+            if visit(op, inputs, outputs):
+                return True
+            if entry.node.op is None and default is not None:
+                known.setdefault(entry, default)
+        return visit(op, inputs, outputs)
+
+    _propagate(graph, known, visit)
+    if default is not None:
+        _propagate(graph, known, visit_with_default)
+        for node in graph.variables.values():
+            known.setdefault(Entry(node), default)
+    return known
+
+
+def infer_specs(graph: Graph, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> dict[Entry, Spec]:
+    """The shape and dtype of every entry, or an error that says which inputs are still needed."""
+    found = infer_shapes(graph, shapes)
+    unknown: Sequence[str] = [name for name, node in graph.variables.items() if not is_complete(found.get(Entry(node)))]
+    unknown = unknown or [entry.name for entry, shape in found.items() if not is_complete(shape)]
+    if unknown:
+        listed = ", ".join(map(repr, unknown[:6])) + (f" and {len(unknown) - 6} more" if len(unknown) > 6 else "")
+        raise EngineError(f"The shape of {listed} does not follow from the shapes given. Give it as well.")
+    return {entry: Spec(found[entry], dtype) for entry, dtype in infer_dtypes(graph, dtypes, FLOAT32).items()}

@@ -1,0 +1,89 @@
+"""What the planner tells a kernel, and what it asks of one."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, TypeAlias, TypeVar
+
+from oarlock_engine.arrays import Array, DType, Layout, Spec
+from oarlock_engine.devices import Device
+from oarlock_engine.operators.base import Call, Operator
+
+Work: TypeAlias = Callable[[], object]
+Op = TypeVar("Op", bound=Operator)
+
+
+@dataclasses.dataclass(frozen=True)
+class Site(Generic[Op]):
+    """One node, with everything that is known of it at bind."""
+
+    op: Op
+    device: Device
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    layouts: tuple[Layout, ...]
+    """The layouts in which the inputs arrive."""
+    is_train: bool
+    needs_grad: tuple[bool, ...]
+
+    def is_all(self, dtype: DType) -> bool:
+        return all(spec.dtype == dtype for spec in self.inputs)
+
+
+@dataclasses.dataclass
+class Operands:
+    """The preallocated arrays of one forward or backward. Those that it did not ask for are None."""
+
+    call: Call
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    saved: Sequence[Array]
+    scratch: Sequence[Array]
+    output_grads: Sequence[Array] = ()
+    input_grads: Sequence[Array] = ()
+    accumulate: Sequence[bool] = ()
+    """For each input, whether its gradient is added to what the array holds."""
+
+
+class KernelRefusedError(Exception):
+    """A library will not run a node that the kernel was meant to serve. The next kernel takes it, with a warning."""
+
+
+class Kernel(abc.ABC, Generic[Op]):
+    """A way to compute one site. A gradient has the layout of the array that it belongs to.
+
+    A kernel is shared by every shard that runs its plan, so all that changes between calls is in its operands.
+    """
+
+    name: ClassVar[str]
+    accumulates: ClassVar[bool] = False
+    """It honours `Operands.accumulate`. Otherwise the planner does the adding."""
+
+    def __init__(self, site: Site[Op]) -> None:
+        self.site = site
+        self.op = site.op
+        self.input_layouts: Sequence[Layout] = site.layouts
+        self.output_layouts: Sequence[Layout] = [Layout.PLAIN] * len(site.outputs)
+        self.reads = site.op.backward_reads()
+        self.saved: Sequence[Spec] = ()
+        """Arrays that forward fills for backward."""
+        self.forward_scratch: Sequence[Spec] = ()
+        self.backward_scratch: Sequence[Spec] = ()
+
+    @classmethod
+    def serves(cls, site: Site[Op]) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def bind_forward(self, operands: Operands) -> Work: ...
+
+    @abc.abstractmethod
+    def bind_backward(self, operands: Operands) -> Work: ...
+
+
+def in_turn(*works: Work) -> Work:
+    def run() -> None:
+        for work in works:
+            work()
+
+    return run

@@ -1,0 +1,48 @@
+"""The kernel that every operator has: its own `forward` and `backward`, on NumPy or CuPy."""
+
+from oarlock_engine.arrays import Layout
+from oarlock_engine.kernels.base import Kernel, Operands, Site, Work
+from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.evaluation import run_backward, run_forward
+
+
+class PortableKernel(Kernel[Operator]):
+    name = "portable"
+    accumulates = True
+
+    def __init__(self, site: Site[Operator]) -> None:
+        super().__init__(site)
+        if site.op.runs_user_code:
+            self.input_layouts = [Layout.PLAIN] * len(site.inputs)
+        elif (site.op.same_shape or site.op.keeps_layout) and Layout.CHANNELS_LAST in site.layouts:
+            rank = len(site.inputs[site.layouts.index(Layout.CHANNELS_LAST)].shape)
+            self.output_layouts = [
+                Layout.CHANNELS_LAST if len(spec.shape) == rank else Layout.PLAIN for spec in site.outputs
+            ]
+
+    def bind_forward(self, operands: Operands) -> Work:
+        op, call, xp = self.op, operands.call, operands.call.xp
+
+        def forward() -> None:
+            for target, result in zip(operands.outputs, run_forward(op, call, operands.inputs)):
+                xp.copyto(target, result, casting="unsafe")
+
+        return forward
+
+    def bind_backward(self, operands: Operands) -> Work:
+        op, call, xp = self.op, operands.call, operands.call.xp
+
+        def backward() -> None:
+            results = run_backward(op, call, operands.output_grads, operands.inputs, operands.outputs)
+            for target, result, accumulate in zip(operands.input_grads, results, operands.accumulate):
+                if target is None:
+                    continue
+                if result is None:
+                    if not accumulate:
+                        target.fill(0)
+                elif accumulate:
+                    xp.add(target, result, out=target, casting="unsafe")
+                else:
+                    xp.copyto(target, result, casting="unsafe")
+
+        return backward

@@ -1,0 +1,2 @@
+def fuse(lowered, kernels):
+    pass

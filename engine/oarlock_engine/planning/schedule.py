@@ -1,0 +1,74 @@
+"""Choosing each task's kernel and layout, and putting the steps in order."""
+
+from collections.abc import Collection, Mapping
+
+from oarlock_engine.arrays import Layout
+from oarlock_engine.devices import Device
+from oarlock_engine.kernels.base import Site
+from oarlock_engine.kernels.choice import KernelTable, choose_kernel
+from oarlock_engine.planning.gradients import GradientRouter
+from oarlock_engine.planning.plan import Home, Plan, Value
+from oarlock_engine.planning.pruning import trace_gradients
+from oarlock_engine.planning.steps import Mover, Placed
+from oarlock_engine.planning.tasks import Slot, Task, TaskList
+
+
+def schedule(
+    lowered: TaskList,
+    device: Device,
+    kernels: KernelTable,
+    fed: Collection[str],
+    grad_req: Mapping[str, str],
+    is_train: bool,
+) -> Plan:
+    plan = Plan()
+    flow = trace_gradients(lowered, grad_req)
+    mover = Mover(device, plan.forward)
+    values = {
+        slot: Value(slot.spec, home=None if name in fed else Home("variable", name))
+        for name, slot in lowered.variables.items()
+    }
+    plan.feeds = {name: values[lowered.variables[name]] for name in fed}
+    converted: dict[tuple[Slot, Layout], Value] = {}
+
+    def in_layout(slot: Slot, layout: Layout) -> Value:
+        if (slot, layout) not in converted:
+            converted[slot, layout] = mover.in_layout(values[slot], layout)
+        return converted[slot, layout]
+
+    placed: dict[Task, Placed] = {}
+    for task in lowered.tasks:
+        if task.op.is_view:
+            values[task.outputs[0]] = mover.reshaped(values[task.inputs[0]], task.outputs[0].spec)
+            continue
+        site = Site(
+            task.op,
+            device,
+            tuple(slot.spec for slot in task.inputs),
+            tuple(slot.spec for slot in task.outputs),
+            tuple(values[slot].layout for slot in task.inputs),
+            is_train,
+            flow.needs_grad.get(task, (False,) * len(task.inputs)),
+        )
+        kernel = choose_kernel(site, task.label, kernels)
+        inputs = [in_layout(slot, layout) for slot, layout in zip(task.inputs, kernel.input_layouts, strict=True)]
+        outputs = [Value(slot.spec, layout) for slot, layout in zip(task.outputs, kernel.output_layouts, strict=True)]
+        values.update(zip(task.outputs, outputs))
+        placed[task] = Placed(task, kernel, inputs, outputs, [Value(spec) for spec in kernel.saved])
+        plan.forward.append(placed[task].forward_step())
+        plan.kernels.append((task, kernel.name))
+        if task.op.is_random:
+            plan.random_tasks.append(task)
+    plan.outputs = [in_layout(slot, Layout.PLAIN) for slot in lowered.outputs]
+
+    router = GradientRouter(Mover(device, plan.backward), lowered.variables, grad_req)
+    for index in flow.heads:
+        plan.heads[index] = Value(lowered.outputs[index].spec)
+        router.contribute(lowered.outputs[index], plan.heads[index])
+    for task, needs_grad in flow.needs_grad.items():
+        if task.op.is_view or task.op.passes_gradient:
+            router.pass_through(task, needs_grad)
+        else:
+            router.run_kernel(placed[task])
+    router.clear_unreached()
+    return plan

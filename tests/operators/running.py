@@ -1,0 +1,43 @@
+"""Running a case. `run_case` uses nothing but the API, so it also runs under real MXNet."""
+
+
+def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", backwards=1):
+    import numpy as np
+
+    space = mx.sym.contrib if op.startswith("_contrib_") else mx.sym._internal if op.startswith("_") else mx.sym
+    names = [f"in{index}" for index in range(len(arrays))]
+    symbol = getattr(space, op.replace("_contrib_", ""))(*map(mx.sym.Variable, names), name="node", **attributes)
+    bound = {name: mx.nd.array(array, dtype=array.dtype) for name, array in zip(names, arrays)}
+    arguments, aux = symbol.list_arguments(), symbol.list_auxiliary_states()
+    # Gradients start from a value that "write" must replace and "add" must keep.
+    grads = {
+        name: mx.nd.array(np.ones(array.shape), dtype=array.dtype)
+        for name, array, wanted in zip(names, arrays, with_grad)
+        if wanted and name in arguments
+    }
+    executor = symbol.bind(
+        mx.current_context(),
+        {name: bound[name] for name in arguments},
+        grads or None,
+        {name: grad_req if name in grads else "null" for name in arguments},
+        {name: bound[name] for name in aux},
+    )
+    mx.random.seed(7)
+    outputs = [output.asnumpy() for output in executor.forward(is_train=is_train)]
+    rng = np.random.RandomState(1)
+    heads = [rng.uniform(-1, 1, output.shape).astype(output.dtype) for output in outputs]
+    for _ in range(backwards if grads else 0):
+        executor.backward([mx.nd.array(head, dtype=head.dtype) for head in heads])
+    return {
+        "output_names": symbol.list_outputs(),
+        "outputs": outputs,
+        "heads": heads,
+        "grads": {name: grad.asnumpy() for name, grad in grads.items()},
+        "aux": {name: bound[name].asnumpy() for name in aux},
+    }
+
+
+def arguments_of(case, dtype, with_grad=True):
+    """What `run_case` takes after `mx`."""
+    wanted = [with_grad and not draw.exact for draw in case.inputs]
+    return case.op, case.arrays(dtype), case.attributes, case.is_train, wanted
