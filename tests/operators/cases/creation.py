@@ -1,0 +1,26 @@
+from tests.operators.case import Case, given
+
+CASES = [
+    Case("_zeros", shape=(2, 3)),
+    Case("_zeros", shape=4, dtype="int32"),
+    Case("_ones", shape=(2, 3), dtype="float16"),
+    Case("_full", shape=(2, 3), value=-1.5),
+    Case("_full", shape=(2,), value=2.7, dtype="int32"),
+    Case("_arange", start=5),
+    Case("_arange", start=1, stop=2, step=0.3, repeat=2),
+    Case("_arange", start=1, stop=1.3, step=0.1),
+    Case("_arange", start=7, stop=-2, step=-3, dtype="int64"),
+    Case("_arange", start=0.5, stop=6, step=1.5, dtype="int32"),
+    Case("_linspace", start=-1, stop=2, num=5),
+    Case("_linspace", start=2, stop=-1, num=4, endpoint=False),
+    Case("_linspace", start=0, stop=5, num=4, dtype="int32"),
+    Case("_linspace", start=3, stop=5, num=1),
+    Case("_eye", N=3),
+    Case("_eye", N=2, M=4, k=1),
+    Case("_eye", N=4, M=3, k=-2, dtype="int32"),
+    Case("zeros_like", (2, 3)),
+    Case("ones_like", (2, 3)),
+    Case("ones_like", given([4, 5], "uint8")),
+    Case("shape_array", given([[[1, 2, 3]], [[4, 5, 6]]])),
+    Case("size_array", given([[1, 2, 3], [4, 5, 6]])),
+]
