@@ -52,6 +52,7 @@ class Case:
         self.is_train = True
         self.objective = None
         self.unlike_mxnet = None
+        self.oracle_dtype = "float32"
         self.is_random = False
         self.tolerance = 1e-4
 
@@ -67,6 +68,11 @@ class Case:
     def differs(self, reason):
         """MXNet cannot run this case, or gets it wrong."""
         self.unlike_mxnet = reason
+        return self
+
+    def without_onednn(self):
+        """Compare in float64, which takes MXNet's own kernel: its oneDNN one fails here, or is wrong."""
+        self.oracle_dtype = "float64"
         return self
 
     def random(self):

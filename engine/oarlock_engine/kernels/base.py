@@ -77,8 +77,9 @@ class Kernel(abc.ABC, Generic[Op]):
     @abc.abstractmethod
     def bind_forward(self, operands: Operands) -> Work: ...
 
-    @abc.abstractmethod
-    def bind_backward(self, operands: Operands) -> Work: ...
+    def bind_backward(self, operands: Operands) -> Work:
+        """Not needed for an operator that has no gradient, or that passes it on unchanged."""
+        raise NotImplementedError
 
 
 def in_turn(*works: Work) -> Work:

@@ -164,9 +164,13 @@ class Operator:
         """Each input's gradient. None, or an answer that stops short, means zero."""
         raise NotImplementedError
 
+    def unused_inputs(self) -> Sequence[str]:
+        """Inputs that these attributes make it ignore. Training leaves them as they are."""
+        return ()
+
     def differentiable_inputs(self) -> Sequence[bool]:
         has_backward = type(self).backward is not Operator.backward
-        excluded = {*self.no_gradient, *self.aux_names()}
+        excluded = {*self.no_gradient, *self.aux_names(), *self.unused_inputs()}
         return [has_backward and name not in excluded for name in self.input_names()]
 
     def backward_reads(self) -> BackwardReads:

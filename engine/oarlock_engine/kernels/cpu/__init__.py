@@ -1,1 +1,20 @@
-KERNELS = {}
+"""Tuned float32 kernels for the CPU: Numba loops over channels-last memory, and BLAS."""
+
+from oarlock_engine.kernels.choice import KernelTable
+from oarlock_engine.kernels.cpu.batch_norm import RowwiseBatchNorm
+from oarlock_engine.kernels.cpu.elementwise import FlatActivation, FlatAdd, HashedDropout
+from oarlock_engine.kernels.cpu.layers import BlasFullyConnected, DirectConvolution
+from oarlock_engine.kernels.cpu.pooling import LanewisePooling
+from oarlock_engine.operators.batch_norm import FusedBatchNorm
+from oarlock_engine.operators.registry import find_operator
+
+KERNELS: KernelTable = {
+    FusedBatchNorm: [RowwiseBatchNorm],
+    find_operator("Convolution"): [DirectConvolution],
+    find_operator("Deconvolution"): [DirectConvolution],
+    find_operator("FullyConnected"): [BlasFullyConnected],
+    find_operator("Pooling"): [LanewisePooling],
+    find_operator("Dropout"): [HashedDropout],
+    find_operator("elemwise_add"): [FlatAdd],
+    **{find_operator(name): [FlatActivation] for name in ("Activation", "relu", "tanh", "sigmoid")},
+}

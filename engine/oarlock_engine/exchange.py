@@ -1,0 +1,46 @@
+"""How one worker's gradients meet the others'."""
+
+import abc
+from typing import Any
+
+from oarlock_engine.arrays import Array
+from oarlock_engine.devices import Device
+from oarlock_engine.flat import FlatLayout
+
+
+class Exchange(abc.ABC):
+    """Every worker makes the same calls to `pull` and `gather`, in the same order. None waits without a deadline."""
+
+    rank: int
+    gradients: Array
+    """The flat buffer, on this worker's device, that its executor group writes. `pull` may overwrite it."""
+
+    @abc.abstractmethod
+    def push(self, bucket: int) -> None:
+        """Say, without waiting, that one of the layout's buckets is finished. This is optional, and idempotent."""
+
+    @abc.abstractmethod
+    def pull(self, note: Any = None) -> tuple[Array, list[Any]]:
+        """The sum of all workers' gradients, valid until this worker next writes its own; and for rank 0, the notes."""
+
+    @abc.abstractmethod
+    def gather(self, value: Any, to_all: bool = True) -> list[Any]:
+        """Every worker's value, in order of rank. Without `to_all`, only rank 0 gets them."""
+
+
+class SoloExchange(Exchange):
+    """For a job with one worker."""
+
+    rank = 0
+
+    def __init__(self, device: Device, layout: FlatLayout) -> None:
+        self.gradients = device.zeros((layout.size,), layout.dtype)
+
+    def push(self, bucket: int) -> None:
+        """There is nobody to send it to."""
+
+    def pull(self, note: Any = None) -> tuple[Array, list[Any]]:
+        return self.gradients, [note]
+
+    def gather(self, value: Any, to_all: bool = True) -> list[Any]:
+        return [value]
