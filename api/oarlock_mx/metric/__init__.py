@@ -1,0 +1,30 @@
+"""`mx.metric`: scores of outputs against labels. The built-in ones do not depend on how the rows were batched."""
+
+from oarlock_mx.metric._base import EvalMetric, check_label_shapes, register
+from oarlock_mx.metric._classification import F1, MCC, Accuracy, TopKAccuracy
+from oarlock_mx.metric._composite import CompositeEvalMetric, create
+from oarlock_mx.metric._custom import CustomMetric, np
+from oarlock_mx.metric._likelihood import CrossEntropy, NegativeLogLikelihood, Perplexity
+from oarlock_mx.metric._regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
+
+__all__ = [
+    "F1",
+    "MAE",
+    "MCC",
+    "MSE",
+    "RMSE",
+    "Accuracy",
+    "CompositeEvalMetric",
+    "CrossEntropy",
+    "CustomMetric",
+    "EvalMetric",
+    "Loss",
+    "NegativeLogLikelihood",
+    "PearsonCorrelation",
+    "Perplexity",
+    "TopKAccuracy",
+    "check_label_shapes",
+    "create",
+    "np",
+    "register",
+]

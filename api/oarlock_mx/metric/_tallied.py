@@ -1,0 +1,89 @@
+"""Metrics that boil a batch down to a few sums, so that workers can send those instead of their outputs."""
+
+from typing import Any
+
+import numpy as np
+
+from oarlock_mx.metric._base import EvalMetric, Names, host_copies, paired
+
+
+class TalliedMetric(EvalMetric):
+    """The mean of a value for each row, unless a subclass absorbs its tallies in another way.
+
+    A tally is a float64 vector whose last entry counts the rows. Tallies add up: that of a batch is the sum of those
+    of its slices.
+    """
+
+    _tally_length = 2
+
+    def __init__(self, name: str, output_names: Names, label_names: Names, **options: Any) -> None:
+        super().__init__(name, output_names, label_names, has_global_stats=True, **options)
+
+    def update(self, labels: Any, preds: Any) -> None:
+        self._absorb(self._tally(host_copies(labels), host_copies(preds)))
+
+    def _tally(self, labels: list[np.ndarray], preds: list[np.ndarray]) -> np.ndarray:
+        """The sums over these rows. It changes neither the metric nor the arrays."""
+        tally = np.zeros(self._tally_length)
+        # A run that has diverged shows as NaN in the value, without warnings besides.
+        with np.errstate(all="ignore"):
+            for label, pred in paired(self, labels, preds):
+                if label.size or pred.size:
+                    tally += self._tally_pair(np.asarray(label, np.float64), pred)
+        return tally
+
+    def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
+        """The sums for one output. It keeps its dtype, since often only a few of its values need converting."""
+        raise NotImplementedError
+
+    def _absorb(self, tally: np.ndarray) -> None:
+        self._add_to_totals(float(tally[0]), int(tally[-1]))
+
+    def _mismatch(self, label: np.ndarray, pred: np.ndarray, rule: str) -> ValueError:
+        return ValueError(
+            f"Metric {self.name!r} needs {rule}, but the label has shape {label.shape} and the output {pred.shape}."
+        )
+
+    def _rows_of_scores(self, label: np.ndarray, pred: np.ndarray, axis: int) -> np.ndarray:
+        """`pred`, whose classes lie along `axis`, as a matrix with a row for each value of `label`."""
+        if not (-pred.ndim <= axis < pred.ndim and pred.size and label.size * pred.shape[axis] == pred.size):
+            raise self._mismatch(label, pred, f"one label for each set of class scores along axis {axis}")
+        return np.moveaxis(pred, axis, -1).reshape(label.size, -1)
+
+
+class PooledMetric(TalliedMetric):
+    """A score that is no mean over rows, and so is worked out afresh from the sum of all tallies.
+
+    `sum_metric` is that score times `num_inst`. With `average` "macro" it is instead the mean score of the calls.
+    """
+
+    average = "micro"
+    _local_pool: np.ndarray
+    _global_pool: np.ndarray
+
+    def _score(self, tally: np.ndarray) -> float:
+        raise NotImplementedError
+
+    def _absorb(self, tally: np.ndarray) -> None:
+        if tally[-1] == 0:
+            return
+        with np.errstate(all="ignore"):
+            if self.average == "macro":
+                self._add_to_totals(self._score(tally), 1)
+                return
+            # A count of zero empties a pool, so that a subclass's own reset does too.
+            self._local_pool = tally + (self._local_pool if self.num_inst else 0)
+            self._global_pool = tally + (self._global_pool if self.global_num_inst else 0)
+            self.num_inst, self.global_num_inst = int(self._local_pool[-1]), int(self._global_pool[-1])
+            self.sum_metric = self._score(self._local_pool) * self.num_inst
+            self.global_sum_metric = self._score(self._global_pool) * self.global_num_inst
+
+
+class AveragedMetric(PooledMetric):
+    """A pooled metric whose user chooses the `average`."""
+
+    def __init__(self, name: str, output_names: Names, label_names: Names, average: str) -> None:
+        if average not in ("micro", "macro"):
+            raise ValueError(f"There is no average {average!r}; use 'micro' (of all rows) or 'macro' (of the calls).")
+        self.average = average
+        super().__init__(name, output_names, label_names, average=average)
