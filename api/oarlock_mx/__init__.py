@@ -1,11 +1,28 @@
 """The MXNet 1.x API, over Oarlock's engine: `import oarlock_mx as mx`."""
 
-from oarlock_mx import attribute, base, context, executor, name, ndarray, operator, random, symbol
+from oarlock_mx import (
+    attribute,
+    base,
+    context,
+    executor,
+    initializer,
+    io,
+    lr_scheduler,
+    metric,
+    model,
+    name,
+    ndarray,
+    operator,
+    random,
+    symbol,
+)
 from oarlock_mx.attribute import AttrScope
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, cpu_pinned, current_context, gpu
 
+init = initializer
 nd = ndarray
+rnd = random
 sym = symbol
 
 __all__ = [
@@ -20,11 +37,18 @@ __all__ = [
     "current_context",
     "executor",
     "gpu",
+    "init",
+    "initializer",
+    "io",
+    "lr_scheduler",
+    "metric",
+    "model",
     "name",
     "nd",
     "ndarray",
     "operator",
     "random",
+    "rnd",
     "sym",
     "symbol",
 ]

@@ -1,0 +1,145 @@
+"""Batches from arrays in memory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import cpu
+from oarlock_mx.io._base import DataDesc, DataIter
+from oarlock_mx.ndarray.creation import array
+from oarlock_mx.ndarray.ndarray import NDArray
+
+Named = list[tuple[str, NDArray]]
+
+
+class NDArrayIter(DataIter):
+    """Batches of the rows of `data` and `label`: each an array, a list of them, or a dict of them by name.
+
+    NDArrays keep their dtype, and other arrays become float32. Batches are fresh host arrays, whatever the current
+    context. Rows that do not fill a last batch are joined by filler from the start ("pad"), left out ("discard"), or
+    put in front of the next pass ("roll_over"). `np.random.seed` decides the shuffled order.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        last_batch_handle: str = "pad",
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        layout: str = "NCHW",
+    ) -> None:
+        if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+            raise ValueError(f"batch_size must be a whole number from 1 up, not {batch_size!r}.")
+        if last_batch_handle not in ("pad", "discard", "roll_over"):
+            raise ValueError(f"There is no last_batch_handle {last_batch_handle!r}; use pad, discard or roll_over.")
+        if DataDesc.get_batch_axis(layout) != 0:
+            raise ValueError(f"layout {layout!r} is not supported: batches are cut along the first axis, so N leads.")
+        super().__init__(int(batch_size))
+        self.data, self.label = _named(data, data_name), _named(label, label_name)
+        if not self.data:
+            raise ValueError("NDArrayIter needs at least one array of data.")
+        self.num_data = len(self.data[0][1])
+        if any(len(values) != self.num_data for values in self.data_list):
+            counts = ", ".join(f"{name!r} has {len(values)}" for name, values in self.data + self.label)
+            raise ValueError(f"Every array needs the same number of rows, but {counts}.")
+        self.num_source = len(self.data) + len(self.label)
+        self.shuffle = shuffle
+        self.last_batch_handle = last_batch_handle
+        self.layout = layout
+        self.idx = np.arange(self.num_data)
+        # The current batch starts at row `cursor`. Rows that rolled over have the negative numbers.
+        self.cursor = -self.batch_size
+        self._rolled_over: dict[str, list[np.ndarray]] = {}
+        self._rolled_over_count = 0
+        self._finished = False
+        self.reset()
+
+    @property
+    def data_list(self) -> list[NDArray]:
+        return [values for _, values in self.data + self.label]
+
+    @property
+    def provide_data(self) -> list[DataDesc]:
+        return self._described(self.data)
+
+    @property
+    def provide_label(self) -> list[DataDesc]:
+        return self._described(self.label)
+
+    def reset(self) -> None:
+        if self._finished and self.last_batch_handle == "roll_over":
+            self._rolled_over = {role: self._rows(role, self.num_data) for role in ("data", "label")}
+            self._rolled_over_count = self.num_data - self.cursor
+        elif self.cursor + self.batch_size > 0:
+            self._rolled_over_count = 0
+        if self.shuffle:
+            np.random.shuffle(self.idx)
+            self.data, self.label = (
+                [(name, NDArray(values._data[self.idx], cpu())) for name, values in named]
+                for named in (self.data, self.label)
+            )
+        self.cursor = -self._rolled_over_count - self.batch_size
+        self._finished = False
+
+    def hard_reset(self) -> None:
+        """As `reset`, but nothing rolls over."""
+        self._rolled_over_count, self._finished = 0, False
+        self.reset()
+
+    def iter_next(self) -> bool:
+        if not self._finished:
+            self.cursor += self.batch_size
+            self._finished = self.num_data - self.cursor < (1 if self.last_batch_handle == "pad" else self.batch_size)
+        return not self._finished
+
+    def getdata(self) -> list[NDArray]:
+        return self._batch("data")
+
+    def getlabel(self) -> list[NDArray]:
+        return self._batch("label")
+
+    def getpad(self) -> int:
+        return max(0, self.cursor + self.batch_size - self.num_data)
+
+    def _batch(self, role: str) -> list[NDArray]:
+        if self._finished or self.cursor < -self._rolled_over_count:
+            raise MXNetError("The iterator is not on a batch. Call iter_next first, and reset after the last one.")
+        return [NDArray(rows, cpu()) for rows in self._rows(role, self.cursor + self.batch_size)]
+
+    def _rows(self, role: str, stop: int) -> list[np.ndarray]:
+        """Copies of the rows of each array of data or of labels, from the cursor to `stop`. Past the end they wrap."""
+        positions = np.arange(max(self.cursor, 0), stop)
+        rows = [values._data.take(positions, axis=0, mode="wrap") for _, values in getattr(self, role)]
+        if self.cursor < 0:
+            return [np.concatenate(parts) for parts in zip(self._rolled_over[role], rows)]
+        return rows
+
+    def _described(self, named: Named) -> list[DataDesc]:
+        return [
+            DataDesc(name, (self.batch_size, *values.shape[1:]), values.dtype, self.layout) for name, values in named
+        ]
+
+
+def _named(arrays: Any, default_name: str) -> Named:
+    if arrays is None:
+        return []
+    if isinstance(arrays, list | tuple) and len(arrays) != 1:
+        arrays = {f"_{position}_{default_name}": values for position, values in enumerate(arrays)}
+    elif not isinstance(arrays, Mapping):
+        arrays = {default_name: arrays[0] if isinstance(arrays, list | tuple) else arrays}
+    return [(name, _on_host(name, arrays[name])) for name in sorted(arrays)]
+
+
+def _on_host(name: str, values: Any) -> NDArray:
+    if isinstance(values, NDArray):
+        return values.as_in_context(cpu())
+    if hasattr(values, "toarray"):
+        raise MXNetError(f"{name!r} is a sparse matrix, and Oarlock has dense arrays only. Convert it with toarray().")
+    if np.ndim(values) == 0:
+        raise TypeError(f"{name!r} must be an array of rows, not {values!r}. A list stands for several inputs.")
+    return array(values, cpu())
