@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +17,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Cannot write {os.fspath(path)}: its folder does not exist.")
     try:
         with partial.open("wb") as file:
+            with contextlib.suppress(OSError):  # There is no earlier file, or the file system has no permissions.
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

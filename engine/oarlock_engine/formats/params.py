@@ -31,6 +31,8 @@ _HIGHEST_RANK = 32
 
 def write_params(file: BinaryIO, contents: Sequence[np.ndarray] | Mapping[str, np.ndarray]) -> None:
     names = list(contents) if isinstance(contents, Mapping) else []
+    if odd := [name for name in names if not isinstance(name, str)]:
+        raise TypeError(f"An array's name must be a string, not {odd[0]!r}.")
     arrays = list(contents.values()) if isinstance(contents, Mapping) else contents
     file.write(struct.pack("<QQQ", _LIST_MAGIC, 0, len(arrays)))
     for array in map(np.ascontiguousarray, arrays):
@@ -61,11 +63,14 @@ def read_params(file: BinaryIO, source: str) -> Contents:
     reader.require(4 * count)
     arrays = [reader.array() for _ in range(count)]
     (name_count,) = reader.numbers("Q")
-    if name_count == 0:
-        return arrays
-    if name_count != count:
+    if name_count not in (0, count):
         raise reader.damaged(f"it has {count} arrays and {name_count} names")
-    return {reader.text(): array for array in arrays}
+    named = {reader.text(): array for array in arrays[:name_count]}
+    if len(named) != name_count:
+        raise reader.damaged("two arrays have the same name")
+    # The format has no checksum, so a wrong length may show only in where the reading ends.
+    reader.require_end()
+    return named or arrays
 
 
 class _Reader:
@@ -87,6 +92,10 @@ class _Reader:
                 f"{self._source} is truncated or damaged: {size} bytes are needed at offset {position}, "
                 f"but it ends at {self._size}."
             )
+
+    def require_end(self) -> None:
+        if left := self._size - self._file.tell():
+            raise self.damaged(f"{left} bytes are left over at its end")
 
     def numbers(self, codes: str) -> tuple[Any, ...]:
         layout = struct.Struct("<" + codes)
