@@ -12,6 +12,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
+from oarlock_engine.operators.unary import special_functions
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
@@ -19,14 +20,6 @@ _SELU_SCALE = 1.0507009873554805
 
 def sigmoid(xp: Any, data: Array) -> Array:
     return 1 / (1 + xp.exp(-data))
-
-
-def _normal_cdf(call: Call, data: Array) -> Array:
-    if call.device.kind == "gpu":
-        from cupyx.scipy.special import ndtr
-    else:
-        from scipy.special import ndtr
-    return ndtr(data)
 
 
 @register("Activation")
@@ -136,7 +129,7 @@ class LeakyReLU(Operator):
             case "selu":
                 return [_SELU_SCALE * xp.where(data > 0, data, _SELU_ALPHA * xp.expm1(data))]
             case "gelu":
-                return [data * _normal_cdf(call, data)]
+                return [data * special_functions(xp).ndtr(data)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, grad, data, output = call.xp, grads[0], inputs[0], outputs[0]
@@ -160,7 +153,7 @@ class LeakyReLU(Operator):
                 return [xp.where(positive, grad * _SELU_SCALE, grad * (output + _SELU_SCALE * _SELU_ALPHA))]
             case "gelu":
                 density = xp.exp(-0.5 * data * data) / math.sqrt(2 * math.pi)
-                return [grad * (_normal_cdf(call, data) + data * density)]
+                return [grad * (special_functions(xp).ndtr(data) + data * density)]
 
 
 def _aligned_gamma(gamma: Shape, rank: int) -> Shape:

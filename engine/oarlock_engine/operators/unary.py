@@ -48,7 +48,7 @@ def _row(
     define(Unary, name, summary, value=Formula(value), takes_integers=takes_integers, **members)
 
 
-def _special(xp: Any) -> Any:
+def special_functions(xp: Any) -> Any:
     # Importing SciPy takes a while, and few graphs need it.
     return importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")
 
@@ -113,13 +113,13 @@ _row("degrees", "Radians as degrees.", lambda grad: grad * math.degrees(1))
 _row("radians", "Degrees as radians.", lambda grad: grad * math.radians(1))
 
 _row("erf", "The error function.",
-     lambda xp, grad, x: grad * _ERF_SLOPE * xp.exp(-x * x), lambda xp, x: _special(xp).erf(x))
+     lambda xp, grad, x: grad * _ERF_SLOPE * xp.exp(-x * x), lambda xp, x: special_functions(xp).erf(x))
 _row("erfinv", "The inverse of the error function.",
-     lambda xp, grad, y: grad / _ERF_SLOPE * xp.exp(y * y), lambda xp, x: _special(xp).erfinv(x))
+     lambda xp, grad, y: grad / _ERF_SLOPE * xp.exp(y * y), lambda xp, x: special_functions(xp).erfinv(x))
 _row("gamma", "The gamma function.",
-     lambda xp, grad, x, y: grad * y * _special(xp).digamma(x), lambda xp, x: _special(xp).gamma(x))
+     lambda xp, grad, x, y: grad * y * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gamma(x))
 _row("gammaln", "The logarithm of the gamma function's absolute value.",
-     lambda xp, grad, x: grad * _special(xp).digamma(x), lambda xp, x: _special(xp).gammaln(x))
+     lambda xp, grad, x: grad * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gammaln(x))
 
 _row("sigmoid", "`1 / (1 + exp(-x))`.", lambda grad, y: grad * y * (1 - y), lambda xp, x: 1 / (1 + xp.exp(-x)))
 _row("softsign", "`x / (1 + abs(x))`.", lambda grad, x: grad / (1 + abs(x)) ** 2, lambda x: x / (1 + abs(x)))
