@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock_engine import executor as engine
 from oarlock_engine.graph import Entry, Graph
 from oarlock_engine.inference import infer_specs
@@ -80,6 +82,8 @@ class Executor:
         for name, value in inputs.items():
             if name not in self.arg_dict:
                 raise TypeError(f"The executor has no argument {name!r}. It has {', '.join(self.arg_dict)}.")
+            if not isinstance(value, NDArray | np.ndarray):
+                raise TypeError(f"{name!r} must be an NDArray or a NumPy array, not {type(value).__name__}.")
             if tuple(value.shape) != self.arg_dict[name].shape:
                 raise ValueError(f"{name!r} was bound with shape {self.arg_dict[name].shape}, not {value.shape}.")
             self.arg_dict[name][:] = value
@@ -95,6 +99,28 @@ class Executor:
         if not all(gradient is None or isinstance(gradient, NDArray) for gradient in given):
             raise TypeError("out_grads must be NDArrays.")
         self._executor.backward([None if gradient is None else gradient._data for gradient in given])
+
+    def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> "Executor":
+        """An executor for other input shapes. It shares each array whose shape stays, and has zeros for the rest."""
+        bound = self.arg_dict | self.aux_dict
+        specs = infer_specs(self._graph, shapes, {name: array._data.dtype for name, array in bound.items()})
+
+        def resized(name: str, array: NDArray | None) -> NDArray | None:
+            spec = specs[Entry(self._graph.variables[name])]
+            if array is None or array.shape == spec.shape:
+                return array
+            change = f"{name!r} would change from {array.shape} to {spec.shape}"
+            if name not in shapes and not partial_shaping:
+                raise MXNetError(f"{change}, and lose its values. Give its shape, or pass partial_shaping=True.")
+            if spec.size > array.size and not allow_up_sizing:
+                raise MXNetError(f"{change}, which takes more memory. Pass allow_up_sizing=True.")
+            return NDArray(self._ctx._device.zeros(*spec), self._ctx)
+
+        args, grads, aux = (
+            {name: resized(name, array) for name, array in arrays.items()}
+            for arrays in (self.arg_dict, self.grad_dict, self.aux_dict)
+        )
+        return Executor(self._graph, self._ctx, args, grads, dict(self._grad_req), aux, None)
 
     def copy_params_from(
         self,

@@ -7,8 +7,10 @@ from oarlock_engine.arrays import FLOAT32, DType, Shape, Spec
 from oarlock_engine.errors import EngineError
 from oarlock_engine.graph import Entry, Graph, Node, blaming
 from oarlock_engine.operators.attributes import parse_attribute
-from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.base import Operator, PartialShapes
 from oarlock_engine.operators.rules import checked_dtypes, checked_shapes
+
+_TRIAL_BATCHES = (2, 720720)
 
 
 def is_complete(shape: Shape | None) -> bool:
@@ -46,6 +48,25 @@ def _propagate(
         pending = unfinished[::-1] if known != before else []
 
 
+def _batchwise_shapes(op: Operator, inputs: PartialShapes) -> list[Shape] | None:
+    """The shapes of the inputs and outputs, with 0 for the batch size, if only that is unknown and `op` keeps it.
+
+    Rules take whole shapes, so they are tried with two batch sizes to see what follows the batch and what does not.
+    """
+    trials = []
+    for batch in _TRIAL_BATCHES:
+        shapes = [(shape[0] or batch, *shape[1:]) if shape and all(shape[1:]) else None for shape in inputs]
+        try:
+            whole = [shape for shape in checked_shapes(op, shapes, op.input_names()) if shape is not None]
+            outputs = op.output_shapes(whole) if len(whole) == len(inputs) else []
+        except EngineError:
+            return None
+        if not outputs or outputs[0][0] != batch:
+            return None
+        trials.append([*whole, *outputs])
+    return [tuple(one if one == other else 0 for one, other in zip(*pair)) for pair in zip(*trials)]
+
+
 def infer_shapes(graph: Graph, given: Mapping[str, Shape]) -> dict[Entry, Shape]:
     """Every shape that follows from `given`. Some may be missing, or incomplete."""
     known: dict[Entry, Shape] = _declared(graph, given, "__shape__", Shape)
@@ -70,6 +91,12 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape]) -> dict[Entry, Shape]
         for entry, shape in zip(inputs, deduced):
             if shape is not None:
                 learn(entry, shape)
+        # A recurrent network's first state has a batch size of 0, which only the nodes after it decide.
+        unbatched = [entry for entry in inputs if entry in known and known[entry][0] == 0]
+        if unbatched and (partial := _batchwise_shapes(op, [known.get(entry) for entry in inputs])):
+            for entry, shape in zip(inputs + outputs, partial):
+                learn(entry, shape)
+            learn(unbatched[0], (known[outputs[0]][0], *known[unbatched[0]][1:]))
         if not all(is_complete(known.get(entry)) for entry in inputs):
             return False
         for entry, shape in zip(outputs, op.output_shapes([known[entry] for entry in inputs]), strict=True):

@@ -65,7 +65,8 @@ class Symbol(Operand):
         node = self._only_node()
         if node is None:
             return None
-        return node.name if key == "name" else _visible_attributes(node).get(key)
+        built_in = {"name": node.name, "op_name": node.op.name if node.op else "null"}
+        return (_visible_attributes(node) | built_in).get(key)
 
     def list_attr(self) -> dict[str, str]:
         return _visible_attributes(self._graph.outputs[0].node)
@@ -113,10 +114,17 @@ class Symbol(Operand):
         ctx: Context,
         grad_req: Any = "write",
         type_dict: Mapping[str, Any] | None = None,
+        stype_dict: Mapping[str, str] | None = None,
+        group2ctx: None = None,
+        shared_arg_names: None = None,
         shared_exec: "executor.Executor | None" = None,
+        shared_buffer: None = None,
         **shapes: Any,
     ) -> "executor.Executor":
         """An executor with zeroed arrays for everything, from the shapes of the inputs."""
+        _refuse(group2ctx=group2ctx, shared_arg_names=shared_arg_names, shared_buffer=shared_buffer)
+        for stype in (stype_dict or {}).values():
+            require_dense(stype)
         return executor.allocate(self._graph, ctx, grad_req, type_dict or {}, shapes, shared_exec)
 
     def bind(
@@ -126,9 +134,11 @@ class Symbol(Operand):
         args_grad: Any = None,
         grad_req: Any = "write",
         aux_states: Any = None,
+        group2ctx: None = None,
         shared_exec: "executor.Executor | None" = None,
     ) -> "executor.Executor":
         """An executor over the given arrays: lists in the order of `list_arguments`, or dicts by name."""
+        _refuse(group2ctx=group2ctx)
         return executor.Executor(self._graph, ctx, args, args_grad, grad_req, aux_states, shared_exec)
 
     def eval(self, ctx: Context | None = None, **arrays: Any) -> list[Any]:
@@ -136,6 +146,13 @@ class Symbol(Operand):
 
     def tojson(self) -> str:
         return graph_to_json(self._graph)
+
+    def debug_str(self) -> str:
+        """A line for each node, for people to read."""
+        return "\n".join(
+            f"{node!r}({', '.join(entry.name for entry in node.inputs)}) {node.attributes or ''}".rstrip()
+            for node in self._graph.nodes
+        )
 
     def save(self, fname: str | os.PathLike[str]) -> None:
         with replacing(fname) as file:
@@ -147,6 +164,25 @@ class Symbol(Operand):
     def astype(self, dtype: Any) -> "Symbol":
         return compose("cast", [self], {"dtype": dtype})
 
+    def __call__(self, *, name: str | None = None, **replacements: "Symbol") -> "Symbol":
+        """A copy with the named variables replaced by symbols. `name` renames its last node."""
+        for key, value in replacements.items():
+            if key not in self._graph.variables:
+                raise MXNetError(f"{self} has no input {key!r}. It has {', '.join(self._graph.variables)}.")
+            if not isinstance(value, Symbol) or len(value) != 1:
+                raise TypeError(f"{key!r} must be replaced by a Symbol with one output, not {value!r}.")
+        head = self._only_node()
+        copies: dict[Entry, Entry] = {}
+        for node in self._graph.nodes:
+            if node.op is None and node.name in replacements:
+                copies[Entry(node)] = replacements[node.name]._graph.outputs[0]
+                continue
+            inputs = tuple(copies[entry] for entry in node.inputs)
+            copy = Node(name if name and node is head else node.name, node.op, inputs, dict(node.attributes))
+            for index in range(len(node.op.output_names()) if node.op else 1):
+                copies[Entry(node, index)] = Entry(copy, index)
+        return Symbol(Graph(copies[entry] for entry in self._graph.outputs))
+
     def __getitem__(self, index: int | str | slice) -> "Symbol":
         outputs = self._graph.outputs
         if isinstance(index, str):
@@ -154,6 +190,9 @@ class Symbol(Operand):
             if len(matches) != 1:
                 raise ValueError(f"{len(matches) or 'No'} outputs are called {index!r}; see list_outputs().")
             return Symbol(Graph(matches))
+        positions = range(len(outputs))
+        if not (positions[index] if isinstance(index, slice) else -len(outputs) <= index < len(outputs)):
+            raise IndexError(f"{self} has {len(outputs)} output(s), so {index} selects none.")
         return Symbol(Graph(outputs[index] if isinstance(index, slice) else [outputs[index]]))
 
     def __len__(self) -> int:
@@ -189,6 +228,8 @@ class Symbol(Operand):
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if args and kwargs:
             raise ValueError("Give the arguments in order or by name, not both.")
+        if len(args) > len(self._graph.argument_names):
+            raise ValueError(f"{self} has {len(self._graph.argument_names)} argument(s), but {len(args)} were given.")
         given = dict(zip(self.list_arguments(), args)) or kwargs
         return {name: value for name, value in given.items() if value is not None}
 
@@ -199,6 +240,12 @@ class Symbol(Operand):
             [found.get(graph.canonical(entry), unknown) for entry in graph.outputs],
             [found.get(Entry(graph.variables[name]), unknown) for name in graph.aux_names],
         )
+
+
+def _refuse(**options: Any) -> None:
+    for name, value in options.items():
+        if value:
+            raise MXNetError(f"{name} is not supported: an executor runs on one device, with arrays of its own.")
 
 
 def _visible_attributes(node: Node) -> dict[str, str]:

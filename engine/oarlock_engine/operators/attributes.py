@@ -22,6 +22,8 @@ def attribute_text(value: Any) -> str:
     """`value` as MXNet writes it in a symbol file."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name
+    if value is float or value is int or value is bool:
+        return np.dtype(value).name
     return str(_plain(value))
 
 
