@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from oarlock_engine.arrays import BFLOAT16
+
 
 class Binary(NamedTuple):
     """The operators behind one Python operator."""
@@ -41,7 +43,7 @@ BINARY = {
     "logical_xor": Binary("_logical_xor", "broadcast_logical_xor", "_logical_xor_scalar", "_logical_xor_scalar"),
 }
 
-_NUMPY_NAMES = {"modulo": "mod", "lesser": "less", "lesser_equal": "less_equal", "power": "float_power"}
+_NUMPY_NAMES = {"modulo": "mod", "lesser": "less", "lesser_equal": "less_equal"}
 
 _FLUENT = """
     abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes broadcast_like
@@ -54,7 +56,7 @@ _FLUENT = """
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | np.bool_)
+    return isinstance(value, (numbers.Real, np.bool_, BFLOAT16.type))
 
 
 class Operand:
@@ -99,6 +101,9 @@ def binary_function(operation: str) -> Callable[[Any, Any], Any]:
 
     def function(lhs: Any, rhs: Any) -> Any:
         if is_number(lhs) and is_number(rhs):
+            if operation == "power":
+                # NumPy refuses an integer's negative powers.
+                return lhs**rhs
             return getattr(np, _NUMPY_NAMES.get(operation, operation))(lhs, rhs).item()
         result = NotImplemented
         if isinstance(lhs, Operand):

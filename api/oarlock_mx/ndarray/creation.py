@@ -21,6 +21,7 @@ __all__ = [
     "from_dlpack",
     "from_numpy",
     "full",
+    "linspace",
     "load",
     "load_frombuffer",
     "ones",
@@ -95,6 +96,12 @@ def arange(
 ) -> NDArray:
     attributes = {"start": start, "stop": stop, "step": step, "repeat": repeat, "infer_range": infer_range}
     return invoke("_arange", [], {**attributes, "ctx": ctx, "dtype": dtype})
+
+
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = None
+) -> NDArray:
+    return invoke("_linspace", [start, stop, num, endpoint], {"ctx": ctx, "dtype": dtype})
 
 
 def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None) -> NDArray:

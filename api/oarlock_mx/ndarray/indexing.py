@@ -33,9 +33,10 @@ def _is_mask(item: Any) -> bool:
 
 
 def _host_item(item: Any) -> Any:
-    if isinstance(item, np.integer):
+    # True is row 1, as in a list. NumPy would add an axis for it.
+    if isinstance(item, int | np.integer | np.bool_):
         return int(item)
-    if item is None or item is Ellipsis or isinstance(item, int | slice):
+    if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, float | np.floating | str):
         raise IndexError(f"An NDArray cannot be indexed with {item!r}.")

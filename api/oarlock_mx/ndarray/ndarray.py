@@ -100,6 +100,9 @@ class NDArray(Operand):
     def detach(self) -> "NDArray":
         return NDArray(self._data, self._context)
 
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        raise MXNetError("attach_grad is not supported: gradients come from a bound Symbol's or a Module's backward.")
+
     def wait_to_read(self) -> None:
         self._device.synchronize()
 
@@ -144,6 +147,8 @@ class NDArray(Operand):
         source = value._data if isinstance(value, NDArray) else value
         if not hasattr(source, "shape") or isinstance(source, np.generic):
             source = np.asarray(source)
+        if source.dtype.kind in "SU":
+            raise TypeError("An NDArray holds numbers, so text cannot be assigned to it.")
         with device.active():
             source = device.take(source)
             if source.size == 1:
@@ -193,6 +198,8 @@ class NDArray(Operand):
         result = self._combine(operation, other)
         if result is NotImplemented:
             return NotImplemented
+        if result.shape != self.shape:
+            raise MXNetError(f"An array of shape {self.shape} cannot be updated in place by one of {other.shape}.")
         result.copyto(self)
         return self
 
@@ -232,12 +239,26 @@ def _parsed(operator: type[Operator], attributes: dict[str, Any]) -> Operator:
     return _parsed_once(operator, tuple(attributes.items()))  # type: ignore[arg-type]
 
 
+def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[str, Any]) -> None:
+    """An operator with no inputs takes the shape and dtype that it was not told from the array that it fills."""
+    for name, value in (("shape", target.shape), ("dtype", target.dtype)):
+        if name in operator.__dataclass_fields__ and attributes.get(name) is None:
+            attributes[name] = value
+
+
 def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run the operator `name`: one NDArray comes back, or a list if it has several outputs."""
     operator = find_operator(name)
     kwargs.pop("name", None)
     out, context = kwargs.pop("out", None), kwargs.pop("ctx", None)
+    targets = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
+    if not all(isinstance(target, NDArray) for target in targets):
+        raise TypeError(f"{operator.name}: out must be an NDArray, or a list with one for each output.")
+    if context is not None and not isinstance(context, Context):
+        raise TypeError(f"{operator.name}: ctx must be a Context such as mx.cpu(), not {context!r}.")
     arguments = split_arguments(operator, args, kwargs, NDArray)
+    if targets and not operator.inputs:
+        _describe_like(targets[0], operator, arguments.attributes)
     with blaming(operator.name):
         op = _parsed(operator, arguments.attributes)
         inputs = arguments.inputs_for(op)
@@ -248,11 +269,13 @@ def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
                 raise MXNetError(
                     f"its inputs are on {inputs[0].context} and {value.context}. Move one with as_in_context."
                 )
-    targets = [] if out is None else [out] if isinstance(out, NDArray) else list(out)
     context = (inputs or targets)[0].context if inputs or targets else context or current_context()
     results = [NDArray(array, context) for array in evaluate(op, context._device, [value._data for value in inputs])]
     if out is None:
         return results[0] if len(results) == 1 else results
-    for result, target in zip(results, targets, strict=True):
+    shapes, room = ([array.shape for array in arrays] for arrays in (results, targets))
+    if shapes != room:
+        raise MXNetError(f"{operator.name}: its outputs have shapes {shapes}, but out has {room}.")
+    for result, target in zip(results, targets):
         result.copyto(target)
     return out

@@ -4,7 +4,7 @@ from typing import Any
 
 from oarlock_mx.symbol.symbol import Symbol, compose
 
-__all__ = ["arange", "eye", "full", "ones", "zeros"]
+__all__ = ["arange", "eye", "full", "linspace", "ones", "zeros"]
 
 
 def zeros(shape: Any, dtype: Any = "float32", **kwargs: Any) -> Symbol:
@@ -21,6 +21,12 @@ def full(shape: Any, val: float, dtype: Any = "float32", **kwargs: Any) -> Symbo
 
 def eye(N: int, M: int = 0, k: int = 0, dtype: Any = "float32", **kwargs: Any) -> Symbol:
     return compose("_eye", [], {"N": N, "M": M, "k": k, "dtype": dtype, **kwargs})
+
+
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, name: str | None = None, dtype: Any = "float32"
+) -> Symbol:
+    return compose("_linspace", [start, stop, num, endpoint], {"name": name, "dtype": dtype})
 
 
 def arange(
