@@ -1,10 +1,13 @@
-"""Seeding the random operators."""
+"""`mx.random`: the seed, and the functions of `mx.nd.random`."""
 
 import numbers
 
 from oarlock_engine.randomness import current_stream
+from oarlock_mx._calling import missing_attribute
+from oarlock_mx.ndarray.random import multinomial, normal, randint, randn, shuffle, uniform
 
-__all__ = ["seed"]
+__all__ = ["multinomial", "normal", "randint", "randn", "seed", "shuffle", "uniform"]
+__getattr__ = missing_attribute(__name__)
 
 
 def seed(seed_state: int, ctx: object = "all") -> None:
