@@ -207,7 +207,7 @@ def _forms(operation: Operation, elementwise: str, broadcast: str, scalar: str, 
         _with_scalar(operation, reflected, "rhs")
 
 
-@register("elemwise_add", "_plus", "_Plus", "_add", "_grad_add")
+@register("elemwise_add", "_plus", "_Plus", "_add")
 class ElementwiseAdd(Elementwise):
     """`lhs + rhs`, for arrays of one shape."""
 
