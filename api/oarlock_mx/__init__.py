@@ -13,6 +13,7 @@ from oarlock_mx import (
     name,
     ndarray,
     operator,
+    optimizer,
     random,
     symbol,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "nd",
     "ndarray",
     "operator",
+    "optimizer",
     "random",
     "rnd",
     "sym",

@@ -3,11 +3,8 @@
 import contextlib
 import dataclasses
 import functools
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
-
-import numpy as np
 
 from oarlock_engine.arrays import DType, Shape, Spec, as_dtype
 from oarlock_engine.operators.attributes import attribute_text
@@ -157,11 +154,7 @@ class Custom(Operator):
 
     @contextlib.contextmanager
     def _running(self, call: Call) -> Iterator[Context]:
-        stream = current_stream()
-        if stream.seeds_user_code:
-            key = stream.next_key()
-            random.seed(key)
-            np.random.seed([key >> 32, key & 0xFFFFFFFF])
+        current_stream().prepare_user_code()
         with Context(call.device.kind, call.device.index) as context:
             yield context
 

@@ -1,0 +1,26 @@
+"""The client of Oarlock, a multi-GPU training service. Only the names listed here are public."""
+
+from oarlock._client import Client, connect
+from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, OarlockError, ServiceError
+from oarlock._job import Job, Result
+from oarlock._local import local
+from oarlock._records import EpochResult, JobStatus, LogLine, Progress, StateChange
+
+__all__ = [
+    "Client",
+    "EpochResult",
+    "Job",
+    "JobCancelled",
+    "JobFailed",
+    "JobNotFound",
+    "JobRefused",
+    "JobStatus",
+    "LogLine",
+    "OarlockError",
+    "Progress",
+    "Result",
+    "ServiceError",
+    "StateChange",
+    "connect",
+    "local",
+]

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import itertools
 import math
+import random
 import secrets
 from collections.abc import Iterator
 from typing import Any
@@ -48,10 +49,10 @@ def normal(xp: Any, key: Array, shape: Shape) -> Array:
 
 
 class RandomStream:
-    """A sequence of keys. With `seeds_user_code`, `np.random` and `random` are seeded from it for custom operators."""
+    """A sequence of keys. With `seeds_user_code`, `np.random` and `random` can be seeded from it."""
 
     def __init__(self, *words: int, seeds_user_code: bool = False) -> None:
-        self.seeds_user_code = seeds_user_code
+        self._seeds_user_code = seeds_user_code
         self.restart(*words)
 
     def restart(self, *words: int) -> None:
@@ -60,6 +61,13 @@ class RandomStream:
 
     def next_key(self) -> int:
         return derive_key(self._root, next(self._draws))
+
+    def prepare_user_code(self) -> None:
+        """Call this before code that may draw from `np.random` or `random`."""
+        if self._seeds_user_code:
+            key = self.next_key()
+            random.seed(key)
+            np.random.seed(divmod(key, 2**32))
 
 
 _current = contextvars.ContextVar("random_stream", default=RandomStream(secrets.randbits(64)))  # noqa: B039
@@ -71,9 +79,9 @@ def current_stream() -> RandomStream:
 
 
 @contextlib.contextmanager
-def drawing_from(stream: RandomStream) -> Iterator[None]:
+def drawing_from(stream: RandomStream) -> Iterator[RandomStream]:
     token = _current.set(stream)
     try:
-        yield
+        yield stream
     finally:
         _current.reset(token)

@@ -1,0 +1,105 @@
+"""A job's first weights: those that the user gave, and the initializer's for the rest."""
+
+import contextlib
+import json
+import random
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import DType, Spec, widened
+from oarlock_engine.randomness import RandomStream, drawing_from
+from oarlock_mx import initializer as initializers
+from oarlock_mx._described import describe
+from oarlock_mx._jobs.data import Purpose, host_array
+from oarlock_mx._jobs.model import Model
+from oarlock_mx.context import cpu
+from oarlock_mx.ndarray.ndarray import NDArray
+
+_TRIAL_LENGTH = 4
+
+
+def by_plain_name(params: Any) -> dict[str, np.ndarray]:
+    """From a dict, whose names may start with "arg:" or "aux:" as in a `.params` file, or from a pair of dicts."""
+    groups = params if isinstance(params, tuple | list) else [params]
+    if not all(isinstance(group, Mapping) for group in groups):
+        raise TypeError("params must be a dict of arrays by name, or the pair (arg_params, aux_params).")
+    items = (item for group in groups for item in group.items())
+    return {str(name).removeprefix("arg:").removeprefix("aux:"): host_array(name, values) for name, values in items}
+
+
+def check_given(model: Model, given: Mapping[str, np.ndarray], allow_missing: bool, allow_extra: bool) -> None:
+    """One error for everything that does not fit."""
+    needed = model.parameters
+    problems = [
+        f"{name!r} has shape {given[name].shape}, but the model needs {spec.shape}."
+        for name, spec in needed.items()
+        if name in given and given[name].shape != spec.shape
+    ]
+    if not allow_missing and (missing := [name for name in needed if name not in given]):
+        problems.append(f"Missing: {', '.join(missing)}. Pass allow_missing=True to initialize them.")
+    if not allow_extra and (extra := [name for name in given if name not in needed]):
+        problems.append(f"Not in the model: {', '.join(extra)}. Pass allow_extra=True to leave them out.")
+    if problems:
+        raise ValueError("params do not fit the model.\n  " + "\n  ".join(problems))
+
+
+def is_built_in(model: Model, initializer: Any) -> bool:
+    """Whether a worker can initialize the model without any of the user's code."""
+    own = [node.attributes["__init__"] for node in model.graph.variables.values() if "__init__" in node.attributes]
+    names = [json.loads(text)[0] if text.startswith("[") else text for text in own]
+    classes = [initializers._registry.classes.get(name.lower()) for name in names]
+    return describe(initializer) is not None and all(cls and cls.__module__ == initializers.__name__ for cls in classes)
+
+
+def try_initializer(model: Model, initializer: Any, given: Mapping[str, np.ndarray]) -> None:
+    """Find its refusals cheaply, on small arrays. One that a variable has of its own may need the real shape."""
+    for name, spec in model.parameters.items():
+        if name not in given:
+            has_own = "__init__" in model.graph.variables[name].attributes
+            shape = spec.shape if has_own else tuple(min(length, _TRIAL_LENGTH) for length in spec.shape)
+            with drawing_from(RandomStream(0)):
+                _initialized(model, initializer, name, Spec(shape, spec.dtype))
+
+
+def stored_dtype(model: Model, name: str) -> DType:
+    """Parameters are kept in float32 or wider, whatever the graph computes in."""
+    return model.dtypes[name] if name in model.graph.aux_names else widened(model.dtypes[name])
+
+
+def starting_values(
+    model: Model, initializer: Any, given: Mapping[str, np.ndarray], seed: int
+) -> dict[str, np.ndarray]:
+    """Every parameter and auxiliary state."""
+    values = {}
+    with cpu(), _seeded(seed):
+        for name, spec in model.parameters.items():
+            value = given[name] if name in given else _initialized(model, initializer, name, spec)
+            values[name] = value.astype(stored_dtype(model, name), copy=False)
+    return values
+
+
+def _initialized(model: Model, initializer: Any, name: str, spec: Spec) -> np.ndarray:
+    values = np.zeros(spec.shape, widened(spec.dtype))
+    attributes = model.graph.variables[name].attributes
+    try:
+        initializer(initializers.InitDesc(name, attributes), NDArray(values, cpu()))
+    except ValueError:
+        # A custom operator's states need not have names that an initializer knows. They then start at zero.
+        if name not in model.graph.aux_names or "__init__" in attributes:
+            raise
+    return values
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Users' initializers draw from `np.random`. This may run in the user's own process, so it is put back after."""
+    states = random.getstate(), np.random.get_state()
+    try:
+        with drawing_from(RandomStream(seed, Purpose.WEIGHTS, seeds_user_code=True)) as stream:
+            stream.prepare_user_code()
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

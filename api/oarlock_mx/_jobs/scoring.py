@@ -1,0 +1,115 @@
+"""Metrics over shards. Every worker writes a note for each shard; rank 0 records them all, in the shards' order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock_engine.arrays import FLOAT32, is_float, widened
+from oarlock_mx import metric as metrics
+from oarlock_mx._jobs.model import Model, origin
+from oarlock_mx.context import cpu
+from oarlock_mx.metric._tallied import TalliedMetric
+from oarlock_mx.ndarray.ndarray import NDArray
+
+
+class Note(NamedTuple):
+    tallies: list[np.ndarray]
+    """A few sums for each built-in metric."""
+    arrays: tuple[dict[str, np.ndarray], dict[str, np.ndarray]] | None
+    """The labels and outputs themselves, if a user's metric needs them: its state cannot be merged."""
+
+
+def flattened(metric: metrics.EvalMetric) -> Iterator[metrics.EvalMetric]:
+    if type(metric) is metrics.CompositeEvalMetric and metric.output_names is None and metric.label_names is None:
+        for member in metric.metrics:
+            yield from flattened(member)
+    else:
+        yield metric
+
+
+class Scoreboard:
+    def __init__(self, model: Model, chosen: Sequence[metrics.EvalMetric]) -> None:
+        self._model = model
+        self._metrics = chosen
+        self._built_in = [
+            (metric, *self._pairing(metric))
+            for metric in chosen
+            if isinstance(metric, TalliedMetric) and type(metric).__module__.startswith(metrics.__name__)
+        ]
+        self._users = [metric for metric in chosen if not any(metric is own for own, _, _ in self._built_in)]
+        names = model.graph.output_names
+        used = {name for _, _, outputs in self._built_in for name in outputs}
+        self.wanted = [index for index, name in enumerate(names) if self._users or name in used]
+        """The outputs that must be copied to the host."""
+        first = model.output_specs()[0].dtype
+        self._label_dtype = widened(first) if is_float(first) else FLOAT32
+        for metric in self._users:
+            metric._chosen_arrays(dict.fromkeys(model.labels), dict.fromkeys(names))
+
+    def _pairing(self, metric: metrics.EvalMetric) -> tuple[list[str], list[str]]:
+        """The names of the labels and outputs that a built-in metric compares."""
+        graph, labels = self._model.graph, self._model.labels
+        named = metric._chosen_arrays({name: name for name in labels}, {name: name for name in graph.output_names})
+        if isinstance(metric, metrics.Loss) or (metric.label_names and metric.output_names):
+            return named
+        pairs = []
+        for name, entry in zip(graph.output_names, graph.outputs):
+            fed = {origin(source).node.name for source in origin(entry).node.inputs}
+            own = [label for label in named[0] if label in fed or label == name.removesuffix("output") + "label"]
+            if name in named[1] and len(own) == 1:
+                pairs.append((own[0], name))
+        if pairs and (len(named[0]) != len(named[1]) or len(pairs) == len(named[0])):
+            return [label for label, _ in pairs], [name for _, name in pairs]
+        return named
+
+    def rehearse(self) -> None:
+        """Have each built-in metric refuse shapes that it cannot compare, before there is anything to compare."""
+        model = self._model
+        outputs = [np.zeros(model.output_specs()[index].shape, FLOAT32) for index in self.wanted]
+        self.note({name: np.zeros(model.spec(name).shape, FLOAT32) for name in model.labels}, outputs)
+
+    def note(self, feeds: Mapping[str, np.ndarray], wanted_outputs: Sequence[np.ndarray]) -> Note:
+        names = self._model.graph.output_names
+        outputs = {
+            names[index]: array.astype(widened(array.dtype), copy=False)
+            for index, array in zip(self.wanted, wanted_outputs)
+        }
+        tallies = [
+            metric._tally([feeds[name] for name in labels], [outputs[name] for name in predictions])
+            for metric, labels, predictions in self._built_in
+        ]
+        if not self._users:
+            return Note(tallies, None)
+        # In the outputs' dtype, since NDArrays of two dtypes cannot be compared.
+        dtypes = {name: self._label_dtype if is_float(dtype) else dtype for name, dtype in self._model.dtypes.items()}
+        return Note(tallies, ({name: feeds[name].astype(dtypes[name]) for name in self._model.labels}, outputs))
+
+    def record(self, note: Note) -> None:
+        for (metric, _, _), tally in zip(self._built_in, note.tallies, strict=True):
+            metric._absorb(tally)
+        with cpu() as host:
+            for user_metric in self._users:
+                # Fresh copies for each, so that one metric's edits never reach another.
+                user_metric.update_dict(
+                    *({name: NDArray(a.copy(), host) for name, a in part.items()} for part in note.arrays or ())
+                )
+
+    def values(self) -> dict[str, float]:
+        """By name. A name that is taken gets a number after it."""
+        found: dict[str, float] = {}
+        for name, value in (pair for metric in self._metrics for pair in metric.get_name_value()):
+            candidates = (f"{name}_{number}" if number > 1 else str(name) for number in range(1, len(found) + 2))
+            found[next(unused for unused in candidates if unused not in found)] = _number(name, value)
+        return found
+
+    def reset(self) -> None:
+        for metric in self._metrics:
+            metric.reset()
+
+
+def _number(name: str, value: Any) -> float:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "fiub":
+        raise ValueError(f"Metric {name!r} must give one number for each name, but it gave {value!r}.")
+    return float(array.item())

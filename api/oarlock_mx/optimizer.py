@@ -1,0 +1,228 @@
+"""Optimizers. The built-in ones only choose a rule and its scalars; the engine does the arithmetic."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from oarlock_engine.arrays import FLOAT32, HALF_DTYPES
+from oarlock_engine.update_rules import Adaptive, Momentum, Rule
+from oarlock_mx._registry import Registry
+from oarlock_mx.ndarray.creation import zeros
+from oarlock_mx.ndarray.ndarray import NDArray
+
+__all__ = ["NAG", "SGD", "Adam", "AdamW", "Optimizer", "create", "register"]
+
+
+class Optimizer:
+    """Subclasses define `create_state` and `update`. A parameter is known by an index, which `param_idx2name` names.
+
+    Weight decay applies only to names that end in `_weight` or `_gamma`, unless `wd_mult` says otherwise.
+    `rescale_grad` is 1 if not given, except in a job, where it is 1 / the rows in the batch.
+    """
+
+    def __init__(
+        self,
+        rescale_grad: float | None = None,
+        param_idx2name: Mapping[Any, str] | None = None,
+        wd: float = 0.0,
+        clip_gradient: float | None = None,
+        learning_rate: float | None = None,
+        lr_scheduler: Any = None,
+        sym: Any = None,
+        begin_num_update: int = 0,
+        multi_precision: bool = False,
+        param_dict: Mapping[Any, Any] | None = None,
+    ) -> None:
+        _require_numbers(rescale_grad=rescale_grad, wd=wd, clip_gradient=clip_gradient, learning_rate=learning_rate)
+        if lr_scheduler is not None and not callable(lr_scheduler):
+            raise TypeError(f"lr_scheduler must be an LRScheduler, not {lr_scheduler!r}.")
+        if lr_scheduler is not None and learning_rate is not None:
+            lr_scheduler.base_lr = learning_rate
+        self.lr: Any = 0.01 if learning_rate is None and lr_scheduler is None else learning_rate
+        self.lr_scheduler = lr_scheduler
+        self.rescale_grad = 1.0 if rescale_grad is None else rescale_grad
+        self._rescale_given = rescale_grad is not None
+        self.wd = wd
+        self.clip_gradient = clip_gradient
+        self.multi_precision = multi_precision
+        self.num_update = self.begin_num_update = begin_num_update
+        self._index_update_count: dict[Any, int] = {}
+        self.param_dict = param_dict or {}
+        self._name_parameters(param_idx2name or {}, sym)
+
+    def _name_parameters(self, names: Mapping[Any, str], symbol: Any) -> None:
+        self.idx2name = dict(names)
+        self.sym_info = () if symbol is None else (symbol.attr_dict(), symbol.list_arguments())
+        self.set_lr_mult(getattr(self, "_chosen_lr_mult", {}))
+        self.set_wd_mult(getattr(self, "_chosen_wd_mult", {}))
+
+    @staticmethod
+    def register(klass: Any) -> Any:
+        """A class decorator that lets `create` find a subclass by its name."""
+        return _registry.register(klass)
+
+    @staticmethod
+    def create_optimizer(name: str, **kwargs: Any) -> "Optimizer":
+        return _registry.create(name, **kwargs)
+
+    @property
+    def learning_rate(self) -> float:
+        return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
+
+    def set_learning_rate(self, lr: float) -> None:
+        if self.lr_scheduler is not None:
+            raise UserWarning("The learning rate cannot be set, because the optimizer's lr_scheduler decides it.")
+        self.lr = lr
+
+    def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
+        """Factors on the learning rate, by name or index. They override those that the symbol's variables have."""
+        self._chosen_lr_mult = dict(args_lr_mult)
+        self.lr_mult = self._annotated("__lr_mult__") | self._chosen_lr_mult
+
+    def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
+        self._chosen_wd_mult = dict(args_wd_mult)
+        undecayed = {name: 0.0 for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))}
+        self.wd_mult = undecayed | self._annotated("__wd_mult__") | self._chosen_wd_mult
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        """Whatever `update` needs to keep for one parameter."""
+
+    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define update(index, weight, grad, state).")
+
+    def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
+        if not self._keeps_master(weight):
+            return self.create_state(index, weight)
+        master = weight.astype(FLOAT32)
+        return master, self.create_state(index, master)
+
+    def update_multi_precision(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """As `update`, but with `multi_precision` a half-precision weight follows a float32 copy of itself."""
+        if not self._keeps_master(weight):
+            self.update(index, weight, grad, state)
+            return
+        master, inner = state
+        self.update(index, master, grad.astype(FLOAT32), inner)
+        master.copyto(weight)
+
+    def _keeps_master(self, weight: NDArray) -> bool:
+        return self.multi_precision and weight._data.dtype in HALF_DTYPES
+
+    def _annotated(self, key: str) -> dict[Any, float]:
+        attributes, arguments = self.sym_info or ({}, [])
+        return {name: float(attributes[name][key]) for name in arguments if key in attributes.get(name, ())}
+
+    def _update_count(self, index: Any) -> None:
+        count = self._index_update_count[index] = self._index_update_count.get(index, self.begin_num_update) + 1
+        self.num_update = max(self.num_update, count)
+
+    def _factor(self, kind: str, index: Any) -> float:
+        if index in self.param_dict:
+            return getattr(self.param_dict[index], kind)
+        factors = getattr(self, kind)
+        return factors.get(index, factors.get(self.idx2name.get(index), 1.0))
+
+    def _get_lr(self, index: Any) -> float:
+        return self.learning_rate * self._factor("lr_mult", index)
+
+    def _get_wd(self, index: Any) -> float:
+        return self.wd * self._factor("wd_mult", index)
+
+
+class _RuleOptimizer(Optimizer):
+    """An optimizer that the engine has a rule for, and so can apply to a whole flat buffer at once."""
+
+    def _rule(self, count: int) -> Rule:
+        raise NotImplementedError
+
+    def _gradient_scalars(self) -> dict[str, Any]:
+        clips = self.clip_gradient is not None and self.clip_gradient > 0
+        return {"rescale": self.rescale_grad, "clip": self.clip_gradient if clips else math.inf}
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        states = tuple(zeros(weight.shape, weight.context, weight.dtype) for _ in range(self._rule(1).state_count))
+        return states if len(states) > 1 else states[0] if states else None
+
+    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        self._update_count(index)
+        states = [] if state is None else [state] if isinstance(state, NDArray) else state
+        rule, device = self._rule(self._index_update_count[index]), weight._device
+        with device.active():
+            arrays = [array._data for array in states]
+            rule.apply(device.xp, weight._data, grad._data, arrays, self._get_lr(index), self._get_wd(index))
+
+
+class SGD(_RuleOptimizer):
+    """velocity = momentum * velocity - lr * (clip(rescale_grad * grad) + wd * weight); weight += velocity"""
+
+    def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        _require_fractions(momentum=momentum)
+        self.momentum = momentum
+        self.lazy_update = lazy_update
+
+    def _rule(self, count: int) -> Rule:
+        return Momentum(momentum=self.momentum, **self._gradient_scalars())
+
+
+class NAG(_RuleOptimizer):
+    """SGD with Nesterov's momentum: the weight moves by the step plus momentum times the new velocity."""
+
+    def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        _require_fractions(momentum=momentum)
+        self.momentum = momentum
+
+    def _rule(self, count: int) -> Rule:
+        return Momentum(momentum=self.momentum, nesterov=True, **self._gradient_scalars())
+
+
+class Adam(_RuleOptimizer):
+    """Adam, with weight decay added to the gradient before it is clipped."""
+
+    _decouples_decay = False
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        lazy_update: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        _require_fractions(beta1=beta1, beta2=beta2)
+        _require_numbers(epsilon=epsilon)
+        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.lazy_update = lazy_update
+
+    def _rule(self, count: int) -> Rule:
+        decays = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
+        return Adaptive(count=count, decoupled=self._decouples_decay, **decays, **self._gradient_scalars())
+
+
+class AdamW(Adam):
+    """Adam, with the weight shrunk by lr * wd at each step instead of through the gradient."""
+
+    _decouples_decay = True
+
+
+def _require_numbers(**options: Any) -> None:
+    for name, value in options.items():
+        if value is not None and not (isinstance(value, numbers.Real) and not math.isnan(value)):
+            raise TypeError(f"{name} must be a number, not {value!r}.")
+
+
+def _require_fractions(**options: Any) -> None:
+    for name, value in options.items():
+        if not (isinstance(value, numbers.Real) and 0 <= float(value) < 1):
+            raise ValueError(f"{name} must be at least 0 and less than 1, not {value!r}.")
+
+
+_registry = Registry("optimizer", Optimizer)
+register = Optimizer.register
+create = Optimizer.create_optimizer
+for _optimizer in (SGD, NAG, Adam, AdamW):
+    register(_optimizer)

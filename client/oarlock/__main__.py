@@ -1,0 +1,3 @@
+from oarlock._cli import main
+
+main(prog_name="oarlock")

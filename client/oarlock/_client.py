@@ -1,0 +1,133 @@
+"""Client: submitting jobs, and finding them again."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, Self
+
+from oarlock._connection import Connection, transfer_seconds
+from oarlock._defaults import DEFAULT_ADDRESS, default_state
+from oarlock._errors import JobRefused, ServiceError
+from oarlock._job import Job
+from oarlock_proto.v1 import training_pb2 as pb
+
+_CONNECT_SECONDS = 10.0
+
+
+class Client:
+    """Made by `oarlock.connect` or `oarlock.local`. Use it in a `with` block, or call `close`."""
+
+    def __init__(self, connection: Connection, on_close: Callable[[], object] = lambda: None) -> None:
+        self._connection = connection
+        self._on_close = on_close
+
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+    def submit(
+        self,
+        symbol: Any,
+        *,
+        train: Any,
+        batch_size: int,
+        epochs: int = 1,
+        validation: Any = None,
+        seed: int = 0,
+        workers: int | None = None,
+        shards: int | None = None,
+        optimizer: Any = "sgd",
+        optimizer_params: Mapping[str, Any] | None = None,
+        initializer: Any = None,
+        metrics: Any = (),
+        params: Any = None,
+        allow_missing: bool = False,
+        allow_extra: bool = False,
+        shuffle: bool = True,
+        priority: int = 0,
+        name: str = "",
+        code_dir: str | os.PathLike[str] | None = None,
+    ) -> Job:
+        """Check a model job, upload it, and return once the server has stored it. Raises `JobRefused` if it is wrong.
+
+        `train` and `validation` are each `(inputs, labels)`, as arrays or dicts of arrays by name; one such dict; or a
+        source with `__len__` and `read(indices, rng)`. `workers` defaults to all that the cluster has, up to `shards`,
+        and `shards` to `workers`. docs/jobs.md describes every argument.
+        """
+        # Imported late, so that commands which submit nothing start quickly.
+        from oarlock._packing import pack
+        from oarlock_mx._jobs import arguments
+        from oarlock_mx._jobs.recipe import Settings
+        from oarlock_mx.base import MXNetError
+
+        if workers is None:
+            workers = max(self._connection.call("GetCluster", pb.GetClusterRequest()).workers, 1)
+            workers = min(workers, shards) if isinstance(shards, int) and shards > 0 else workers
+        with contextlib.ExitStack() as files:
+            try:
+                settings = Settings(
+                    batch_size=batch_size,
+                    epochs=epochs,
+                    seed=seed,
+                    workers=workers,
+                    shards=workers if shards is None else shards,
+                    shuffle=bool(shuffle),
+                )
+                recipe = arguments.recipe(
+                    symbol, train, validation, settings, optimizer, optimizer_params, initializer, metrics
+                )
+                arguments.set_params(recipe, params, allow_missing, allow_extra)
+                recipe.check()
+                upload = pack(recipe, name, priority, code_dir, files)
+            except (ValueError, TypeError, MXNetError) as error:
+                # Where the user's own code raised it, that traceback is worth keeping.
+                raise JobRefused(str(error)) from error.__cause__
+            stored = self._connection.call("SubmitJob", upload.messages(), transfer_seconds(upload.size))
+        return Job(self._connection, stored.id)
+
+    def job(self, id: str) -> Job:
+        """Raises `JobNotFound` if the server has no such job."""
+        return Job(self._connection, self._connection.call("GetJob", pb.GetJobRequest(job_id=id)).id)
+
+    def jobs(self) -> list[Job]:
+        """Every job that the server has, the newest first."""
+        found, token = [], ""
+        while True:
+            page = self._connection.call("ListJobs", pb.ListJobsRequest(page_size=500, page_token=token))
+            found += [Job(self._connection, job.id) for job in page.jobs]
+            if not (token := page.next_page_token):
+                return found
+
+    def close(self) -> None:
+        """A local cluster stops, and its jobs are gone. Those of a standing server go on."""
+        self._connection.close()
+        self._on_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<oarlock.Client {self.address}>"
+
+
+def connect(address: str | None = None, token: str | None = None) -> Client:
+    """A client of a standing server. Raises `ServiceError` at once if it does not answer, or refuses the token.
+
+    The defaults are `OARLOCK_ADDRESS` and `OARLOCK_TOKEN`, and after those what a plain `oarlock serve` uses.
+    """
+    address = address or os.environ.get("OARLOCK_ADDRESS") or DEFAULT_ADDRESS
+    token = token or os.environ.get("OARLOCK_TOKEN")
+    if not token and address == DEFAULT_ADDRESS:
+        with contextlib.suppress(OSError):
+            token = (default_state() / "token").read_text()
+    connection = Connection(address, (token or "").strip())
+    try:
+        connection.call("GetCluster", pb.GetClusterRequest(), _CONNECT_SECONDS)
+    except ServiceError:
+        connection.close()
+        raise
+    return Client(connection)

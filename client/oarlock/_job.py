@@ -1,0 +1,119 @@
+"""Job: following one job, and taking its result."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from oarlock import _records
+from oarlock._connection import CALL_SECONDS, Connection, transfer_seconds
+from oarlock._errors import JobCancelled, JobFailed, OarlockError, ServiceError
+from oarlock._records import EpochResult, Event, JobStatus, LogLine
+from oarlock_proto.v1 import training_pb2 as pb
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Result:
+    metrics: dict[str, dict[str, float]]
+    """The last epoch's, under "train" and "validation"."""
+    history: list[EpochResult] = dataclasses.field(repr=False)
+    params: dict[str, Any] = dataclasses.field(repr=False)
+    """NumPy arrays by name, auxiliary states included."""
+
+
+class Job:
+    """Made by `Client.submit`, `Client.job` and `Client.jobs`."""
+
+    def __init__(self, connection: Connection, id: str) -> None:
+        self._connection = connection
+        self.id = id
+
+    def status(self) -> JobStatus:
+        return _records.job_status(self._fetch())
+
+    def events(self, follow: bool = True) -> Iterator[Event]:
+        """Each `StateChange`, `Progress` and `EpochResult` from the start; with `follow`, until the job ends."""
+        return self._events(follow, None if follow else CALL_SECONDS)
+
+    def logs(self, follow: bool = False) -> Iterator[LogLine]:
+        """The lines that the workers have printed; with `follow`, until the job ends."""
+        request = pb.StreamLogsRequest(job_id=self.id, follow=follow)
+        for chunk in self._connection.stream("StreamLogs", request, None):
+            for line in chunk.text.removesuffix("\n").split("\n"):
+                yield LogLine(worker=chunk.worker, text=line)
+
+    def cancel(self) -> JobStatus:
+        """Stop the job and free its workers. One that has already ended stays as it is."""
+        return _records.job_status(self._connection.call("CancelJob", pb.CancelJobRequest(job_id=self.id)))
+
+    def wait(self, timeout: float | None = None, progress: bool = True) -> Result:
+        """Follow the job to its end, showing `progress` on standard error.
+
+        Raises `JobFailed` or `JobCancelled`; or `TimeoutError` after `timeout` seconds, which leaves the job running.
+        """
+        from oarlock._display import Display
+
+        history = []
+        try:
+            with Display(self.id, enabled=progress) as display:
+                for event in self._events(True, timeout):
+                    display.show(event)
+                    history += [event] if isinstance(event, EpochResult) else []
+        except TimeoutError:
+            raise TimeoutError(
+                f"Job {self.id} has not ended after {timeout:g} s. It is still {self.status().state}."
+            ) from None
+        job = self._succeeded()
+        return Result(metrics=history[-1].metrics, history=history, params=self._params(job))
+
+    def download(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write the model's files, which MXNet loads too, into `folder`. Each is replaced whole or not at all."""
+        from oarlock_mx._jobs.files import replacing
+
+        job, folder = self._succeeded(), Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = [folder / Path(file.name).name for file in job.files]
+        for path, file in zip(paths, job.files):
+            with replacing(path) as target:
+                self._copy(file, target)
+        return paths
+
+    def _fetch(self) -> pb.Job:
+        return self._connection.call("GetJob", pb.GetJobRequest(job_id=self.id))
+
+    def _events(self, follow: bool, timeout: float | None) -> Iterator[Event]:
+        messages = self._connection.stream(
+            "StreamEvents", pb.StreamEventsRequest(job_id=self.id, follow=follow), timeout
+        )
+        return (event for event in map(_records.event, messages) if event)
+
+    def _succeeded(self) -> pb.Job:
+        job = self._fetch()
+        if job.state == pb.JOB_STATE_CANCELLED:
+            raise JobCancelled(f"Job {self.id} was cancelled.")
+        if job.state == pb.JOB_STATE_FAILED:
+            worker = job.failure.worker if job.failure.HasField("worker") else None
+            raise JobFailed(f"Job {self.id} failed. {job.failure.message}", worker, job.failure.traceback)
+        if job.state != pb.JOB_STATE_SUCCEEDED:
+            raise OarlockError(f"Job {self.id} is still {_records.state_name(job.state)}, so it has no model yet.")
+        return job
+
+    def _params(self, job: pb.Job) -> dict[str, Any]:
+        from oarlock_mx._jobs.files import read_named_params
+
+        file = next(file for file in job.files if file.name.endswith(".params"))
+        with tempfile.TemporaryFile() as buffer:
+            self._copy(file, buffer)
+            return read_named_params(buffer, file.name)
+
+    def _copy(self, file: pb.FileInfo, target: BinaryIO) -> None:
+        request = pb.DownloadFileRequest(job_id=self.id, name=file.name)
+        for chunk in self._connection.stream("DownloadFile", request, transfer_seconds(file.size)):
+            target.write(chunk.data)
+        if target.tell() != file.size:
+            raise ServiceError(f"{file.name} should have {file.size} bytes, but the server sent {target.tell()}.")
+
+    def __repr__(self) -> str:
+        return f"<oarlock.Job {self.id}>"

@@ -1,0 +1,118 @@
+"""What the server says of a job, as plain Python values."""
+
+import dataclasses
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from oarlock_proto.v1 import training_pb2 as pb
+
+ENDED_STATES = ("succeeded", "failed", "cancelled")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StateChange:
+    time: datetime
+    state: str
+    detail: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Progress:
+    """`epoch` counts from 1, `step` over all epochs, and `metrics` cover this epoch's training rows so far."""
+
+    epoch: int
+    epochs: int
+    step: int
+    steps: int
+    rows_per_second: float
+    learning_rate: float
+    metrics: dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EpochResult:
+    """`metrics` has "train" and, if the job has such data, "validation": each a dict of values by name."""
+
+    epoch: int
+    seconds: float
+    metrics: dict[str, dict[str, float]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LogLine:
+    worker: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"[worker {self.worker}] {self.text}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class JobStatus:
+    """`state` is "queued", "starting", "running", "succeeded", "failed" or "cancelled", and `detail` says more."""
+
+    id: str
+    name: str
+    state: str
+    detail: str
+    priority: int
+    workers: int
+    shards: int
+    submitted_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    progress: Progress | None
+    last_epoch: EpochResult | None
+
+
+Event = StateChange | Progress | EpochResult
+
+
+def state_name(state: int) -> str:
+    return pb.JobState.Name(state).removeprefix("JOB_STATE_").lower()
+
+
+def _values(metrics: Iterable[pb.Metric]) -> dict[str, float]:
+    return {metric.name: metric.value for metric in metrics}
+
+
+def _progress(message: pb.Progress) -> Progress:
+    fields = {field.name: getattr(message, field.name) for field in dataclasses.fields(Progress)}
+    return Progress(**fields | {"metrics": _values(message.metrics)})
+
+
+def epoch_result(message: pb.EpochResult) -> EpochResult:
+    validation = {"validation": _values(message.validation)} if message.validation else {}
+    return EpochResult(
+        epoch=message.epoch, seconds=message.seconds, metrics={"train": _values(message.train), **validation}
+    )
+
+
+def event(message: pb.Event) -> Event | None:
+    """None for a kind that a newer server sends and this client does not know."""
+    match message.WhichOneof("kind"):
+        case "state":
+            change = message.state
+            return StateChange(time=message.time.ToDatetime(UTC), state=state_name(change.state), detail=change.detail)
+        case "progress":
+            return _progress(message.progress)
+        case "epoch":
+            return epoch_result(message.epoch)
+    return None
+
+
+def job_status(job: pb.Job) -> JobStatus:
+    return JobStatus(
+        id=job.id,
+        name=job.name,
+        state=state_name(job.state),
+        detail=job.detail,
+        priority=job.priority,
+        workers=job.workers,
+        shards=job.shards,
+        submitted_at=job.submitted_at.ToDatetime(UTC),
+        started_at=job.started_at.ToDatetime(UTC) if job.HasField("started_at") else None,
+        ended_at=job.ended_at.ToDatetime(UTC) if job.HasField("ended_at") else None,
+        progress=_progress(job.progress) if job.HasField("progress") else None,
+        last_epoch=epoch_result(job.last_epoch) if job.HasField("last_epoch") else None,
+    )

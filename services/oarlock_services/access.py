@@ -1,0 +1,59 @@
+"""Who may call the server."""
+
+import hmac
+import ipaddress
+import logging
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from oarlock_services.settings import StartupError
+
+_OPEN_TO_ALL = "/grpc.health.v1.Health/"
+
+
+def stored_token(state: Path) -> str:
+    """The state folder's own token, which is made on first use."""
+    path = state / "token"
+    if not path.exists() or not path.read_text().strip():
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(secrets.token_urlsafe(32) + "\n")
+    logging.info("Clients need the token in %s.", path)
+    return path.read_text().strip()
+
+
+def check_listen_address(listen: str, allow_plaintext: bool) -> str:
+    """The host of HOST:PORT."""
+    host, _, port = listen.rpartition(":")
+    if not host or not port.isdigit() or int(port) > 65535:
+        raise StartupError(f"--listen must be HOST:PORT, such as 127.0.0.1:7270, not {listen!r}.")
+    try:
+        is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        is_loopback = host == "localhost"
+    if not is_loopback and not allow_plaintext:
+        raise StartupError(
+            f"Listening on {host} would send the token over the network unencrypted. "
+            "Use an SSH tunnel to a loopback address, or pass --allow-plaintext on a network that you trust."
+        )
+    return host
+
+
+class TokenInterceptor(grpc.ServerInterceptor):
+    def __init__(self, token: str) -> None:
+        self._expected = f"Bearer {token}".encode()
+
+    def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
+        given = dict(handler_call_details.invocation_metadata).get("authorization", "")
+        if handler_call_details.method.startswith(_OPEN_TO_ALL) or hmac.compare_digest(given.encode(), self._expected):
+            return continuation(handler_call_details)
+        # The streaming form serves every kind of call, and reads none of the request.
+        return grpc.stream_stream_rpc_method_handler(_refuse)
+
+
+def _refuse(requests: Any, context: grpc.ServicerContext) -> Any:
+    context.abort(grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong.")

@@ -1,0 +1,76 @@
+"""Putting the service together, and taking it apart in the right order."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from oarlock_proto.v1 import training_pb2, training_pb2_grpc
+from oarlock_services import access
+from oarlock_services.dispatcher import Dispatcher
+from oarlock_services.front_end import FrontEnd
+from oarlock_services.settings import ServerSettings, StartupError
+from oarlock_services.store import JobStore
+from oarlock_workers import cluster as clusters
+from oarlock_workers.crew import Limits
+
+SERVICE_NAME = training_pb2.DESCRIPTOR.services_by_name["Training"].full_name
+MOST_CALLS = 512
+"""Each open stream holds a thread. A call past this many is refused at once."""
+_OPTIONS = [
+    # Otherwise a second server would share the port without a word.
+    ("grpc.so_reuseport", 0),
+    # Pings in both directions end the calls of a peer that has vanished.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+
+
+@contextlib.contextmanager
+def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
+    """Gives the address, and the cluster in words. Whatever can be refused is, before Ray takes seconds to start."""
+    host = access.check_listen_address(settings.listen, settings.allow_plaintext)
+    state = Path(settings.state).absolute()
+    with contextlib.ExitStack() as stack:
+        try:
+            state.mkdir(0o700, parents=True, exist_ok=True)
+            store = stack.enter_context(contextlib.closing(JobStore(state)))
+            interceptor = access.TokenInterceptor(token or access.stored_token(state))
+        except OSError as error:
+            raise StartupError(f"Cannot keep jobs in {state}: {error.strerror}.") from None
+        threads = ThreadPoolExecutor(MOST_CALLS, "call")
+        server = grpc.server(threads, interceptors=[interceptor], options=_OPTIONS, maximum_concurrent_rpcs=MOST_CALLS)
+        try:
+            port = server.add_insecure_port(settings.listen)
+        except RuntimeError:
+            raise StartupError(f"Cannot listen on {settings.listen}. Is another server using that port?") from None
+
+        cluster = stack.enter_context(contextlib.closing(_cluster(settings)))
+        dispatcher = Dispatcher(store, cluster, Limits(step_seconds=settings.step_deadline))
+        # Jobs end before the streams do, so that those who are watching learn why.
+        stack.callback(lambda: server.stop(grace=1).wait())
+        stack.callback(dispatcher.close)
+
+        front_end = FrontEnd(store, dispatcher, cluster.device, settings.max_upload_bytes)
+        training_pb2_grpc.add_TrainingServicer_to_server(front_end, server)
+        checks = health.HealthServicer()
+        checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        stack.callback(checks.enter_graceful_shutdown)
+        reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        server.start()
+        yield f"{host}:{port}", cluster.describe()
+
+
+def _cluster(settings: ServerSettings) -> clusters.Cluster:
+    try:
+        if settings.ray_address:
+            return clusters.join(settings.ray_address, settings.device)
+        return clusters.start_local(settings.workers, settings.device)
+    except clusters.ClusterError as error:
+        raise StartupError(str(error)) from None

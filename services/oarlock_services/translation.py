@@ -1,0 +1,80 @@
+"""Between the protocol's messages and the workers' plain values."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_workers import reports
+from oarlock_workers.admission import Component, DataSpec, JobSpec, Settings
+
+
+def job_spec(request: pb.JobRequest) -> JobSpec:
+    """Raises ValueError for a request that is wrong in itself."""
+    if not request.HasField("model"):
+        raise ValueError("The request describes no job: set its `model`.")
+    model, optimizer = request.model, request.model.optimizer
+    uploaded = {file.name for file in request.files}
+    return JobSpec(
+        settings=Settings(
+            batch_size=model.batch_size,
+            epochs=model.epochs,
+            seed=model.seed,
+            workers=request.workers,
+            shards=request.shards or request.workers,
+            shuffle=model.shuffle,
+        ),
+        train=_data("train", model.train, uploaded),
+        validation=_data("validation", model.validation, uploaded) if model.HasField("validation") else None,
+        optimizer=_component(optimizer.rule, "sgd"),
+        lr_scheduler=_component(optimizer.lr_scheduler) if optimizer.HasField("lr_scheduler") else None,
+        lr_mult=dict(optimizer.lr_mult),
+        wd_mult=dict(optimizer.wd_mult),
+        initializer=_component(model.initializer)
+        if model.HasField("initializer")
+        else Component("uniform", {"scale": 0.01}),
+        metrics=[_component(metric) for metric in model.metrics],
+    )
+
+
+def _data(role: str, dataset: pb.Dataset, uploaded: set[str]) -> DataSpec:
+    if bool(dataset.array_files) == bool(dataset.object_key):
+        raise ValueError(f"The {role} data must have either array_files or an object_key.")
+    if missing := sorted(set(dataset.array_files.values()) - uploaded):
+        raise ValueError(f"The {role} data names the file {missing[0]!r}, which is not among the job's files.")
+    return DataSpec(dict(dataset.array_files), dataset.object_key, list(dataset.label_names))
+
+
+def _component(component: pb.Component, default_name: str = "") -> Component:
+    if component.object_key and component.options:
+        raise ValueError(f"Options cannot be given to the pickled object {component.object_key!r}.")
+    options = {name: _option(value) for name, value in component.options.items()}
+    return Component(component.name or default_name, options, component.object_key)
+
+
+def _option(option: pb.Option) -> Any:
+    kind = option.WhichOneof("value")
+    if kind == "items":
+        return [_option(item) for item in option.items.items]
+    return getattr(option, kind) if kind else None
+
+
+def _metrics(values: Mapping[str, float]) -> list[pb.Metric]:
+    return [pb.Metric(name=name, value=value) for name, value in values.items()]
+
+
+def state_event(state: pb.JobState, detail: str = "") -> pb.Event:
+    return pb.Event(state=pb.StateChange(state=state, detail=detail))
+
+
+def report_event(report: reports.Started | reports.Progress | reports.EpochResult) -> pb.Event:
+    if isinstance(report, reports.Started):
+        return state_event(pb.JOB_STATE_RUNNING, report.detail)
+    fields = {name: _metrics(value) if isinstance(value, dict) else value for name, value in vars(report).items()}
+    if isinstance(report, reports.Progress):
+        return pb.Event(progress=pb.Progress(**fields))
+    return pb.Event(epoch=pb.EpochResult(**fields))
+
+
+def failure_message(failure: reports.Failure) -> pb.Failure:
+    return pb.Failure(**dataclasses.asdict(failure))

@@ -1,0 +1,39 @@
+"""Receiving a job's files."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from oarlock_proto.v1 import training_pb2 as pb
+
+MOST_FILES = 1024
+_FILE_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,127}")
+
+
+def check_manifest(files: Sequence[pb.FileInfo]) -> None:
+    if len(files) > MOST_FILES:
+        raise ValueError(f"A job may have {MOST_FILES} files, and this one has {len(files)}.")
+    for file in files:
+        if not _FILE_NAME.fullmatch(file.name):
+            raise ValueError(f"{file.name[:80]!r} cannot name a file: use letters, digits, '_', '-' and '.'.")
+    if len({file.name for file in files}) != len(files):
+        raise ValueError("Two of the job's files have the same name.")
+
+
+def receive(files: Sequence[pb.FileInfo], parts: Iterable[pb.SubmitJobRequest], folder: Path) -> None:
+    """Write the chunks to `folder`, and raise ValueError unless they make up exactly the files announced."""
+    remaining = {file.name: file.size for file in files}
+    for name in remaining:
+        (folder / name).touch(0o600)
+    for part in parts:
+        name, data = part.chunk.name, part.chunk.data
+        if name not in remaining:
+            raise ValueError(f"A chunk is for {name[:80]!r}, which is not among the job's files.")
+        remaining[name] -= len(data)
+        if remaining[name] < 0:
+            raise ValueError(f"{name} is longer than its announced size.")
+        with (folder / name).open("ab") as file:
+            file.write(data)
+    for name, missing in remaining.items():
+        if missing:
+            raise ValueError(f"The upload ended {missing} bytes short of the end of {name}.")

@@ -1,0 +1,36 @@
+"""Checking a job in the front end, which must never run any of the job's code."""
+
+from pathlib import Path
+
+from oarlock_engine.errors import EngineError
+from oarlock_engine.formats.symbol_json import operators_named
+from oarlock_mx import initializer, metric
+from oarlock_mx._jobs.recipe import Settings
+from oarlock_mx._jobs.spec import OBJECTS_FILE, SYMBOL_FILE, Component, DataSpec, JobSpec
+
+__all__ = ["OBJECTS_FILE", "Component", "DataSpec", "JobSpec", "Settings", "check_job"]
+
+
+def check_job(spec: JobSpec, folder: Path) -> None:
+    """Raise ValueError if the job is wrong. With user code in it, only the built-in parts can be checked here; the
+    client, which has that code, checks the whole.
+    """
+    if not (folder / SYMBOL_FILE).exists():
+        raise ValueError(f"The job has no {SYMBOL_FILE}.")
+    try:
+        has_operators = "Custom" in operators_named((folder / SYMBOL_FILE).read_bytes(), SYMBOL_FILE)
+        if not has_operators and not spec.object_keys():
+            spec.build(folder, {}).check()
+            return
+        if not (folder / OBJECTS_FILE).exists():
+            raise ValueError(f"The job uses Python code, but has no {OBJECTS_FILE}.")
+        if not spec.optimizer.key and not (spec.lr_scheduler and spec.lr_scheduler.key):
+            spec.build_optimizer({})
+        for part, create in [(spec.initializer, initializer.create), *((each, metric.create) for each in spec.metrics)]:
+            if not part.key:
+                part.build(create, {})
+        for data in (spec.train, spec.validation):
+            if data and not data.key:
+                data.build(folder, {})
+    except (EngineError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError) as error:
+        raise ValueError(str(error).replace(f"{folder}/", "")) from None

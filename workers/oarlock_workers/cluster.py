@@ -1,0 +1,79 @@
+"""The Ray cluster that jobs run on, and what one worker takes of it."""
+
+import dataclasses
+import logging
+import math
+import os
+
+import ray
+
+from oarlock_engine.devices import gpu_count
+
+
+class ClusterError(Exception):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Cluster:
+    device: str
+    """"cpu" or "gpu"."""
+    share: float = 1
+    """How much of a GPU or CPU one worker reserves."""
+    threads: int = 1
+    """For each worker's kernels."""
+    limit: int | None = None
+
+    @property
+    def worker_resources(self) -> dict[str, float]:
+        return {self.device.upper(): self.share}
+
+    def capacity(self) -> int:
+        """How many workers fit on the nodes that are alive."""
+        amounts = (node["Resources"].get(self.device.upper(), 0) for node in ray.nodes() if node["Alive"])
+        fitting = sum(math.floor(amount / self.share + 1e-6) for amount in amounts)
+        return fitting if self.limit is None else min(fitting, self.limit)
+
+    def describe(self) -> str:
+        count = self.capacity()
+        sharing = f", {round(1 / self.share)} to a card" if self.share < 1 else ""
+        return f"{count} {self.device.upper()} worker{'s' * (count != 1)}{sharing}"
+
+    def close(self) -> None:
+        ray.shutdown()
+
+
+def _choose_device(asked: str, gpus: float) -> str:
+    if asked == "gpu" and not gpus:
+        raise ClusterError(
+            "GPU workers were asked for, but there is no usable GPU. "
+            "It takes an NVIDIA driver and CuPy, which the extras `cuda12` and `cuda13` install."
+        )
+    return "gpu" if gpus and asked != "cpu" else "cpu"
+
+
+def start_local(workers: int | None, device: str) -> Cluster:
+    """A Ray of our own. `local_ray.prepare_environment` must have been called."""
+    gpus = 0 if device == "cpu" else gpu_count()
+    device = _choose_device(device, gpus)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = workers or gpus or min(cores, 2)
+    # Ray counts resources in ten-thousandths.
+    share = math.floor(10_000 / math.ceil(workers / gpus)) / 10_000 if gpus else 1
+    ray.init(
+        address="local",
+        num_cpus=workers,
+        num_gpus=min(gpus, workers),
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+    )
+    return Cluster(device, share, max(1, cores // workers), workers)
+
+
+def join(address: str, device: str) -> Cluster:
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from None
+    return Cluster(_choose_device(device, ray.cluster_resources().get("GPU", 0)))

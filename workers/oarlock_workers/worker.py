@@ -1,0 +1,141 @@
+"""The worker actor: it holds one device, loads a job's code, and trains its shards."""
+
+import collections
+import os
+import pickle
+import socket
+import sys
+import tempfile
+import traceback
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+import threadpoolctl
+
+from oarlock_engine.devices import HOST, Device, cuda_device
+from oarlock_engine.errors import EngineError
+from oarlock_engine.exchange import Exchange, SoloExchange
+from oarlock_mx._jobs.spec import CODE_FILE, OBJECTS_FILE, JobSpec
+from oarlock_workers.kvstore import ExchangeAbortedError
+from oarlock_workers.kvstore_exchange import KVStoreExchange
+from oarlock_workers.output_log import capture_output, read_output
+from oarlock_workers.reports import Failure, Report, Started
+from oarlock_workers.training import Trainer, gradient_layout
+
+_LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4_000, 60_000
+
+
+class Whereabouts(NamedTuple):
+    node: str
+    folder: Path
+    """This job's scratch folder on the node, which its workers there share."""
+    log: Path
+    sees_inputs: bool
+
+
+class Poll(NamedTuple):
+    reports: list[Report]
+    output: bytes
+    batches_done: int
+
+
+class Worker:
+    """`run` has one of the actor's threads for as long as the job lasts, and `poll` the other."""
+
+    def __init__(self, rank: int, device_kind: str, threads: int) -> None:
+        self._rank = rank
+        self._device_kind = device_kind
+        self._threads = threads
+        self._reports: collections.deque[Report] = collections.deque()
+        self._trainer: Trainer | None = None
+
+    def settle(self, attempt: str, inputs: Path) -> Whereabouts:
+        node = ray.get_runtime_context().get_node_id()
+        self._folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()) / f"oarlock-{attempt}-{node[:8]}"
+        self._folder.mkdir(0o700, exist_ok=True)
+        for part in ("inputs", "outputs", f"code-{self._rank}"):
+            (self._folder / part).mkdir(exist_ok=True)
+        self._log = self._folder / f"worker-{self._rank}.log"
+        capture_output(self._log)
+        return Whereabouts(node, self._folder, self._log, os.access(inputs, os.R_OK))
+
+    def receive(self, name: str, data: bytes) -> None:
+        with (self._folder / "inputs" / name).open("ab") as file:
+            file.write(data)
+
+    def run(self, spec: JobSpec, inputs: Path, kvstore: Any, deadline: float) -> Failure | None:
+        """Failures come back as text: the server must never unpickle a user's exception."""
+        try:
+            self._train(spec, inputs, kvstore, deadline)
+        except ExchangeAbortedError as error:
+            return Failure(error.message, error.worker)
+        except BaseException as error:
+            step = f"at step {self._trainer.step + 1}" if self._trainer else "while loading the job"
+            cause = str(error) if isinstance(error, EngineError) else f"{type(error).__name__}: {error}"
+            message = f"Worker {self._rank} on {socket.gethostname()}, {step}: {cause}"
+            return Failure(
+                _cut(message, _LONGEST_MESSAGE), self._rank, _cut(traceback.format_exc(), _LONGEST_TRACEBACK)
+            )
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        return None
+
+    def poll(self, offset: int, limit: int, final: bool) -> Poll:
+        reports = [self._reports.popleft() for _ in range(len(self._reports))]
+        return Poll(
+            reports, read_output(self._log, offset, limit, final), self._trainer.batches_done if self._trainer else 0
+        )
+
+    def list_outputs(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in sorted((self._folder / "outputs").iterdir())}
+
+    def send(self, name: str, offset: int, size: int) -> bytes:
+        with (self._folder / "outputs" / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def _train(self, spec: JobSpec, inputs: Path, kvstore: Any, deadline: float) -> None:
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(self._threads)
+        threadpoolctl.threadpool_limits(self._threads)
+        # Ray shows a worker only its own card.
+        device: Device = cuda_device(0) if self._device_kind == "gpu" else HOST
+        recipe = spec.build(inputs, self._load_code(inputs))
+        layout = gradient_layout(recipe)
+        exchange: Exchange
+        if kvstore is None:
+            exchange, paths = SoloExchange(device, layout), []
+        else:
+            exchange = KVStoreExchange(kvstore, self._rank, device, layout, deadline)
+            paths = exchange.gather("shared memory" if exchange.shares_memory else "the object store")
+        self._trainer = Trainer(recipe, device, exchange, self._reports.append)
+        if self._rank == 0:
+            workers = spec.settings.workers
+            routes = " and ".join(f"{path} ({count})" for path, count in collections.Counter(paths).items())
+            detail = f"{workers} {device.kind.upper()} worker{'s' * (workers > 1)}"
+            self._reports.append(Started(f"{detail}, exchanging through {routes}" if routes else detail))
+        self._trainer.run()
+        if self._rank == 0:
+            self._trainer.export(self._folder / "outputs")
+
+    def _load_code(self, inputs: Path) -> dict[str, Any]:
+        code = self._folder / f"code-{self._rank}"
+        if (inputs / CODE_FILE).exists():
+            with zipfile.ZipFile(inputs / CODE_FILE) as archive:
+                archive.extractall(code)
+        os.chdir(code)
+        sys.path.insert(0, str(code))
+        if not (inputs / OBJECTS_FILE).exists():
+            return {}
+        with (inputs / OBJECTS_FILE).open("rb") as file:
+            return pickle.load(file)
+
+
+def _cut(text: str, longest: int) -> str:
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= longest else f"{text[: longest // 2]}\n[...]\n{text[-longest // 2 :]}"
+
+
+WorkerActor = ray.remote(num_cpus=0, max_concurrency=2)(Worker)
