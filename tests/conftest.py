@@ -1,12 +1,29 @@
+import shutil
 from pathlib import Path
 
 import hypothesis
 import pytest
 
+import oarlock
 import oarlock_mx as mx
+from oarlock_workers import local_ray
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Before any test module imports Ray, which reads its settings then.
+    folder = local_ray.make_temp_folder(Path("/tmp"))
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    local_ray.prepare_environment(folder)
+
+
+@pytest.fixture(scope="session")
+def client():
+    """One local cluster of four CPU workers, for every test that leaves it standing."""
+    with oarlock.local(workers=4, device="cpu") as shared:
+        yield shared
 
 
 @pytest.fixture(params=["cpu", "gpu"] if mx.context.num_gpus() else ["cpu"])

@@ -34,9 +34,10 @@ def users_modules() -> dict[str, Path]:
     found = {}
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if type(module) is types.ModuleType else None
-        if isinstance(file, str) and module.__name__ == name and name.partition(".")[0] not in _OUR_PACKAGES:
-            if not is_installed(path := Path(file)) and not is_installed(path := path.resolve()):
-                found[name] = path
+        if not isinstance(file, str) or module.__name__ != name or name.partition(".")[0] in _OUR_PACKAGES:
+            continue
+        if not is_installed(Path(file)) and not is_installed(path := Path(file).resolve()):
+            found[name] = path
     return found
 
 
@@ -115,12 +116,9 @@ def _culprit(
         return False
 
     for owner, contents in reversed(namespaces):
-        for name, value in contents.items():
-            if (owner in modules or owner == "__main__") and not isinstance(
-                value, type | types.FunctionType | types.ModuleType
-            ):
-                if fails(value):
-                    return f"The global {name!r} of module {owner}"
+        for name, value in contents.items() if owner in modules or owner == "__main__" else ():
+            if not isinstance(value, type | types.FunctionType | types.ModuleType) and fails(value):
+                return f"The global {name!r} of module {owner}"
     parts = {f"operator {op_type!r}": cls for op_type, cls in objects.get("operators", {}).items()}
     for role, value in {**parts, **objects}.items():
         if fails(value):

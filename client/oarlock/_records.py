@@ -78,7 +78,8 @@ def _values(metrics: Iterable[pb.Metric]) -> dict[str, float]:
 
 def _progress(message: pb.Progress) -> Progress:
     fields = {field.name: getattr(message, field.name) for field in dataclasses.fields(Progress)}
-    return Progress(**fields | {"metrics": _values(message.metrics)})
+    fields["metrics"] = _values(message.metrics)
+    return Progress(**fields)
 
 
 def epoch_result(message: pb.EpochResult) -> EpochResult:

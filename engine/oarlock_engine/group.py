@@ -57,7 +57,7 @@ class ExecutorGroup:
         self._trained_shards: set[int] = set()
 
     def forward_backward(self, batches: Sequence[ShardBatch], wanted: Sequence[int]) -> list[list[np.ndarray]]:
-        """Leave the sum of these shards' gradients in the exchange. Gives host copies of each one's `wanted` outputs."""
+        """Leave the sum of these shards' gradients in the exchange. Gives each one's `wanted` outputs, on the host."""
         if not batches:
             with self.device.active():
                 self._exchange.gradients.fill(0)

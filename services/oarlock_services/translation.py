@@ -70,7 +70,9 @@ def state_event(state: pb.JobState, detail: str = "") -> pb.Event:
 def report_event(report: reports.Started | reports.Progress | reports.EpochResult) -> pb.Event:
     if isinstance(report, reports.Started):
         return state_event(pb.JOB_STATE_RUNNING, report.detail)
-    fields = {name: _metrics(value) if isinstance(value, dict) else value for name, value in vars(report).items()}
+    fields: dict[str, Any] = {
+        name: _metrics(value) if isinstance(value, dict) else value for name, value in vars(report).items()
+    }
     if isinstance(report, reports.Progress):
         return pb.Event(progress=pb.Progress(**fields))
     return pb.Event(epoch=pb.EpochResult(**fields))

@@ -6,12 +6,15 @@ Run as a script, this file is the far end. The two ends have different NumPy ver
 import inspect
 import os
 import pickle
+import select
 import subprocess
 import sys
 import textwrap
 import traceback
 
 import numpy as np
+
+_DEADLINE_SECONDS = 120
 
 
 class _Pickler(pickle.Pickler):
@@ -50,9 +53,11 @@ class Oracle:
             self._process = subprocess.Popen([self._python, "-I", __file__], env=environment, **pipes)
         _send(self._process.stdin, (textwrap.dedent(inspect.getsource(function)), function.__name__, args, kwargs))
         try:
+            if not select.select([self._process.stdout], [], [], _DEADLINE_SECONDS)[0]:
+                raise EOFError
             succeeded, result = _Unpickler(self._process.stdout).load()
         except EOFError:
-            succeeded, result = False, "MXNet crashed."
+            succeeded, result = False, "MXNet crashed or hung."
         if not succeeded:
             # An error can leave MXNet's engine unusable.
             self.close()

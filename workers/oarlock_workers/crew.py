@@ -117,7 +117,8 @@ class Crew:
     def _deliver(self, inputs: Path) -> list[Path]:
         """Each worker's folder of inputs. Those on this node read the server's own; any other node gets one copy."""
         own_node = ray.get_runtime_context().get_node_id()
-        folders, receivers = [], {}
+        folders = []
+        receivers: dict[str, Any] = {}
         for member in self._members:
             assert member.place is not None
             if member.place.node == own_node and member.place.sees_inputs:

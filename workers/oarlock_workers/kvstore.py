@@ -48,7 +48,8 @@ class _Round:
     values: dict[int, Any] = dataclasses.field(default_factory=dict)
     parts: dict[int, dict[int, np.ndarray]] = dataclasses.field(default_factory=dict)
     sums: dict[int, "asyncio.Future[Any]"] = dataclasses.field(default_factory=dict)
-    everyone_here: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    sums_gradients: bool = False
+    complete: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     total: Any = None
 
 
@@ -85,18 +86,18 @@ class KVStore:
                 arrived.setdefault(rank, self._rows[rank, self._buckets[bucket]] if values is None else values)
                 if len(arrived) == self._workers:
                     meeting.sums[bucket] = self._start_sum(bucket, [arrived.pop(at) for at in range(self._workers)])
+        self._see_if_complete(meeting)
 
     async def meet(
-        self, number: int, rank: int, parts: Parts, value: Any, wants_values: bool, wants_total: bool
+        self, number: int, rank: int, parts: Parts | None, value: Any, wants_values: bool, wants_total: bool
     ) -> Answer:
-        """Push the remaining `parts`, and wait for the round. Asking again gives the same answer."""
+        """Wait for the round. If it sums gradients, `parts` are those not yet pushed. Asking again changes nothing."""
         if number < self._finished:
             raise ExchangeAbortedError(f"Worker {rank} is at round {number}, but the others are past it.", rank)
-        await self.push(number, rank, parts)
         meeting = self._rounds.setdefault(number, _Round())
         meeting.values.setdefault(rank, value)
-        if len(meeting.values) == self._workers:
-            meeting.everyone_here.set()
+        meeting.sums_gradients |= parts is not None
+        await self.push(number, rank, parts or {})
         await self._wait_for(meeting)
         for summing in meeting.sums.values():
             await summing
@@ -114,15 +115,28 @@ class KVStore:
         """Fail every round, now and from now on."""
         self._aborted = self._aborted or ExchangeAbortedError(message, worker)
         for meeting in self._rounds.values():
-            meeting.everyone_here.set()
+            meeting.complete.set()
+
+    def _missing(self, meeting: _Round) -> list[int]:
+        """Ray may run a worker's `meet` before its earlier pushes, so being here is not enough."""
+        unsummed = [b for b in range(len(self._buckets)) if b not in meeting.sums] if meeting.sums_gradients else []
+        return [
+            rank
+            for rank in range(self._workers)
+            if rank not in meeting.values or any(rank not in meeting.parts.get(bucket, ()) for bucket in unsummed)
+        ]
+
+    def _see_if_complete(self, meeting: _Round) -> None:
+        if len(meeting.values) == self._workers and not self._missing(meeting):
+            meeting.complete.set()
 
     async def _wait_for(self, meeting: _Round) -> None:
         try:
             if self._aborted is None:
                 async with asyncio.timeout(self._deadline):
-                    await meeting.everyone_here.wait()
+                    await meeting.complete.wait()
         except TimeoutError:
-            late = [rank for rank in range(self._workers) if rank not in meeting.values]
+            late = self._missing(meeting)
             if late:
                 who = f"Worker{'s' * (len(late) > 1)} {', '.join(map(str, late))}"
                 await self.abort(f"{who} kept the others waiting past the deadline of {self._deadline:g} s.", late[0])

@@ -50,7 +50,7 @@ class KVStoreExchange(Exchange):
         return self.gradients, answer.values
 
     def gather(self, value: Any, to_all: bool = True) -> list[Any]:
-        return self._meet({}, value, to_all or self.rank == 0, False).values
+        return self._meet(None, value, to_all or self.rank == 0, False).values
 
     def _take(self, buckets: set[int]) -> dict[int, np.ndarray | None]:
         self._unpushed -= buckets

@@ -23,6 +23,8 @@ def prepare_environment(temp_folder: Path | None) -> None:
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     if temp_folder is None:
         return
+    # Ray forks to start its processes, and gRPC's fork handlers now and then crash the child before it can exec.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     # Despite its name, this keeps every socket on loopback on Linux too.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     os.environ["RAY_TMPDIR"] = str(temp_folder)

@@ -138,4 +138,4 @@ def _cut(text: str, longest: int) -> str:
     return text if len(text) <= longest else f"{text[: longest // 2]}\n[...]\n{text[-longest // 2 :]}"
 
 
-WorkerActor = ray.remote(num_cpus=0, max_concurrency=2)(Worker)
+WorkerActor = ray.remote(num_cpus=0, max_concurrency=2)(Worker)  # type: ignore[call-overload]

@@ -88,8 +88,8 @@ class Model:
         flow = trace_gradients(lower(self.graph, self.specs, {}), trained)
         for index in flow.heads:
             raise ValueError(
-                f"Output {self.graph.output_names[index]!r} is not a loss, so it has no gradient to start from. Wrap it "
-                "in MakeLoss or BlockGrad; or, if it is a custom loss, pass need_top_grad=False to CustomOpProp."
+                f"Output {self.graph.output_names[index]!r} is not a loss, so it has no gradient to start from. Wrap "
+                "it in MakeLoss or BlockGrad; or, if it is a custom loss, pass need_top_grad=False to CustomOpProp."
             )
         if not flow.needs_grad:
             raise ValueError("There is nothing to train: no loss reaches a parameter that is not frozen.")

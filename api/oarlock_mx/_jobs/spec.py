@@ -72,7 +72,7 @@ class JobSpec:
         parts = (self.train, self.validation, self.optimizer, self.lr_scheduler, self.initializer, *self.metrics)
         return {part.key for part in parts if part is not None and part.key}
 
-    def build_optimizer(self, objects: Mapping[str, Any]) -> optimizer.Optimizer:
+    def build_optimizer(self, objects: Mapping[str, Any]) -> Any:
         schedule = {"lr_scheduler": self.lr_scheduler.build(lr_scheduler._create, objects)} if self.lr_scheduler else {}
         built = self.optimizer.build(optimizer.create, objects, **schedule)
         built.set_lr_mult({**built._chosen_lr_mult, **self.lr_mult})

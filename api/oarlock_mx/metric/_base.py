@@ -10,6 +10,8 @@ from oarlock_mx._registry import Registry
 from oarlock_mx.ndarray.ndarray import NDArray
 
 Names = Sequence[str] | None
+_ZERO = np.float64(0)
+"""Since NumPy 2, a Python float plus a float32 is a float32, in which a long epoch's total would stop growing."""
 
 
 class EvalMetric:
@@ -21,9 +23,9 @@ class EvalMetric:
     """
 
     # Subclasses override `reset` without calling it here, and keep anything in these, such as a list for each task.
-    sum_metric: Any = 0.0
+    sum_metric: Any = _ZERO
     num_inst: Any = 0
-    global_sum_metric: Any = 0.0
+    global_sum_metric: Any = _ZERO
     global_num_inst: Any = 0
 
     def __init__(self, name: Any, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
@@ -47,15 +49,15 @@ class EvalMetric:
         self.update(labels, preds)
 
     def reset(self) -> None:
-        self.sum_metric, self.num_inst = 0.0, 0
-        self.global_sum_metric, self.global_num_inst = 0.0, 0
+        self.sum_metric, self.num_inst = _ZERO, 0
+        self.global_sum_metric, self.global_num_inst = _ZERO, 0
 
     def reset_local(self) -> None:
         if isinstance(self.num_inst, Sized) and not self._has_global_stats:
             # A count for each task: only the subclass's own reset knows how to build that.
             self.reset()
         else:
-            self.sum_metric, self.num_inst = 0.0, 0
+            self.sum_metric, self.num_inst = _ZERO, 0
 
     def get(self) -> tuple[Any, Any]:
         """The name and the value, or a list of each. The value is NaN until something has been counted."""
@@ -82,7 +84,8 @@ class EvalMetric:
         return f"EvalMetric: {dict(self.get_name_value())}"
 
     def _value_of_totals(self, total: Any, count: Any) -> Any:
-        return math.nan if count == 0 else total / count
+        value = math.nan if count == 0 else total / count
+        return float(value) if isinstance(value, np.float64) else value
 
     def _add_to_totals(self, total: Any, count: Any) -> None:
         self.sum_metric += total

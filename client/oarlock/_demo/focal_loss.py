@@ -1,4 +1,4 @@
-"""Softmax with the focal loss of Lin et al. (2017), as a custom operator: -(1 - p)^gamma * log(p) for the true class."""
+"""Softmax with the focal loss of Lin et al. (2017): -(1 - p)^gamma * log(p) for the true class."""
 
 from typing import Any
 

@@ -19,7 +19,7 @@ def stage(images: Array, first: int, count: int, places: Array, staged: Array, s
         for pixel in range(pixels):
             origin, target = ((first + image) * pixels + pixel) * channels, image * staged_size + places[pixel]
             for channel in range(0, channels, WIDTH):
-                # Whole vectors are stored even past the pixel's end: the excess is zeros, and the next pixel comes later.
+                # A whole vector is stored even past the pixel's end: the excess is zeros, and the next pixel follows.
                 store(staged, target + channel, WIDTH, load(images, origin + channel, channels - channel))
 
 

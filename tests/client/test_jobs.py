@@ -1,0 +1,177 @@
+"""A job's life, seen from the client."""
+
+import ctypes
+import itertools
+import os
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import oarlock
+import oarlock_mx as mx
+from tests import jobs
+from tests.compare import assert_close
+from tests.custom_operators import passing_through
+from tests.ray_cluster import eventually
+
+
+def test_a_job_reports_its_story_and_leaves_a_model(client, tmp_path, capfd):
+    def speak(phase, call, data):
+        if (phase, call) == ("forward", 1):
+            print("héllo from Python")
+            os.write(2, b"and from compiled code")
+
+    job = client.submit(
+        jobs.classifier(passing_through(speak)),
+        train=jobs.rows(200),
+        validation=jobs.rows(50, seed=1),
+        batch_size=20,
+        epochs=3,
+        workers=2,
+        optimizer_params={"learning_rate": 1.0},
+        metrics=["accuracy"],
+        name="[bold]story",
+    )
+    result = job.wait()
+    assert "epoch 3" in capfd.readouterr().err
+    assert result.metrics["validation"]["accuracy"] > 0.9
+    assert [epoch.epoch for epoch in result.history] == [1, 2, 3]
+
+    status = client.job(job.id).status()
+    assert (status.name, status.state, status.shards, status.progress.step) == ("[bold]story", "succeeded", 2, 30)
+    assert status.submitted_at <= status.started_at <= status.ended_at
+    assert job.cancel() == status
+    lines = {(line.worker, line.text.removeprefix("and from compiled code")) for line in job.logs()}
+    assert lines == set(itertools.product((0, 1), ("héllo from Python", "")))
+
+    assert [path.name for path in job.download(tmp_path / "new")] == ["model-0003.params", "model-symbol.json"]
+    saved = mx.model.load_checkpoint(str(tmp_path / "new/model"), 3)[1]
+    assert_close({name: array.asnumpy() for name, array in saved.items()}, result.params, 0)
+    with pytest.raises(oarlock.JobNotFound):
+        client.job("missing")
+
+
+def on_second_worker(wanted_phase, act):
+    """A job whose operator calls `act` at step 2, on the worker that has the positive rows."""
+
+    def visit(phase, call, data):
+        if (phase, call) == (wanted_phase, 2) and data[0, 0] > 0:
+            act()
+
+    trap = passing_through(visit)(
+        mx.sym.Variable("data") * mx.sym.var("gain", shape=(1, 1), init=mx.init.One()), name="trap"
+    )
+    data = np.tile([[-1.0], [1.0]], (10, 1))
+    return {"symbol": mx.sym.MakeLoss(trap), "train": data, "batch_size": 2, "workers": 2, "shuffle": False}
+
+
+@pytest.mark.parametrize("phase", ["forward", "backward"])
+def test_an_exception_fails_the_job_with_node_worker_and_traceback(phase, client):
+    def run_out_of_memory():
+        raise MemoryError("too many boxes")
+
+    with pytest.raises(
+        oarlock.JobFailed, match=f"Worker 1 on .* step 2: .* 'trap' failed in {phase}.*MemoryError"
+    ) as failure:
+        jobs.train(client, **on_second_worker(phase, run_out_of_memory))
+    assert failure.value.worker == 1
+    assert "in run_out_of_memory" in failure.value.traceback
+
+
+def test_a_crash_fails_the_job_and_its_stack_is_in_the_log(client):
+    def read_from_nowhere():
+        ctypes.string_at(0)
+
+    job = client.submit(**on_second_worker("forward", read_from_nowhere))
+    with pytest.raises(oarlock.JobFailed, match="Worker 1 died"):
+        job.wait(progress=False)
+    assert any("read_from_nowhere" in line.text for line in job.logs())
+
+
+def test_an_exit_fails_the_job(client):
+    with pytest.raises(oarlock.JobFailed, match="step 2: SystemExit: 0"):
+        jobs.train(client, **on_second_worker("forward", lambda: sys.exit(0)))
+
+
+def test_cancel_works_in_every_state_and_frees_the_workers(client):
+    endless = {
+        "symbol": jobs.classifier(passing_through(lambda *_: time.sleep(600))),
+        "train": jobs.rows(),
+        "batch_size": 8,
+    }
+    running = client.submit(**endless, workers=1)
+    eventually(lambda: running.status().state == "running")
+    with pytest.raises(TimeoutError, match="still running"):
+        running.wait(timeout=0.2, progress=False)
+    queued = client.submit(**endless, workers=4)
+    assert queued.status().detail == "Needs 4 of the 4 workers, and 3 are free."
+    assert queued.cancel().state == "cancelled"
+    starting = client.submit(**endless, workers=2)
+    eventually(lambda: starting.status().state != "queued")
+    assert [job.cancel().state for job in (starting, running)] == ["cancelled"] * 2
+    with pytest.raises(oarlock.JobCancelled):
+        running.wait(progress=False)
+    assert jobs.train(client, jobs.classifier(), workers=4).params["layer_bias"].any()
+
+
+def test_a_flood_of_output_is_capped_and_the_log_says_so(client):
+    def flood(phase, call, data):
+        sys.stdout.write(("x" * 999 + "\n") * 20_000)
+
+    job = client.submit(jobs.classifier(passing_through(flood)), train=jobs.rows(), batch_size=8, workers=1)
+    job.wait(progress=False)
+    lines = [line.text for line in job.logs()]
+    assert len(lines) < 35_000
+    assert lines[-1].startswith("[The log stops here")
+
+
+def test_objects_that_the_user_wrote_travel(client):
+    @mx.init.register
+    class Sevens(mx.init.Initializer):
+        def _init_weight(self, name, array):
+            array[:] = 7
+
+    class Halving(mx.lr_scheduler.LRScheduler):
+        def __call__(self, num_update):
+            return 0.5**num_update
+
+    class CountDown(mx.optimizer.Optimizer):
+        def update(self, index, weight, grad, state):
+            self._update_count(index)
+            weight -= self._get_lr(index)
+
+    class Source:
+        def __len__(self):
+            return 6
+
+        def read(self, indices, rng):
+            return {"data": np.ones((len(indices), 1)), "target_label": indices}
+
+    def mean_label(label, pred):
+        return label.sum(), len(label)
+
+    layer = mx.sym.FullyConnected(mx.sym.Variable("data"), mx.sym.var("w", init=Sevens()), num_hidden=1, no_bias=True)
+    settings = {"optimizer": CountDown(lr_scheduler=Halving()), "metrics": [mean_label], "batch_size": 3, "workers": 2}
+    result = jobs.train(client, mx.sym.LinearRegressionOutput(layer, name="target"), train=Source(), **settings)
+    assert (result.params["w"].item(), result.metrics) == (7 - 0.5 - 0.25, {"train": {"mean_label": 2.5}})
+
+
+def test_built_in_objects_travel_with_their_settings(client):
+    schedule = mx.lr_scheduler.MultiFactorScheduler([1], 0.5)
+    optimizer = mx.optimizer.SGD(learning_rate=1.0, rescale_grad=0.25, lr_scheduler=schedule)
+    optimizer.set_lr_mult({"layer_bias": 2})
+    net = mx.sym.MakeLoss(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=1, name="layer"))
+    result = jobs.train(
+        client, net, train=np.ones((4, 1)), batch_size=2, optimizer=optimizer, initializer=mx.init.Constant(3)
+    )
+    assert [value.item() for value in result.params.values()] == [3 - 0.5 * 1.5, -1.5]
+
+
+def test_arrays_and_models_larger_than_a_message_go_through(client):
+    data = np.asfortranarray(np.random.default_rng(0).normal(size=(3, 400_000)))
+    net = jobs.classifier()
+    start = {"layer_weight": np.zeros((3, 400_000)), "layer_bias": np.zeros(3)}
+    result = jobs.train(client, net, train=(data, [0, 1, 2]), params=start, optimizer_params={"learning_rate": 3})
+    assert_close(result.params["layer_weight"], (np.eye(3) - 1 / 3) @ data, dtypes=False)

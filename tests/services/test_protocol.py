@@ -1,0 +1,165 @@
+"""The v1 protocol, as a client in another language would speak it."""
+
+import io
+
+import grpc
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_proto.v1.training_pb2_grpc import TrainingStub
+from tests import jobs
+from tests.custom_operators import passing_through
+from tests.ray_cluster import TOKEN, served
+
+AUTHORIZED = {"metadata": [("authorization", f"Bearer {TOKEN}")], "timeout": 120}
+Code = grpc.StatusCode
+
+
+@pytest.fixture(scope="module")
+def state(tmp_path_factory):
+    return tmp_path_factory.mktemp("state")
+
+
+@pytest.fixture(scope="module")
+def channel(state):
+    with served(state, "--workers", "2", "--device", "cpu", "--max-upload", "1") as (_, address):
+        yield grpc.insecure_channel(address)
+
+
+@pytest.fixture
+def stub(channel):
+    return TrainingStub(channel)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def submission(edit=lambda request, files: None):
+    data, labels = jobs.rows()
+    files = {"symbol.json": jobs.classifier().tojson().encode(), "x.npy": npy(data), "y.npy": npy(labels)}
+    train = pb.Dataset(array_files={"data": "x.npy", "softmax_label": "y.npy"})
+    request = pb.JobRequest(
+        workers=1, model=pb.ModelJob(train=train, batch_size=8, epochs=2, metrics=[{"name": "acc"}])
+    )
+    edit(request, files)
+    request.files.extend(pb.FileInfo(name=name, size=len(data)) for name, data in files.items())
+    return [
+        pb.SubmitJobRequest(job=request),
+        *(pb.SubmitJobRequest(chunk={"name": n, "data": d}) for n, d in files.items()),
+    ]
+
+
+def refusal(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        result = call()
+        list(result) if hasattr(result, "__next__") else None
+    return caught.value.code(), caught.value.details()
+
+
+def test_a_job_of_built_ins_needs_no_python(stub):
+    job = stub.SubmitJob(iter(submission()), **AUTHORIZED)
+    events = list(stub.StreamEvents(pb.StreamEventsRequest(job_id=job.id, follow=True), **AUTHORIZED))
+    assert [event.sequence for event in events] == list(range(1, len(events) + 1))
+    states = [event.state.state for event in events if event.HasField("state")]
+    assert states == [pb.JOB_STATE_QUEUED, pb.JOB_STATE_STARTING, pb.JOB_STATE_RUNNING, pb.JOB_STATE_SUCCEEDED]
+    assert list(stub.StreamEvents(pb.StreamEventsRequest(job_id=job.id, after=3), **AUTHORIZED)) == events[3:]
+
+    job = stub.GetJob(pb.GetJobRequest(job_id=job.id), **AUTHORIZED)
+    assert (job.progress.step, job.last_epoch.epoch, job.last_epoch.train[0].name) == (6, 2, "accuracy")
+    for file in job.files:
+        chunks = stub.DownloadFile(pb.DownloadFileRequest(job_id=job.id, name=file.name), **AUTHORIZED)
+        assert sum(len(chunk.data) for chunk in chunks) == file.size > 0
+    outside = pb.DownloadFileRequest(job_id=job.id, name="../inputs/x.npy")
+    assert refusal(lambda: stub.DownloadFile(outside, **AUTHORIZED))[0] == Code.NOT_FOUND
+
+
+def test_listing_pages_from_the_newest(stub):
+    submitted = [stub.SubmitJob(iter(submission()), **AUTHORIZED).id for _ in range(3)]
+    for job_id in reversed(submitted):
+        stub.CancelJob(pb.CancelJobRequest(job_id=job_id), **AUTHORIZED)
+    first = stub.ListJobs(pb.ListJobsRequest(page_size=2), **AUTHORIZED)
+    second = stub.ListJobs(pb.ListJobsRequest(page_size=1, page_token=first.next_page_token), **AUTHORIZED)
+    assert [job.id for job in (*first.jobs, *second.jobs)] == submitted[::-1]
+
+
+def put(name, data):
+    return lambda request, files: files.update({name: data})
+
+
+BAD_SUBMISSIONS = {
+    "batch_size must be": lambda request, files: setattr(request.model, "batch_size", 0),
+    "no optimizer called 'sdg'": lambda request, files: setattr(request.model.optimizer.rule, "name", "sdg"),
+    "has no option 'lr'": lambda request, files: setattr(request.model.optimizer.rule.options["lr"], "number", 1),
+    "'x.npy', which is not among": lambda request, files: files.pop("x.npy"),
+    "has no symbol.json": lambda request, files: files.pop("symbol.json"),
+    "JSON is broken": put("symbol.json", b"{"),
+    "x.npy is not a readable .npy file": put("x.npy", npy(jobs.rows()[0])[:-4]),
+    "y.npy is not a readable .npy file": put("y.npy", npy(np.array([print] * 24, object))),
+    "'softmax_label' is 7 in row 0": put("y.npy", npy(np.full(24, 7))),
+    "start.params is truncated": put("start.params", b"\x12\x01"),
+    "cannot name a file": put("../escape", b"1"),
+    "has no objects.pickle": put("symbol.json", jobs.classifier(passing_through(print)).tojson().encode()),
+}
+
+
+@pytest.mark.parametrize("complaint", BAD_SUBMISSIONS)
+def test_the_server_checks_jobs_itself_and_keeps_nothing_of_a_bad_one(complaint, stub, state):
+    before = set(state.glob("jobs/*"))
+    code, details = refusal(lambda: stub.SubmitJob(iter(submission(BAD_SUBMISSIONS[complaint])), **AUTHORIZED))
+    assert (code, complaint in details) == (Code.INVALID_ARGUMENT, True), details
+    assert (set(state.glob("jobs/*")), list(state.glob("uploads/*"))) == (before, [])
+
+
+@pytest.mark.parametrize(
+    ("messages", "code", "complaint"),
+    [
+        ([], Code.INVALID_ARGUMENT, "first message"),
+        (submission()[:-1], Code.INVALID_ARGUMENT, "short of the end of y.npy"),
+        (submission() + submission()[-1:], Code.INVALID_ARGUMENT, "longer than"),
+        (submission(put("big", bytes(2**20))), Code.RESOURCE_EXHAUSTED, "--max-upload"),
+        (submission(put("objects.pickle", b".")), Code.FAILED_PRECONDITION, "pickled by Python"),
+    ],
+    ids=["empty", "cut short", "too long", "over the limit", "another Python"],
+)
+def test_a_bad_upload_is_refused(messages, code, complaint, stub):
+    got, details = refusal(lambda: stub.SubmitJob(iter(messages), **AUTHORIZED))
+    assert (got, complaint in details) == (code, True), details
+
+
+@pytest.mark.parametrize("metadata", [[], [("authorization", "Bearer wrong")]], ids=["none", "wrong"])
+@pytest.mark.parametrize(
+    "method", list(pb.DESCRIPTOR.services_by_name["Training"].methods), ids=lambda method: method.name
+)
+def test_every_call_needs_the_token(method, metadata, stub):
+    request = getattr(pb, method.input_type.name)()
+    sent = iter([request]) if method.client_streaming else request
+    assert refusal(lambda: getattr(stub, method.name)(sent, metadata=metadata, timeout=10))[0] == Code.UNAUTHENTICATED
+
+
+def test_health_is_open_to_all(channel):
+    answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service="oarlock.v1.Training"), 10)
+    assert answer.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_reflection_lists_the_service(channel):
+    class WithToken(grpc.StreamStreamClientInterceptor):
+        def intercept_stream_stream(self, continuation, details, requests):
+            return continuation(details._replace(metadata=AUTHORIZED["metadata"]), requests)
+
+    services = ProtoReflectionDescriptorDatabase(grpc.intercept_channel(channel, WithToken())).get_services()
+    assert "oarlock.v1.Training" in services
+
+
+def test_an_unknown_job_is_not_found(stub):
+    for call, request in (
+        (stub.GetJob, pb.GetJobRequest),
+        (stub.CancelJob, pb.CancelJobRequest),
+        (stub.StreamLogs, pb.StreamLogsRequest),
+    ):
+        assert refusal(lambda: call(request(job_id="' OR 1=1 --"), **AUTHORIZED))[0] == Code.NOT_FOUND  # noqa: B023

@@ -1,0 +1,39 @@
+"""A job's result depends on its shards, and not on the workers that run them."""
+
+import pytest
+
+from tests import jobs
+from tests.compare import assert_close
+from tests.ray_cluster import served_client
+
+
+@pytest.fixture(scope="module")
+def job():
+    return jobs.sharded_job()
+
+
+@pytest.fixture(scope="module")
+def on_one_worker(client, job):
+    return jobs.train(client, job[0], workers=1, **job[1])
+
+
+def assert_same(result, expected):
+    assert_close([result.params, result.metrics], [expected.params, expected.metrics], 1e-5)
+
+
+@pytest.mark.parametrize("workers", [2, 3, 4])
+def test_any_number_of_workers_agrees(workers, client, job, on_one_worker):
+    assert_same(jobs.train(client, job[0], workers=workers, **job[1]), on_one_worker)
+
+
+def test_other_shards_give_another_result(client, job, on_one_worker):
+    with pytest.raises(AssertionError):
+        assert_same(jobs.train(client, job[0], **job[1] | {"shards": 2}), on_one_worker)
+
+
+def test_two_nodes_agree(two_nodes, job, on_one_worker, tmp_path):
+    with served_client(tmp_path, "--ray", two_nodes) as client:
+        submitted = client.submit(job[0], workers=4, **job[1])
+        assert_same(submitted.wait(progress=False), on_one_worker)
+        (running,) = (event for event in submitted.events() if getattr(event, "state", "") == "running")
+        assert "shared memory (2) and the object store (2)" in running.detail

@@ -1,0 +1,95 @@
+"""The contract of `Exchange`, for each path that gradients can take."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import oarlock_mx as mx
+from oarlock_engine.devices import HOST
+from oarlock_engine.exchange import SoloExchange
+from oarlock_engine.flat import BUCKET_BYTES, FlatLayout
+from oarlock_workers.kvstore import ExchangeAbortedError, KVStoreActor
+from oarlock_workers.kvstore_exchange import KVStoreExchange
+
+FLOAT32 = np.dtype("float32")
+LAYOUT = FlatLayout({"first": (5, 3), "second": (BUCKET_BYTES // 4,)}, FLOAT32)
+SMALL = FlatLayout({"only": (3,)}, FLOAT32)
+
+
+def kvstore_on(same_node, workers, deadline=60):
+    own = ray.get_runtime_context().get_node_id()
+    node = next(node["NodeID"] for node in ray.nodes() if (node["NodeID"] == own) == same_node)
+    return KVStoreActor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote(
+        workers, deadline
+    )
+
+
+@pytest.fixture(params=["solo", "shared memory", "object store"])
+def exchanges(request, two_nodes, ctx):
+    if request.param == "solo":
+        return [SoloExchange(ctx._device, LAYOUT)]
+    kvstore = kvstore_on(request.param == "shared memory", 3)
+    made = [KVStoreExchange(kvstore, rank, ctx._device, LAYOUT, 60) for rank in range(3)]
+    assert [exchange.shares_memory for exchange in made] == [request.param == "shared memory"] * 3
+    return made
+
+
+def on_each(exchanges, act):
+    with ThreadPoolExecutor(len(exchanges)) as threads:
+        return list(threads.map(act, exchanges))
+
+
+def test_every_step_gives_every_worker_the_sum_in_order_of_rank(exchanges):
+    device = mx.current_context()._device
+
+    def gradient(step, rank):
+        return np.random.default_rng([step, rank]).standard_normal(LAYOUT.size, FLOAT32) * 10.0**rank
+
+    def work(exchange):
+        for step in range(3):
+            device.copy(exchange.gradients, gradient(step, exchange.rank))
+            # Buckets may go early, twice, or not until the pull.
+            for bucket in [[], [0, 0], [1, 0]][(step + exchange.rank) % 3]:
+                exchange.push(bucket)
+            total, notes = exchange.pull(note=(step, exchange.rank))
+            np.testing.assert_array_equal(device.to_host(total), sum(gradient(step, r) for r in range(len(exchanges))))
+            assert notes == ([] if exchange.rank else [(step, rank) for rank in range(len(exchanges))])
+            assert exchange.gather(exchange.rank) == list(range(len(exchanges)))
+        return exchange.gather("last", to_all=False)
+
+    assert len(LAYOUT.buckets()) == 2
+    assert on_each(exchanges, work) == [["last"] * len(exchanges)] + [[]] * (len(exchanges) - 1)
+
+
+def test_a_repeated_call_is_counted_once_and_answered_alike(two_nodes):
+    kvstore = kvstore_on(False, 2)
+    ray.get(kvstore.join.remote(SMALL.size, FLOAT32, SMALL.buckets()))
+
+    def meet(rank):
+        return kvstore.meet.remote(0, rank, {0: np.full(SMALL.size, rank + 1, FLOAT32)}, rank, True, True)
+
+    answers = ray.get([meet(0), meet(0), meet(1)]) + ray.get([meet(1)])
+    assert [(ray.get(answer.total)[0], answer.values) for answer in answers] == [(3, [0, 1])] * 4
+
+
+def test_a_late_worker_is_named_when_the_deadline_passes(two_nodes):
+    kvstore = kvstore_on(True, 3, deadline=0.5)
+    first, late, third = (KVStoreExchange(kvstore, rank, HOST, SMALL, 0.5) for rank in range(3))
+
+    def fails(exchange):
+        with pytest.raises(ExchangeAbortedError, match=r"Worker 1 kept the others waiting past .* 0\.5 s") as caught:
+            exchange.pull()
+        return caught.value.worker
+
+    assert on_each([first, third], fails) + [fails(late)] == [1, 1, 1]
+
+
+def test_a_lost_kvstore_fails_its_workers_at_once(two_nodes):
+    kvstore = kvstore_on(True, 2)
+    exchange = KVStoreExchange(kvstore, 0, HOST, SMALL, 600)
+    ray.kill(kvstore)
+    with pytest.raises(ExchangeAbortedError, match="The kvstore was lost"):
+        exchange.pull()
