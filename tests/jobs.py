@@ -17,7 +17,7 @@ def rows(count=24, shape=(4,), seed=0):
 
 
 def sharded_job():
-    """A net and settings in which everything that belongs to a shard matters. The last batch has 3 rows for 4 shards."""
+    """A job in which everything that belongs to a shard matters. Its last batch has 3 rows for 4 shards."""
     net = mx.sym.Convolution(mx.sym.Variable("data"), kernel=(3, 3), num_filter=6, no_bias=True, name="conv")
     net = noisy_gain()(mx.sym.tanh(mx.sym.BatchNorm(net, fix_gamma=False, name="norm")), name="gain")
     net = mx.sym.FullyConnected(mx.sym.Dropout(net, p=0.3), num_hidden=3, name="scores")

@@ -78,7 +78,8 @@ def test_asking_for_gpus_without_one_is_an_error():
 
 def test_importing_and_building_a_graph_loads_nothing_heavy():
     program = (
-        "import sys, oarlock, oarlock_mx as mx; mx.sym.FullyConnected(mx.sym.var('x'), num_hidden=2).infer_shape((1, 2));"
+        "import sys, oarlock, oarlock_mx as mx;"
+        "mx.sym.FullyConnected(mx.sym.var('x'), num_hidden=2).infer_shape((1, 2));"
         "print(sorted({'ray', 'numba', 'cupy', 'scipy'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

@@ -209,5 +209,7 @@ def test_a_sources_bad_label_is_named_with_its_row():
         def read(self, indices, rng):
             return {"data": np.ones((len(indices), 4)), "softmax_label": np.where(indices == 17, 3, 0)}
 
-    with pytest.raises(ValueError, match="'softmax_label' is 3 in row 17, but SoftmaxOutput 'softmax' takes .* 0 to 2"):
+    with pytest.raises(
+        ValueError, match=r"'softmax_label' is 3 in row 17, but SoftmaxOutput 'softmax' takes .* 0 to 2"
+    ):
         fit(jobs.classifier(), Mislabelled(), 4, shuffle=True)
