@@ -1,0 +1,61 @@
+"""The simulated devices, and which of them each thread is using."""
+
+import itertools
+import os
+import threading
+
+_MESSAGES = {
+    1: "cudaErrorInvalidValue: invalid argument",
+    100: "cudaErrorNoDevice: no CUDA-capable device is detected",
+    101: "cudaErrorInvalidDevice: invalid device ordinal",
+    400: "cudaErrorInvalidResourceHandle: invalid resource handle",
+    401: "cudaErrorIllegalState: the operation cannot be performed in the present state",
+    600: "cudaErrorNotReady: device not ready",
+    712: "cudaErrorHostMemoryAlreadyRegistered: the range is already registered",
+    713: "cudaErrorHostMemoryNotRegistered: the pointer is not that of a registered range",
+    900: "cudaErrorStreamCaptureUnsupported: operation not permitted when stream is capturing",
+    901: "cudaErrorStreamCaptureInvalidated: an earlier error ended the capture",
+}
+MULTIPROCESSORS = 4
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(_MESSAGES[status])
+        self.status = status
+
+    def __reduce__(self):
+        return type(self), (self.status,)
+
+
+class _ThreadState(threading.local):
+    def __init__(self):
+        self.device = 0
+        self.outer_devices = []
+        self.streams = {}
+        self.outer_streams = []
+        self.allocator = None
+
+
+this_thread = _ThreadState()
+
+
+def device_count():
+    installed = int(os.environ.get("SIMULATED_GPUS", "1"))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        # The driver reads the list up to its first entry that names no device.
+        named = itertools.takewhile(lambda name: name.strip().isdigit() and int(name) < installed, visible.split(","))
+        installed = len(list(named))
+    if not installed:
+        raise CUDARuntimeError(100)
+    return installed
+
+
+def require_device(index):
+    if not 0 <= index < device_count():
+        raise CUDARuntimeError(101)
+
+
+def capacity():
+    return int(os.environ.get("SIMULATED_GPU_BYTES", 16 << 30))

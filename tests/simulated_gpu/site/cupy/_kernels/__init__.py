@@ -1,0 +1,1 @@
+"""RawKernel: CUDA source, compiled for the host and run under checks."""

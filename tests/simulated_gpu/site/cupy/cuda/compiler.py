@@ -1,0 +1,5 @@
+__all__ = ["CompileException"]
+
+
+class CompileException(Exception):
+    pass

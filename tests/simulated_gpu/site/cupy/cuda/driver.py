@@ -1,0 +1,5 @@
+__all__ = ["CUDADriverError"]
+
+
+class CUDADriverError(RuntimeError):
+    pass

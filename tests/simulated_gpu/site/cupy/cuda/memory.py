@@ -1,0 +1,3 @@
+from cupy._memory import MemoryPointer, MemoryPool, OutOfMemoryError
+
+__all__ = ["MemoryPointer", "MemoryPool", "OutOfMemoryError"]
