@@ -10,7 +10,6 @@ _MESSAGES = {
     101: "cudaErrorInvalidDevice: invalid device ordinal",
     400: "cudaErrorInvalidResourceHandle: invalid resource handle",
     401: "cudaErrorIllegalState: the operation cannot be performed in the present state",
-    600: "cudaErrorNotReady: device not ready",
     712: "cudaErrorHostMemoryAlreadyRegistered: the range is already registered",
     713: "cudaErrorHostMemoryNotRegistered: the pointer is not that of a registered range",
     900: "cudaErrorStreamCaptureUnsupported: operation not permitted when stream is capturing",
@@ -40,16 +39,21 @@ class _ThreadState(threading.local):
 this_thread = _ThreadState()
 
 
-def device_count():
+def visible_cards():
+    """The number, on this host, of each of the process's devices."""
     installed = int(os.environ.get("SIMULATED_GPUS", "1"))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        # The driver reads the list up to its first entry that names no device.
-        named = itertools.takewhile(lambda name: name.strip().isdigit() and int(name) < installed, visible.split(","))
-        installed = len(list(named))
-    if not installed:
+    if visible is None:
+        return range(installed)
+    # The driver reads the list up to its first entry that names no device.
+    named = itertools.takewhile(lambda name: name.strip().isdigit() and int(name) < installed, visible.split(","))
+    return list(map(int, named))
+
+
+def device_count():
+    if not (count := len(visible_cards())):
         raise CUDARuntimeError(100)
-    return installed
+    return count
 
 
 def require_device(index):

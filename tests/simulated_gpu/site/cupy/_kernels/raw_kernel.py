@@ -13,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from cupy._array import BFLOAT16, SCALARS, blocks_of, ndarray, values_of
 from cupy._kernels.compiling import launcher, library_of
 from cupy._streams import submit
-from cupy.cuda.driver import CUDADriverError
+from cupy.cuda._driver import CUDADriverError
 from cupy.simulation import HazardError
 
 _KINDS = {b"p": "pointer", b"i": "integer", b"f": "float", b"s": "struct"}

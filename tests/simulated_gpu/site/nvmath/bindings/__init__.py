@@ -1,0 +1,3 @@
+from nvmath.bindings import cublas
+
+__all__ = ["cublas"]
