@@ -50,7 +50,7 @@ def test_any_two_operators_in_a_row_keep_their_own_dependencies(first, second, c
     assert gradient_of(net, [x])[0] == [expected]
 
 
-def test_reading_an_undeclared_gradient_names_the_operator_and_the_array():
+def test_reading_an_undeclared_gradient_names_the_operator_and_the_array(ctx):
     def backward(op, req, out_grad, in_data, out_data, in_grad, aux):
         assert out_grad[0].shape == (1,)
         op.assign(in_grad[0], req[0], out_grad[0])
@@ -107,7 +107,7 @@ def test_gradients_add_up_even_if_the_operator_ignores_req(ctx):
     assert gradient_of(mx.sym.Group([careless(data), careless(data)]), [0.0, 0.0], None, "add", 2)[0] == [4, 8]
 
 
-def test_editing_the_incoming_gradient_spoils_no_other_branch():
+def test_editing_the_incoming_gradient_spoils_no_other_branch(ctx):
     def backward(op, req, out_grad, in_data, out_data, in_grad, aux):
         out_grad[0] *= 10
         op.assign(in_grad[0], req[0], out_grad[0])
@@ -186,7 +186,7 @@ def test_an_operators_device_is_current_in_its_own_thread_only(ctx):
 
 
 @pytest.mark.parametrize("phase", ["forward", "backward"])
-def test_an_exception_is_raised_by_its_call_with_node_phase_and_shapes(phase):
+def test_an_exception_is_raised_by_its_call_with_node_phase_and_shapes(phase, ctx):
     def failing(*arguments):
         raise MemoryError("too many boxes")
 

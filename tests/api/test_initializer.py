@@ -31,7 +31,7 @@ def test_only_mx_seed_decides_the_values(name, ctx):
 
 @each_random
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
-def test_every_dtype_starts_from_the_same_values(name, dtype):
+def test_every_dtype_starts_from_the_same_values(name, dtype, ctx):
     mx.random.seed(0)
     expected = filled(mx.init.create(name))
     mx.random.seed(0)

@@ -138,7 +138,7 @@ def test_refusal(attempt, error, message):
         attempt()
 
 
-def test_an_output_that_is_no_loss_needs_its_gradient():
+def test_an_output_that_is_no_loss_needs_its_gradient(ctx):
     executor = bound()
     executor.forward(is_train=True)
     with pytest.raises(MXNetError, match="'fc_output' is not a loss"):
