@@ -1,6 +1,7 @@
 """Packing the job's directory, for what its code imports late or opens by a relative path."""
 
 import collections
+import json
 import os
 import sys
 import warnings
@@ -9,14 +10,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from oarlock._pickling import is_installed, users_modules
+from oarlock._users_code import UsersCode, is_installed
+from oarlock_mx._jobs.arrival import LEFT_OUT_FILE
 
 MOST_BYTES = 256 * 2**20
 LARGEST_OTHER_FILE = 2**20
 MOST_OTHER_BYTES = 16 * 2**20
 MOST_ENTRIES = 20_000
 _CODE_SUFFIXES = (".py", ".so", ".dylib", ".pyd")
-_SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+_PACKAGE_FOLDERS = ("node_modules", "site-packages")
+_BY_ABSOLUTE_PATH = "open the file by an absolute path that the workers can read."
+_SIZE_ADVICE = f"Pass code_dir= to upload every file of a folder, or {_BY_ABSOLUTE_PATH}"
+_KIND_ADVICE = f"Even code_dir= leaves those out, so {_BY_ABSOLUTE_PATH}"
 
 
 def default_folder() -> Path:
@@ -34,14 +39,19 @@ def write_archive(file: BinaryIO, folder: Path, chosen_by_user: bool) -> None:
     if not folder.is_dir():
         raise ValueError(f"code_dir must be a folder, and {folder} is not one.")
     folder = folder.resolve()
-    loaded = [path for path in users_modules().values() if path.is_relative_to(folder) and path.is_file()]
+    # Only entries that were looked at are recorded, so `MOST_ENTRIES` bounds this too.
+    left_out: dict[str, list[Path]] = collections.defaultdict(list)
     sizes: dict[Path, int] = {}
     other_bytes = 0
-    for path in (*loaded, *_files(folder, chosen_by_user)):
+    for path in (*UsersCode(folder).files(), *_files(folder, chosen_by_user, left_out)):
         size = path.stat().st_size
         if chosen_by_user or path.suffix in _CODE_SUFFIXES or ".so" in path.suffixes:
             sizes[path] = size
-        elif size <= min(LARGEST_OTHER_FILE, MOST_OTHER_BYTES - other_bytes):
+        elif size > LARGEST_OTHER_FILE:
+            left_out[f"is over {LARGEST_OTHER_FILE >> 20} MiB. {_SIZE_ADVICE}"].append(path)
+        elif size > MOST_OTHER_BYTES - other_bytes:
+            left_out[f"came after {MOST_OTHER_BYTES >> 20} MiB of other data files. {_SIZE_ADVICE}"].append(path)
+        else:
             sizes[path] = size
             other_bytes += size
     if (total := sum(sizes.values())) > MOST_BYTES:
@@ -53,10 +63,13 @@ def write_archive(file: BinaryIO, folder: Path, chosen_by_user: bool) -> None:
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
         for path in sizes:
             archive.write(path, path.relative_to(folder))
+        if left_out:
+            record = {why: [path.relative_to(folder).as_posix() for path in paths] for why, paths in left_out.items()}
+            archive.writestr(LEFT_OUT_FILE, json.dumps(record))
 
 
-def _files(folder: Path, chosen_by_user: bool) -> Iterator[Path]:
-    """The shallowest first. Hidden files, environments and links to folders are left out."""
+def _files(folder: Path, chosen_by_user: bool, left_out: dict[str, list[Path]]) -> Iterator[Path]:
+    """The shallowest first. Hidden files, environments and links to folders are added to `left_out` instead."""
     pending, seen = collections.deque([folder]), 0
     while pending:
         current = pending.popleft()
@@ -69,10 +82,18 @@ def _files(folder: Path, chosen_by_user: bool) -> Iterator[Path]:
                 warnings.warn(
                     f"{complaint}, and the deeper ones are not uploaded. Choose with code_dir=.", stacklevel=5
                 )
+                why = f"was cut short at the limit of {MOST_ENTRIES} entries. Pass a smaller code_dir=, or "
+                left_out[why + _BY_ABSOLUTE_PATH] += [current, *pending]
                 return
-            if name.startswith(".") or name in _SKIPPED_FOLDERS or not os.access(path, os.R_OK):
+            if name == "__pycache__" or not os.access(path, os.R_OK):
                 continue
-            if path.is_file():
+            if name.startswith("."):
+                left_out[f"is hidden. {_KIND_ADVICE}"].append(path)
+            elif path.is_file():
                 yield path
-            elif path.is_dir() and not path.is_symlink() and not os.path.exists(path / "pyvenv.cfg"):
+            elif path.is_symlink():
+                left_out[f"is a link to a folder. {_KIND_ADVICE}"].append(path)
+            elif name in _PACKAGE_FOLDERS or os.path.exists(path / "pyvenv.cfg"):
+                left_out[f"holds installed packages. {_KIND_ADVICE}"].append(path)
+            elif path.is_dir():
                 pending.append(path)

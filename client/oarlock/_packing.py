@@ -127,11 +127,11 @@ def pack(
     if operators := arguments.custom_operators(recipe.symbol):
         upload.objects["operators"] = operators
     has_users_code = False
+    folder = _code_archive.default_folder() if code_dir is None else Path(code_dir)
     if upload.objects:
-        pickled, has_users_code = _pickling.dump(upload.objects)
+        pickled, has_users_code = _pickling.dump(upload.objects, folder)
         upload.add_file(spec.OBJECTS_FILE, lambda file: file.write(pickled))
     if has_users_code or code_dir is not None:
-        folder = _code_archive.default_folder() if code_dir is None else Path(code_dir)
         upload.add_file(spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, code_dir is not None))
     return upload
 

@@ -1,14 +1,18 @@
 """Users' code reaches workers that cannot import it."""
 
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import zipfile
 
+import numpy as np
 import pytest
 
 from oarlock import _code_archive
+from oarlock_mx._jobs import arrival
 
 PROJECT = {
     "detector/__init__.py": "",
@@ -17,7 +21,10 @@ PROJECT = {
         settings = {"gain": 1.0}
         OFFSET = 0.0
     """,
-    "detector/late.py": "BONUS = 100.0",
+    "detector/late.py": """
+        from detector import config
+        BONUS = 70.0 + config.OFFSET
+    """,
     "detector/layers.py": """
         import detector.config
         import oarlock_mx as mx
@@ -46,7 +53,16 @@ detector.config.OFFSET = 30.0
 
 class Twice(mx.operator.CustomOp):
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
-        self.assign(in_grad[0], req[0], out_grad[0] * FACTOR)
+        self.assign(in_grad[0], req[0], mx.nd.Custom(out_grad[0], op_type="scale"))
+
+class Scale(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] * FACTOR)
+
+@mx.operator.register("scale")
+class ScaleProp(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Scale()
 
 @mx.operator.register("twice")
 class TwiceProp(mx.operator.CustomOpProp):
@@ -62,12 +78,16 @@ with oarlock.connect() as client:
 """
 
 
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        (folder / name).write_text(textwrap.dedent(text))
+
+
 @pytest.mark.parametrize("how", ["script", "notebook"])
 def test_operators_arrive_with_the_globals_that_were_set_at_start_up(how, client, tmp_path):
     project = tmp_path / "project"
-    for name, text in {**PROJECT, "train.py": SUBMIT}.items():
-        (project / name).parent.mkdir(exist_ok=True, parents=True)
-        (project / name).write_text(textwrap.dedent(text))
+    write(project, {**PROJECT, "train.py": SUBMIT})
     token = client._connection._metadata[0][1].removeprefix("Bearer ")
     done = subprocess.run(
         [sys.executable, *(["project/train.py"] if how == "script" else ["-c", SUBMIT])],
@@ -80,10 +100,275 @@ def test_operators_arrive_with_the_globals_that_were_set_at_start_up(how, client
     assert done.stdout.strip() == str(2 * 1132.0), done.stderr
 
 
+DUMP = """
+import pathlib, pickle, traceback
+from oarlock import _code_archive, _pickling
+
+here, pickles = pathlib.Path(__file__).parent, {}
+for case in CASES:
+    try:
+        pickles[case.__name__] = _pickling.dump({"case": case}, here)[0]
+    except ValueError as refusal:
+        pickles[case.__name__] = f"refused: {refusal}"
+(here.parent / "cases.pickle").write_bytes(pickle.dumps(pickles))
+with open(here.parent / "code.zip", "wb") as file:
+    _code_archive.write_archive(file, here, False)
+"""
+# Each case is loaded in a process of its own, as a worker would. Forking saves importing everything again.
+LOAD = """
+import os, pickle, sys, zipfile
+import oarlock_mx as mx
+
+zipfile.ZipFile("code.zip").extractall("unpacked")
+cases = pickle.load(open("cases.pickle", "rb"))
+os.chdir("unpacked")
+sys.path.insert(0, os.getcwd())
+for name, pickled in cases.items():
+    if isinstance(pickled, str):
+        print(name, pickled, flush=True)
+    elif os.fork():
+        os.wait()
+    else:
+        try:
+            objects = pickle.loads(pickled)
+            for op_type, prop_class in objects.get("operators", {}).items():
+                mx.operator.register(op_type)(prop_class)
+            print(name, objects["case"](), flush=True)
+        except Exception as error:
+            print(name, f"{type(error).__name__}: {error}", flush=True)
+        os._exit(0)
+"""
+
+
+def outcomes(root, cases):
+    """What each function of project/train.py gives on a worker that has none of the user's files."""
+    with (root / "user/project/train.py").open("a") as script:
+        script.write(f"\nCASES = [{', '.join(cases)}]\n{DUMP}")
+    subprocess.run([sys.executable, "project/train.py"], cwd=root / "user", check=True, timeout=120)
+    for name in ("cases.pickle", "code.zip"):
+        shutil.move(root / "user" / name, root)
+    shutil.rmtree(root / "user")
+    printed = subprocess.check_output([sys.executable, "-c", LOAD], cwd=root, text=True, timeout=120)
+    return dict(line.split(" ", 1) for line in printed.splitlines())
+
+
+MODULES = {
+    "project/lazy.py": """
+        TABLE = None
+        def load():
+            global TABLE
+            TABLE = 2
+        def table():
+            return TABLE
+    """,
+    "project/cached.py": """
+        import functools, typing
+        SCALE = 1
+        Metres = typing.NewType("Metres", float)
+        @functools.lru_cache(maxsize=7)
+        def scale():
+            return SCALE
+        class Missing:
+            def __reduce__(self):
+                return "MISSING"
+        MISSING = Missing()
+        def is_missing(value):
+            return value is MISSING
+    """,
+    "project/kit/__init__.py": "NAME = 'default'",
+    "project/kit/config.py": "GAIN = 1",
+    "project/kit/anchors.txt": "anchors",
+    "project/kit/sibling.py": "",
+    "project/kit/unloaded.py": "from .config import GAIN",
+    "project/kit/layers.py": """
+        import os
+        OTHER = 'default'
+        def gain():
+            from . import config
+            return config.GAIN
+        def folder():
+            return os.path.relpath(os.path.dirname(__file__))
+    """,
+    "project/bare/config.py": "K = 1",
+    "project/lib/on_path.py": "VALUE = 'from lib'",
+    "project/appended/colorsys.py": "raise ImportError('shadowed')",
+    "elsewhere/far/config.py": "K = 1",
+    "project/tools.py": """
+        import os, threading
+        LOCK, LOG = threading.Lock(), open(os.devnull, "w")
+        FILES = {"log": LOG}
+        def two():
+            with LOCK:
+                return 2
+        def log(text):
+            LOG.write(text)
+    """,
+    "project/inner.py": """
+        import oarlock_mx as mx
+        for op_type in ("inner", "by_global", "unused"):
+            mx.operator.register(op_type)(type("Prop", (mx.operator.CustomOpProp,), {}))
+    """,
+    "project/registers.py": """
+        import oarlock_mx as mx
+        @mx.operator.register("on_import")
+        class Prop(mx.operator.CustomOpProp):
+            pass
+    """,
+    "project/train.py": """
+        import functools, importlib, importlib.util, os, pkgutil, queue, sys
+        HERE = os.path.dirname(__file__)
+        sys.path[:0] = [HERE + "/lib", HERE + "/../elsewhere"]
+        sys.path.append(HERE + "/appended")
+        import bare.config, cached, far.config, inner, kit.config, kit.layers, kit.sibling, lazy, registers, tools
+        from kit.layers import folder, gain
+        from lazy import table
+        from oarlock_mx import _custom
+
+        cached.SCALE = kit.config.GAIN = bare.config.K = far.config.K = 9
+        kit.NAME = kit.layers.OTHER = "set"
+        spec = importlib.util.spec_from_file_location("unlisted", lazy.__file__)
+        unlisted = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(unlisted)
+        OP_TYPE, BATCHES, MAIN = "by_global", queue.Queue(), sys.modules["__main__"]
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        class Named:
+            def __reduce__(self):
+                return "NAMED"
+        NAMED = Named()
+
+        def shared_globals(): lazy.load(); return lazy.TABLE, table()
+        def module_outside_sys_modules(): unlisted.load(); return unlisted.TABLE, "unlisted" in sys.modules
+        def whole_main(): return MAIN.HERE
+        def import_of_main(): from __main__ import HERE
+        def cache_in_module(): return cached.scale(), cached.scale.cache_info().maxsize
+        def cache_in_main(): return fibonacci(80), fibonacci.__name__
+        def named_in_module(): return cached.is_missing(cached.MISSING), cached.Metres(2)
+        def named_in_main(): return NAMED
+        def late_import(): import kit.config; return kit.config.GAIN, kit.NAME
+        def late_relative_import(): return gain(), "kit.sibling" in sys.modules
+        def late_import_by_string(): return importlib.import_module("kit.config").GAIN
+        def late_import_through_unloaded(): from kit.unloaded import GAIN; return GAIN
+        def files_of_package():
+            return os.path.relpath(kit.__file__), os.path.relpath(*kit.__path__), pkgutil.get_data("kit", "anchors.txt")
+        def sent_in_part(): return folder(), eval("__import__('kit.layers').layers.OTHER")
+        def packages_without_init(): return bare.config.K, far.config.K
+        def late_package_without_init(): from far.config import K; return K
+        def search_path(): import colorsys, on_path; return on_path.VALUE
+        def named_operators(): return ("inner", OP_TYPE) and sorted(_custom.PROPERTIES)
+        def operator_of_late_module(): import registers; return sorted(_custom.PROPERTIES)
+        def unrelated_globals(): return tools.two()
+        def stand_in_used(): return vars(tools)["log"]("text")
+        def stand_in_indexed(): return vars(tools)["FILES"]["log"]
+        def unsendable_through_function(): tools.log("text")
+        def unsendable_imported_late(): from tools import LOG
+        def queue_of_a_thread(): return BATCHES.get()
+    """,
+}
+OUTCOMES = {
+    "shared_globals": "(2, 2)",
+    "module_outside_sys_modules": "(2, False)",
+    "whole_main": "refused: The global 'MAIN' of module __main__ cannot be sent",
+    "import_of_main": "refused: The module __main__, which __main__.import_of_main imports, cannot be sent",
+    "cache_in_module": "(9, 7)",
+    "cache_in_main": "(23416728348467685, 'fibonacci')",
+    "named_in_module": "(True, 2)",
+    "named_in_main": "refused: The global 'NAMED' of module __main__ cannot be sent",
+    "late_import": "(9, 'set')",
+    "late_relative_import": "(9, False)",
+    "late_import_by_string": "9",
+    "late_import_through_unloaded": "9",
+    "files_of_package": "('kit/__init__.py', 'kit', b'anchors')",
+    "sent_in_part": "('kit', 'default')",
+    "packages_without_init": "(9, 9)",
+    "late_package_without_init": "9",
+    "search_path": "from lib",
+    "named_operators": "['by_global', 'inner']",
+    "operator_of_late_module": "['on_import']",
+    "unrelated_globals": "2",
+    "stand_in_used": "RuntimeError: The global 'LOG' of module tools cannot be sent",
+    "stand_in_indexed": "RuntimeError: The global 'FILES' of module tools cannot be sent",
+    "unsendable_through_function": "refused: The global 'LOG' of module tools cannot be sent",
+    "unsendable_imported_late": "refused: The global 'LOG' of module tools cannot be sent",
+    "queue_of_a_thread": "refused: The global 'BATCHES' of module __main__ cannot be sent",
+}
+
+
+@pytest.fixture(scope="module")
+def arrived(tmp_path_factory):
+    root = tmp_path_factory.mktemp("travel")
+    write(root / "user", MODULES)
+    return outcomes(root, OUTCOMES)
+
+
+@pytest.mark.parametrize("case", OUTCOMES)
+def test_code_behaves_on_a_worker_as_it_did_or_is_refused_by_name(case, arrived):
+    assert arrived[case].partition(" to the workers: ")[0] == OUTCOMES[case]
+
+
+# As Cython's modules do, it imports Python code while it is loaded, and defines a class.
+EXTENSION = """
+#include <Python.h>
+static PyObject *gain;
+static PyObject *get_gain(PyObject *module, PyObject *none) { return Py_NewRef(gain); }
+static PyMethodDef methods[] = {{"gain", get_gain, METH_NOARGS}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fast", 0, -1, methods};
+static PyTypeObject Box = {PyVarObject_HEAD_INIT(0, 0) "nms.fast.Box", sizeof(PyObject), .tp_new = PyType_GenericNew};
+PyMODINIT_FUNC PyInit_fast(void) {
+    PyObject *config = PyImport_ImportModule("config");
+    if (!config || !(gain = PyObject_GetAttrString(config, "GAIN"))) return 0;
+    PyObject *module = PyModule_Create(&definition);
+    return PyModule_AddType(module, &Box) ? 0 : module;
+}
+"""
+USES_EXTENSIONS = """
+import os, sys
+sys.path[:0] = [os.path.dirname(__file__) + "/lib", os.path.dirname(__file__) + "/../elsewhere"]
+import config
+config.GAIN = 9
+import fast, wrapper
+from nms.fast import Box, gain
+
+def inside(): return gain(), config.GAIN, Box is sys.modules["nms.fast"].Box
+def outside(): return fast.gain()
+def outside_and_late(): import fast
+def outside_through_wrapper(): return wrapper.gain()
+def outside_but_unused(): return wrapper.SIZE
+"""
+
+
+def test_compiled_extensions_load_from_inside_the_directory_and_are_refused_outside(tmp_path):
+    headers = sysconfig.get_path("include")
+    if not shutil.which("gcc") or not os.path.exists(f"{headers}/Python.h"):
+        pytest.skip("needs gcc and Python's headers")
+    user = tmp_path / "user"
+    files = {
+        "elsewhere/fast.c": EXTENSION,
+        "project/lib/config.py": "GAIN = 1",
+        "project/lib/nms/__init__.py": "",
+        "project/wrapper.py": "from fast import gain\nSIZE = 3",
+        "project/train.py": USES_EXTENSIONS,
+    }
+    write(user, files)
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", f"-I{headers}", "fast.c", "-o", "fast.so"], cwd=user / "elsewhere", check=True
+    )
+    shutil.copy(user / "elsewhere/fast.so", user / "project/lib/nms")
+    refused = ["outside", "outside_and_late", "outside_through_wrapper"]
+    arrived = outcomes(tmp_path, ["inside", "outside_but_unused", *refused])
+    assert (arrived["inside"], arrived["outside_but_unused"]) == ("(9, 9, True)", "3")
+    for case in refused:
+        assert arrived[case].startswith("refused")
+        assert "compiled extension fast" in arrived[case] and "code_dir=" in arrived[case]
+
+
 def archived(folder, chosen_by_user):
     with (folder.parent / "code.zip").open("w+b") as file:
         _code_archive.write_archive(file, folder, chosen_by_user)
-        return sorted(zipfile.ZipFile(file).namelist())
+        return sorted(set(zipfile.ZipFile(file).namelist()) - {arrival.LEFT_OUT_FILE})
 
 
 def test_a_guessed_directory_gives_its_code_but_not_its_data_or_secrets(tmp_path, monkeypatch):
@@ -106,3 +391,41 @@ def test_a_guessed_directory_gives_its_code_but_not_its_data_or_secrets(tmp_path
     monkeypatch.setattr(_code_archive, "MOST_BYTES", large)
     with pytest.raises(ValueError, match=r"largest file is nms/cpu\.so\. Pass code_dir="):
         archived(folder, False)
+
+
+def explanation(read, name):
+    try:
+        try:
+            read(name)
+        except FileNotFoundError as error:
+            raise RuntimeError("The source failed.") from error
+    except RuntimeError as error:
+        return arrival.explain_missing(error)
+
+
+def test_a_file_that_was_left_out_is_explained_when_it_is_missed(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    write(folder, {"a.txt": "1" * 8, "b.txt": "1" * 8, "big table.txt": "1" * 11, ".key": "", "deep/er/c.txt": ""})
+    (folder / "images").symlink_to(tmp_path)
+    for limit, value in {"LARGEST_OTHER_FILE": 10, "MOST_OTHER_BYTES": 10, "MOST_ENTRIES": 7}.items():
+        monkeypatch.setattr(_code_archive, limit, value)
+    with pytest.warns(UserWarning, match="over 7 entries"):
+        assert archived(folder, False) == ["a.txt"]
+    zipfile.ZipFile(tmp_path / "code.zip").extractall(tmp_path / "unpacked")
+    monkeypatch.chdir(tmp_path / "unpacked")
+    reasons = {
+        "big table.txt": "it is over",
+        "b.txt": "it came after",
+        ".key": "it is hidden",
+        "images/cat.png": "its folder 'images' is a link",
+        "deep/er/c.txt": "its folder 'deep/er' was cut short",
+    }
+    for name, reason in reasons.items():
+        for read, path in ((open, name), (open, tmp_path / "unpacked" / name), (np.loadtxt, f"./{name}")):
+            sentence = explanation(read, path)
+            assert sentence.startswith(f"{name!r} was left out of the job's upload, because {reason}")
+            assert "code_dir=" in sentence and "absolute path" in sentence
+    assert explanation(open, "never_there.txt") == explanation(open, "../b.txt") == ""
+    assert arrival.explain_missing(ValueError("b.txt")) == ""
+    monkeypatch.chdir(tmp_path)
+    assert explanation(open, "b.txt") == ""

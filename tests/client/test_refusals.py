@@ -11,14 +11,14 @@ from tests import jobs
 from tests.custom_operators import passing_through
 
 DATA, LABELS = jobs.rows()
-LOCK = threading.Lock()
+READY = threading.Event()
 data = mx.sym.Variable("data")
 scores = mx.sym.FullyConnected(data, num_hidden=3, name="layer")
 
 
 class Unsendable:
     def __init__(self):
-        self.guard = threading.Lock()
+        self.guard = threading.Condition()
 
     def __len__(self):
         return 8
@@ -59,7 +59,7 @@ MISTAKES = {
     "cannot tell how to fill 'offset'": {
         "symbol": jobs.classifier(lambda h: mx.sym.broadcast_add(h, mx.sym.var("offset", shape=(1, 3))))
     },
-    "The global 'LOCK' of module": {"symbol": jobs.classifier(passing_through(lambda *_: LOCK.locked()))},
+    "The global 'READY' of module": {"symbol": jobs.classifier(passing_through(lambda *_: READY.is_set()))},
     "The attribute 'guard' of the job's train source": {"train": Unsendable()},
     "code_dir must be a folder": {"code_dir": "/nowhere/at/all"},
     "one line": {"name": "two\nlines"},
