@@ -9,9 +9,10 @@ BIN := .venv/bin
 comma := ,
 INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 ORACLE := .venv-oracle/installed
+CUDA_TOOLS := .venv/cuda-tools
 PROTOC := .venv-protoc/installed
 
-.PHONY: install demo test test-oracle lint bench proto docs
+.PHONY: install demo test test-oracle test-simulated gpu-check lint bench proto docs
 
 install: $(INSTALLED)
 
@@ -23,6 +24,13 @@ test: $(INSTALLED)
 
 test-oracle: $(INSTALLED) $(ORACLE)
 	$(BIN)/pytest -q -m oracle tests/oracle
+
+test-simulated: $(CUDA_TOOLS)
+	$(BIN)/pytest -q -m "not oracle" tests/simulated_gpu
+
+# It installs nothing, since GPU hosts often have no network.
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu/check.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -44,6 +52,13 @@ docs: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e ".[$(EXTRAS)]"
+	touch $@
+
+# These import without a GPU. The front end's one large dependency serves kernels that Oarlock does not use.
+$(CUDA_TOOLS): $(INSTALLED)
+	$(BIN)/python -c "import cupy" 2>/dev/null || $(BIN)/pip install -q "cupy-cuda12x>=14.2" nvidia-cuda-nvrtc-cu12
+	$(BIN)/pip install -q "nvmath-python>=1.1"
+	$(BIN)/pip install -q --no-deps "nvidia-cudnn-frontend>=1.35"
 	touch $@
 
 $(ORACLE):

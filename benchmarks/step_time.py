@@ -62,7 +62,7 @@ def oarlock_step(name):
     def step():
         outputs = group.forward_backward([ShardBatch(0, batch, RandomStream(0))], [0])
         updater.update(exchange.pull()[0])
-        return outputs[0][0]
+        return outputs[0][0]()
 
     return step
 

@@ -1,10 +1,10 @@
+import importlib.util
 import shutil
 from pathlib import Path
 
 import hypothesis
 import pytest
 
-import oarlock
 import oarlock_mx as mx
 from oarlock_workers import local_ray
 
@@ -13,6 +13,8 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    if importlib.util.find_spec("ray") is None:
+        return
     # Before any test module imports Ray, which reads its settings then.
     folder = local_ray.make_temp_folder(Path("/tmp"))
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -22,6 +24,8 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def client():
     """One local cluster of four CPU workers, for every test that leaves it standing."""
+    import oarlock
+
     with oarlock.local(workers=4, device="cpu") as shared:
         yield shared
 

@@ -6,7 +6,7 @@ from oarlock_engine.arrays import Array
 from oarlock_engine.devices import Device
 from oarlock_engine.flat import FlatLayout
 from oarlock_engine.randomness import current_stream
-from oarlock_engine.updates import best_update
+from oarlock_engine.updates import Rates, best_update
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, _RuleOptimizer
@@ -26,23 +26,33 @@ class WeightUpdater:
         self._flat = best_update(device, layout, weights)
         self._states: dict[Any, Any] = {}
 
-    def update(self, gradients: Array) -> None:
-        optimizer = self._optimizer
-        if not isinstance(optimizer, _RuleOptimizer) or any(
-            getattr(type(optimizer), hook) is not getattr(_RuleOptimizer, hook) for hook in _HOOKS
-        ):
-            self._update_each(gradients)
+    @property
+    def kernel(self) -> str:
+        return self._flat.name if self._is_built_in() else "python"
+
+    def update(self, gradients: Array, verdict: Array | None = None) -> None:
+        """`verdict` is a `LossScaler`'s. A skipped step still counts for a built-in optimizer's schedule."""
+        optimizer: Any = self._optimizer
+        if not self._is_built_in():
+            factor = 1.0 if verdict is None else float(self._flat.device.to_host(verdict)[0])
+            if factor:
+                self._update_each(gradients, factor)
             return
         optimizer.num_update += 1
-        rate = optimizer.learning_rate
-        rates = [rate * optimizer._factor("lr_mult", index) for index in self._indices]
-        self._flat.apply(
-            optimizer._rule(optimizer.num_update), gradients, rates, [*map(optimizer._get_wd, self._indices)]
+        factors = [optimizer._factor("lr_mult", index) for index in self._indices]
+        rates = Rates(optimizer.learning_rate, factors, [optimizer._get_wd(index) for index in self._indices])
+        self._flat.apply(optimizer._rule(optimizer.num_update), gradients, rates, verdict)
+
+    def _is_built_in(self) -> bool:
+        kind = type(self._optimizer)
+        return issubclass(kind, _RuleOptimizer) and all(
+            getattr(kind, hook) is getattr(_RuleOptimizer, hook) for hook in _HOOKS
         )
 
-    def _update_each(self, gradients: Array) -> None:
+    def _update_each(self, gradients: Array, factor: float) -> None:
         # A copy, since users' updates scale the gradient in place, and other workers may be reading the same sum.
-        own = self._layout.views(self._flat.device.array(gradients)).values()
+        with self._flat.device.active():
+            own = self._layout.views(gradients * factor).values()
         current_stream().prepare_user_code()
         with self._context:
             for index, values, gradient in zip(self._indices, self._layout.views(self._flat.weights).values(), own):

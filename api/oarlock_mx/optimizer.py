@@ -35,6 +35,9 @@ class Optimizer:
         param_dict: Mapping[Any, Any] | None = None,
     ) -> None:
         _require_numbers(rescale_grad=rescale_grad, wd=wd, clip_gradient=clip_gradient, learning_rate=learning_rate)
+        for name, value in (("learning_rate", learning_rate), ("wd", wd)):
+            if value is not None and value < 0:
+                raise ValueError(f"{name} cannot be negative, and it is {value}.")
         if lr_scheduler is not None and not callable(lr_scheduler):
             raise TypeError(f"lr_scheduler must be an LRScheduler, not {lr_scheduler!r}.")
         if lr_scheduler is not None and learning_rate is not None:

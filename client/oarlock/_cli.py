@@ -96,3 +96,11 @@ def serve(state: Path, workers: int | None, ray_address: str | None, max_upload:
         state=str(state), workers=workers, ray_address=ray_address, max_upload_bytes=max_upload << 20, **settings
     )
     os.execv(command[0], command)
+
+
+@main.command()
+def doctor() -> None:
+    """Report drivers, cards and libraries, and test each family of kernels."""
+    from oarlock._doctor import run_doctor
+
+    raise SystemExit(run_doctor())

@@ -45,6 +45,9 @@ class Client:
         allow_missing: bool = False,
         allow_extra: bool = False,
         shuffle: bool = True,
+        dtype: Any = "float32",
+        kvstore: str = "device",
+        deterministic: bool = False,
         priority: int = 0,
         name: str = "",
         code_dir: str | os.PathLike[str] | None = None,
@@ -73,6 +76,9 @@ class Client:
                     workers=workers,
                     shards=workers if shards is None else shards,
                     shuffle=bool(shuffle),
+                    dtype=arguments.dtype_name(dtype),
+                    kvstore=kvstore,
+                    deterministic=bool(deterministic),
                 )
                 recipe = arguments.recipe(
                     symbol, train, validation, settings, optimizer, optimizer_params, initializer, metrics
@@ -88,6 +94,8 @@ class Client:
 
     def job(self, id: str) -> Job:
         """Raises `JobNotFound` if the server has no such job."""
+        if not isinstance(id, str):
+            raise TypeError(f"A job's id is a string, such as job.id, not {id!r}.")
         return Job(self._connection, self._connection.call("GetJob", pb.GetJobRequest(job_id=id)).id)
 
     def jobs(self) -> list[Job]:

@@ -50,7 +50,10 @@ class Display:
                     self._print(f"{epoch}  step {event.step}/{event.steps}  {figures}")
             case EpochResult():
                 scores = "".join(f"  {role}: {_listed(values)}" for role, values in event.metrics.items() if values)
-                self._print(f"epoch {event.epoch}  {event.seconds:.1f} s{scores}")
+                scaling = (
+                    f"  loss scale {event.loss_scale:g}, {event.skipped_steps} skipped" if event.loss_scale else ""
+                )
+                self._print(f"epoch {event.epoch}  {event.seconds:.1f} s{scores}{scaling}")
 
     def _print(self, line: str) -> None:
         self._console.print(line)

@@ -114,6 +114,9 @@ def pack(
         epochs=settings.epochs,
         seed=settings.seed,
         shuffle=settings.shuffle,
+        dtype=settings.dtype,
+        kvstore=settings.kvstore,
+        deterministic=settings.deterministic,
         optimizer=_optimizer(upload, recipe.optimizer),
         initializer=upload.add_component("initializer", initializer, describe(initializer)) if initializer else None,
         metrics=[

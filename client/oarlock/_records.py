@@ -36,6 +36,10 @@ class EpochResult:
     epoch: int
     seconds: float
     metrics: dict[str, dict[str, float]]
+    loss_scale: float | None
+    """With dtype="float16", the scale at the epoch's end."""
+    skipped_steps: int
+    """Since the job began, because their float16 gradients overflowed."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,6 +67,8 @@ class JobStatus:
     ended_at: datetime | None
     progress: Progress | None
     last_epoch: EpochResult | None
+    kernels: dict[str, dict[str, int]]
+    """For each operator, how many of its nodes each kernel runs. The names are for people, and may change."""
 
 
 Event = StateChange | Progress | EpochResult
@@ -85,12 +91,16 @@ def _progress(message: pb.Progress) -> Progress:
 def epoch_result(message: pb.EpochResult) -> EpochResult:
     validation = {"validation": _values(message.validation)} if message.validation else {}
     return EpochResult(
-        epoch=message.epoch, seconds=message.seconds, metrics={"train": _values(message.train), **validation}
+        epoch=message.epoch,
+        seconds=message.seconds,
+        metrics={"train": _values(message.train), **validation},
+        loss_scale=message.loss_scale if message.HasField("loss_scale") else None,
+        skipped_steps=message.skipped_steps,
     )
 
 
 def event(message: pb.Event) -> Event | None:
-    """None for a kind that a newer server sends and this client does not know."""
+    """None for a kind that only the status shows, or that only a newer client knows."""
     match message.WhichOneof("kind"):
         case "state":
             change = message.state
@@ -103,6 +113,9 @@ def event(message: pb.Event) -> Event | None:
 
 
 def job_status(job: pb.Job) -> JobStatus:
+    kernels: dict[str, dict[str, int]] = {}
+    for use in job.kernels.uses:
+        kernels.setdefault(use.operator, {})[use.kernel] = use.nodes
     return JobStatus(
         id=job.id,
         name=job.name,
@@ -116,4 +129,5 @@ def job_status(job: pb.Job) -> JobStatus:
         ended_at=job.ended_at.ToDatetime(UTC) if job.HasField("ended_at") else None,
         progress=_progress(job.progress) if job.HasField("progress") else None,
         last_epoch=epoch_result(job.last_epoch) if job.HasField("last_epoch") else None,
+        kernels=kernels,
     )

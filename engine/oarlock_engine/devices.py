@@ -1,8 +1,9 @@
 """Where arrays live: the host, with NumPy, or a GPU, with CuPy."""
 
 import abc
-import contextlib
 import functools
+import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -33,6 +34,21 @@ class Device(abc.ABC):
     @abc.abstractmethod
     def synchronize(self) -> None:
         """Wait for the work that was sent to the device."""
+
+    @abc.abstractmethod
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        """Start copying a contiguous array to the host as it is now, without waiting. Calling the result waits."""
+
+    @abc.abstractmethod
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds that the device spends on `work`."""
+
+    def is_aligned(self, array: Array) -> bool:
+        """Whether tuned kernels can take an array that starts where this one does."""
+        return True
+
+    def release_unused(self) -> None:  # noqa: B027
+        """Give cached memory back to the system."""
 
     def copy(self, target: Array, source: Array) -> None:
         """Fill this device's `target` from any device's `source`, broadcasting it and converting its dtype."""
@@ -75,11 +91,22 @@ class HostDevice(Device):
     def synchronize(self) -> None:
         """Host work is finished when its call returns."""
 
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        copy = self.to_host(array)
+        return lambda: copy
+
+    def time(self, work: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
     def __reduce__(self) -> str:
         return "HOST"
 
 
 class CudaDevice(Device):
+    """All computing is on the default stream, which is also where users' own CUDA code runs."""
+
     kind = "gpu"
 
     def __init__(self, index: int) -> None:
@@ -105,6 +132,37 @@ class CudaDevice(Device):
         with self.active():
             self.xp.cuda.get_current_stream().synchronize()
 
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        import cupyx
+
+        with self.active():
+            pinned = cupyx.empty_pinned(array.shape, array.dtype)
+            array.get(out=pinned, blocking=False)
+            arrived = self.xp.cuda.Event(disable_timing=True)
+            arrived.record()
+
+        def wait() -> np.ndarray:
+            arrived.synchronize()
+            return pinned
+
+        return wait
+
+    def time(self, work: Callable[[], object]) -> float:
+        with self.active():
+            start, stop = self.xp.cuda.Event(), self.xp.cuda.Event()
+            start.record()
+            work()
+            stop.record()
+            stop.synchronize()
+            return self.xp.cuda.get_elapsed_time(start, stop) / 1000
+
+    def is_aligned(self, array: Array) -> bool:
+        return array.data.ptr % 16 == 0
+
+    def release_unused(self) -> None:
+        with self.active():
+            self.xp.get_default_memory_pool().free_all_blocks()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return cuda_device, (self.index,)
 
@@ -113,23 +171,30 @@ HOST = HostDevice()
 
 
 @functools.cache
-def gpu_count() -> int:
-    """How many GPUs CuPy can use: none if it, or a driver, is missing."""
-    with contextlib.suppress(ImportError, RuntimeError):
+def _probe() -> tuple[int, str]:
+    try:
         import cupy
 
-        return int(cupy.cuda.runtime.getDeviceCount())
-    return 0
+        return int(cupy.cuda.runtime.getDeviceCount()), "CUDA finds no card."
+    except ModuleNotFoundError:
+        return 0, "CuPy is not installed. The extras `cuda12` and `cuda13` bring it."
+    except (ImportError, RuntimeError, OSError) as error:
+        return 0, f"CuPy cannot use the NVIDIA driver, or there is none ({str(error).strip()[:300]})."
+
+
+def gpu_count() -> int:
+    return _probe()[0]
+
+
+def why_no_gpu() -> str:
+    return _probe()[1]
 
 
 @functools.cache
 def cuda_device(index: int) -> CudaDevice:
     count = gpu_count()
     if not count:
-        raise EngineError(
-            f"gpu({index}) was asked for, but there is no usable GPU. "
-            "It takes an NVIDIA driver and CuPy, which the extras `cuda12` and `cuda13` install."
-        )
+        raise EngineError(f"gpu({index}) was asked for, but there is no usable GPU: {why_no_gpu()}")
     if not 0 <= index < count:
         raise EngineError(f"gpu({index}) was asked for, but this process sees {count} GPU(s).")
     return CudaDevice(index)

@@ -12,12 +12,16 @@ class Exchange(abc.ABC):
     """Every worker makes the same calls to `pull` and `gather`, in the same order. None waits without a deadline."""
 
     rank: int
+    route = ""
+    """The way that its gradients take, in words."""
+    overlaps = False
+    """Whether buckets that are pushed early travel while backward goes on."""
     gradients: Array
     """The flat buffer, on this worker's device, that its executor group writes. `pull` may overwrite it."""
 
     @abc.abstractmethod
     def push(self, bucket: int) -> None:
-        """Say, without waiting, that one of the layout's buckets is finished. This is optional, and idempotent."""
+        """Say, without waiting, that the buckets up to this one are finished. It is optional, and idempotent."""
 
     @abc.abstractmethod
     def pull(self, note: Any = None) -> tuple[Array, list[Any]]:
@@ -26,6 +30,9 @@ class Exchange(abc.ABC):
     @abc.abstractmethod
     def gather(self, value: Any, to_all: bool = True) -> list[Any]:
         """Every worker's value, in order of rank. Without `to_all`, only rank 0 gets them."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give up whatever it holds besides memory."""
 
 
 class SoloExchange(Exchange):

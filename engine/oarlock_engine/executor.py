@@ -1,10 +1,12 @@
 """Running a graph forwards and backwards over its owner's arrays."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from oarlock_engine.arrays import Array, Spec
 from oarlock_engine.errors import EngineError
+from oarlock_engine.kernels.choice import uses_tuned_kernels
 from oarlock_engine.planning.plan import Home
 from oarlock_engine.planning.planner import PLANS_KEPT, Planner, Request
 from oarlock_engine.program import Arena, Program
@@ -15,6 +17,7 @@ class Executor:
 
     Variables in `arrays` are used in place, and must be contiguous. The others are fed to each forward, in any shape.
     With `repeatable_backward`, a backward leaves the activations intact for another, which takes more memory.
+    `buckets` are groups of variables, which `step` reports as their gradients are finished.
     """
 
     def __init__(
@@ -24,6 +27,7 @@ class Executor:
         gradients: Mapping[str, Array],
         arena: Arena | None = None,
         repeatable_backward: bool = False,
+        buckets: Sequence[Collection[str]] = (),
     ) -> None:
         self._planner = planner
         self._device = planner.device
@@ -32,6 +36,8 @@ class Executor:
         self._bound = tuple((name, Spec.of(array)) for name, array in arrays.items())
         self._homes = {Home("variable", name): array for name, array in arrays.items()}
         self._homes |= {Home("gradient", name): array for name, array in gradients.items()}
+        self._aligned = all(map(self._device.is_aligned, self._homes.values()))
+        self._buckets = buckets
         self._states: dict[int, dict[Any, Any]] = {}
 
     def prepare(self, feeds: Mapping[str, Array], is_train: bool, grad_req: tuple[tuple[str, str], ...]) -> Program:
@@ -40,8 +46,8 @@ class Executor:
         key = (fed, is_train, grad_req)
         program = self._arena.programs.get(self, {}).pop(key, None)
         if program is None:
-            plan = self._planner.plan(Request(self._bound, fed, grad_req, is_train, self._repeatable))
-            self._arena.reserve(plan.arena_bytes)
+            plan = self._planner.plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
+            self._arena.reserve(plan)
             program = Program(plan, self._device, self._arena.memory, self._homes, self._states)
         programs = self._arena.programs.setdefault(self, {})
         programs[key] = program
@@ -55,9 +61,8 @@ class Executor:
         """The outputs, which stay valid until the arena's next forward."""
         program = self.prepare(feeds, is_train, grad_req)
         self._arena.holder = None
-        for name, value in program.plan.feeds.items():
-            self._device.copy(program.array(value), feeds[name])
-        program.run_forward()
+        program.load(feeds)
+        program.run(program.forward)
         self._arena.holder = program
         return [program.array(value) for value in program.plan.outputs]
 
@@ -69,13 +74,39 @@ class Executor:
             name = self._planner.graph.output_names[index]
             given = head_grads[index] if index < len(head_grads) else None
             if given is None:
-                raise EngineError(
-                    f"Output {name!r} is not a loss, so backward needs its gradient. "
-                    "Pass out_grads, or wrap the output in MakeLoss or BlockGrad."
-                )
+                raise self._needs_gradient(index)
             if tuple(given.shape) != value.spec.shape:
                 raise EngineError(f"Output {name!r} has shape {value.spec.shape}, but its gradient has {given.shape}.")
             self._device.copy(program.array(value), given)
         if not self._repeatable:
             self._arena.holder = None
-        program.run_backward()
+        program.run(program.backward)
+
+    def step(
+        self,
+        feeds: Mapping[str, Array],
+        is_train: bool,
+        grad_req: tuple[tuple[str, str], ...] = (),
+        on_bucket: Callable[[int], object] = lambda number: None,
+    ) -> Program:
+        """A forward, and the backward of its losses, as one. That lets a GPU replay it from CUDA graphs."""
+        program = self.prepare(feeds, is_train, grad_req)
+        if program.whole_step is None:
+            if program.plan.heads:
+                raise self._needs_gradient(next(iter(program.plan.heads)))
+            script = program.script(self._buckets)
+            program.whole_step = functools.partial(program.run, script)
+            if self._device.kind == "gpu" and uses_tuned_kernels():
+                from oarlock_engine.kernels.cuda.graphs import GraphedStep
+
+                program.whole_step = GraphedStep(program, script, self._arena)
+        self._arena.holder = None
+        program.load(feeds)
+        program.whole_step(on_bucket)
+        return program
+
+    def _needs_gradient(self, output: int) -> EngineError:
+        return EngineError(
+            f"Output {self._planner.graph.output_names[output]!r} is not a loss, so backward needs its gradient. "
+            "Pass out_grads, or wrap the output in MakeLoss or BlockGrad."
+        )

@@ -23,11 +23,11 @@ class FlatLayout:
     def views(self, buffer: Array) -> dict[str, Array]:
         return {name: buffer[part].reshape(self.shapes[name]) for name, part in self.slices.items()}
 
-    def buckets(self, bucket_bytes: int = BUCKET_BYTES) -> list[slice]:
+    def buckets(self) -> list[slice]:
         """The buffer in runs of whole arrays, the last first: that is the order in which a backward finishes them."""
         buckets, stop = [], self.size
         for part in reversed(self.slices.values()):
-            if part.start == 0 or (stop - part.start) * self.dtype.itemsize >= bucket_bytes:
+            if part.start == 0 or (stop - part.start) * self.dtype.itemsize >= BUCKET_BYTES:
                 buckets.append(slice(part.start, stop))
                 stop = part.start
         return buckets

@@ -1,6 +1,7 @@
 """The executor group: one worker's shards, run one after another over one set of weights and one arena."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from oarlock_engine.arrays import Array
 from oarlock_engine.exchange import Exchange
 from oarlock_engine.executor import Executor
 from oarlock_engine.flat import FlatLayout
-from oarlock_engine.planning.planner import Planner
-from oarlock_engine.program import Arena
+from oarlock_engine.planning.planner import LOSS_SCALE, Planner
+from oarlock_engine.planning.tasks import Task
+from oarlock_engine.program import Arena, Program
 from oarlock_engine.randomness import RandomStream, drawing_from
 
 
@@ -20,11 +22,15 @@ def split_evenly(count: int, parts: int) -> list[range]:
     return [range(part * size + min(part, longer), (part + 1) * size + min(part + 1, longer)) for part in range(parts)]
 
 
+Fetches = list[Callable[[], np.ndarray]]
+"""Outputs on their way to the host. Calling one waits for it."""
+
+
 class ShardBatch(NamedTuple):
     """One shard's part of a batch. An empty part is left out."""
 
     shard: int
-    feeds: Mapping[str, np.ndarray]
+    feeds: Mapping[str, Array]
     stream: RandomStream
 
 
@@ -36,12 +42,14 @@ class ExecutorGroup:
         values: Mapping[str, np.ndarray],
         layout: FlatLayout,
         exchange: Exchange,
+        loss_scale: Array | None = None,
     ) -> None:
         """`values` start every parameter and auxiliary state. Those in `layout` are trained."""
         self.device = device = planner.device
         self._exchange = exchange
         self.weights = device.zeros((layout.size,), layout.dtype)
-        self.parameters = layout.views(self.weights)
+        self._trained = layout.views(self.weights)
+        self.parameters = dict(self._trained)
         aux_names = planner.graph.aux_names
         for name, value in values.items():
             if name in self.parameters:
@@ -50,33 +58,49 @@ class ExecutorGroup:
                 self.parameters[name] = device.array(value)
         self.aux = {shard: {name: device.array(values[name]) for name in aux_names} for shard in shards}
         arena, gradients = Arena(device), layout.views(exchange.gradients)
+        shared = self.parameters | ({} if loss_scale is None else {LOSS_SCALE: loss_scale})
+        buckets = [
+            [name for name, part in layout.slices.items() if bucket.start <= part.start < bucket.stop]
+            for bucket in (layout.buckets() if exchange.overlaps else ())
+        ]
         self._executors = {
-            shard: Executor(planner, self.parameters | aux, gradients, arena) for shard, aux in self.aux.items()
+            shard: Executor(planner, shared | aux, gradients, arena, buckets=buckets) for shard, aux in self.aux.items()
         }
+        self._kernels: Sequence[tuple[Task, str]] = ()
+        self._graphs = 0
         self._write, self._add = (tuple((name, request) for name in gradients) for request in ("write", "add"))
         self._trained_shards: set[int] = set()
 
-    def forward_backward(self, batches: Sequence[ShardBatch], wanted: Sequence[int]) -> list[list[np.ndarray]]:
-        """Leave the sum of these shards' gradients in the exchange. Gives each one's `wanted` outputs, on the host."""
+    def forward_backward(self, batches: Sequence[ShardBatch], wanted: Sequence[int]) -> list[Fetches]:
+        """Leave the sum of these shards' gradients in the exchange, and start fetching each one's `wanted` outputs."""
         if not batches:
             with self.device.active():
                 self._exchange.gradients.fill(0)
         results = []
         for position, batch in enumerate(batches):
-            executor = self._executors[batch.shard]
+            on_bucket = self._exchange.push if batch is batches[-1] else lambda number: None
             with drawing_from(batch.stream):
-                outputs = executor.forward(batch.feeds, True, self._add if position else self._write)
-                executor.backward()
-            results.append(self._on_host(outputs, wanted))
+                program = self._executors[batch.shard].step(
+                    batch.feeds, True, self._add if position else self._write, on_bucket
+                )
+            results.append(self._fetch(program, wanted))
             self._trained_shards.add(batch.shard)
+            self._kernels, self._graphs = program.plan.kernels, getattr(program.whole_step, "graphs", 0)
         return results
 
-    def predict(self, batches: Sequence[ShardBatch], wanted: Sequence[int]) -> list[list[np.ndarray]]:
+    def predict(self, batches: Sequence[ShardBatch], wanted: Sequence[int]) -> list[Fetches]:
         results = []
         for batch in batches:
             with drawing_from(batch.stream):
-                results.append(self._on_host(self._executors[batch.shard].forward(batch.feeds, False), wanted))
+                results.append(self._fetch(self._executors[batch.shard].step(batch.feeds, False), wanted))
         return results
+
+    def kernels(self) -> Counter[tuple[str, str]]:
+        """How many nodes of the latest training step have each operator and kernel."""
+        used = Counter(
+            (task.op.title, "python" if task.op.runs_user_code else kernel) for task, kernel in self._kernels
+        )
+        return used + Counter({("step", "cuda graph"): self._graphs})
 
     def average_aux(self) -> dict[str, np.ndarray]:
         """Give every shard, on every worker, the mean of the states of the shards that trained since the last time."""
@@ -91,11 +115,19 @@ class ExecutorGroup:
                 self.device.copy(states[name], means[name])
         return means
 
+    def first_not_finite(self) -> str | None:
+        with self.device.active():
+            if self.device.xp.isfinite(self.weights).all():
+                return None
+            return next(
+                (name for name, array in self._trained.items() if not self.device.xp.isfinite(array).all()), None
+            )
+
     def host_parameters(self) -> dict[str, np.ndarray]:
         return self._host_copies(self.parameters)
 
-    def _on_host(self, outputs: Sequence[Array], wanted: Sequence[int]) -> list[np.ndarray]:
-        return [self.device.to_host(outputs[index]) for index in wanted]
+    def _fetch(self, program: Program, wanted: Sequence[int]) -> Fetches:
+        return [self.device.fetch(program.array(program.plan.outputs[index])) for index in wanted]
 
     def _host_copies(self, arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
         return {name: self.device.to_host(array) for name, array in arrays.items()}

@@ -1,8 +1,9 @@
 """A plan bound to real memory: the flat list of calls that a step runs."""
 
+import gc
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,23 @@ from oarlock_engine.devices import Device
 from oarlock_engine.errors import NodeError
 from oarlock_engine.kernels.base import Site, Work
 from oarlock_engine.operators.base import Call
-from oarlock_engine.planning.memory import ALIGNMENT
+from oarlock_engine.planning.memory import ALIGNMENT, describe_need
 from oarlock_engine.planning.plan import Home, Plan, Step, Value
 from oarlock_engine.planning.tasks import Task
 from oarlock_engine.randomness import current_stream
 
 BYTE = np.dtype("uint8")
 KEY = np.dtype("uint64")
+MORE_SHARDS = "More shards need less memory, since a worker runs its shards one after another."
+
+
+class Action(NamedTuple):
+    step: Step
+    work: Work
+
+
+Script = Sequence[Action | int]
+"""Actions, and between them the numbers of the buckets of gradients that are then finished."""
 
 
 class Program:
@@ -25,15 +36,16 @@ class Program:
         self, plan: Plan, device: Device, memory: Array, homes: Mapping[Home, Array], states: dict[int, dict[Any, Any]]
     ) -> None:
         self.plan = plan
-        self._device = device
-        self._memory = memory
-        self._homes = homes
+        self.device = device
+        self.memory = memory
+        self.homes = homes
         self._states = states
         self._arrays: dict[Value, Array] = {}
         self._keys = device.zeros((len(plan.random_tasks),), KEY)
         with device.active():
-            self._forward = [step.bind(self) for step in plan.forward]
-            self._backward = [step.bind(self) for step in plan.backward]
+            self.forward = [Action(step, step.bind(self)) for step in plan.forward]
+            self.backward = [Action(step, step.bind(self)) for step in plan.backward]
+        self.whole_step: Callable[[Callable[[int], object]], None] | None = None
 
     def array(self, value: Value | None) -> Array:
         if value is None:
@@ -41,36 +53,50 @@ class Program:
         if value not in self._arrays:
             root = value.root
             if root.home is not None:
-                memory = self._homes[root.home]
+                memory = self.homes[root.home]
             else:
                 start = self.plan.offsets[root]
-                memory = self._memory[start : start + root.spec.nbytes].view(root.spec.dtype)
+                memory = self.memory[start : start + root.spec.nbytes].view(root.spec.dtype)
             self._arrays[value] = laid_out(memory, value.spec.shape, value.layout)
         return self._arrays[value]
 
     def call(self, task: Task, site: Site) -> Call:
-        call = Call(self._device, site.inputs, site.outputs, site.is_train, site.needs_grad)
+        call = Call(self.device, site.inputs, site.outputs, site.is_train, site.needs_grad)
         call.state = self._states.setdefault(task.position, {})
         if task.op.is_random:
             call.key = self._keys[self.plan.random_tasks.index(task) :][:1]
         return call
 
-    def run_forward(self) -> None:
+    def load(self, feeds: Mapping[str, Array]) -> None:
+        """Put in place what the next forward starts from: its inputs and its random keys."""
+        for name, value in self.plan.feeds.items():
+            self.device.copy(self.array(value), feeds[name])
         if self.plan.random_tasks:
             stream = current_stream()
-            self._device.copy(self._keys, np.array([stream.next_key() for _ in self.plan.random_tasks], KEY))
-        self._run(self.plan.forward, self._forward)
+            self.device.copy(self._keys, np.array([stream.next_key() for _ in self.plan.random_tasks], KEY))
 
-    def run_backward(self) -> None:
-        self._run(self.plan.backward, self._backward)
+    def script(self, buckets: Sequence[Collection[str]]) -> Script:
+        """Forward and backward as one. Buckets are announced in their order, which all workers then share."""
+        finished = {value.home: at for at, step in enumerate(self.plan.backward, 1) for value in step.roots}
+        script: list[Action | int] = [*self.forward]
+        done = 0
+        for number, names in enumerate(buckets if self.backward else ()):
+            until = max(done, *(finished.get(Home("gradient", name), 0) for name in names))
+            script += [*self.backward[done:until], number]
+            done = until
+        return script + self.backward[done:]
 
-    def _run(self, steps: Sequence[Step], works: Sequence[Work]) -> None:
-        with self._device.active():
-            for step, work in zip(steps, works):
+    def run(self, script: Script, on_bucket: Callable[[int], object] = lambda number: None) -> None:
+        with self.device.active():
+            for item in script:
+                if isinstance(item, int):
+                    on_bucket(item)
+                    continue
                 try:
-                    work()
+                    item.work()
                 except Exception as error:
-                    raise NodeError(f"{step.label}: {type(error).__name__}: {error}") from error
+                    advice = f" {MORE_SHARDS}" if isinstance(error, MemoryError) else ""
+                    raise NodeError(f"{item.step.label}: {type(error).__name__}: {error}{advice}") from error
 
 
 class Arena:
@@ -83,15 +109,26 @@ class Arena:
         """Each executor's programs. They hold views of the memory, so they go when it is replaced."""
         self.holder: Program | None = None
         """The program whose forward left its values here."""
+        self.recorder: Any = None
+        """On a GPU, what captures these programs as CUDA graphs."""
 
-    def reserve(self, size: int) -> None:
+    def reserve(self, plan: Plan) -> None:
+        size = plan.arena_bytes
         if size <= self.memory.size:
             return
+        # A program and its steps refer to each other, so only the collector frees them.
+        had_programs = self._device.kind == "gpu" and bool(self.programs)
         self.programs.clear()
-        self.holder = None
+        self.holder = self.recorder = None
         # The old block goes first, so that the two need not fit together.
         self.memory = self._device.empty((0,), BYTE)
-        block = self._device.empty((size + ALIGNMENT,), BYTE)
+        if had_programs:
+            gc.collect()
+        self._device.release_unused()
+        try:
+            block = self._device.empty((size + ALIGNMENT,), BYTE)
+        except MemoryError as error:
+            raise NodeError(f"Out of memory on {self._device}: {describe_need(plan)} {MORE_SHARDS} ({error})") from None
         # NumPy aligns to 16 bytes only, and vector loads that straddle cache lines are slow.
         skip = -block.ctypes.data % ALIGNMENT if isinstance(block, np.ndarray) else 0
         self.memory = block[skip : skip + size]

@@ -1,15 +1,30 @@
 """Applying an update rule to every weight in a flat buffer."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from oarlock_engine.arrays import FLOAT32, Array
 from oarlock_engine.devices import Device
 from oarlock_engine.flat import FlatLayout
-from oarlock_engine.update_rules import Rule
+from oarlock_engine.kernels.choice import chooser_for, uses_tuned_kernels
+from oarlock_engine.kernels.trial import relative_error
+from oarlock_engine.update_rules import Adaptive, Momentum, Rule
+
+
+class Rates(NamedTuple):
+    rate: float
+    factors: Sequence[float]
+    """On the learning rate, for each weight of the layout."""
+    decays: Sequence[float]
 
 
 class FlatUpdate:
     """The portable update, one weight after another. It owns the optimizer's state."""
+
+    name = "portable"
 
     def __init__(self, device: Device, layout: FlatLayout, weights: Array) -> None:
         self.device = device
@@ -17,12 +32,24 @@ class FlatUpdate:
         self.weights = weights
         self.states: list[Array] = []
 
-    def apply(self, rule: Rule, gradients: Array, rates: Sequence[float], decays: Sequence[float]) -> None:
-        """`rates` and `decays` have a value for each weight of the layout."""
+    def apply(self, rule: Rule, gradients: Array, rates: Rates, verdict: Array | None = None) -> None:
+        """`verdict` is a `LossScaler`'s."""
         while len(self.states) < rule.state_count:
             self.states.append(self.device.zeros((self.layout.size,), self.layout.dtype))
         with self.device.active():
-            self._run(rule, gradients, self.states[: rule.state_count], rates, decays)
+            self._apply(rule, gradients, self.states[: rule.state_count], rates, verdict)
+
+    def _apply(
+        self, rule: Rule, gradients: Array, states: Sequence[Array], rates: Rates, verdict: Array | None
+    ) -> None:
+        if verdict is not None:
+            factor, skipped = self.device.to_host(verdict).tolist()
+            if not factor:
+                return
+            rule = dataclasses.replace(rule, rescale=rule.rescale * factor)
+            if isinstance(rule, Adaptive):
+                rule = dataclasses.replace(rule, count=rule.count - int(skipped))
+        self._run(rule, gradients, states, [rates.rate * factor for factor in rates.factors], rates.decays)
 
     def _run(
         self, rule: Rule, gradients: Array, states: Sequence[Array], rates: Sequence[float], decays: Sequence[float]
@@ -32,9 +59,45 @@ class FlatUpdate:
             rule.apply(self.device.xp, self.weights[part], gradients[part], own, rate, decay)
 
 
-def best_update(device: Device, layout: FlatLayout, weights: Array) -> FlatUpdate:
-    if device.kind == "cpu" and layout.dtype == FLOAT32:
+def tuned_update(device: Device) -> type[FlatUpdate]:
+    if device.kind == "cpu":
         from oarlock_engine.kernels.cpu.updates import CompiledUpdate
 
-        return CompiledUpdate(device, layout, weights)
-    return FlatUpdate(device, layout, weights)
+        return CompiledUpdate
+    from oarlock_engine.kernels.cuda.updates import CudaUpdate
+
+    return CudaUpdate
+
+
+def best_update(device: Device, layout: FlatLayout, weights: Array) -> FlatUpdate:
+    if layout.dtype != FLOAT32 or not uses_tuned_kernels():
+        return FlatUpdate(device, layout, weights)
+    tuned = tuned_update(device)
+    if device.kind == "gpu" and (complaint := update_complaint(device, tuned)):
+        chooser_for(device).warn("The optimizer", tuned.name, complaint)
+        return FlatUpdate(device, layout, weights)
+    return tuned(device, layout, weights)
+
+
+def update_complaint(device: Device, tuned: type[FlatUpdate]) -> str | None:
+    """What is wrong with a tuned update, if anything, found by running every rule beside the portable one."""
+    layout = FlatLayout({"first": (70, 3), "second": (1,), "third": (1500,)}, FLOAT32)
+    rng, arrays = np.random.default_rng(0), np.zeros((4, layout.size), FLOAT32)
+    for part in layout.slices.values():
+        arrays[:, part] = rng.normal(size=arrays[:, part].shape)
+    start, *gradients = arrays
+    rates = Rates(0.1, (1.0, 2.0, 0.5), (0.1, 0.0, 0.3))
+    verdicts = [None, *(device.array(np.array(verdict, FLOAT32)) for verdict in ([0, 1], [0.5, 1]))]
+    adaptive = Adaptive(beta1=0.9, beta2=0.999, epsilon=1e-8, count=3, rescale=0.5)
+    rules = [Momentum(), Momentum(momentum=0.9, clip=0.7), Momentum(momentum=0.9, nesterov=True), adaptive]
+    try:
+        for rule in (*rules, dataclasses.replace(adaptive, decoupled=True, clip=0.3)):
+            pair = [kind(device, layout, device.array(start)) for kind in (tuned, FlatUpdate)]
+            for update in pair:
+                for gradient, verdict in zip(gradients, verdicts):
+                    update.apply(rule, device.array(gradient), rates, verdict)
+            if not (error := relative_error(device, pair[0].weights, pair[1].weights)) <= 1e-5:
+                return f"its weights differ from the portable update's by {error:.2g} of their size"
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None

@@ -14,6 +14,7 @@ from oarlock_services import translation, uploads
 from oarlock_services.dispatcher import Dispatcher
 from oarlock_services.store import ENDED, JobStore, UnknownJobError
 from oarlock_workers.admission import OBJECTS_FILE, check_job
+from oarlock_workers.cluster import Cluster
 
 Context = grpc.ServicerContext
 Numbered = TypeVar("Numbered", pb.Event, pb.LogChunk)
@@ -38,10 +39,10 @@ def _as_status(context: Context) -> Iterator[None]:
 
 
 class FrontEnd(TrainingServicer):
-    def __init__(self, store: JobStore, dispatcher: Dispatcher, device: str, max_upload_bytes: int) -> None:
+    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: Cluster, max_upload_bytes: int) -> None:
         self._store = store
         self._dispatcher = dispatcher
-        self._device = device
+        self._cluster = cluster
         self._max_upload_bytes = max_upload_bytes
 
     def SubmitJob(self, request_iterator: Iterator[pb.SubmitJobRequest], context: Context) -> pb.Job:
@@ -64,10 +65,13 @@ class FrontEnd(TrainingServicer):
     def _refuse_if_impossible(self, request: pb.JobRequest, context: Context) -> None:
         capacity, own_python = self._dispatcher.capacity, f"{sys.version_info.major}.{sys.version_info.minor}"
         if request.workers > capacity:
-            unit = "GPU workers" if self._device == "gpu" else "CPU workers"
+            unit = "GPU workers" if self._cluster.device == "gpu" else "CPU workers"
             shards = request.shards or request.workers
             advice = f" Submit with workers={capacity} and shards={shards} for the same result." if capacity else ""
             message = f"Job asks for {request.workers} {unit}; the cluster has {capacity}.{advice}"
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
+        if request.model.kvstore == "nccl" and not self._cluster.has_a_card_for_each:
+            message = f"kvstore='nccl' needs a GPU for each worker, and the cluster has {self._cluster.describe()}."
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
         if any(file.name == OBJECTS_FILE for file in request.files) and request.python_version != own_python:
             message = (
@@ -139,4 +143,6 @@ class FrontEnd(TrainingServicer):
 
     def GetCluster(self, request: pb.GetClusterRequest, context: Context) -> pb.Cluster:
         dispatcher = self._dispatcher
-        return pb.Cluster(device=self._device, workers=dispatcher.capacity, free_workers=dispatcher.free_workers)
+        return pb.Cluster(
+            device=self._cluster.device, workers=dispatcher.capacity, free_workers=dispatcher.free_workers
+        )

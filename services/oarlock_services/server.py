@@ -56,7 +56,7 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
         stack.callback(lambda: server.stop(grace=1).wait())
         stack.callback(dispatcher.close)
 
-        front_end = FrontEnd(store, dispatcher, cluster.device, settings.max_upload_bytes)
+        front_end = FrontEnd(store, dispatcher, cluster, settings.max_upload_bytes)
         training_pb2_grpc.add_TrainingServicer_to_server(front_end, server)
         checks = health.HealthServicer()
         checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)

@@ -8,6 +8,7 @@ uploads/         submissions under way, which a restart clears
 
 import contextlib
 import fcntl
+import logging
 import os
 import secrets
 import shutil
@@ -170,8 +171,13 @@ class JobStore:
                 job.progress.CopyFrom(event.progress)
             case "epoch":
                 job.last_epoch.CopyFrom(event.epoch)
+            case "kernels":
+                job.kernels.CopyFrom(event.kernels)
             case "state":
                 job.state, job.detail = event.state.state, event.state.detail
+                logging.info(
+                    "Job %s: %s. %s", job.id, pb.JobState.Name(job.state).rpartition("_")[2].lower(), job.detail
+                )
                 if job.state == pb.JOB_STATE_STARTING:
                     job.started_at.CopyFrom(event.time)
                 elif job.state in ENDED:

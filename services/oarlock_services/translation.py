@@ -23,6 +23,9 @@ def job_spec(request: pb.JobRequest) -> JobSpec:
             workers=request.workers,
             shards=request.shards or request.workers,
             shuffle=model.shuffle,
+            dtype=model.dtype or "float32",
+            kvstore=model.kvstore or "device",
+            deterministic=model.deterministic,
         ),
         train=_data("train", model.train, uploaded),
         validation=_data("validation", model.validation, uploaded) if model.HasField("validation") else None,
@@ -67,9 +70,15 @@ def state_event(state: pb.JobState, detail: str = "") -> pb.Event:
     return pb.Event(state=pb.StateChange(state=state, detail=detail))
 
 
-def report_event(report: reports.Started | reports.Progress | reports.EpochResult) -> pb.Event:
+def report_event(report: reports.Started | reports.Progress | reports.EpochResult | reports.Kernels) -> pb.Event:
     if isinstance(report, reports.Started):
         return state_event(pb.JOB_STATE_RUNNING, report.detail)
+    if isinstance(report, reports.Kernels):
+        uses = [
+            pb.KernelUse(operator=operator, kernel=kernel, nodes=count)
+            for (operator, kernel), count in report.nodes.items()
+        ]
+        return pb.Event(kernels=pb.KernelUses(uses=uses))
     fields: dict[str, Any] = {
         name: _metrics(value) if isinstance(value, dict) else value for name, value in vars(report).items()
     }

@@ -20,6 +20,7 @@ from tests.ray_cluster import eventually
 def test_a_job_reports_its_story_and_leaves_a_model(client, tmp_path, capfd):
     def speak(phase, call, data):
         if (phase, call) == ("forward", 1):
+            assert np.int is int
             print("héllo from Python")
             os.write(2, b"and from compiled code")
 
@@ -42,6 +43,7 @@ def test_a_job_reports_its_story_and_leaves_a_model(client, tmp_path, capfd):
     status = client.job(job.id).status()
     assert (status.name, status.state, status.shards, status.progress.step) == ("[bold]story", "succeeded", 2, 30)
     assert status.submitted_at <= status.started_at <= status.ended_at
+    assert status.kernels["FullyConnected"] == {"blas": 1}
     assert job.cancel() == status
     lines = {(line.worker, line.text.removeprefix("and from compiled code")) for line in job.logs()}
     assert lines == set(itertools.product((0, 1), ("héllo from Python", "")))
@@ -80,14 +82,13 @@ def test_an_exception_fails_the_job_with_node_worker_and_traceback(phase, client
     assert "in run_out_of_memory" in failure.value.traceback
 
 
-def test_a_crash_fails_the_job_and_its_stack_is_in_the_log(client):
+def test_a_crash_fails_the_job_and_its_stack_comes_along(client):
     def read_from_nowhere():
         ctypes.string_at(0)
 
-    job = client.submit(**on_second_worker("forward", read_from_nowhere))
-    with pytest.raises(oarlock.JobFailed, match="Worker 1 died"):
-        job.wait(progress=False)
-    assert any("read_from_nowhere" in line.text for line in job.logs())
+    with pytest.raises(oarlock.JobFailed, match="Worker 1 died") as failure:
+        jobs.train(client, **on_second_worker("forward", read_from_nowhere))
+    assert "read_from_nowhere" in failure.value.traceback
 
 
 def test_an_exit_fails_the_job(client):

@@ -9,6 +9,7 @@ import oarlock_mx as mx
 from oarlock_engine.devices import HOST
 from oarlock_engine.executor import Executor
 from oarlock_engine.kernels.base import KernelRefusedError
+from oarlock_engine.kernels.choice import Chooser
 from oarlock_engine.kernels.portable import PortableKernel
 from oarlock_engine.operators.registry import find_operator
 from oarlock_engine.planning.planner import PLANS_KEPT, Planner
@@ -151,7 +152,10 @@ def test_a_refused_kernel_gives_way_with_a_warning_that_names_the_node():
             raise KernelRefusedError("the library says no.")
 
     planner = Planner(
-        mx.sym.exp(mx.sym.Variable("x"), name="grow")._graph, HOST, {}, {find_operator("exp"): [Refusing]}
+        mx.sym.exp(mx.sym.Variable("x"), name="grow")._graph,
+        HOST,
+        {},
+        chooser=Chooser({find_operator("exp"): [Refusing]}),
     )
     with pytest.warns(UserWarning, match="exp 'grow': the fussy kernel is not used, since the library says no"):
         assert Executor(planner, {}, {}).forward({"x": np.zeros(2)}, False)[0].tolist() == [1, 1]

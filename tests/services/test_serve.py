@@ -60,7 +60,9 @@ def test_jobs_outlive_their_server(tmp_path):
             assert_close(client.job(job.id).wait(progress=False).params, params, 0)
         with pytest.raises(oarlock.JobFailed, match="The server stopped while the job was running"):
             client.job(running.id).wait(progress=False)
-        with pytest.raises(oarlock.JobFailed, match="No step was finished within the deadline of 8 s"):
+        with pytest.raises(
+            oarlock.JobFailed, match=r"(?s)No step was finished within the deadline of 8 s.*in <lambda>"
+        ):
             jobs.train(client, endless)
 
 

@@ -1,12 +1,12 @@
 import pytest
-import ray
-
-from tests.ray_cluster import ray_nodes
 
 
 @pytest.fixture(scope="package")
 def two_nodes():
     """The address of a cluster of two nodes with two CPUs each, which this process has joined."""
+    ray = pytest.importorskip("ray")
+    from tests.ray_cluster import ray_nodes
+
     with ray_nodes({"num_cpus": 2}, {"num_cpus": 2}) as address:
         ray.init(address=address, log_to_driver=False)
         yield address

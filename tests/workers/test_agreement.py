@@ -26,6 +26,17 @@ def test_any_number_of_workers_agrees(workers, client, job, on_one_worker):
     assert_same(jobs.train(client, job[0], workers=workers, **job[1]), on_one_worker)
 
 
+def test_workers_agree_on_the_steps_that_float16_skips(client):
+    data, labels = jobs.rows()
+    # Only the second worker's part of the second batch overflows.
+    data[15] *= 3000
+    labels[15] = (data[15].argmax() + 1) % 3
+    settings = {"train": (data, labels), "dtype": "float16", "shards": 2, "shuffle": False}
+    alone, together = (jobs.train(client, jobs.classifier(), workers=workers, **settings) for workers in (1, 2))
+    assert [result.history[0].skipped_steps for result in (alone, together)] == [1, 1]
+    assert_same(together, alone)
+
+
 def test_other_shards_give_another_result(client, job, on_one_worker):
     with pytest.raises(AssertionError):
         assert_same(jobs.train(client, job[0], **job[1] | {"shards": 2}), on_one_worker)

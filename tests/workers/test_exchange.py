@@ -12,7 +12,7 @@ from oarlock_engine.devices import HOST
 from oarlock_engine.exchange import SoloExchange
 from oarlock_engine.flat import BUCKET_BYTES, FlatLayout
 from oarlock_workers.kvstore import ExchangeAbortedError, KVStoreActor
-from oarlock_workers.kvstore_exchange import KVStoreExchange
+from oarlock_workers.kvstore_exchange import kvstore_exchange
 
 FLOAT32 = np.dtype("float32")
 LAYOUT = FlatLayout({"first": (5, 3), "second": (BUCKET_BYTES // 4,)}, FLOAT32)
@@ -32,8 +32,8 @@ def exchanges(request, two_nodes, ctx):
     if request.param == "solo":
         return [SoloExchange(ctx._device, LAYOUT)]
     kvstore = kvstore_on(request.param == "shared memory", 3)
-    made = [KVStoreExchange(kvstore, rank, ctx._device, LAYOUT, 60) for rank in range(3)]
-    assert [exchange.shares_memory for exchange in made] == [request.param == "shared memory"] * 3
+    made = [kvstore_exchange(kvstore, rank, ctx._device, LAYOUT, 60) for rank in range(3)]
+    assert all(request.param in exchange.route for exchange in made)
     return made
 
 
@@ -77,7 +77,7 @@ def test_a_repeated_call_is_counted_once_and_answered_alike(two_nodes):
 
 def test_a_late_worker_is_named_when_the_deadline_passes(two_nodes):
     kvstore = kvstore_on(True, 3, deadline=0.5)
-    first, late, third = (KVStoreExchange(kvstore, rank, HOST, SMALL, 0.5) for rank in range(3))
+    first, late, third = (kvstore_exchange(kvstore, rank, HOST, SMALL, 0.5) for rank in range(3))
 
     def fails(exchange):
         with pytest.raises(ExchangeAbortedError, match=r"Worker 1 kept the others waiting past .* 0\.5 s") as caught:
@@ -89,7 +89,7 @@ def test_a_late_worker_is_named_when_the_deadline_passes(two_nodes):
 
 def test_a_lost_kvstore_fails_its_workers_at_once(two_nodes):
     kvstore = kvstore_on(True, 2)
-    exchange = KVStoreExchange(kvstore, 0, HOST, SMALL, 600)
+    exchange = kvstore_exchange(kvstore, 0, HOST, SMALL, 600)
     ray.kill(kvstore)
     with pytest.raises(ExchangeAbortedError, match="The kvstore was lost"):
         exchange.pull()

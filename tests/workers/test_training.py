@@ -1,42 +1,16 @@
 """What a model job computes. The loop runs in this process, as a job's only worker."""
 
-import tempfile
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.exchange import SoloExchange
 from oarlock_engine.group import split_evenly
-from oarlock_mx._jobs import arguments
-from oarlock_mx._jobs.recipe import Settings
-from oarlock_workers.reports import EpochResult
-from oarlock_workers.training import Trainer, gradient_layout
 from tests import jobs
 from tests.compare import assert_close
 from tests.custom_operators import define, passing_through
-
-
-def fit(symbol, train, batch_size, *, validation=None, optimizer="sgd", optimizer_params=None, metrics=(), **given):
-    initializer, params = given.pop("initializer", mx.init.Xavier()), given.pop("params", None)
-    plain = {"epochs": 1, "seed": 0, "workers": 1, "shards": 1, "shuffle": False} | given
-    settings = Settings(batch_size=batch_size, **plain)
-    recipe = arguments.recipe(symbol, train, validation, settings, optimizer, optimizer_params, initializer, metrics)
-    arguments.set_params(recipe, params, True, False)
-    recipe.check()
-    reports, device = [], mx.current_context()._device
-    trainer = Trainer(recipe, device, SoloExchange(device, gradient_layout(recipe)), reports.append)
-    trainer.run()
-    with tempfile.TemporaryDirectory() as folder:
-        trainer.export(Path(folder))
-        saved = mx.model.load_params(f"{folder}/model", settings.epochs)
-    last = [report for report in reports if isinstance(report, EpochResult)][-1]
-    params = {name: array.asnumpy() for group in saved for name, array in group.items()}
-    return SimpleNamespace(params=params, train=last.train, validation=last.validation)
+from tests.training import fit
 
 
 @given(count=st.integers(0, 100), parts=st.integers(1, 20))
@@ -213,3 +187,30 @@ def test_a_sources_bad_label_is_named_with_its_row():
         ValueError, match=r"'softmax_label' is 3 in row 17, but SoftmaxOutput 'softmax' takes .* 0 to 2"
     ):
         fit(jobs.classifier(), Mislabelled(), 4, shuffle=True)
+
+
+def test_each_metric_scores_only_the_heads_that_suit_it():
+    data = mx.sym.Variable("data")
+    value = mx.sym.sum(data, axis=1) + 0 * mx.sym.sum(mx.sym.FullyConnected(data, num_hidden=1), axis=1)
+    net = mx.sym.Group([fixed_predictions(), mx.sym.LinearRegressionOutput(value, name="size")])
+    train = (np.eye(2), {"softmax_label": [0, 0], "size_label": [1, 4]})
+    assert fit(net, train, 2, metrics=["acc", "mse"]).train == {"accuracy": 0.5, "mse": 4.5}
+
+
+def test_weights_that_are_no_longer_numbers_end_the_job(ctx):
+    data, labels = jobs.rows()
+    data[5, 0] = np.nan
+    with pytest.raises(mx.MXNetError, match="'layer_weight' holds NaN"):
+        fit(jobs.classifier(), (data, labels), 8)
+
+
+def test_a_source_must_give_the_rows_that_it_was_asked_for():
+    class Generous:
+        def __len__(self):
+            return 24
+
+        def read(self, indices, rng):
+            return dict(zip(("data", "softmax_label"), jobs.rows()))
+
+    with pytest.raises(ValueError, match=r"Generous.read was asked for 8 row\(s\), but gave"):
+        fit(jobs.classifier(), Generous(), 8)

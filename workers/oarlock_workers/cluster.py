@@ -4,10 +4,11 @@ import dataclasses
 import logging
 import math
 import os
+from collections.abc import Callable
 
 import ray
 
-from oarlock_engine.devices import gpu_count
+from oarlock_engine.devices import gpu_count, why_no_gpu
 
 
 class ClusterError(Exception):
@@ -28,6 +29,10 @@ class Cluster:
     def worker_resources(self) -> dict[str, float]:
         return {self.device.upper(): self.share}
 
+    @property
+    def has_a_card_for_each(self) -> bool:
+        return self.device == "gpu" and self.share == 1
+
     def capacity(self) -> int:
         """How many workers fit on the nodes that are alive."""
         amounts = (node["Resources"].get(self.device.upper(), 0) for node in ray.nodes() if node["Alive"])
@@ -43,19 +48,16 @@ class Cluster:
         ray.shutdown()
 
 
-def _choose_device(asked: str, gpus: float) -> str:
+def _choose_device(asked: str, gpus: float, why_none: Callable[[], str]) -> str:
     if asked == "gpu" and not gpus:
-        raise ClusterError(
-            "GPU workers were asked for, but there is no usable GPU. "
-            "It takes an NVIDIA driver and CuPy, which the extras `cuda12` and `cuda13` install."
-        )
+        raise ClusterError(f"GPU workers were asked for, but there is no usable GPU: {why_none()}")
     return "gpu" if gpus and asked != "cpu" else "cpu"
 
 
 def start_local(workers: int | None, device: str) -> Cluster:
     """A Ray of our own. `local_ray.prepare_environment` must have been called."""
     gpus = 0 if device == "cpu" else gpu_count()
-    device = _choose_device(device, gpus)
+    device = _choose_device(device, gpus, why_no_gpu)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = workers or gpus or min(cores, 2)
     # Ray counts resources in ten-thousandths.
@@ -76,4 +78,6 @@ def join(address: str, device: str) -> Cluster:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from None
-    return Cluster(_choose_device(device, ray.cluster_resources().get("GPU", 0)))
+    return Cluster(
+        _choose_device(device, ray.cluster_resources().get("GPU", 0), lambda: "no node of the cluster has one.")
+    )

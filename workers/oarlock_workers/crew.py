@@ -24,6 +24,7 @@ from oarlock_workers.reports import Failure, Output, Report
 from oarlock_workers.worker import Poll, Whereabouts, WorkerActor
 
 _CHUNK = 8 * 2**20
+_LAST_WORDS = 12_000
 _TICK = 0.25
 _LAST_POLL_SECONDS = 3.0
 _KVSTORE_HEAD_START = 5.0
@@ -57,6 +58,7 @@ class _Member:
     log_offset: int = 0
     polling: Any = None
     batches_done: int = 0
+    last_words: str = ""
 
 
 class Crew:
@@ -86,11 +88,14 @@ class Crew:
             folders = self._deliver(inputs)
             try:
                 self._supervise(folders)
+            except _FailedError as error:
+                self._after_failure(error.failure)
+                raise
             finally:
                 self._drain()
             self._collect(outputs)
         except _FailedError as error:
-            return error.failure
+            return self._with_last_words(error.failure)
         except ray.exceptions.RayError as error:
             return Failure(f"A worker was lost or could not start: {_last_line(error)}", traceback=str(error))
         finally:
@@ -104,7 +109,7 @@ class Crew:
         for rank in range(workers):
             actor = WorkerActor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank), **resources)
             self._members.append(_Member(rank, actor.remote(rank, cluster.device, cluster.threads)))
-        if workers > 1:
+        if workers > 1 or self._spec.settings.kvstore == "nccl":
             beside_first = PlacementGroupSchedulingStrategy(group, 0)
             self._kvstore = KVStoreActor.options(scheduling_strategy=beside_first).remote(
                 workers, self._limits.step_seconds
@@ -147,15 +152,35 @@ class Crew:
                 member = running.pop(finished)
                 try:
                     failure = ray.get(finished)
-                except ray.exceptions.RayError as error:
-                    message = f"Worker {member.rank} died. It crashed, was killed, or lost its node; see the job's log."
-                    failure = Failure(message, member.rank, str(error))
+                except ray.exceptions.OutOfMemoryError:
+                    failure = Failure(
+                        f"Worker {member.rank} was ended because its host ran out of memory.", member.rank
+                    )
+                except ray.exceptions.RayError:
+                    failure = Failure(
+                        f"Worker {member.rank} died: it crashed, was killed, or lost its node.", member.rank
+                    )
                 if failure:
                     raise _FailedError(failure)
             if sum(map(self._poll, self._members)):
                 last_progress = time.monotonic()
             if time.monotonic() - last_progress > deadline + _KVSTORE_HEAD_START:
                 raise _FailedError(Failure(f"No step was finished within the deadline of {deadline:g} s."))
+
+    def _after_failure(self, failure: Failure) -> None:
+        """Release the workers that wait for the others, and have one that is merely stuck say where."""
+        asked = [] if self._kvstore is None else [self._kvstore.abort.remote(failure.message, failure.worker)]
+        if not failure.traceback:
+            asked.append(self._members[failure.worker or 0].actor.print_stacks.remote())
+        if asked:
+            ray.wait(asked, num_returns=len(asked), timeout=_LAST_POLL_SECONDS)
+
+    def _with_last_words(self, failure: Failure) -> Failure:
+        """A local cluster's logs go when it is closed, so a failure with no traceback takes the end of one along."""
+        rank = failure.worker or 0
+        if failure.traceback or rank >= len(self._members) or not self._members[rank].last_words:
+            return failure
+        return dataclasses.replace(failure, traceback=f"Worker {rank}'s log ends:\n{self._members[rank].last_words}")
 
     def _poll(self, member: _Member) -> bool:
         """Whether it has moved on. This never blocks: user code can hold a worker's interpreter for a long time."""
@@ -177,6 +202,7 @@ class Crew:
             text = poll.output.decode(errors="replace")
             if member.log_offset >= self._log_limit:
                 text += f"\n[The log stops here: a worker of this job may print {self._log_limit} bytes.]\n"
+            member.last_words = (member.last_words + text)[-_LAST_WORDS:]
             self._report(Output(member.rank, text))
 
     def _drain(self) -> None:

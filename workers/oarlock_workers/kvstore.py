@@ -61,6 +61,7 @@ class KVStore:
         self._rounds: dict[int, _Round] = {}
         self._finished = -1
         self._aborted: ExchangeAbortedError | None = None
+        self._abort_seen = asyncio.Event()
         self._shared: SharedRows | None = None
         self._thread_count = min(os.cpu_count() or 1, _MOST_THREADS)
         self._threads = ThreadPoolExecutor(self._thread_count, "sum")
@@ -111,9 +112,16 @@ class KVStore:
         values = [meeting.values[at] for at in range(self._workers)] if wants_values else []
         return Answer(values, meeting.total if wants_total else None)
 
+    async def until_aborted(self) -> None:
+        """Never returns, but raises once the exchange is aborted."""
+        await self._abort_seen.wait()
+        assert self._aborted is not None
+        raise self._aborted
+
     async def abort(self, message: str, worker: int | None = None) -> None:
         """Fail every round, now and from now on."""
         self._aborted = self._aborted or ExchangeAbortedError(message, worker)
+        self._abort_seen.set()
         for meeting in self._rounds.values():
             meeting.complete.set()
 

@@ -25,6 +25,14 @@ class EpochResult:
     seconds: float
     train: dict[str, float]
     validation: dict[str, float]
+    loss_scale: float | None
+    skipped_steps: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    nodes: dict[tuple[str, str], int]
+    """By operator and kernel."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,4 +50,4 @@ class Failure:
     traceback: str = ""
 
 
-Report = Started | Progress | EpochResult | Output
+Report = Started | Progress | EpochResult | Kernels | Output

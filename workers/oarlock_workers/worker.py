@@ -1,6 +1,8 @@
 """The worker actor: it holds one device, loads a job's code, and trains its shards."""
 
 import collections
+import contextlib
+import faulthandler
 import os
 import pickle
 import socket
@@ -17,9 +19,12 @@ import threadpoolctl
 from oarlock_engine.devices import HOST, Device, cuda_device
 from oarlock_engine.errors import EngineError
 from oarlock_engine.exchange import Exchange, SoloExchange
+from oarlock_mx._jobs.arrival import explain_missing
+from oarlock_mx._jobs.recipe import Recipe
 from oarlock_mx._jobs.spec import CODE_FILE, OBJECTS_FILE, JobSpec
+from oarlock_mx._legacy import restore_removed_names
 from oarlock_workers.kvstore import ExchangeAbortedError
-from oarlock_workers.kvstore_exchange import KVStoreExchange
+from oarlock_workers.kvstore_exchange import kvstore_exchange
 from oarlock_workers.output_log import capture_output, read_output
 from oarlock_workers.reports import Failure, Report, Started
 from oarlock_workers.training import Trainer, gradient_layout
@@ -72,9 +77,11 @@ class Worker:
         except ExchangeAbortedError as error:
             return Failure(error.message, error.worker)
         except BaseException as error:
-            step = f"at step {self._trainer.step + 1}" if self._trainer else "while loading the job"
+            activity = self._trainer.activity if self._trainer else "while loading the job"
             cause = str(error) if isinstance(error, EngineError) else f"{type(error).__name__}: {error}"
-            message = f"Worker {self._rank} on {socket.gethostname()}, {step}: {cause}"
+            message = (
+                f"Worker {self._rank} on {socket.gethostname()}, {activity}: {cause} {explain_missing(error)}".rstrip()
+            )
             return Failure(
                 _cut(message, _LONGEST_MESSAGE), self._rank, _cut(traceback.format_exc(), _LONGEST_TRACEBACK)
             )
@@ -89,6 +96,9 @@ class Worker:
             reports, read_output(self._log, offset, limit, final), self._trainer.batches_done if self._trainer else 0
         )
 
+    def print_stacks(self) -> None:
+        faulthandler.dump_traceback()
+
     def list_outputs(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in sorted((self._folder / "outputs").iterdir())}
 
@@ -102,23 +112,31 @@ class Worker:
         threadpoolctl.threadpool_limits(self._threads)
         # Ray shows a worker only its own card.
         device: Device = cuda_device(0) if self._device_kind == "gpu" else HOST
+        restore_removed_names()
         recipe = spec.build(inputs, self._load_code(inputs))
-        layout = gradient_layout(recipe)
-        exchange: Exchange
-        if kvstore is None:
-            exchange, paths = SoloExchange(device, layout), []
-        else:
-            exchange = KVStoreExchange(kvstore, self._rank, device, layout, deadline)
-            paths = exchange.gather("shared memory" if exchange.shares_memory else "the object store")
-        self._trainer = Trainer(recipe, device, exchange, self._reports.append)
-        if self._rank == 0:
-            workers = spec.settings.workers
-            routes = " and ".join(f"{path} ({count})" for path, count in collections.Counter(paths).items())
-            detail = f"{workers} {device.kind.upper()} worker{'s' * (workers > 1)}"
-            self._reports.append(Started(f"{detail}, exchanging through {routes}" if routes else detail))
-        self._trainer.run()
+        with contextlib.closing(self._exchange(recipe, device, kvstore, deadline)) as exchange:
+            routes = collections.Counter(route for route in exchange.gather(exchange.route) if route)
+            self._trainer = Trainer(recipe, device, exchange, self._reports.append)
+            if self._rank == 0:
+                workers = spec.settings.workers
+                detail = f"{workers} {device.kind.upper()} worker{'s' * (workers > 1)}"
+                ways = " and ".join(
+                    f"{route} ({count})" if len(routes) > 1 else route for route, count in routes.items()
+                )
+                self._reports.append(Started(f"{detail}, exchanging through {ways}" if ways else detail))
+            self._trainer.run()
         if self._rank == 0:
             self._trainer.export(self._folder / "outputs")
+
+    def _exchange(self, recipe: Recipe, device: Device, kvstore: Any, deadline: float) -> Exchange:
+        layout = gradient_layout(recipe)
+        if kvstore is None:
+            return SoloExchange(device, layout)
+        if recipe.settings.kvstore == "nccl":
+            from oarlock_workers.nccl_exchange import NcclExchange
+
+            return NcclExchange(kvstore, self._rank, device, layout, deadline)
+        return kvstore_exchange(kvstore, self._rank, device, layout, deadline)
 
     def _load_code(self, inputs: Path) -> dict[str, Any]:
         code = self._folder / f"code-{self._rank}"

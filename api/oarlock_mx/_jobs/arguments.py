@@ -52,6 +52,10 @@ def recipe(
     )
 
 
+def dtype_name(dtype: Any) -> Any:
+    return dtype if isinstance(dtype, str) else np.dtype(dtype).name
+
+
 def set_params(job: Recipe, params: Any, allow_missing: bool, allow_extra: bool) -> None:
     if params is not None:
         given = parameters.by_plain_name(params)

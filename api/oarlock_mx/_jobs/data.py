@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.arrays import BFLOAT16
+from oarlock_engine.errors import EngineError
 from oarlock_engine.group import split_evenly
 from oarlock_engine.randomness import derive_key
 
@@ -71,10 +72,19 @@ class Dataset:
     """Inputs that the user called labels, beyond those that the graph shows to be."""
 
     def read(self, indices: np.ndarray, *key: int) -> Feeds:
-        feeds = self.source.read(indices, np.random.default_rng(derive_key(*key)))
+        reader = f"{type(self.source).__name__}.read"
+        try:
+            feeds = self.source.read(indices, np.random.default_rng(derive_key(*key)))
+        except Exception as error:
+            raise EngineError(f"{reader} failed for {len(indices)} row(s): {type(error).__name__}: {error}") from error
         if not isinstance(feeds, Mapping):
-            raise ValueError(f"{type(self.source).__name__}.read must return a dict of arrays by input name.")
-        return {name: host_array(name, values) for name, values in feeds.items()}
+            raise ValueError(f"{reader} must return a dict of arrays by input name.")
+        arrays = {name: host_array(name, values) for name, values in feeds.items()}
+        # Gradients are divided by the rows that were asked for. Some inputs, such as boxes, may have other lengths.
+        if all(len(array) != len(indices) for array in arrays.values()):
+            shapes = {name: array.shape for name, array in arrays.items()}
+            raise ValueError(f"{reader} was asked for {len(indices)} row(s), but gave {shapes}.")
+        return arrays
 
     def steps(self, batch_size: int) -> int:
         return -(-len(self.source) // batch_size)

@@ -41,6 +41,10 @@ def check_given(model: Model, given: Mapping[str, np.ndarray], allow_missing: bo
         problems.append(f"Missing: {', '.join(missing)}. Pass allow_missing=True to initialize them.")
     if not allow_extra and (extra := [name for name in given if name not in needed]):
         problems.append(f"Not in the model: {', '.join(extra)}. Pass allow_extra=True to leave them out.")
+    if allow_missing and allow_extra and not set(given) & set(needed):
+        problems.append(
+            f"None of their names, such as {next(iter(given), '')!r}, is among {', '.join(list(needed)[:4])}..."
+        )
     if problems:
         raise ValueError("params do not fit the model.\n  " + "\n  ".join(problems))
 

@@ -36,6 +36,9 @@ class Settings:
     workers: int
     shards: int
     shuffle: bool
+    dtype: str = "float32"
+    kvstore: str = "device"
+    deterministic: bool = False
 
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
@@ -43,6 +46,9 @@ class Settings:
         require_count("seed", self.seed, 0, 2**63 - 1)
         require_count("workers", self.workers, most=MOST_SHARDS)
         require_count("shards", self.shards, most=MOST_SHARDS)
+        for name, choices in (("dtype", ("float32", "bfloat16", "float16")), ("kvstore", ("device", "nccl"))):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}.")
         if self.shards < self.workers:
             raise ValueError(f"shards={self.shards} would leave some of the {self.workers} workers with nothing to do.")
 
@@ -82,7 +88,10 @@ class Recipe:
         for role, dataset in (("train", self.train), ("validation", self.validation)):
             if dataset is not None:
                 self._check_data(role, dataset)
-        Scoreboard(model, self.metrics).rehearse()
+        if self.validation is not None and not self.metrics:
+            raise ValueError("There is validation data, but no metric to score it. Pass metrics, such as ['accuracy'].")
+        rows = self.train.shard_sizes(self.settings.batch_size, self.settings.shards)[0]
+        Scoreboard(model, self.metrics).rehearse(self.train.read(np.arange(rows), self.settings.seed, Purpose.LOADING))
         parameters.check_given(model, self.params, allow_missing=True, allow_extra=False)
         if parameters.is_built_in(model, self.initializer):
             parameters.try_initializer(model, self.initializer, self.params)

@@ -42,6 +42,7 @@ class Scoreboard:
         used = {name for _, _, outputs in self._built_in for name in outputs}
         self.wanted = [index for index, name in enumerate(names) if self._users or name in used]
         """The outputs that must be copied to the host."""
+        self._is_empty = True
         first = model.output_specs()[0].dtype
         self._label_dtype = widened(first) if is_float(first) else FLOAT32
         for metric in self._users:
@@ -59,15 +60,29 @@ class Scoreboard:
             own = [label for label in named[0] if label in fed or label == name.removesuffix("output") + "label"]
             if name in named[1] and len(own) == 1:
                 pairs.append((own[0], name))
-        if pairs and (len(named[0]) != len(named[1]) or len(pairs) == len(named[0])):
-            return [label for label, _ in pairs], [name for _, name in pairs]
-        return named
+        if not pairs or len(pairs) < len(named[0]) == len(named[1]):
+            return named
+        if not metric.output_names:
+            pairs = self._suitable(metric, pairs)
+        return [label for label, _ in pairs], [name for _, name in pairs]
 
-    def rehearse(self) -> None:
-        """Have each built-in metric refuse shapes that it cannot compare, before there is anything to compare."""
+    def _suitable(self, metric: metrics.EvalMetric, pairs: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        """An error is taken of heads with a value for each label, and any other score of those with class scores."""
         model = self._model
-        outputs = [np.zeros(model.output_specs()[index].shape, FLOAT32) for index in self.wanted]
-        self.note({name: np.zeros(model.spec(name).shape, FLOAT32) for name in model.labels}, outputs)
+        sizes = {name: spec.size for name, spec in zip(model.graph.output_names, model.output_specs())}
+        wants_values = isinstance(metric, metrics.MAE | metrics.MSE | metrics.RMSE | metrics.PearsonCorrelation)
+        suitable = [(label, name) for label, name in pairs if (sizes[name] == model.spec(label).size) == wants_values]
+        if not suitable:
+            needs = "one value for each label" if wants_values else "class scores, and labels that are class numbers"
+            raise ValueError(
+                f"Metric {metric.name!r} needs a head with {needs}, and {', '.join(name for _, name in pairs)} "
+                "is not one. If it does suit the metric, name it in output_names."
+            )
+        return suitable
+
+    def rehearse(self, feeds: Mapping[str, np.ndarray]) -> None:
+        """Have each built-in metric refuse what it cannot compare, before there is anything to compare."""
+        self.note(feeds, [np.zeros(self._model.output_specs()[index].shape, FLOAT32) for index in self.wanted])
 
     def note(self, feeds: Mapping[str, np.ndarray], wanted_outputs: Sequence[np.ndarray]) -> Note:
         names = self._model.graph.output_names
@@ -86,6 +101,7 @@ class Scoreboard:
         return Note(tallies, ({name: feeds[name].astype(dtypes[name]) for name in self._model.labels}, outputs))
 
     def record(self, note: Note) -> None:
+        self._is_empty = False
         for (metric, _, _), tally in zip(self._built_in, note.tallies, strict=True):
             metric._absorb(tally)
         with cpu() as host:
@@ -96,7 +112,9 @@ class Scoreboard:
                 )
 
     def values(self) -> dict[str, float]:
-        """By name. A name that is taken gets a number after it."""
+        """By name. A name that is taken gets a number after it. There are none until a note is recorded."""
+        if self._is_empty:
+            return {}
         found: dict[str, float] = {}
         for name, value in (pair for metric in self._metrics for pair in metric.get_name_value()):
             candidates = (f"{name}_{number}" if number > 1 else str(name) for number in range(1, len(found) + 2))
@@ -104,6 +122,7 @@ class Scoreboard:
         return found
 
     def reset(self) -> None:
+        self._is_empty = True
         for metric in self._metrics:
             metric.reset()
 

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Generic, TypeAlias, TypeVar
 
 from oarlock_engine.arrays import Array, DType, Layout, Spec
@@ -25,6 +25,9 @@ class Site(Generic[Op]):
     """The layouts in which the inputs arrive."""
     is_train: bool
     needs_grad: tuple[bool, ...]
+    deterministic: bool = False
+    tuning: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """The option to take for each of the kernel's knobs; the first if it is not named."""
 
     def is_all(self, dtype: DType) -> bool:
         return all(spec.dtype == dtype for spec in self.inputs)
@@ -56,6 +59,8 @@ class Kernel(abc.ABC, Generic[Op]):
     """
 
     name: ClassVar[str]
+    uses_host: ClassVar[bool] = False
+    """Its work waits for the device, so it cannot be part of a CUDA graph."""
     accumulates: ClassVar[bool] = False
     """It honours `Operands.accumulate`. Otherwise the planner does the adding."""
 
@@ -73,6 +78,16 @@ class Kernel(abc.ABC, Generic[Op]):
     @classmethod
     def serves(cls, site: Site[Op]) -> bool:
         return True
+
+    @classmethod
+    def knobs(cls, site: Site[Op]) -> dict[str, int]:
+        """The choices that are worth timing, with the number of options of each."""
+        return {}
+
+    @classmethod
+    def joins_chains(cls, op: Operator) -> bool:
+        """For the kernel of `Chain`: whether it can have this operator as a link."""
+        return False
 
     @abc.abstractmethod
     def bind_forward(self, operands: Operands) -> Work: ...

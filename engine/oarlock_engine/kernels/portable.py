@@ -1,8 +1,11 @@
 """The kernel that every operator has: its own `forward` and `backward`, on NumPy or CuPy."""
 
+import dataclasses
+
 from oarlock_engine.arrays import Layout
+from oarlock_engine.devices import HOST
 from oarlock_engine.kernels.base import Kernel, Operands, Site, Work
-from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.base import Arrays, Operator
 from oarlock_engine.operators.evaluation import run_backward, run_forward
 
 
@@ -30,11 +33,10 @@ class PortableKernel(Kernel[Operator]):
         return forward
 
     def bind_backward(self, operands: Operands) -> Work:
-        op, call, xp = self.op, operands.call, operands.call.xp
+        xp = operands.call.xp
 
         def backward() -> None:
-            results = run_backward(op, call, operands.output_grads, operands.inputs, operands.outputs)
-            for target, result, accumulate in zip(operands.input_grads, results, operands.accumulate):
+            for target, result, accumulate in zip(operands.input_grads, self._gradients(operands), operands.accumulate):
                 if target is None:
                     continue
                 if result is None:
@@ -46,3 +48,22 @@ class PortableKernel(Kernel[Operator]):
                     xp.copyto(target, result, casting="unsafe")
 
         return backward
+
+    def _gradients(self, operands: Operands) -> Arrays:
+        return run_backward(self.op, operands.call, operands.output_grads, operands.inputs, operands.outputs)
+
+
+class HostKernel(PortableKernel):
+    """A GPU adds scattered values in any order. For a deterministic job, the host does such a backward instead."""
+
+    name = "host"
+    uses_host = True
+
+    def _gradients(self, operands: Operands) -> Arrays:
+        device, groups = operands.call.device, (operands.output_grads, operands.inputs, operands.outputs)
+        grads, inputs, outputs = (
+            [None if array is None else device.to_host(array) for array in group] for group in groups
+        )
+        with HOST.active():
+            results = run_backward(self.op, dataclasses.replace(operands.call, device=HOST), grads, inputs, outputs)
+        return [None if result is None else device.array(result) for result in results]

@@ -93,6 +93,8 @@ class Operator:
     keeps_layout: ClassVar[bool] = False
     """Axis 1 still means channels in its output, so channels-last data should stay so. Implied by `same_shape`."""
     is_random: ClassVar[bool] = False
+    scatters: ClassVar[bool] = False
+    """Its backward uses `add.at`."""
     runs_user_code: ClassVar[bool] = False
     """It gets contiguous arrays in their own dtype, and its backward may give a gradient even when it receives none."""
 

@@ -35,6 +35,7 @@ class Embedding(Operator):
 
     inputs = ("data", "weight")
     no_gradient = any_dtype = ("data",)
+    scatters = True
     reads = ("grad", "data")
 
     def __post_init__(self) -> None:
@@ -72,6 +73,7 @@ class Take(Operator):
 
     inputs = ("a", "indices")
     no_gradient = any_dtype = ("indices",)
+    scatters = True
     reads = ("grad", "indices")
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
@@ -209,6 +211,7 @@ class GatherNd(Operator):
     # Published detection code passes an axis, which MXNet takes no notice of.
     hints = ("axis",)
     no_gradient = any_dtype = ("indices",)
+    scatters = True
     reads = ("grad", "indices")
 
     def output_shapes(self, shapes: Shapes) -> Shapes:

@@ -163,6 +163,7 @@ class SampleMultinomial(Operator):
     shape: Shape = ()
     get_prob: bool = False
     dtype: DType = INT32
+    scatters = True
 
     def output_names(self) -> Sequence[str]:
         return ("output0", "output1") if self.get_prob else ("output",)

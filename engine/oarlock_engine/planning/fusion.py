@@ -1,49 +1,95 @@
-"""Merging BatchNorm with the addition and ReLU after it, so that one pass over memory does all three."""
+"""Merging tasks that the device has one kernel for, so that one pass over memory does the work of several."""
 
 from collections import defaultdict
 
+from oarlock_engine.arrays import FLOAT32, widened
 from oarlock_engine.kernels.choice import KernelTable
 from oarlock_engine.operators.activations import Activation
 from oarlock_engine.operators.base import Operator
 from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm
 from oarlock_engine.operators.binary import ElementwiseAdd
+from oarlock_engine.operators.chain import PREVIOUS, Chain, Link
 from oarlock_engine.operators.unary import Relu
 from oarlock_engine.planning.tasks import Slot, Task, TaskList
 
+_LONGEST_CHAIN = 16
 
-def is_relu(op: Operator) -> bool:
-    return isinstance(op, Relu) or (isinstance(op, Activation) and op.act_type == "relu")
+
+class _Merger:
+    """A merged task runs where the last of its parts did, since only by then are all their inputs there."""
+
+    def __init__(self, lowered: TaskList) -> None:
+        self._lowered = lowered
+        self.readers: dict[Slot, set[Task | None]] = defaultdict(set)
+        for task in lowered.tasks:
+            for slot in task.inputs:
+                self.readers[slot].add(task)
+        for slot in lowered.outputs:
+            self.readers[slot].add(None)
+        self.replaced: dict[Task, Task | None] = {}
+
+    def only_reader(self, task: Task) -> Task | None:
+        found = list(self.readers[task.outputs[0]])
+        return found[0] if len(found) == 1 and found[0] not in self.replaced else None
+
+    def merge(self, parts: list[Task], op: Operator, inputs: list[Slot]) -> None:
+        first, last = parts[0], parts[-1]
+        self.replaced.update(dict.fromkeys(parts))
+        self.replaced[last] = Task(first.label, op, inputs, [last.outputs[0], *first.outputs[1:]], first.position)
+
+    def finish(self) -> None:
+        self._lowered.tasks = [kept for task in self._lowered.tasks if (kept := self.replaced.get(task, task))]
 
 
 def fuse(lowered: TaskList, kernels: KernelTable) -> None:
-    if FusedBatchNorm not in kernels:
-        return
-    readers: dict[Slot, list[Task | None]] = defaultdict(list)
-    for task in lowered.tasks:
-        for slot in task.inputs:
-            readers[slot].append(task)
-    for slot in lowered.outputs:
-        readers[slot].append(None)
-    replaced: dict[Task, Task | None] = {}
+    if FusedBatchNorm in kernels:
+        _fuse_batch_norms(lowered)
+    if Chain in kernels:
+        _fuse_chains(lowered, kernels)
 
-    def only_reader(task: Task) -> Task | None:
-        found = readers[task.outputs[0]]
-        return found[0] if len(found) == 1 and found[0] not in replaced else None
 
+def _is_relu(op: Operator) -> bool:
+    return isinstance(op, Relu) or (isinstance(op, Activation) and op.act_type == "relu")
+
+
+def _fuse_batch_norms(lowered: TaskList) -> None:
+    merger = _Merger(lowered)
     for task in lowered.tasks:
         if not isinstance(task.op, BatchNorm) or task.op.output_mean_var:
             continue
-        chain, residual = [task], []
-        # The merged task runs where the last of its parts did, which must not reorder uses of shared states.
-        movable = all(len(readers[slot]) == 1 for slot in task.inputs[3:])
-        if movable and (add := only_reader(task)) and isinstance(add.op, ElementwiseAdd):
+        parts, residual = [task], []
+        # Moving it later must not reorder the updates of states that layers share.
+        movable = all(len(merger.readers[slot]) == 1 for slot in task.inputs[3:])
+        add = merger.only_reader(task)
+        if movable and add and isinstance(add.op, ElementwiseAdd) and add.inputs[0] is not add.inputs[1]:
             residual = [slot for slot in add.inputs if slot is not task.outputs[0]]
-            chain.append(add)
-        relu = only_reader(chain[-1])
-        rectifies = movable and relu is not None and is_relu(relu.op)
-        chain += [relu] if relu and rectifies else []
-        op = FusedBatchNorm(task.op, bool(residual), rectifies)
-        inputs, outputs = [*task.inputs[:3], *residual, *task.inputs[3:]], [chain[-1].outputs[0], *task.outputs[1:]]
-        replaced.update(dict.fromkeys(chain))
-        replaced[chain[-1]] = Task(task.label, op, inputs, outputs, task.position)
-    lowered.tasks = [kept for task in lowered.tasks if (kept := replaced.get(task, task))]
+            parts.append(add)
+        relu = merger.only_reader(parts[-1])
+        rectifies = movable and relu is not None and _is_relu(relu.op)
+        parts += [relu] if relu and rectifies else []
+        merger.merge(
+            parts, FusedBatchNorm(task.op, bool(residual), rectifies), [*task.inputs[:3], *residual, *task.inputs[3:]]
+        )
+    merger.finish()
+
+
+def _fuse_chains(lowered: TaskList, kernels: KernelTable) -> None:
+    def joins(task: Task) -> bool:
+        return kernels[Chain][0].joins_chains(task.op) and widened(task.outputs[0].spec.dtype) == FLOAT32
+
+    merger = _Merger(lowered)
+    for task in lowered.tasks:
+        if task in merger.replaced or not joins(task):
+            continue
+        parts = [task]
+        while len(parts) < _LONGEST_CHAIN and (reader := merger.only_reader(parts[-1])) and joins(reader):
+            parts.append(reader)
+        if len(parts) > 1:
+            made = {part.outputs[0] for part in parts}
+            inputs = list(dict.fromkeys(slot for part in parts for slot in part.inputs if slot not in made))
+            links = (
+                Link(part.op, tuple(PREVIOUS if slot in made else inputs.index(slot) for slot in part.inputs))
+                for part in parts
+            )
+            merger.merge(parts, Chain(tuple(links)), inputs)
+    merger.finish()

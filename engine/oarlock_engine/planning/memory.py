@@ -2,6 +2,7 @@
 
 import bisect
 from collections import defaultdict
+from collections.abc import Iterable
 
 from oarlock_engine.planning.plan import Plan, Value
 
@@ -18,6 +19,21 @@ def place_values(plan: Plan, repeatable_backward: bool) -> None:
         for value in dying[time]:
             space.give_back(plan.offsets[value], _footprint(value))
     plan.arena_bytes = space.end
+
+
+def describe_need(plan: Plan) -> str:
+    def size(values: Iterable[Value]) -> int:
+        return sum(value.spec.nbytes for value in values if value.home is None)
+
+    inputs = ", ".join(f"{name} {value.spec.shape}" for name, value in plan.feeds.items())
+    need = f"a step{f' with {inputs}' if inputs else ''} needs {plan.arena_bytes / 2**20:,.1f} MiB of working memory."
+    steps = [step for step in plan.forward + plan.backward if step.task]
+    if not steps:
+        return need
+    largest = max(steps, key=lambda step: size(step.roots))
+    assert largest.task is not None
+    shapes = " and ".join(str(slot.spec.shape) for slot in (*largest.task.inputs[:1], largest.task.outputs[0]))
+    return f"{need} {largest.task.label} needs the most at once: {size(largest.roots) / 2**20:,.1f} MiB, for {shapes}."
 
 
 def _footprint(value: Value) -> int:

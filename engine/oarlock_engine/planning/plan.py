@@ -46,6 +46,13 @@ class Step:
     values: Sequence[Value]
     """Everything that it reads or writes."""
     bind: Callable[[Binding], Work]
+    eager: bool = False
+    """It runs Python that looks at the values, and so cannot be replayed from a recording."""
+    task: Task | None = None
+
+    @property
+    def roots(self) -> set[Value]:
+        return {value.root for value in self.values}
 
 
 @dataclasses.dataclass
@@ -57,6 +64,8 @@ class Plan:
     outputs: list[Value] = dataclasses.field(default_factory=list)
     heads: dict[int, Value] = dataclasses.field(default_factory=dict)
     """The gradients that are copied in before each backward, by output."""
+    states: Sequence[str] = ()
+    """The variables that forward may change."""
     random_tasks: list[Task] = dataclasses.field(default_factory=list)
     kernels: list[tuple[Task, str]] = dataclasses.field(default_factory=list)
     """The name of the kernel that was chosen for each task."""

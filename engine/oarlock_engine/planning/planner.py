@@ -1,5 +1,6 @@
 """Making, and remembering, the plans of one graph on one device."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,18 +9,30 @@ from oarlock_engine.arrays import DType, Shape, Spec
 from oarlock_engine.devices import Device
 from oarlock_engine.graph import Graph
 from oarlock_engine.inference import infer_specs
-from oarlock_engine.kernels.choice import KernelTable, tuned_kernels
+from oarlock_engine.kernels.choice import PORTABLE, Chooser, chooser_for
+from oarlock_engine.planning import precision
 from oarlock_engine.planning.fusion import fuse
 from oarlock_engine.planning.memory import place_values
 from oarlock_engine.planning.plan import Plan
+from oarlock_engine.planning.pruning import trace_gradients
 from oarlock_engine.planning.schedule import schedule
-from oarlock_engine.planning.tasks import lower
+from oarlock_engine.planning.steps import Target
+from oarlock_engine.planning.tasks import Slot, lower
 
 PLANS_KEPT = 32
+LOSS_SCALE = "<loss scale>"
+"""Bind an array of one element under this name, and every gradient comes out multiplied by it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    half: DType | None = None
+    """The dtype of mixed precision."""
+    deterministic: bool = False
 
 
 class Request(NamedTuple):
-    """All that a plan depends on, besides its graph and device."""
+    """All that a plan depends on, besides its planner."""
 
     bound: tuple[tuple[str, Spec], ...]
     """The variables that live in the owner's arrays."""
@@ -28,27 +41,49 @@ class Request(NamedTuple):
     """"write" or "add", for each variable that gets a gradient."""
     is_train: bool
     repeatable_backward: bool
+    aligned: bool
+    """Whether the owner's arrays start where tuned kernels need them to."""
 
 
 class Planner:
     def __init__(
-        self, graph: Graph, device: Device, dtypes: Mapping[str, DType], kernels: KernelTable | None = None
+        self,
+        graph: Graph,
+        device: Device,
+        dtypes: Mapping[str, DType],
+        mode: Mode = Mode(),
+        chooser: Chooser | None = None,
     ) -> None:
         """`dtypes` are those that the graph computes in, for enough variables to decide the rest."""
         self.graph = graph
         self.device = device
         self._dtypes = dict(dtypes)
-        self._kernels = tuned_kernels(device) if kernels is None else kernels
+        self._mode = mode
+        self._chooser = chooser or chooser_for(device)
         self.plan = functools.lru_cache(PLANS_KEPT)(self._make_plan)
 
     def _make_plan(self, request: Request) -> Plan:
-        shapes = {name: spec.shape for name, spec in request.bound} | dict(request.fed)
-        specs = infer_specs(self.graph, shapes, self._dtypes)
-        lowered = lower(self.graph, specs, {name: spec.dtype for name, spec in request.bound})
-        fuse(lowered, self._kernels)
-        with self.device.active():
-            plan = schedule(
-                lowered, self.device, self._kernels, dict(request.fed), dict(request.grad_req), request.is_train
+        bound, grad_req = dict(request.bound), dict(request.grad_req)
+        scale = bound.pop(LOSS_SCALE, None)
+        specs = infer_specs(
+            self.graph, {name: spec.shape for name, spec in bound.items()} | dict(request.fed), self._dtypes
+        )
+        lowered = lower(self.graph, specs, {name: spec.dtype for name, spec in bound.items()})
+        if self._mode.half is not None:
+            precision.narrow(lowered, self._mode.half)
+        if scale is not None:
+            lowered.variables[LOSS_SCALE] = Slot(scale)
+            precision.scale_losses(
+                lowered, lowered.variables[LOSS_SCALE], trace_gradients(lowered, grad_req).needs_grad
             )
+        if not request.aligned:
+            self._chooser.warn("An executor", "tuned", "one of its arrays is a slice that starts at an odd address")
+        target = Target(
+            self.device, self._chooser if request.aligned else PORTABLE, request.is_train, self._mode.deterministic
+        )
+        fuse(lowered, target.chooser.table)
+        with self.device.active():
+            plan = schedule(lowered, target, dict(request.fed), grad_req)
+        plan.states = self.graph.aux_names
         place_values(plan, request.repeatable_backward)
         return plan

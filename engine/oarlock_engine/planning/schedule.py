@@ -3,27 +3,17 @@
 from collections.abc import Collection, Mapping
 
 from oarlock_engine.arrays import Layout
-from oarlock_engine.devices import Device
-from oarlock_engine.kernels.base import Site
-from oarlock_engine.kernels.choice import KernelTable, choose_kernel
 from oarlock_engine.planning.gradients import GradientRouter
 from oarlock_engine.planning.plan import Home, Plan, Value
 from oarlock_engine.planning.pruning import trace_gradients
-from oarlock_engine.planning.steps import Mover, Placed
+from oarlock_engine.planning.steps import Mover, Placed, Target
 from oarlock_engine.planning.tasks import Slot, Task, TaskList
 
 
-def schedule(
-    lowered: TaskList,
-    device: Device,
-    kernels: KernelTable,
-    fed: Collection[str],
-    grad_req: Mapping[str, str],
-    is_train: bool,
-) -> Plan:
+def schedule(lowered: TaskList, target: Target, fed: Collection[str], grad_req: Mapping[str, str]) -> Plan:
     plan = Plan()
     flow = trace_gradients(lowered, grad_req)
-    mover = Mover(device, plan.forward)
+    mover = Mover(target, plan.forward)
     values = {
         slot: Value(slot.spec, home=None if name in fed else Home("variable", name))
         for name, slot in lowered.variables.items()
@@ -41,16 +31,7 @@ def schedule(
         if task.op.is_view:
             values[task.outputs[0]] = mover.reshaped(values[task.inputs[0]], task.outputs[0].spec)
             continue
-        site = Site(
-            task.op,
-            device,
-            tuple(slot.spec for slot in task.inputs),
-            tuple(slot.spec for slot in task.outputs),
-            tuple(values[slot].layout for slot in task.inputs),
-            is_train,
-            flow.needs_grad.get(task, (False,) * len(task.inputs)),
-        )
-        kernel = choose_kernel(site, task.label, kernels)
+        kernel = target.kernel(task, [values[slot] for slot in task.inputs], flow.needs_grad.get(task))
         inputs = [in_layout(slot, layout) for slot, layout in zip(task.inputs, kernel.input_layouts, strict=True)]
         outputs = [Value(slot.spec, layout) for slot, layout in zip(task.outputs, kernel.output_layouts, strict=True)]
         values.update(zip(task.outputs, outputs))
@@ -61,7 +42,7 @@ def schedule(
             plan.random_tasks.append(task)
     plan.outputs = [in_layout(slot, Layout.PLAIN) for slot in lowered.outputs]
 
-    router = GradientRouter(Mover(device, plan.backward), lowered.variables, grad_req)
+    router = GradientRouter(Mover(target, plan.backward), lowered.variables, grad_req)
     for index in flow.heads:
         plan.heads[index] = Value(lowered.outputs[index].spec)
         router.contribute(lowered.outputs[index], plan.heads[index])

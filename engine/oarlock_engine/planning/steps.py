@@ -3,15 +3,40 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from oarlock_engine.arrays import Layout, Spec, layouts_coincide
+from oarlock_engine.arrays import Layout, Spec, channels_last, layouts_coincide
 from oarlock_engine.devices import Device
-from oarlock_engine.kernels.base import Kernel, Operands, Work
+from oarlock_engine.kernels.base import Kernel, Operands, Site, Work
+from oarlock_engine.kernels.choice import Chooser
+from oarlock_engine.operators.binary import ElementwiseAdd
 from oarlock_engine.planning.plan import Binding, Step, Value
-from oarlock_engine.planning.tasks import Task
+from oarlock_engine.planning.tasks import Slot, Task
 
 Values = Sequence[Value | None]
+_ADD = ElementwiseAdd()
+
+
+class Target(NamedTuple):
+    """What a plan is made for."""
+
+    device: Device
+    chooser: Chooser
+    is_train: bool
+    deterministic: bool
+
+    def kernel(self, task: Task, inputs: Sequence[Value], needs_grad: tuple[bool, ...] | None = None) -> Kernel[Any]:
+        site = Site(
+            task.op,
+            self.device,
+            tuple(slot.spec for slot in task.inputs),
+            tuple(slot.spec for slot in task.outputs),
+            tuple(value.layout for value in inputs),
+            self.is_train,
+            needs_grad or (False,) * len(task.inputs),
+            self.deterministic,
+        )
+        return self.chooser.choose(site, task.label)
 
 
 @dataclasses.dataclass
@@ -42,23 +67,32 @@ class Placed:
             operands.accumulate = accumulate
             return self.kernel.bind_forward(operands) if phase == "forward" else self.kernel.bind_backward(operands)
 
+        eager = self.task.op.runs_user_code or self.kernel.uses_host
         shapes = ", ".join(str(value.spec.shape) for value in self.inputs)
         label = f"{self.task.label} failed in {phase}, with inputs {shapes or '(none)'}"
-        return Step(label, [value for group in groups for value in group if value is not None], bind)
+        return Step(label, [value for group in groups for value in group if value is not None], bind, eager, self.task)
 
 
 class Mover:
     """Appends steps that copy, add and clear values to a list."""
 
-    def __init__(self, device: Device, steps: list[Step]) -> None:
-        self._xp = device.xp
+    def __init__(self, target: Target, steps: list[Step]) -> None:
+        self._target = target
+        self._xp = target.device.xp
         self.steps = steps
 
     def copy(self, target: Value, source: Value) -> None:
         self._append("A copy", functools.partial(self._xp.copyto, casting="unsafe"), target, source)
 
     def add(self, target: Value, first: Value, second: Value) -> None:
-        self._append("A sum of gradients", self._xp.add, first, second, target)
+        if not target.layout is first.layout is second.layout:
+            self._append(
+                "A sum of gradients", lambda total, *terms: self._xp.add(*terms, out=total), target, first, second
+            )
+            return
+        task = Task("A sum of gradients", _ADD, [Slot(target.spec)] * 2, [Slot(target.spec)])
+        kernel = self._target.kernel(task, [first, second])
+        self.steps.append(Placed(task, kernel, [first, second], [target], []).forward_step())
 
     def clear(self, target: Value) -> None:
         self._append("Clearing a gradient", lambda array: array.fill(0), target)
@@ -77,6 +111,9 @@ class Mover:
 
     def _append(self, what: str, function: Any, *values: Value) -> None:
         def bind(binding: Binding) -> Work:
-            return functools.partial(function, *map(binding.array, values))
+            # In the order of the target's memory: CuPy walks arrays in the order of their axes.
+            turn = values[0].layout is Layout.CHANNELS_LAST and len(values[0].spec.shape) > 2
+            arrays = map(binding.array, values)
+            return functools.partial(function, *(map(channels_last, arrays) if turn else arrays))
 
         self.steps.append(Step(f"{what} of shape {values[0].spec.shape} failed", values, bind))

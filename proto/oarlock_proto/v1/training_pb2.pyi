@@ -59,7 +59,7 @@ class JobRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., python_version: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ...) -> None: ...
 
 class ModelJob(_message.Message):
-    __slots__ = ("train", "validation", "batch_size", "epochs", "seed", "shuffle", "optimizer", "initializer", "metrics")
+    __slots__ = ("train", "validation", "batch_size", "epochs", "seed", "shuffle", "optimizer", "initializer", "metrics", "dtype", "kvstore", "deterministic")
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +69,9 @@ class ModelJob(_message.Message):
     OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
     INITIALIZER_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    KVSTORE_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
     train: Dataset
     validation: Dataset
     batch_size: int
@@ -78,7 +81,10 @@ class ModelJob(_message.Message):
     optimizer: Optimizer
     initializer: Component
     metrics: _containers.RepeatedCompositeFieldContainer[Component]
-    def __init__(self, train: _Optional[_Union[Dataset, _Mapping]] = ..., validation: _Optional[_Union[Dataset, _Mapping]] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., seed: _Optional[int] = ..., shuffle: bool = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Component, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Component, _Mapping]]] = ...) -> None: ...
+    dtype: str
+    kvstore: str
+    deterministic: bool
+    def __init__(self, train: _Optional[_Union[Dataset, _Mapping]] = ..., validation: _Optional[_Union[Dataset, _Mapping]] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., seed: _Optional[int] = ..., shuffle: bool = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Component, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Component, _Mapping]]] = ..., dtype: _Optional[str] = ..., kvstore: _Optional[str] = ..., deterministic: bool = ...) -> None: ...
 
 class Dataset(_message.Message):
     __slots__ = ("array_files", "object_key", "label_names")
@@ -161,7 +167,7 @@ class OptionList(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files")
+    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -176,6 +182,7 @@ class Job(_message.Message):
     LAST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     state: JobState
@@ -190,7 +197,24 @@ class Job(_message.Message):
     last_epoch: EpochResult
     failure: Failure
     files: _containers.RepeatedCompositeFieldContainer[FileInfo]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ...) -> None: ...
+    kernels: KernelUses
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ...) -> None: ...
+
+class KernelUses(_message.Message):
+    __slots__ = ("uses",)
+    USES_FIELD_NUMBER: _ClassVar[int]
+    uses: _containers.RepeatedCompositeFieldContainer[KernelUse]
+    def __init__(self, uses: _Optional[_Iterable[_Union[KernelUse, _Mapping]]] = ...) -> None: ...
+
+class KernelUse(_message.Message):
+    __slots__ = ("operator", "kernel", "nodes")
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    operator: str
+    kernel: str
+    nodes: int
+    def __init__(self, operator: _Optional[str] = ..., kernel: _Optional[str] = ..., nodes: _Optional[int] = ...) -> None: ...
 
 class FileInfo(_message.Message):
     __slots__ = ("name", "size")
@@ -227,16 +251,20 @@ class Progress(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., rows_per_second: _Optional[float] = ..., learning_rate: _Optional[float] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ...) -> None: ...
 
 class EpochResult(_message.Message):
-    __slots__ = ("epoch", "seconds", "train", "validation")
+    __slots__ = ("epoch", "seconds", "train", "validation", "loss_scale", "skipped_steps")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_FIELD_NUMBER: _ClassVar[int]
+    LOSS_SCALE_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_STEPS_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     seconds: float
     train: _containers.RepeatedCompositeFieldContainer[Metric]
     validation: _containers.RepeatedCompositeFieldContainer[Metric]
-    def __init__(self, epoch: _Optional[int] = ..., seconds: _Optional[float] = ..., train: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., validation: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ...) -> None: ...
+    loss_scale: float
+    skipped_steps: int
+    def __init__(self, epoch: _Optional[int] = ..., seconds: _Optional[float] = ..., train: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., validation: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., loss_scale: _Optional[float] = ..., skipped_steps: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("message", "worker", "traceback")
@@ -257,18 +285,20 @@ class StateChange(_message.Message):
     def __init__(self, state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("sequence", "time", "state", "progress", "epoch")
+    __slots__ = ("sequence", "time", "state", "progress", "epoch", "kernels")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     time: _timestamp_pb2.Timestamp
     state: StateChange
     progress: Progress
     epoch: EpochResult
-    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[StateChange, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., epoch: _Optional[_Union[EpochResult, _Mapping]] = ...) -> None: ...
+    kernels: KernelUses
+    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[StateChange, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ...) -> None: ...
 
 class LogChunk(_message.Message):
     __slots__ = ("sequence", "worker", "text")

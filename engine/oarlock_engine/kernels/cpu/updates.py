@@ -53,6 +53,8 @@ def _adaptive(
 
 
 class CompiledUpdate(FlatUpdate):
+    name = "compiled"
+
     @functools.cached_property
     def _bounds(self) -> list[np.ndarray]:
         """For each thread, where each weight starts and stops within that thread's share."""

@@ -1,6 +1,7 @@
 """Streams, events and graphs. Work runs at once unless it is captured; only copies to and from the host are late."""
 
 import itertools
+import threading
 import time
 import weakref
 
@@ -19,16 +20,18 @@ class Transfer:
     """The host's side of an asynchronous copy, which happens once the host has waited for it."""
 
     def __init__(self, on_arrival):
-        self._on_arrival = [on_arrival]
-
-    @property
-    def is_pending(self):
-        return bool(self._on_arrival)
+        self._on_arrival = on_arrival
+        self._lock = threading.Lock()
+        self.is_pending = True
 
     def finish(self):
-        for on_arrival in self._on_arrival[:]:
-            self._on_arrival.clear()
-            on_arrival()
+        # Two threads may wait for one copy, and neither may go on before it is whole.
+        with self._lock:
+            try:
+                if self.is_pending:
+                    self._on_arrival()
+            finally:
+                self.is_pending = False
 
 
 class Graph:

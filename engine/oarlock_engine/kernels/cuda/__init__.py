@@ -1,0 +1,25 @@
+"""Tuned kernels for NVIDIA GPUs: cuDNN, cuBLAS, and our own CUDA sources. Importing this needs CuPy."""
+
+from oarlock_engine.kernels.choice import KernelTable
+from oarlock_engine.kernels.cuda.batch_norm import CudaBatchNorm
+from oarlock_engine.kernels.cuda.elementwise import CudaDropout, CudaElementwise
+from oarlock_engine.kernels.cuda.formulas import FORMULAS
+from oarlock_engine.kernels.cuda.layers import CublasFullyConnected, CudnnConvolution
+from oarlock_engine.kernels.cuda.pooling import CudaPooling
+from oarlock_engine.kernels.cuda.softmax import CudaSoftmax, CudaSoftmaxLoss
+from oarlock_engine.operators.batch_norm import FusedBatchNorm
+from oarlock_engine.operators.chain import Chain
+from oarlock_engine.operators.registry import OPERATORS
+
+KERNELS: KernelTable = {
+    FusedBatchNorm: [CudaBatchNorm],
+    Chain: [CudaElementwise],
+    OPERATORS["Convolution"]: [CudnnConvolution],
+    OPERATORS["Deconvolution"]: [CudnnConvolution],
+    OPERATORS["FullyConnected"]: [CublasFullyConnected],
+    OPERATORS["Pooling"]: [CudaPooling],
+    OPERATORS["Dropout"]: [CudaDropout],
+    OPERATORS["SoftmaxOutput"]: [CudaSoftmaxLoss],
+    **{OPERATORS[name]: [CudaSoftmax] for name in ("softmax", "softmin", "log_softmax", "SoftmaxActivation")},
+    **{OPERATORS[name]: [CudaElementwise] for name in (*FORMULAS, "Activation", "LeakyReLU") if name in OPERATORS},
+}

@@ -1,0 +1,46 @@
+"""Matrix products through cuBLAS. CuPy's own calls refuse to be captured in a graph, and nvmath-python's do not."""
+
+import functools
+from typing import Any
+
+import cupy
+import numpy as np
+
+from oarlock_engine.arrays import BFLOAT16, FLOAT16, FLOAT32, Array
+from oarlock_engine.kernels.base import Work
+
+_DATA_TYPES = {FLOAT32: 0, FLOAT16: 2, BFLOAT16: 14}
+"""The numbers of CUDA's cudaDataType."""
+_ONE, _ZERO = np.ones(1, FLOAT32), np.zeros(1, FLOAT32)
+
+
+@functools.cache
+def _library(device_index: int) -> tuple[Any, int]:
+    from nvmath.bindings import cublas
+
+    return cublas, cublas.create()
+
+
+def version(device_index: int) -> int:
+    cublas, handle = _library(device_index)
+    return cublas.get_version(handle)
+
+
+def product(
+    left: Array, right: Array, result: Array, transpose_left: bool = False, transpose_right: bool = False
+) -> Work:
+    """For contiguous matrices. Sums are in float32, and float32 factors are rounded to TF32 on cards that have it."""
+    cublas, handle = _library(result.device.id)
+    kind = _DATA_TYPES[result.dtype]
+    compute = cublas.ComputeType.COMPUTE_32F_FAST_TF32 if result.dtype == FLOAT32 else cublas.ComputeType.COMPUTE_32F
+    # cuBLAS is column-major, so it is asked for the transpose of the result: right's transpose times left's.
+    operations = [cublas.Operation.T if flag else cublas.Operation.N for flag in (transpose_right, transpose_left)]
+    sizes = (result.shape[1], result.shape[0], left.shape[0 if transpose_left else 1])
+    first, second, target = ((matrix.data.ptr, kind, matrix.shape[1]) for matrix in (right, left, result))
+    arguments = (*operations, *sizes, _ONE.ctypes.data, *first, *second, _ZERO.ctypes.data, *target, compute)
+
+    def multiply() -> None:
+        cublas.set_stream(handle, cupy.cuda.get_current_stream().ptr)
+        cublas.gemm_ex(handle, *arguments, cublas.GemmAlgo.DEFAULT)
+
+    return multiply

@@ -1,0 +1,79 @@
+"""Elementwise operators, alone or in chains, and dropout."""
+
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine import randomness
+from oarlock_engine.arrays import Array, Layout
+from oarlock_engine.kernels.base import Kernel, Operands, Site, Work
+from oarlock_engine.kernels.cuda.formulas import ChainSource, formula_of
+from oarlock_engine.kernels.cuda.launching import TUNED_DTYPES, assemble, lanes_for, launch_over
+from oarlock_engine.operators.activations import Dropout
+from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.chain import Chain, Link
+
+
+class CudaElementwise(Kernel[Operator]):
+    name = "cuda"
+
+    @classmethod
+    def joins_chains(cls, op: Operator) -> bool:
+        # A Cast rounds on purpose, and a chain would not.
+        return formula_of(op) is not None and op.name != "Cast"
+
+    @classmethod
+    def serves(cls, site: Site[Operator]) -> bool:
+        known = isinstance(site.op, Chain) or formula_of(site.op) is not None
+        return known and all(spec.dtype in TUNED_DTYPES for spec in site.inputs + site.outputs)
+
+    def __init__(self, site: Site[Operator]) -> None:
+        super().__init__(site)
+        layout = Layout.CHANNELS_LAST if Layout.CHANNELS_LAST in site.layouts else Layout.PLAIN
+        self.input_layouts, self.output_layouts = [layout] * len(site.inputs), [layout]
+        links = site.op.links if isinstance(site.op, Chain) else [Link(site.op, tuple(range(len(site.inputs))))]
+        self._chain = ChainSource(links, site.needs_grad)
+        self.reads = self._chain.reads
+
+    def _bind(self, name: str, *given: Array) -> Work:
+        arrays = [array for array in given if array is not None]
+        lanes = lanes_for(arrays[0].size, arrays)
+        types: dict[str, Any] = {f"Type{index}": spec.dtype for index, spec in enumerate(self.site.inputs)}
+        source = assemble(text=self._chain.text, LANES=lanes, Result=self.site.outputs[0].dtype, **types)
+        return launch_over(arrays[0].size // lanes, source, name, *arrays, np.int64(arrays[0].size // lanes))
+
+    def bind_forward(self, operands: Operands) -> Work:
+        return self._bind("forward", *operands.inputs, *operands.outputs)
+
+    def bind_backward(self, operands: Operands) -> Work:
+        return self._bind(
+            "backward", *operands.inputs, *operands.outputs, *operands.output_grads, *operands.input_grads
+        )
+
+
+class CudaDropout(Kernel[Dropout]):
+    name = "cuda"
+
+    @classmethod
+    def serves(cls, site: Site[Dropout]) -> bool:
+        return site.inputs[0].dtype in TUNED_DTYPES and site.op.drops(site.is_train) and not site.op.axes
+
+    def __init__(self, site: Site[Dropout]) -> None:
+        super().__init__(site)
+        self.input_layouts = [Layout.PLAIN]
+
+    def _dropping(self, source: Array, target: Array, key: Array) -> Work:
+        lanes = lanes_for(source.size, [source, target])
+        constants = {
+            name: f"{getattr(randomness, name)}ull"
+            for name in ("GOLDEN_GAMMA", "FIRST_MULTIPLIER", "SECOND_MULTIPLIER")
+        }
+        packs = source.size // lanes
+        code = assemble("dropout", T=source.dtype, LANES=lanes, **constants)
+        return launch_over(packs, code, "drop", source, target, key, np.int64(packs), self.op.p)
+
+    def bind_forward(self, operands: Operands) -> Work:
+        return self._dropping(operands.inputs[0], operands.outputs[0], operands.call.key)
+
+    def bind_backward(self, operands: Operands) -> Work:
+        return self._dropping(operands.output_grads[0], operands.input_grads[0], operands.call.key)

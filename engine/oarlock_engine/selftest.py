@@ -1,0 +1,111 @@
+"""Each family of tuned kernels beside its portable reference, on every device. `oarlock doctor` runs this."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import BFLOAT16, FLOAT16, FLOAT32, DType, Layout, Shape, Spec
+from oarlock_engine.devices import HOST, Device, cuda_device, gpu_count, why_no_gpu
+from oarlock_engine.executor import Executor
+from oarlock_engine.graph import Entry, Graph, Node
+from oarlock_engine.kernels.base import Site
+from oarlock_engine.kernels.choice import tuned_chooser
+from oarlock_engine.kernels.trial import Trial
+from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm
+from oarlock_engine.operators.chain import PREVIOUS, Chain, Link
+from oarlock_engine.operators.registry import find_operator
+from oarlock_engine.planning.planner import Planner
+from oarlock_engine.updates import tuned_update, update_complaint
+
+_IMAGES = (4, 16, 12, 12)
+Check = Callable[[], str | None]
+"""Gives what is wrong, if anything."""
+
+
+def _operator(name: str, **attributes: Any) -> Operator:
+    return find_operator(name).parse(attributes)
+
+
+def _families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Spec]]]:
+    def specs(*shapes: Shape) -> list[Spec]:
+        return [Spec(shape, dtype) for shape in shapes]
+
+    filters = {"kernel": (3, 3), "pad": (1, 1), "num_filter": 16, "no_bias": False}
+    layer, channel = specs(_IMAGES, (16, 16, 3, 3), (16,)), Spec((16,), FLOAT32)
+    yield "convolution", _operator("Convolution", **filters), layer, specs(_IMAGES)
+    yield "transposed convolution", _operator("Deconvolution", **filters), layer, specs(_IMAGES)
+    yield "matrix product", _operator("FullyConnected", num_hidden=24), specs((8, 32), (24, 32), (24,)), specs((8, 24))
+    norm, (images,) = FusedBatchNorm(BatchNorm(fix_gamma=False), adds=True, rectifies=True), specs(_IMAGES)
+    yield "batch norm", norm, [images, channel, channel, images, channel, channel], [images, channel, channel]
+    yield "pooling", _operator("Pooling", kernel=(2, 2), stride=(2, 2)), [images], specs((4, 16, 6, 6))
+    yield "softmax loss", _operator("SoftmaxOutput"), [*specs((8, 50)), Spec((8,), FLOAT32)], specs((8, 50))
+    yield "activation", _operator("Activation", act_type="tanh"), [images], [images]
+    chain = Chain((Link(_operator("sigmoid"), (0,)), Link(_operator("elemwise_mul"), (PREVIOUS, 0))))
+    yield "elementwise chain", chain, [images], [images]
+    yield "dropout", _operator("Dropout"), [images], [images]
+
+
+def _graph_complaint(device: Device) -> str | None:
+    graph = Graph([Entry(Node("exp", _operator("exp"), (Entry(Node("data")),)))])
+    executor = Executor(Planner(graph, device, {}), {}, {})
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        programs = [executor.step({"data": np.ones(8, FLOAT32)}, False) for _ in range(4)]
+    return None if getattr(programs[-1].whole_step, "graphs", 0) else "none was captured"
+
+
+def _checks(device: Device) -> Iterator[tuple[str, Check]]:
+    table = tuned_chooser(device).table
+    for dtype in (FLOAT32, FLOAT16, BFLOAT16) if device.kind == "gpu" else (FLOAT32,):
+        for family, op, inputs, outputs in _families(dtype):
+            layouts, needs_grad = (Layout.PLAIN,) * len(inputs), tuple(op.differentiable_inputs())
+            site = Site(op, device, tuple(inputs), tuple(outputs), layouts, True, needs_grad)
+            for kernel in table.get(type(op), ()):
+
+                def check(site: Site[Any] = site, kernel: Any = kernel) -> str | None:
+                    with device.active():
+                        return Trial(site).complaint(kernel(site))
+
+                yield f"{family}, {dtype} ({kernel.name})", check
+    yield "optimizer update", lambda: update_complaint(device, tuned_update(device))
+    if device.kind == "gpu":
+        yield "CUDA graphs", lambda: _graph_complaint(device)
+
+
+def _describe_gpu(device: Device) -> None:
+    from oarlock_engine.kernels.cuda import system
+
+    print(f"\n{device}: {system.describe_card(device)}")
+    for library, version in (system.library_versions(device) | {"NCCL": system.nccl_version()}).items():
+        print(f"  {library}: {version}")
+
+
+def main() -> int:
+    failures = 0
+    for device in (HOST, *map(cuda_device, range(gpu_count()))):
+        if device is HOST:
+            print(f"\n{device}")
+        else:
+            _describe_gpu(device)
+        for name, check in _checks(device):
+            try:
+                complaint = check()
+            except Exception as error:
+                complaint = f"{type(error).__name__}: {str(error).strip()[:300]}"
+            failures += complaint is not None
+            print(f"  {'FAILED' if complaint else 'ok':6}  {name}{f': {complaint}' if complaint else ''}", flush=True)
+    if not gpu_count():
+        print(f"\nNo GPU: {why_no_gpu()}")
+    if failures:
+        print(
+            f"\n{failures} check(s) failed. On a GPU, jobs use the slower portable kernel in place of each that fails."
+        )
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,112 @@
+"""A tuned kernel is used only once it has matched the portable one on this card."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from oarlock_engine.executor import Executor
+from oarlock_engine.kernels import trial
+from oarlock_engine.planning.planner import Mode, Planner
+from tests.compare import assert_close
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def run(mode=Mode(), device=None):  # noqa: B008
+    """The kernels and the results of two convolutions of different shapes."""
+    net, device = mx.sym.Variable("data"), device or mx.gpu()._device
+    for name, filters in (("first", 8), ("second", 16)):
+        net = mx.sym.Convolution(net, kernel=(3, 3), num_filter=filters, no_bias=True, name=name)
+    rng = np.random.default_rng(0)
+    shapes = zip(net.list_arguments(), net.infer_shape(data=(2, 8, 7, 7))[0])
+    arrays = {name: device.array(rng.normal(size=shape).astype("f")) for name, shape in shapes}
+    grads = {name: device.zeros(array.shape, array.dtype) for name, array in arrays.items()}
+    executor = Executor(Planner(mx.sym.MakeLoss(net)._graph, device, {}, mode), arrays, grads)
+    program = executor.step({}, True, tuple((name, "write") for name in grads))
+    return [name for _, name in program.plan.kernels][:2], [device.to_host(grad) for grad in grads.values()]
+
+
+@pytest.fixture
+def expected():
+    return run(device=mx.cpu()._device)[1]
+
+
+@pytest.fixture
+def trials(monkeypatch):
+    """What was asked of trials, in order."""
+    asked = []
+    for name in ("complaint", "seconds"):
+        original = getattr(trial.Trial, name)
+        monkeypatch.setattr(
+            trial.Trial, name, lambda *args, name=name, original=original: asked.append(name) or original(*args)
+        )
+    return asked
+
+
+def test_a_choice_is_checked_and_timed_once_and_then_read_from_disk(new_process, trials, expected, tmp_path):
+    assert run()[0] == ["cudnn"] * 2
+    assert {"complaint", "seconds"} == set(trials)
+    new_process()
+    trials.clear()
+    assert_close(run(), (["cudnn"] * 2, expected), 3e-3)
+    assert trials == []
+
+    for path in (path for path in tmp_path.rglob("*") if path.is_file()):
+        path.write_text("{")
+    new_process()
+    assert run()[0] == ["cudnn"] * 2
+    assert trials
+
+
+def test_another_library_version_starts_afresh(new_process, trials, monkeypatch, gpu):
+    run()
+    monkeypatch.setattr(gpu.xp, "__version__", "99")
+    new_process()
+    trials.clear()
+    run()
+    assert trials
+
+
+def test_deterministic_mode_times_nothing_and_repeats_to_the_bit(new_process, trials):
+    first = run(Mode(deterministic=True))
+    assert set(trials) == {"complaint"}
+    assert_close(run(Mode(deterministic=True)), first, 0)
+
+
+def test_deterministic_mode_adds_scattered_gradients_on_the_host(gpu):
+    net = mx.sym.MakeLoss(mx.sym.Embedding(mx.sym.Variable("data"), input_dim=3, output_dim=2, name="words"))
+    grads = {"words_weight": gpu.zeros((3, 2), "f")}
+    executor = Executor(
+        Planner(net._graph, gpu, {}, Mode(deterministic=True)), {"words_weight": gpu.zeros((3, 2), "f")}, grads
+    )
+    for _ in range(5):
+        program = executor.step({"data": np.array([[0, 2, 2]])}, True, (("words_weight", "write"),))
+        assert gpu.to_host(grads["words_weight"])[:, 0].tolist() == [1, 0, 2]
+    assert program.plan.kernels[0][1] == "host"
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("refuse", "NotSupported"), ("all-wrong", "differs from the portable")])
+def test_a_refusal_or_a_mismatch_falls_back_with_a_warning(
+    fault, reason, simulation, new_process, expected, monkeypatch
+):
+    monkeypatch.setenv("SIMULATED_CUDNN", fault)
+    with pytest.warns(UserWarning, match=reason) as warned:
+        assert_close(run(), (["portable"] * 2, expected))
+    assert "Convolution 'first': the cudnn kernel is not used" in str(warned[0].message)
+    assert len(warned) <= 2
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        run()
+
+
+def test_one_wrong_plan_gives_way_to_another(simulation, new_process, expected, monkeypatch):
+    monkeypatch.setenv("SIMULATED_CUDNN", "wrong")
+    assert_close(run(), (["cudnn"] * 2, expected))
+
+
+def test_a_slice_at_an_odd_address_gets_portable_kernels(new_process):
+    rows = mx.nd.arange(9).reshape(3, 3)
+    with pytest.warns(UserWarning, match="odd address"):
+        assert mx.sym.square(mx.sym.Variable("x")).eval(x=rows[1:])[0].asnumpy()[0].tolist() == [9, 16, 25]

@@ -1,0 +1,110 @@
+"""Whole training steps on a GPU: graphs, transfers, and what keeps the card busy."""
+
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from oarlock_engine import flat
+from oarlock_engine.exchange import SoloExchange
+from oarlock_engine.executor import Executor
+from oarlock_engine.kernels.portable import PortableKernel
+from oarlock_engine.planning.planner import Planner
+from tests import jobs
+from tests.compare import assert_close
+from tests.custom_operators import passing_through
+from tests.training import fit
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def fit_sharded(**changes):
+    net, settings = jobs.sharded_job()
+    return fit(net, **settings | {"epochs": 3, "shuffle": True} | changes)
+
+
+def test_a_job_with_graphs_around_its_custom_operator_matches_the_cpu():
+    on_gpu = fit_sharded()
+    with mx.cpu():
+        on_cpu = fit_sharded()
+    assert_close(
+        [on_gpu.params, on_gpu.train, on_gpu.validation], [on_cpu.params, on_cpu.train, on_cpu.validation], 1e-4
+    )
+    assert on_gpu.kernels["step", "cuda graph"] == 3
+    assert {kernel for _, kernel in on_gpu.kernels} == {"cudnn", "cublas", "cuda", "python", "cuda graph"}
+
+
+def test_an_operator_that_cannot_be_captured_runs_between_two_graphs():
+    def job():
+        net = jobs.classifier(
+            lambda hidden: mx.sym.transpose(
+                mx.sym.dot(mx.sym.var("mix_weight", shape=(3, 3)), hidden, transpose_b=True)
+            )
+        )
+        return fit(net, jobs.rows(48), 8)
+
+    on_gpu = job()
+    with mx.cpu():
+        assert_close(on_gpu.params, job().params, 1e-4)
+    assert on_gpu.kernels["step", "cuda graph"] == 3
+
+
+def test_graphs_that_differ_from_the_plain_run_are_dropped(gpu, monkeypatch):
+    """This kernel counts its calls in Python, which a replay does not do."""
+    calls = []
+
+    def bind_forward(kernel, operands):
+        return lambda: calls.append(None) or operands.outputs[0].fill(len(calls))
+
+    monkeypatch.setattr(PortableKernel, "bind_forward", bind_forward)
+    executor = Executor(Planner(mx.sym.cos(mx.sym.Variable("x"))._graph, gpu, {}), {}, {})
+
+    def step():
+        program = executor.step({"x": np.zeros(1, "f")}, False)
+        return gpu.to_host(program.array(program.plan.outputs[0])).item()
+
+    with pytest.warns(UserWarning, match="CUDA graphs are not used: their results differ"):
+        assert [step() for _ in range(5)] == [1, 2, 3, 5, 6]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_step_never_waits_for_the_gpu(dtype, simulation):
+    class Watching(SoloExchange):
+        def pull(self, note=None):
+            counts.append((simulation.stalls, simulation.graph_launches))
+            return super().pull(note)
+
+    counts = []
+    net = jobs.classifier(lambda hidden: mx.sym.Dropout(mx.sym.BatchNorm(hidden)))
+    fit(net, jobs.rows(80), 8, shards=2, metrics="acc", optimizer="adam", dtype=dtype, exchange=Watching)
+    assert np.diff(counts[4:], axis=0).tolist() == [[0, 2]] * 5
+
+
+def test_buckets_leave_in_order_while_backward_still_runs(monkeypatch):
+    happened = []
+
+    class Overlapping(SoloExchange):
+        overlaps = True
+
+        def push(self, bucket):
+            happened.append(bucket)
+
+    monkeypatch.setattr(flat, "BUCKET_BYTES", 400)
+    watch = passing_through(lambda phase, *_: phase == "backward" and happened.append("backward"))
+    net = jobs.classifier(lambda hidden: mx.sym.FullyConnected(watch(hidden), num_hidden=3))
+    fit(net, jobs.rows(40), 8, shards=2, exchange=Overlapping)
+    assert happened[:4] == happened[-4:] == ["backward", 0, "backward", 1]
+
+
+def test_a_custom_operator_gets_the_graphs_own_memory_through_dlpack(gpu):
+    shared = []
+    watch = passing_through(lambda phase, call, data: shared.append(gpu.xp.from_dlpack(data).data.ptr))
+    data = mx.nd.ones((2, 2))
+    watch(mx.sym.Variable("data")).eval(data=data)
+    assert shared == [data._data.data.ptr]
+
+
+def test_running_out_of_memory_names_the_node_and_suggests_shards(gpu):
+    huge = mx.sym.broadcast_to(mx.sym.Variable("data"), shape=(2**20, 2**20), name="blow_up")
+    executor = Executor(Planner(mx.sym.max(huge)._graph, gpu, {}), {}, {})
+    with pytest.raises(mx.MXNetError, match=r"Out of memory on gpu\(0\).* 'blow_up' .* 4,194,304.0 MiB.* More shards"):
+        executor.step({"data": np.ones((1, 1), "f")}, False)

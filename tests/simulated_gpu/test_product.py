@@ -1,0 +1,91 @@
+"""The GPU path on the strict stand-in, and its sources through the real NVRTC: `make test-simulated`."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from oarlock_engine.arrays import BFLOAT16
+from oarlock_engine.operators.windows import Windows
+from tests import simulated_gpu
+
+pytestmark = [pytest.mark.simulated, pytest.mark.timeout(1800)]
+ROOT = Path(__file__).parents[2]
+SUITES = {
+    "operators": ["tests/operators", "-k", "gpu"],
+    "api and training": ["tests/api", "tests/workers", "-k", "gpu"],
+    "tuned path": ["tests/gpu"],
+}
+
+
+@pytest.fixture(scope="module")
+def simulated(tmp_path_factory):
+    """Runs Python on two simulated GPUs, once for each command. `sources` then holds all the CUDA that it ran."""
+    done = {}
+
+    def run(*arguments):
+        if arguments not in done:
+            environment = simulated_gpu.environment(
+                SIMULATED_GPUS=2, SIMULATED_GPU_SOURCES=run.sources, XDG_CACHE_HOME=cache
+            )
+            done[arguments] = subprocess.run(
+                [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
+            )
+        return done[arguments]
+
+    run.sources, cache = tmp_path_factory.mktemp("sources"), tmp_path_factory.mktemp("cache")
+    return run
+
+
+def run_suite(simulated, name):
+    # A tuned kernel that gives way warns, and must not pass for one that works.
+    return simulated("-m", "pytest", "-q", "--tb=short", "-W", "error::UserWarning", *SUITES[name])
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_the_suite_passes_on_the_strict_device(name, simulated):
+    done = run_suite(simulated, name)
+    assert done.returncode == 0, done.stdout[-20_000:] + done.stderr[-5_000:]
+
+
+def test_the_doctor_tries_every_family_on_every_card(simulated):
+    done = simulated("-m", "oarlock", "doctor")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("ok      convolution, bfloat16 (cudnn)") == done.stdout.count("ok      CUDA graphs") == 2
+
+
+def test_the_gpu_check_writes_its_report(simulated, tmp_path):
+    report = tmp_path / "report.md"
+    done = simulated("tests/gpu/check.py", "--only", "resnet20, oarlock", "--batch", "2", "--report", str(report))
+    assert done.returncode == 0, report.read_text()
+    assert "simulated" in report.read_text().splitlines()[0].lower()
+    assert '"Convolution: cudnn": 21' in report.read_text()
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_every_source_compiles(architecture, simulated):
+    from tests.simulated_gpu.nvrtc import compile_for
+
+    for name in SUITES:
+        run_suite(simulated, name)
+    sources = [path.read_text() for path in simulated.sources.iterdir()]
+    for path in (ROOT / "engine/oarlock_engine/kernels/cuda/sources").glob("*.cu"):
+        assert any(path.read_text() in source for source in sources), f"No test ran {path.name}."
+    with ThreadPoolExecutor(2) as threads:
+        assert all(threads.map(lambda source: compile_for(source, architecture), sources))
+
+
+@pytest.mark.parametrize("unknown", ["responses", "image", "weight"])
+def test_the_real_cudnn_front_end_takes_our_graphs(unknown):
+    """Without a driver it can describe a graph, and no more."""
+    import cudnn
+
+    from oarlock_engine.kernels.cuda.cudnn import Problem, describe
+
+    windows = Windows.over((9, 9), (3, 3), (2, 2), (), (1, 1))
+    problem = Problem(0, BFLOAT16, (2, 8, 9, 9), (16, 4, 3, 3), (2, 16, 5, 5), windows, False)
+    _, tensors = describe(cudnn, None, problem, unknown)
+    assert list(tensors[unknown].get_dim()) == list(getattr(problem, unknown))
+    assert tensors[unknown].get_stride()[1] == 1

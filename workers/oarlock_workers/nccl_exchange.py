@@ -1,0 +1,78 @@
+"""Gradients summed from GPU to GPU by NCCL. The kvstore hands out its id, carries the notes and keeps the deadline."""
+
+import threading
+from typing import Any
+
+import ray
+
+from oarlock_engine.arrays import Array
+from oarlock_engine.devices import Device
+from oarlock_engine.flat import FlatLayout
+from oarlock_engine.kernels.cuda.collective import AllReduce
+from oarlock_workers.kvstore import ExchangeAbortedError
+from oarlock_workers.kvstore_exchange import MeetingExchange
+
+LONGEST_START = 120.0
+_WATCH_SECONDS = 0.2
+
+
+class NcclExchange(MeetingExchange):
+    overlaps = True
+    route = "NCCL"
+
+    def __init__(self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> None:
+        super().__init__(kvstore, rank, layout, deadline)
+        self.gradients = device.zeros((layout.size,), layout.dtype)
+        self._failure: str | None = None
+        ids = self.gather(AllReduce.new_id() if rank == 0 else None)
+        self._collective = AllReduce(device, len(ids), ids[0], rank, min(deadline, LONGEST_START))
+        self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="nccl-watch", daemon=True)
+        self._watcher.start()
+
+    def push(self, bucket: int) -> None:
+        self._start(self._newly_finished(bucket))
+
+    def pull(self, note: Any = None) -> tuple[Array, list[Any]]:
+        self._start(self._remaining())
+        self._collective.join()
+        # Only the hosts meet here. They run a step ahead of their GPUs, which do not wait for this.
+        notes = self.gather(note, to_all=False)
+        return self.gradients, notes
+
+    def gather(self, value: Any, to_all: bool = True) -> list[Any]:
+        values = super().gather(value, to_all)
+        self._stop_if_failed()
+        return values
+
+    def close(self) -> None:
+        self._closed.set()
+        self._watcher.join(5 * _WATCH_SECONDS)
+        self._collective.abort()
+
+    def _start(self, buckets: range) -> None:
+        for bucket in buckets:
+            self._stop_if_failed()
+            try:
+                self._collective.start(self.gradients[self._buckets[bucket]])
+            except Exception:
+                self._stop_if_failed()
+                raise
+
+    def _stop_if_failed(self) -> None:
+        if self._failure:
+            raise ExchangeAbortedError(self._failure)
+
+    def _watch(self) -> None:
+        """A GPU that waits for a dead peer waits for ever, and its host with it. Only an abort frees them."""
+        verdict = self._kvstore.until_aborted.remote()
+        while not self._closed.is_set():
+            try:
+                if ray.wait([verdict], timeout=_WATCH_SECONDS)[0]:
+                    self._answer(verdict)
+                self._collective.check()
+            except Exception as error:
+                self._failure = str(error) if isinstance(error, ExchangeAbortedError) else f"NCCL failed: {error}"
+                self._kvstore.abort.remote(self._failure)
+                self._collective.abort()
+                return
