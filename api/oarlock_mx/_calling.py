@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from oarlock_engine.operators.base import Operator
 from oarlock_engine.operators.registry import OPERATORS
+from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 
 Apply = Callable[[str, Sequence[Any], dict[str, Any]], Any]
@@ -91,6 +92,6 @@ def missing_attribute(module: str) -> Callable[[str], Any]:
     """A module's `__getattr__`, which refuses by name what Oarlock lacks."""
 
     def refuse(name: str) -> Any:
-        raise AttributeError(f"{module}.{name} is not supported; docs/operators.md lists the operators that are.")
+        raise AttributeError(refusal(f"{module}.{name}"))
 
     return refuse

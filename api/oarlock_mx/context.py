@@ -1,8 +1,11 @@
 """Contexts: MXNet's names for devices."""
 
+import functools
+import warnings
 from typing import Self
 
 from oarlock_engine.devices import HOST, Device, cuda_device, gpu_count
+from oarlock_mx._launch import launch
 from oarlock_mx._scope import ScopeStack
 from oarlock_mx.base import MXNetError
 
@@ -29,7 +32,13 @@ class Context:
 
     @property
     def _device(self) -> Device:
-        return cuda_device(self.device_id) if self.device_type == "gpu" else HOST
+        if self.device_type != "gpu":
+            return HOST
+        if launch.device_kind is None:
+            return cuda_device(self.device_id)
+        if self.device_id and launch.team is not None:
+            _warn_that_only_modules_spread()
+        return cuda_device(0) if launch.device_kind == "gpu" else HOST
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Context) and (self.device_type, self.device_id) == (other.device_type, other.device_id)
@@ -48,6 +57,15 @@ class Context:
         _contexts.pop()
 
 
+@functools.cache
+def _warn_that_only_modules_spread() -> None:
+    warnings.warn(
+        "Only a Module spreads over the workers. Other arrays and executors on gpu(1) and up live on worker 0's device; "
+        "use --replicas to scale such a program.",
+        stacklevel=4,
+    )
+
+
 _contexts = ScopeStack("context", Context("cpu"))
 
 
@@ -64,7 +82,7 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    return gpu_count()
+    return gpu_count() if launch.device_kind is None else launch.shown_gpus
 
 
 def current_context() -> Context:

@@ -1,7 +1,9 @@
 """The `oarlock` command."""
 
 import contextlib
+import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -104,3 +106,13 @@ def doctor() -> None:
     from oarlock._doctor import run_doctor
 
     raise SystemExit(run_doctor())
+
+
+@main.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.option("--shards", type=click.IntRange(1))
+@click.option("-m", "is_module", is_flag=True)
+@click.argument("script")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def run(**settings: object) -> None:
+    """Run an MXNet program."""
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "oarlock_workers.launcher", json.dumps(settings)])

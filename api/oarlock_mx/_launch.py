@@ -1,0 +1,63 @@
+"""What the launcher tells the API about the process that a script runs in. The API never imports the workers."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from oarlock_engine.devices import Device
+from oarlock_engine.exchange import Exchange
+from oarlock_engine.flat import FlatLayout
+
+DEVICES_VARIABLE = "OARLOCK_SCRIPT_DEVICES"
+"""Such as "cpu:8": what the workers compute on, and how many GPUs the script is shown. Child processes inherit it."""
+
+
+class Peers(Protocol):
+    """The copies of a script that share a `dist_sync` kvstore. All make the same calls, in the same order."""
+
+    rank: int
+    size: int
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every copy's picklable value, in order of rank."""
+
+    def exchange(self, device: Device, layout: FlatLayout) -> Exchange:
+        """A new exchange among the copies, for gradients that are too large to gather."""
+
+
+class Team(Protocol):
+    """The workers that a script's Modules spread over. The script runs in worker 0."""
+
+    size: int
+
+    def open(self, build: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> "Squad":
+        """On each worker i of the first `len(arguments)`, call `build(device, connect, *arguments[i])`.
+
+        `connect(layout)` gives that worker's exchange.
+        """
+
+
+class Squad(Protocol):
+    local: Any
+    """What was built in this process."""
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Call a method of what each worker built, all at once, and wait for their results."""
+
+
+@dataclasses.dataclass
+class Launch:
+    device_kind: str | None = None
+    """None outside the launcher, where `gpu(i)` is card i."""
+    shown_gpus: int = 0
+    team: Team | None = None
+    peers: Peers | None = None
+
+
+def _inherited() -> Launch:
+    kind, _, count = os.environ.get(DEVICES_VARIABLE, "").partition(":")
+    return Launch(kind or None, int(count or 0))
+
+
+launch = _inherited()
