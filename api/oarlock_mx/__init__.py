@@ -3,28 +3,56 @@
 from oarlock_mx import (
     attribute,
     base,
+    callback,
     context,
+    contrib,
     executor,
     initializer,
     io,
+    kvstore,
     lr_scheduler,
     metric,
     model,
+    monitor,
     name,
     ndarray,
     operator,
     optimizer,
     random,
+    runtime,
     symbol,
+    test_utils,
+    util,
 )
+from oarlock_mx._absent import absent_module as _absent_module
+from oarlock_mx._calling import missing_attribute as _missing_attribute
 from oarlock_mx.attribute import AttrScope
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, cpu_pinned, current_context, gpu
+from oarlock_mx.util import (
+    is_np_array,
+    is_np_shape,
+    np_array,
+    np_shape,
+    set_np_shape,
+    use_np,
+    use_np_array,
+    use_np_shape,
+)
 
 init = initializer
+kv = kvstore
+mon = monitor
 nd = ndarray
 rnd = random
 sym = symbol
+
+__version__ = "1.9.1"
+"""The MXNet whose API this is. Programs compare it to choose what to call."""
+
+_ABSENT = ("library", "np", "npx", "numpy", "numpy_extension", "onnx", "rnn", "rtc")
+globals().update({_name: _absent_module(f"mx.{_name}") for _name in _ABSENT})
+__getattr__ = _missing_attribute(__name__)
 
 __all__ = [
     "AttrScope",
@@ -32,7 +60,9 @@ __all__ = [
     "MXNetError",
     "attribute",
     "base",
+    "callback",
     "context",
+    "contrib",
     "cpu",
     "cpu_pinned",
     "current_context",
@@ -41,16 +71,31 @@ __all__ = [
     "init",
     "initializer",
     "io",
+    "is_np_array",
+    "is_np_shape",
+    "kv",
+    "kvstore",
     "lr_scheduler",
     "metric",
     "model",
+    "mon",
+    "monitor",
     "name",
     "nd",
     "ndarray",
+    "np_array",
+    "np_shape",
     "operator",
     "optimizer",
     "random",
     "rnd",
+    "runtime",
+    "set_np_shape",
     "sym",
     "symbol",
+    "test_utils",
+    "use_np",
+    "use_np_array",
+    "use_np_shape",
+    "util",
 ]

@@ -1,0 +1,133 @@
+"""Fetching the files that examples train on. A file that is already there is never fetched again."""
+
+import gzip
+import http.client
+import os
+import shutil
+import urllib.error
+import urllib.parse
+import urllib.request
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oarlock_mx import io
+from oarlock_mx.base import MXNetError
+
+_TIMEOUT_SECONDS = 30
+_REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
+_MNIST = {
+    "train_data": "train-images-idx3-ubyte",
+    "train_label": "train-labels-idx1-ubyte",
+    "test_data": "t10k-images-idx3-ubyte",
+    "test_label": "t10k-labels-idx1-ubyte",
+}
+
+
+def _write_whole(path: Path, source: Any) -> None:
+    """An interrupted copy must leave no file, or the next run would take it for the whole."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        if getattr(source, "length", None):
+            raise ConnectionError(f"the last {source.length} bytes never came")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def download(
+    url: str, fname: str | None = None, dirname: str | None = None, overwrite: bool = False, retries: int = 5
+) -> str:
+    """Save `url` as `fname`, by default its own name, under `dirname`, and return the path."""
+    if retries < 0:
+        raise ValueError(f"retries cannot be negative, but it is {retries}.")
+    name = fname or urllib.parse.urlsplit(url).path.rpartition("/")[2]
+    if not name:
+        raise ValueError(f"{url} does not end in a file name. Pass fname.")
+    path = os.path.join(dirname or "", name)
+    if os.path.exists(path) and not overwrite:
+        return path
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    for _ in range(retries + 1):
+        try:
+            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+                _write_whole(Path(path), response)
+            return path
+        except (OSError, http.client.HTTPException) as error:
+            failure = error
+            if isinstance(error, urllib.error.HTTPError):
+                error.close()
+                if error.code < 500:
+                    break
+    raise MXNetError(f"Could not download {url} ({failure}). If you have the file, put it at {path}.") from failure
+
+
+def _mnist_archive(name: str, dirname: str | None = None) -> str:
+    repository = os.environ.get("MXNET_GLUON_REPO", _REPOSITORY).rstrip("/")
+    return download(f"{repository}/gluon/dataset/mnist/{name}.gz", dirname=dirname)
+
+
+def get_mnist() -> dict[str, Any]:
+    """MNIST as NumPy arrays, the images scaled to [0, 1]. Its archives are kept in the current folder."""
+    arrays: dict[str, Any] = {}
+    for key, name in _MNIST.items():
+        content = gzip.decompress(Path(_mnist_archive(name)).read_bytes())
+        if key.endswith("label"):
+            arrays[key] = np.frombuffer(content, np.int8, offset=8).copy()
+        else:
+            arrays[key] = np.frombuffer(content, np.uint8, offset=16).reshape(-1, 1, 28, 28).astype(np.float32) / 255
+    return arrays
+
+
+def get_mnist_ubyte() -> None:
+    """Put MNIST's four files in `data/`."""
+    for name in _MNIST.values():
+        if not Path("data", name).exists():
+            with gzip.open(_mnist_archive(name, "data")) as source:
+                _write_whole(Path("data", name), source)
+
+
+def get_mnist_iterator(batch_size: int, input_shape: Any, num_parts: int = 1, part_index: int = 0) -> tuple[Any, Any]:
+    """Iterators over MNIST's training and test sets. Images are flat unless `input_shape` has three axes."""
+    get_mnist_ubyte()
+    options = {
+        "batch_size": batch_size,
+        "flat": len(input_shape) != 3,
+        "num_parts": num_parts,
+        "part_index": part_index,
+    }
+    train, test = (
+        io.MNISTIter(image=f"data/{_MNIST[f'{part}_data']}", label=f"data/{_MNIST[f'{part}_label']}", **options)
+        for part in ("train", "test")
+    )
+    return train, test
+
+
+def get_zip_data(data_dir: str, url: str, data_origin_name: str) -> None:
+    """Unpack the archive at `url` into `data_dir`, where it is kept as `data_origin_name`."""
+    with zipfile.ZipFile(download(url, data_origin_name, data_dir)) as archive:
+        archive.extractall(data_dir)
+
+
+def get_cifar10() -> None:
+    """Put CIFAR-10's record files in `data/cifar/`."""
+    if not all(Path("data/cifar", name).exists() for name in ("train.rec", "test.rec")):
+        get_zip_data("data", "http://data.mxnet.io/mxnet/data/cifar10.zip", "cifar10.zip")
+
+
+class DummyIter(io.DataIter):
+    """Gives `real_iter`'s first batch for ever, to time a model without its data."""
+
+    def __init__(self, real_iter: Any) -> None:
+        super().__init__(real_iter.batch_size)
+        self.real_iter = real_iter
+        self.provide_data, self.provide_label = real_iter.provide_data, real_iter.provide_label
+        self.the_batch = next(real_iter)
+
+    def next(self) -> Any:
+        return self.the_batch
