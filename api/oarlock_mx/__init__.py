@@ -2,6 +2,7 @@
 
 from oarlock_mx import (
     attribute,
+    autograd,
     base,
     callback,
     context,
@@ -59,6 +60,7 @@ __all__ = [
     "Context",
     "MXNetError",
     "attribute",
+    "autograd",
     "base",
     "callback",
     "context",

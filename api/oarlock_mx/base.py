@@ -1,12 +1,50 @@
-"""The exception that the API raises, and the type tuples that old programs test against."""
+"""The exceptions that the API raises, and the small names that old programs import."""
+
+import os
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from oarlock_engine.errors import EngineError
 
-__all__ = ["MXNetError", "integer_types", "numeric_types", "string_types"]
+__all__ = [
+    "MXNetError",
+    "NotImplementedForSymbol",
+    "data_dir",
+    "integer_types",
+    "mx_real_t",
+    "numeric_types",
+    "py_str",
+    "string_types",
+]
 
 MXNetError = EngineError
+mx_real_t = np.float32
 string_types = (str,)
 integer_types = (int, np.integer)
 numeric_types = (int, float, np.generic)
+
+
+class NotImplementedForSymbol(MXNetError, TypeError):
+    """Something that needs values was asked of a Symbol. `alias` is the operator that calls `function`, if any."""
+
+    def __init__(self, function: Callable[..., Any], alias: str | None, *args: Any) -> None:
+        super().__init__(function, alias, *args)
+
+    def __str__(self) -> str:
+        function, alias = self.args[:2]
+        return f"{alias or function.__name__} needs values, so it works on an NDArray and not on a Symbol."
+
+
+def py_str(x: bytes) -> str:
+    return x.decode()
+
+
+def data_dir() -> str:
+    """Where programs keep data sets and models."""
+    return os.environ.get("MXNET_HOME", os.path.expanduser("~/.mxnet"))
+
+
+def _as_list(obj: Any) -> Any:
+    return obj if isinstance(obj, list | tuple) else [obj]

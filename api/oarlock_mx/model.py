@@ -1,5 +1,6 @@
 """Checkpoints, as MXNet's pair of files, and what a callback is told of a batch."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ def save_checkpoint(
     _save_arrays(_params_path(prefix, epoch), arrays)
     if symbol is not None:
         symbol.save(_symbol_path(prefix))
+    logging.info('Saved checkpoint to "%s"', _params_path(prefix, epoch))
 
 
 def load_params(prefix: _Prefix, epoch: int) -> tuple[_Params, _Params]:

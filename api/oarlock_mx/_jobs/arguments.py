@@ -104,7 +104,7 @@ def _optimizer(given: Any, options: dict[str, Any]) -> optimizers.Optimizer:
 
 def describe_optimizer(optimizer: Any) -> tuple[str, dict[str, Any]] | None:
     """A built-in optimizer's name and plain options, without its schedule and factors; None for a user's."""
-    if type(optimizer).__module__ != optimizers.__name__:
+    if not type(optimizer).__module__.startswith(f"{optimizers.__name__}."):
         return None
     names = [name for name in option_names(type(optimizer)) if name not in (*_SENT_APART, "learning_rate")]
     options = {name: getattr(optimizer, name) for name in names}
@@ -124,7 +124,7 @@ def portable_start(job: Recipe) -> tuple[Mapping[str, np.ndarray], Any]:
 
 def custom_operators(symbol: Symbol) -> dict[str, type]:
     found: dict[str, type] = {}
-    for node in symbol._graph.nodes:
+    for node in symbol._graph.nested_nodes():
         if (
             isinstance(node.op, Custom)
             and found.setdefault(node.op.op_type, node.op.prop_class) is not node.op.prop_class

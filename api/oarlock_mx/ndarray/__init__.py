@@ -1,6 +1,6 @@
 """`mx.nd`: NDArray, the ways to make one, and a function for every operator."""
 
-from oarlock_mx import _calling, _custom, _operand  # noqa: F401 (_custom registers an operator)
+from oarlock_mx import _absent, _calling, _custom, _operand  # noqa: F401 (_custom registers an operator)
 from oarlock_mx.context import current_context as _current_context
 from oarlock_mx.ndarray import _internal as _internal
 from oarlock_mx.ndarray import contrib as contrib
@@ -18,4 +18,5 @@ def waitall() -> None:
 globals().update(_calling.operator_functions(_invoke, __name__))
 globals().update({name: _operand.binary_function(name) for name in _operand.BINARY})
 true_divide = globals()["divide"]
+sparse = _absent.absent_module("mx.nd.sparse")
 __getattr__ = _calling.missing_attribute(__name__)

@@ -1,6 +1,6 @@
 """`mx.sym`: Symbol, the ways to make one, and a function for every operator."""
 
-from oarlock_mx import _calling, _operand
+from oarlock_mx import _absent, _calling, _operand
 from oarlock_mx.symbol import _internal as _internal
 from oarlock_mx.symbol import contrib as contrib
 from oarlock_mx.symbol import random as random
@@ -11,4 +11,5 @@ from oarlock_mx.symbol.symbol import compose as _compose
 globals().update(_calling.operator_functions(_compose, __name__))
 globals().update({name: _operand.binary_function(name) for name in ("power", "maximum", "minimum", "hypot")})
 pow = globals()["power"]
+sparse = _absent.absent_module("mx.sym.sparse")
 __getattr__ = _calling.missing_attribute(__name__)

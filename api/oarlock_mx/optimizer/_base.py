@@ -1,17 +1,17 @@
-"""Optimizers. The built-in ones only choose a rule and its scalars; the engine does the arithmetic."""
+"""What every optimizer shares: rates and their factors, counts of updates, and float32 copies of weights."""
 
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from oarlock_engine.arrays import FLOAT32, HALF_DTYPES
-from oarlock_engine.update_rules import Adaptive, Momentum, Rule
+from oarlock_engine.update_rules import Rule
 from oarlock_mx._registry import Registry
 from oarlock_mx.ndarray.creation import zeros
 from oarlock_mx.ndarray.ndarray import NDArray
 
-__all__ = ["NAG", "SGD", "Adam", "AdamW", "Optimizer", "create", "register"]
+_Class = TypeVar("_Class", bound=type)
 
 
 class Optimizer:
@@ -34,7 +34,7 @@ class Optimizer:
         multi_precision: bool = False,
         param_dict: Mapping[Any, Any] | None = None,
     ) -> None:
-        _require_numbers(rescale_grad=rescale_grad, wd=wd, clip_gradient=clip_gradient, learning_rate=learning_rate)
+        require_numbers(rescale_grad=rescale_grad, wd=wd, clip_gradient=clip_gradient, learning_rate=learning_rate)
         for name, value in (("learning_rate", learning_rate), ("wd", wd)):
             if value is not None and value < 0:
                 raise ValueError(f"{name} cannot be negative, and it is {value}.")
@@ -61,7 +61,7 @@ class Optimizer:
         self.set_wd_mult(getattr(self, "_chosen_wd_mult", {}))
 
     @staticmethod
-    def register(klass: Any) -> Any:
+    def register(klass: _Class) -> _Class:
         """A class decorator that lets `create` find a subclass by its name."""
         return _registry.register(klass)
 
@@ -156,69 +156,13 @@ class _RuleOptimizer(Optimizer):
             rule.apply(device.xp, weight._data, grad._data, arrays, self._get_lr(index), self._get_wd(index))
 
 
-class SGD(_RuleOptimizer):
-    """velocity = momentum * velocity - lr * (clip(rescale_grad * grad) + wd * weight); weight += velocity"""
-
-    def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        _require_fractions(momentum=momentum)
-        self.momentum = momentum
-        self.lazy_update = lazy_update
-
-    def _rule(self, count: int) -> Rule:
-        return Momentum(momentum=self.momentum, **self._gradient_scalars())
-
-
-class NAG(_RuleOptimizer):
-    """SGD with Nesterov's momentum: the weight moves by the step plus momentum times the new velocity."""
-
-    def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        _require_fractions(momentum=momentum)
-        self.momentum = momentum
-
-    def _rule(self, count: int) -> Rule:
-        return Momentum(momentum=self.momentum, nesterov=True, **self._gradient_scalars())
-
-
-class Adam(_RuleOptimizer):
-    """Adam, with weight decay added to the gradient before it is clipped."""
-
-    _decouples_decay = False
-
-    def __init__(
-        self,
-        learning_rate: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        lazy_update: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        _require_fractions(beta1=beta1, beta2=beta2)
-        _require_numbers(epsilon=epsilon)
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
-        self.lazy_update = lazy_update
-
-    def _rule(self, count: int) -> Rule:
-        decays = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
-        return Adaptive(count=count, decoupled=self._decouples_decay, **decays, **self._gradient_scalars())
-
-
-class AdamW(Adam):
-    """Adam, with the weight shrunk by lr * wd at each step instead of through the gradient."""
-
-    _decouples_decay = True
-
-
-def _require_numbers(**options: Any) -> None:
+def require_numbers(**options: Any) -> None:
     for name, value in options.items():
         if value is not None and not (isinstance(value, numbers.Real) and not math.isnan(value)):
             raise TypeError(f"{name} must be a number, not {value!r}.")
 
 
-def _require_fractions(**options: Any) -> None:
+def require_fractions(**options: Any) -> None:
     for name, value in options.items():
         if not (isinstance(value, numbers.Real) and 0 <= float(value) < 1):
             raise ValueError(f"{name} must be at least 0 and less than 1, not {value!r}.")
@@ -226,6 +170,3 @@ def _require_fractions(**options: Any) -> None:
 
 _registry = Registry("optimizer", Optimizer)
 register = Optimizer.register
-create = Optimizer.create_optimizer
-for _optimizer in (SGD, NAG, Adam, AdamW):
-    register(_optimizer)

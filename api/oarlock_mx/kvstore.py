@@ -1,0 +1,197 @@
+"""Key-value stores, which sum what is pushed from several contexts, or from several copies of a script."""
+
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from oarlock_engine.arrays import FLOAT32, HALF_DTYPES
+from oarlock_engine.formats.atomic import replacing
+from oarlock_mx._calling import missing_attribute
+from oarlock_mx._launch import Peers, launch
+from oarlock_mx._unsupported import refusal
+from oarlock_mx.base import MXNetError, _as_list
+from oarlock_mx.context import Context
+from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.optimizer import Optimizer, Updater
+
+__all__ = ["KVStore", "create"]
+
+_Key = int | str
+_LOCAL = ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device")
+_DISTRIBUTED = ("dist_sync", "dist_device_sync", "dist_sync_device", "dist")
+
+
+def create(name: str = "local") -> "KVStore":
+    """A `dist` store joins the copies that `--replicas` started. Without them it has one worker."""
+    if not isinstance(name, str):
+        raise TypeError(f"A kvstore's type is a string such as 'local', not {name!r}.")
+    kind = name.lower()
+    if "async" in kind or kind in ("horovod", "byteps"):
+        raise MXNetError(refusal(f"The kvstore {name!r}"))
+    if kind not in _LOCAL + _DISTRIBUTED:
+        raise MXNetError(f"There is no kvstore {name!r}; use one of {', '.join(_LOCAL + _DISTRIBUTED)}.")
+    return KVStore(kind, launch.peers if kind in _DISTRIBUTED else None)
+
+
+class KVStore:
+    """Made by `create`. A key is an int or a string; a list of keys takes a list with the value of each.
+
+    There are no servers: every copy of the script holds all values and applies the same updates, so all must call
+    `init`, `push` and `_barrier` in the same order. Calls finish before they return, so `priority` changes nothing.
+    """
+
+    OPTIMIZER = "optimizer"
+
+    def __init__(self, kind: str, peers: Peers | None = None) -> None:
+        self._type = kind
+        self._peers = peers
+        self._values: dict[_Key, NDArray] = {}
+        self._pushed: set[_Key] = set()
+        self._updater: Callable[[Any, NDArray, NDArray], Any] | None = None
+
+    @property
+    def type(self) -> str:
+        return self._type
+
+    @property
+    def rank(self) -> int:
+        return 0 if self._peers is None else self._peers.rank
+
+    @property
+    def num_workers(self) -> int:
+        return 1 if self._peers is None else self._peers.size
+
+    def is_capable(self, capability: str) -> bool:
+        if capability.lower() != self.OPTIMIZER:
+            raise ValueError(f"There is no capability {capability!r}; the only one is {self.OPTIMIZER!r}.")
+        return True
+
+    def init(self, key: Any, value: Any) -> None:
+        """Give each key its first value, which is rank 0's."""
+        given = _by_key(key, value)
+        for name, arrays in given.items():
+            if name in self._values or len(arrays) > 1:
+                raise MXNetError(f"Key {name!r} is initialized twice.")
+        values = {name: array.copy() for name, (array,) in given.items()}
+        if self.num_workers > 1:
+            own = [array.asnumpy() for array in values.values()] if self.rank == 0 else None
+            for array, first in zip(values.values(), self._gather("init", values, own)[0]):
+                array[:] = first
+        self._values |= values
+
+    def push(self, key: Any, value: Any, priority: int = 0) -> None:
+        """Sum each key's arrays, over all copies. The sum goes to the updater, or else replaces the value."""
+        given = self._matched(key, value)
+        sums = {name: _sum(arrays, self._home(name, arrays[0].context)) for name, arrays in given.items()}
+        if self.num_workers > 1:
+            copies = self._gather("push", sums, [total.asnumpy() for total in sums.values()])
+            for total, parts in zip(sums.values(), zip(*copies)):
+                total[:] = sum(parts[1:], parts[0])
+        for name, total in sums.items():
+            stored = self._values[name]
+            if self._updater is None:
+                total.copyto(stored)
+            else:
+                self._updater(name, total.astype(stored.dtype, copy=False), stored)
+
+    def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
+        """Copy each key's value into its array or arrays in `out`."""
+        for name, targets in self._matched(key, out).items():
+            for target in targets:
+                self._values[name].copyto(target)
+
+    def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
+        """`push`, and then `pull` into `out`, or into `value` if there is none."""
+        self.push(key, value)
+        self.pull(key, value if out is None else out)
+
+    def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
+        self.init(key, value)
+        self.pull(key, out)
+
+    def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> NoReturn:
+        raise MXNetError(refusal("KVStore.row_sparse_pull, like all sparse storage,"))
+
+    def set_gradient_compression(self, compression_params: Mapping[str, Any]) -> None:
+        if (kind := compression_params.get("type")) != "none":
+            raise MXNetError(refusal(f"Gradient compression of type {kind!r}"))
+
+    def set_optimizer(self, optimizer: Optimizer) -> None:
+        self._set_updater(Updater(optimizer))
+
+    def save_optimizer_states(self, fname: str | os.PathLike[str], dump_optimizer: bool = False) -> None:
+        with replacing(fname) as file:
+            file.write(self._optimizer_updater().get_states(dump_optimizer))
+
+    def load_optimizer_states(self, fname: str | os.PathLike[str]) -> None:
+        self._optimizer_updater().set_states(Path(fname).read_bytes())
+
+    def _set_updater(self, updater: Callable[[Any, NDArray, NDArray], Any]) -> None:
+        """`updater(key, pushed, stored)` changes `stored` in place."""
+        self._updater = updater
+
+    def _barrier(self) -> None:
+        if self.num_workers > 1:
+            self._gather("_barrier", {}, None)
+
+    def _optimizer_updater(self) -> Updater:
+        if not isinstance(self._updater, Updater):
+            raise MXNetError("This kvstore has no optimizer, and so no states. Call set_optimizer first.")
+        return self._updater
+
+    def _matched(self, key: Any, value: Any) -> dict[_Key, list[NDArray]]:
+        given = _by_key(key, value)
+        for name, arrays in given.items():
+            if name not in self._values:
+                raise MXNetError(f"Key {name!r} is not in the kvstore. Call init for it first.")
+            shape = self._values[name].shape
+            if odd := [array.shape for array in arrays if array.shape != shape]:
+                raise MXNetError(f"Key {name!r} has shape {shape}, but the array given for it has {odd[0]}.")
+        return given
+
+    def _home(self, name: _Key, pushed_from: Context) -> Context:
+        """A value moves, once, to where its gradients are: it usually starts on the host, and they on a GPU."""
+        if name not in self._pushed:
+            self._pushed.add(name)
+            self._values[name] = self._values[name].as_in_context(pushed_from)
+        return self._values[name].context
+
+    def _gather(self, action: str, arrays: Mapping[_Key, NDArray], payload: list[np.ndarray] | None) -> list[Any]:
+        assert self._peers is not None
+        call = f"{action}({', '.join(f'{name!r} of shape {array.shape}' for name, array in arrays.items())})"
+        calls, payloads = zip(*self._peers.gather((call, payload)))
+        for rank, other in enumerate(calls):
+            if other != calls[0]:
+                raise MXNetError(f"The copies are out of step: rank 0 called {calls[0]}, and rank {rank} {other}.")
+        return list(payloads)
+
+
+def _by_key(key: Any, value: Any) -> dict[_Key, list[NDArray]]:
+    if not isinstance(key, list | tuple):
+        key, value = [key], [value]
+    elif not isinstance(value, list | tuple) or len(value) != len(key):
+        raise MXNetError(f"{len(key)} keys need a list of {len(key)} values.")
+    grouped: dict[_Key, list[NDArray]] = {}
+    for name, arrays in zip(key, map(_as_list, value)):
+        if not isinstance(name, str | numbers.Integral):
+            raise TypeError(f"A key is an int or a string, not {name!r}.")
+        if not arrays or not all(isinstance(array, NDArray) for array in arrays):
+            raise TypeError(f"Key {name!r} needs an NDArray, or a list of them.")
+        grouped.setdefault(name if isinstance(name, str) else int(name), []).extend(arrays)
+    return grouped
+
+
+def _sum(arrays: list[NDArray], context: Context) -> NDArray:
+    """A new array, in float32 or wider."""
+    dtype = FLOAT32 if arrays[0]._data.dtype in HALF_DTYPES else arrays[0].dtype
+    total = arrays[0].as_in_context(context).astype(dtype)
+    for array in arrays[1:]:
+        total += array.as_in_context(context).astype(dtype, copy=False)
+    return total
+
+
+__getattr__ = missing_attribute(__name__)

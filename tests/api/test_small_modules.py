@@ -1,0 +1,62 @@
+import pytest
+
+import oarlock_mx as mx
+
+
+@pytest.mark.parametrize(
+    ("use", "name"),
+    [
+        (lambda: mx.np.random.uniform(size=3), "mx.np.random.uniform"),
+        (lambda: mx.npx.set_np(), "mx.npx.set_np"),
+        (lambda: mx.nd.sparse.csr_matrix((2, 2)), "mx.nd.sparse.csr_matrix"),
+        (lambda: mx.sym.sparse.dot(), "mx.sym.sparse.dot"),
+        (lambda: mx.rtc.CudaModule(""), "mx.rtc.CudaModule"),
+        (lambda: mx.contrib.onnx.export_model(), "mx.contrib.onnx.export_model"),
+        (lambda: mx.set_np_shape(True), "set_np_shape"),
+        (lambda: mx.np_shape().__enter__(), "np_shape"),
+    ],
+)
+def test_what_is_absent_fails_by_name(use, name):
+    with pytest.raises(mx.MXNetError, match=f"{name}.* is not supported.*docs/mxnet.md"):
+        use()
+
+
+def test_what_is_absent_can_be_named_until_it_is_used():
+    class Cell(mx.rnn.BaseRNNCell):
+        pass
+
+    @mx.use_np
+    class Block:
+        pass
+
+    @mx.use_np_shape
+    def function():
+        pass
+
+    assert not isinstance(mx.nd.ones(1), mx.nd.sparse.RowSparseNDArray)
+    for unusable, name in ((Cell, "BaseRNNCell"), (Block, "use_np"), (function, "use_np_shape")):
+        with pytest.raises(mx.MXNetError, match=name):
+            unusable()
+
+
+def test_unknown_names_are_attribute_errors():
+    with pytest.raises(AttributeError, match=r"oarlock_mx\.tvmop is not supported"):
+        _ = mx.tvmop
+
+
+def test_numpy_semantics_can_be_turned_off():
+    with mx.np_shape(False):
+        assert not mx.is_np_shape()
+    assert mx.set_np_shape(False) is False
+
+
+def test_features_describe_this_machine():
+    features = mx.runtime.Features()
+    assert features.is_enabled("cuda") == (mx.util.get_gpu_count() > 0)
+    assert not features.is_enabled("MKLDNN")
+    with pytest.raises(RuntimeError, match="no feature 'warp'"):
+        features.is_enabled("warp")
+
+
+def test_contrib_has_other_names():
+    assert (mx.contrib.nd, mx.contrib.symbol) == (mx.nd.contrib, mx.sym.contrib)

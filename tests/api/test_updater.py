@@ -1,0 +1,77 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import oarlock_mx as mx
+from oarlock_mx.optimizer._base import _registry
+
+BUILT_IN = [name for name, cls in _registry.classes.items() if cls.__module__.startswith("oarlock_mx")]
+
+
+def updater_of(name):
+    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.1)
+    return mx.optimizer.get_updater(mx.optimizer.create(name, lr_scheduler=schedule, wd=0.1, multi_precision=True))
+
+
+def step(updater, weights):
+    mx.random.seed(0)
+    updater([0, "b"], [weight * weight + 1 for weight in weights], weights)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_training_goes_on_exactly_from_saved_states(name, ctx):
+    first, second = updater_of(name), updater_of(name)
+    weights = [mx.nd.array([1, -2]), mx.nd.array([[0.5]], dtype="float16")]
+    for _ in range(3):
+        step(first, weights)
+    second.set_states(first.get_states(dump_optimizer=True))
+    copies = [weight.copy() for weight in weights]
+    step(first, weights)
+    step(second, copies)
+    for weight, copy in zip(weights, copies):
+        assert np.isfinite(weight.asnumpy()).all()
+        np.testing.assert_array_equal(copy.asnumpy(), weight.asnumpy())
+
+
+def test_a_users_states_keep_their_structure():
+    first, second = updater_of("sgd"), updater_of("sgd")
+    first.states = {0: {"seen": [1, 2.5, None], 3: ("text", True)}}
+    second.set_states(first.get_states())
+    assert second.states == first.states
+    first.states[1] = object()
+    with pytest.raises(TypeError, match="with a object in it"):
+        first.get_states()
+
+
+def test_states_of_another_optimizer_or_of_mxnet_are_refused():
+    with pytest.raises(mx.MXNetError, match="saved with Adam, but here there is SGD"):
+        updater_of("sgd").set_states(updater_of("adam").get_states(dump_optimizer=True))
+    with pytest.raises(mx.MXNetError, match="that MXNet wrote"):
+        updater_of("sgd").set_states(pickle.dumps({0: None}))
+
+
+def saved_states():
+    updater = updater_of("adam")
+    step(updater, [mx.nd.ones(2), mx.nd.ones(1)])
+    return updater.get_states(dump_optimizer=True)
+
+
+@given(st.floats(0, 1, exclude_max=True))
+def test_truncated_states_are_refused(fraction):
+    data = saved_states()
+    with pytest.raises(mx.MXNetError):
+        updater_of("adam").set_states(data[: int(fraction * len(data))])
+
+
+def test_a_later_version_is_refused():
+    data = saved_states()
+    with pytest.raises(mx.MXNetError, match="version 2"):
+        updater_of("adam").set_states(data[:16] + b"\2" + data[17:])
+
+
+def test_a_gradient_of_another_shape_is_refused():
+    with pytest.raises(mx.MXNetError, match=r"Weight 0 has shape \(2,\)"):
+        updater_of("sgd")(0, mx.nd.ones(1), mx.nd.ones(2))
