@@ -7,23 +7,29 @@ from oarlock_mx import (
     callback,
     context,
     contrib,
+    engine,
     executor,
     initializer,
     io,
     kvstore,
+    log,
     lr_scheduler,
     metric,
     model,
+    module,
     monitor,
     name,
     ndarray,
     operator,
     optimizer,
+    profiler,
     random,
+    recordio,
     runtime,
     symbol,
     test_utils,
     util,
+    visualization,
 )
 from oarlock_mx._absent import absent_module as _absent_module
 from oarlock_mx._calling import missing_attribute as _missing_attribute
@@ -43,7 +49,9 @@ from oarlock_mx.util import (
 
 init = initializer
 kv = kvstore
+mod = module
 mon = monitor
+viz = visualization
 nd = ndarray
 rnd = random
 sym = symbol
@@ -68,6 +76,7 @@ __all__ = [
     "cpu",
     "cpu_pinned",
     "current_context",
+    "engine",
     "executor",
     "gpu",
     "init",
@@ -77,9 +86,12 @@ __all__ = [
     "is_np_shape",
     "kv",
     "kvstore",
+    "log",
     "lr_scheduler",
     "metric",
+    "mod",
     "model",
+    "module",
     "mon",
     "monitor",
     "name",
@@ -89,7 +101,9 @@ __all__ = [
     "np_shape",
     "operator",
     "optimizer",
+    "profiler",
     "random",
+    "recordio",
     "rnd",
     "runtime",
     "set_np_shape",
@@ -100,4 +114,6 @@ __all__ = [
     "use_np_array",
     "use_np_shape",
     "util",
+    "visualization",
+    "viz",
 ]

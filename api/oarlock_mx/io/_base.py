@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from oarlock_mx.base import MXNetError
+
 
 class _NameAndShape(NamedTuple):
     name: str
@@ -106,3 +108,39 @@ class DataIter:
 
     def getpad(self) -> Any:
         """How many of the current batch's last rows are filler."""
+
+
+class BatchHolder(DataIter):
+    """An iterator that makes whole batches, and answers the `get` methods from the current one."""
+
+    current_batch: DataBatch | None = None
+
+    def _following(self) -> DataBatch | None:
+        raise NotImplementedError
+
+    def iter_next(self) -> bool:
+        self.current_batch = self._following()
+        return self.current_batch is not None
+
+    def next(self) -> DataBatch:
+        if not self.iter_next():
+            raise StopIteration
+        return self._held
+
+    def getdata(self) -> Any:
+        return self._held.data
+
+    def getlabel(self) -> Any:
+        return self._held.label
+
+    def getindex(self) -> Any:
+        return self._held.index
+
+    def getpad(self) -> Any:
+        return self._held.pad
+
+    @property
+    def _held(self) -> DataBatch:
+        if self.current_batch is None:
+            raise MXNetError("The iterator is not on a batch. Call iter_next first, and reset after the last one.")
+        return self.current_batch

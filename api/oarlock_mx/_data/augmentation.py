@@ -1,0 +1,182 @@
+"""ImageRecordIter's way from a decoded image to a row of a batch."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from oarlock_mx._data import pixels
+from oarlock_mx._data.options import require
+
+_BYTES = np.dtype(np.uint8)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """The fields are MXNet's options, in the order in which they act."""
+
+    data_shape: tuple[int, ...]
+    inter_method: int = pixels.LINEAR
+    fill_value: int = 255
+    resize: int = -1
+    rotate: int = -1
+    max_rotate_angle: int = 0
+    max_shear_ratio: float = 0
+    min_random_scale: float = 1
+    max_random_scale: float = 1
+    min_aspect_ratio: float | None = None
+    max_aspect_ratio: float = 0
+    min_img_size: float = 0
+    max_img_size: float = 1e10
+    pad: int = 0
+    random_resized_crop: bool = False
+    min_random_area: float = 1
+    max_random_area: float = 1
+    min_crop_size: int = -1
+    max_crop_size: int = -1
+    rand_crop: bool = False
+    brightness: float = 0
+    contrast: float = 0
+    saturation: float = 0
+    random_h: int = 0
+    random_s: int = 0
+    random_l: int = 0
+    pca_noise: float = 0
+    mirror: bool = False
+    rand_mirror: bool = False
+    mean_r: float = 0
+    mean_g: float = 0
+    mean_b: float = 0
+    mean_a: float = 0
+    max_random_contrast: float = 0
+    max_random_illumination: float = 0
+    std_r: float = 1
+    std_g: float = 1
+    std_b: float = 1
+    std_a: float = 1
+    scale: float = 1
+
+    def __post_init__(self) -> None:
+        shape, (narrowest, widest) = self.data_shape, self._aspect_ratios
+        require(
+            len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape) > 0,
+            f"data_shape must be (channels, height, width) with 1, 3 or 4 channels, not {shape}",
+        )
+        require(self.inter_method in pixels.INTERPOLATIONS, f"inter_method must be one of {pixels.INTERPOLATIONS}")
+        require(0 <= self.fill_value <= 255, "fill_value must be from 0 to 255")
+        for name in ("pad", "max_rotate_angle", "max_shear_ratio", "random_h", "random_s", "random_l", "pca_noise"):
+            require(getattr(self, name) >= 0, f"{name} must not be negative")
+        for name in ("random_scale", "random_area"):
+            low, high = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            require(0 < low <= high, f"min_{name} ({low}) must be above 0 and at most max_{name} ({high})")
+        require(0 <= narrowest <= widest > 0, f"the aspect ratios would run from {narrowest} to {widest}")
+        require(
+            self.min_crop_size == self.max_crop_size == -1 or 0 < self.min_crop_size <= self.max_crop_size,
+            "min_crop_size and max_crop_size must both be given, the smaller first",
+        )
+        require(all((self.std_r, self.std_g, self.std_b, self.std_a)), "a std must not be 0")
+        require(
+            shape[0] > 1 or not (self.random_h or self.random_s or self.random_l or self.pca_noise),
+            "random_h, random_s, random_l and pca_noise need colour images",
+        )
+        require(
+            not self.random_resized_crop
+            or (self.min_random_scale, self.max_random_scale, self.max_crop_size, self.rand_crop) == (1, 1, -1, False),
+            "random_resized_crop cannot be combined with rand_crop, random scales or crop sizes",
+        )
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
+
+    def augmented(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Bytes of `data_shape`, from bytes of (height, width, channels)."""
+        if self.resize > 0:
+            image = pixels.resize_short(image, self.resize, self.inter_method, rng)
+        image = self._warped(image, rng)
+        if self.pad:
+            inner, image = image, np.full(np.add(image.shape, (2 * self.pad, 2 * self.pad, 0)), self.fill_value, _BYTES)
+            image[self.pad : -self.pad, self.pad : -self.pad] = inner
+        image = self._cropped(image, rng)
+        if image.shape[2] == 4:
+            image = np.dstack([self._recoloured(image[..., :3], rng), image[..., 3]])
+        else:
+            image = self._recoloured(image, rng)
+        if self.mirror or (self.rand_mirror and rng.random() < 0.5):
+            image = image[:, ::-1]
+        return image.transpose(2, 0, 1)
+
+    def normalized(self, image: np.ndarray, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        values = image.astype(np.float32, order="C")
+        values -= mean
+        if self.max_random_contrast or self.max_random_illumination:
+            values *= 1 + self.max_random_contrast * rng.uniform(-1, 1)
+            values += self.max_random_illumination * rng.uniform(-1, 1)
+        values *= self.scale / self._by_channel(self.std_r, self.std_g, self.std_b, self.std_a)
+        return values
+
+    def _by_channel(self, *values: float) -> np.ndarray:
+        return np.array(values[: self.data_shape[0]], np.float32).reshape(-1, 1, 1)
+
+    @property
+    def _aspect_ratios(self) -> tuple[float, float]:
+        if self.min_aspect_ratio is None:
+            return 1 - self.max_aspect_ratio, 1 + self.max_aspect_ratio
+        return self.min_aspect_ratio, self.max_aspect_ratio
+
+    def _warped(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        ratios = (1, 1) if self.random_resized_crop else self._aspect_ratios
+        scales = self.min_random_scale, self.max_random_scale
+        turns = self.rotate > 0 or self.max_rotate_angle or self.max_shear_ratio
+        if not turns and ratios == scales == (1, 1) and (self.min_img_size, self.max_img_size) == (0, 1e10):
+            return image
+        degrees = pixels.whole_number(rng, -self.max_rotate_angle, self.max_rotate_angle)
+        angle = math.radians(self.rotate if self.rotate > 0 else degrees)
+        scale, ratio = rng.uniform(*scales), max(rng.uniform(*ratios), 1e-3)
+        rotation = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+        stretch = 2 * scale / (1 + ratio)
+        matrix = np.array([[stretch, self.max_shear_ratio * rng.uniform(-1, 1)], [0, ratio * stretch]]) @ rotation
+        height, width = (
+            max(1, int(max(self.min_img_size, min(self.max_img_size, scale * length)))) for length in image.shape[:2]
+        )
+        return pixels.warp(image, matrix, width, height, self.inter_method, self.fill_value)
+
+    def _cropped(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        _, height, width = self.data_shape
+        chance, box = rng if self.rand_crop else None, None
+        areas, (narrowest, widest) = (self.min_random_area, self.max_random_area), self._aspect_ratios
+        if self.random_resized_crop and (*areas, narrowest, widest) != (1, 1, 1, 1):
+            box = pixels.random_sized_box(image, areas, (max(narrowest, 1e-3), widest), rng)
+        elif self.max_crop_size > 0:
+            require(
+                self.max_crop_size <= min(image.shape[:2]),
+                f"max_crop_size is {self.max_crop_size}, but the image is {image.shape[1]}x{image.shape[0]}",
+            )
+            side = pixels.whole_number(rng, self.min_crop_size, self.max_crop_size)
+            box = pixels.placed_box(image, side, side, chance)
+        if box is None:
+            if image.shape[0] < height:
+                image = pixels.resize(image, image.shape[1] * height // image.shape[0], height, self.inter_method, rng)
+            if image.shape[1] < width:
+                image = pixels.resize(image, width, image.shape[0] * width // image.shape[1], self.inter_method, rng)
+            box = pixels.placed_box(image, width, height, chance)
+        return pixels.resize(pixels.crop(image, box), width, height, self.inter_method, rng)
+
+    def _recoloured(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        jitters = [
+            (pixels.scale_brightness, self.brightness),
+            (pixels.scale_contrast, self.contrast),
+            (pixels.scale_saturation, self.saturation),
+        ]
+        if jitters := [(change, amount) for change, amount in jitters if amount]:
+            for position in rng.permutation(len(jitters)):
+                change, amount = jitters[position]
+                image = pixels.saturated(change(image, 1 + amount * rng.uniform(-1, 1)), _BYTES)
+        if self.random_h or self.random_l or self.random_s:
+            shifts = (limit * rng.uniform(-1, 1) for limit in (self.random_h, self.random_l, self.random_s))
+            image = pixels.saturated(pixels.shift_hls(image, *shifts), _BYTES)
+        if self.pca_noise:
+            amounts = rng.normal(0, self.pca_noise, 3)
+            lit = pixels.add_lighting(image, amounts, pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)
+            image = pixels.saturated(lit, _BYTES)
+        return image

@@ -1,0 +1,60 @@
+"""Between image files and arrays of (height, width, channels). Pillow is loaded at the first use."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.errors import FormatError
+from oarlock_mx._data.pixels import saturated
+
+# Not all that Pillow knows: for some formats it starts other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def decode(data: Any, channels: int | None, source: str = "The image") -> np.ndarray:
+    """Grey, RGB or RGBA bytes, turned upright. With `channels` of None, the image is given as it is stored."""
+    from PIL import Image, ImageOps
+
+    stream = io.BytesIO(data)
+    try:
+        image: Image.Image = Image.open(stream, formats=_FORMATS)
+        if channels is not None:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):
+            deep = np.array(image).astype(np.uint16)
+            if channels is None:
+                return deep[..., None]
+            image = Image.fromarray((deep >> 8).astype(np.uint8))
+        if channels is None:
+            channels = 1 if image.mode in ("1", "L", "F") else 4 if image.has_transparency_data else 3
+        mode = _MODES[channels]
+        return np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
+    except Image.UnidentifiedImageError:
+        raise FormatError(f"{source} cannot be decoded: it is not in any of {', '.join(_FORMATS)}.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise FormatError(f"{source} cannot be decoded: {error}.") from error
+
+
+def encode(pixels: np.ndarray, extension: str, quality: int) -> bytes:
+    """`quality` is from 1 to 100 for JPEG, and for PNG the level of compression."""
+    from PIL import Image
+
+    kind = Image.registered_extensions().get(extension.lower())
+    if kind not in _FORMATS:
+        raise ValueError(f"There is no image format {extension!r}; use '.jpg' or '.png'.")
+    if pixels.ndim != 3 or pixels.shape[2] not in _MODES or not pixels.size:
+        raise ValueError(f"An image is (height, width) or (height, width, 1, 3 or 4 channels), not {pixels.shape}.")
+    if not (kind == "PNG" and pixels.dtype == np.uint16 and pixels.shape[2] == 1):
+        pixels = saturated(pixels[..., :3] if kind == "JPEG" else pixels, np.dtype(np.uint8))
+    options = {"compress_level": min(max(quality, 0), 9)} if kind == "PNG" else {"quality": quality}
+    stream = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
+    """Between RGB and OpenCV's BGR. Alpha stays last."""
+    channels = pixels.shape[-1]
+    return pixels.take([2, 1, 0, 3][:channels], axis=-1) if channels in (3, 4) else pixels

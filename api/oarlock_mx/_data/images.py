@@ -1,0 +1,111 @@
+"""Labelled images by number, from a record file or from folders."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from oarlock_engine.errors import FormatError
+from oarlock_mx._data import codec
+from oarlock_mx._data.augmentation import Augmentation
+from oarlock_mx._data.files import PathName
+from oarlock_mx._data.lists import read_list
+from oarlock_mx._data.records import RecordFile, read_index, unpack
+
+_EXTENSIONS = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp", ".jp2")
+
+
+class Sample(NamedTuple):
+    encoded: bytes
+    label: np.ndarray
+    id: int
+    source: str
+    """What an error calls it."""
+
+    def augmented(self, augmentation: Augmentation, rng: np.random.Generator) -> np.ndarray:
+        image = codec.decode(self.encoded, augmentation.data_shape[0], self.source)
+        try:
+            return augmentation.augmented(image, rng)
+        except ValueError as error:
+            raise FormatError(f"{self.source}: {error}") from error
+
+    def label_of_width(self, width: int) -> np.ndarray:
+        if self.label.size != width:
+            raise FormatError(f"{self.source} has {self.label.size} label(s), but label_width is {width}.")
+        return self.label.reshape(label_shape(width))
+
+
+def label_shape(width: int) -> tuple[int, ...]:
+    return () if width == 1 else (width,)
+
+
+class ImageRecords:
+    """Without an index the file is scanned once. A list's labels replace the records' own, by id."""
+
+    def __init__(self, path: PathName, index: PathName | None = None, labels: PathName | None = None) -> None:
+        self._file = RecordFile(path)
+        if index:
+            self._offsets = np.array([offset for _, offset in read_index(index, str)], np.int64)
+        else:
+            self._offsets = self._file.offsets()
+        if not len(self._offsets):
+            raise FormatError(f"{os.fspath(index or path)} has no records.")
+        self._listed = read_list(labels) if labels else None
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def sample(self, number: int) -> Sample:
+        offset = int(self._offsets[number])
+        record, _ = self._file.record_at(offset)
+        source = f"Record {number} (at offset {offset}) of {self._file.path}"
+        try:
+            header, encoded = unpack(record)
+        except FormatError as error:
+            raise FormatError(f"{source} is damaged. {error}") from None
+        if self._listed is None:
+            return Sample(encoded, np.atleast_1d(header.label), header.id, source)
+        if header.id not in self._listed:
+            raise FormatError(f"{source} has the id {header.id}, which the list of labels lacks.")
+        return Sample(encoded, self._listed[header.id].label, header.id, source)
+
+
+class ImageFolders:
+    """A folder for each class, numbered in the order of their names; or the files of a `.lst`, below `root`."""
+
+    def __init__(self, root: PathName, listing: PathName | None = None) -> None:
+        self._root = Path(root).absolute()
+        self.classes: list[str] = []
+        if listing:
+            self._entries = [(entry.path, entry.label) for entry in read_list(listing).values()]
+            return
+        self.classes = sorted(item.name for item in self._root.iterdir() if item.is_dir() and _is_shown(item.name))
+        self._entries = []
+        for number, name in enumerate(self.classes):
+            label = np.array([number])
+            paths = (path.relative_to(self._root) for path in sorted((self._root / name).rglob("*")))
+            self._entries += [
+                (str(path), label)
+                for path in paths
+                if path.suffix.lower() in _EXTENSIONS and all(map(_is_shown, path.parts))
+            ]
+        if not self._entries:
+            raise FormatError(f"{self._root} has no images. It needs a folder of them for each class.")
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def sample(self, number: int) -> Sample:
+        name, label = self._entries[number]
+        return Sample(read_listed(self._root, name), label, number, str(self._root / name))
+
+
+def read_listed(root: PathName, name: str) -> bytes:
+    """A list that was written on Windows has backslashes."""
+    path = Path(root, name)
+    return (path if "\\" not in name or path.exists() else Path(root, name.replace("\\", "/"))).read_bytes()
+
+
+def _is_shown(name: str) -> bool:
+    return not name.startswith((".", "__MACOSX"))

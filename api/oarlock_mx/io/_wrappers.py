@@ -1,0 +1,133 @@
+"""Iterators over other iterators."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oarlock_mx.base import MXNetError
+from oarlock_mx.io._base import BatchHolder, DataBatch, DataDesc
+
+
+class ResizeIter(BatchHolder):
+    """Passes of exactly `size` batches of `data_iter`, which starts again whenever it runs out."""
+
+    def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
+        if not size >= 0:
+            raise ValueError(f"size must be a number of batches, not {size!r}.")
+        super().__init__(data_iter.batch_size)
+        self.data_iter = data_iter
+        self.size = size
+        self.reset_internal = reset_internal
+        self.cur = 0
+        self.provide_data = data_iter.provide_data
+        self.provide_label = data_iter.provide_label
+        if hasattr(data_iter, "default_bucket_key"):
+            self.default_bucket_key = data_iter.default_bucket_key
+
+    def reset(self) -> None:
+        self.cur = 0
+        if self.reset_internal:
+            self.data_iter.reset()
+
+    def _following(self) -> DataBatch | None:
+        if self.cur >= self.size:
+            return None
+        if (batch := _next_of(self.data_iter)) is None:
+            self.data_iter.reset()
+            if (batch := _next_of(self.data_iter)) is None:
+                raise MXNetError(f"{type(self.data_iter).__name__} gives no batch, even after a reset.")
+        self.cur += 1
+        return batch
+
+
+class PrefetchingIter(BatchHolder):
+    """Joins the batches of one iterator or several, each of which prepares its next batch in a thread.
+
+    `rename_data` and `rename_label` have a dict of new names for each iterator.
+    """
+
+    def __init__(
+        self,
+        iters: Any,
+        rename_data: Sequence[Mapping[str, str]] | None = None,
+        rename_label: Sequence[Mapping[str, str]] | None = None,
+    ) -> None:
+        self.iters = list(iters) if isinstance(iters, list | tuple) else [iters]
+        self.n_iter = len(self.iters)
+        if not self.iters:
+            raise ValueError("PrefetchingIter needs at least one iterator.")
+        if any(names is not None and len(names) != self.n_iter for names in (rename_data, rename_label)):
+            raise ValueError(f"rename_data and rename_label need a dict for each of the {self.n_iter} iterator(s).")
+        self.rename_data, self.rename_label = rename_data, rename_label
+        super().__init__(self.provide_data[0][1][0])
+        self._fetches = [_Fetch(source) for source in self.iters]
+
+    @property
+    def provide_data(self) -> list[Any]:
+        return _joined([source.provide_data for source in self.iters], self.rename_data)
+
+    @property
+    def provide_label(self) -> list[Any]:
+        return _joined([source.provide_label for source in self.iters], self.rename_label)
+
+    def reset(self) -> None:
+        for fetch in self._fetches:
+            fetch.join()
+        for source in self.iters:
+            source.reset()
+        self._fetches = [_Fetch(source) for source in self.iters]
+
+    def _following(self) -> DataBatch | None:
+        batches = [batch for fetch in self._fetches if (batch := fetch.result()) is not None]
+        if not batches:
+            return None
+        if len(batches) < self.n_iter or len({batch.pad or 0 for batch in batches}) > 1:
+            raise MXNetError("The iterators of a PrefetchingIter must have the same number of rows and of batches.")
+        self._fetches = [_Fetch(source) for source in self.iters]
+        data, label = (_joined([getattr(batch, role) for batch in batches], None) for role in ("data", "label"))
+        described = (
+            _joined(parts, names) if all(parts := [getattr(batch, role, None) for batch in batches]) else None
+            for role, names in (("provide_data", self.rename_data), ("provide_label", self.rename_label))
+        )
+        first = batches[0]
+        return DataBatch(data, label, first.pad, first.index, getattr(first, "bucket_key", None), *described)
+
+
+class _Fetch(threading.Thread):
+    """A thread for one batch, so that none is left to stop. As a daemon it cannot hold up the program's exit."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(name="oarlock-prefetch", daemon=True)
+        self._source = source
+        self._outcome: Any = MXNetError("A PrefetchingIter's thread does not survive a fork. Call reset first.")
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self._outcome = _next_of(self._source)
+        except BaseException as error:
+            self._outcome = error
+
+    def result(self) -> DataBatch | None:
+        self.join()
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome
+
+
+def _next_of(source: Any) -> DataBatch | None:
+    try:
+        return source.next() if hasattr(source, "next") else next(source)
+    except StopIteration:
+        return None
+
+
+def _joined(lists: Sequence[Any], renamings: Sequence[Mapping[str, str]] | None) -> list[Any]:
+    if renamings is None:
+        return [item for items in lists for item in items or ()]
+    return [_renamed(desc, names) for descs, names in zip(lists, renamings) for desc in descs or ()]
+
+
+def _renamed(desc: Any, names: Mapping[str, str]) -> DataDesc:
+    desc = desc if isinstance(desc, DataDesc) else DataDesc(*desc)
+    return DataDesc(names.get(desc.name, desc.name), desc.shape, desc.dtype, desc.layout)
