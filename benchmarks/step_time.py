@@ -47,17 +47,20 @@ def oarlock_step(name):
     from oarlock_engine.group import ExecutorGroup, ShardBatch
     from oarlock_engine.planning.planner import Planner
     from oarlock_engine.randomness import RandomStream
+    from oarlock_engine.replica import Replica
+    from oarlock_engine.updates import best_update
     from oarlock_mx._updating import WeightUpdater
 
     symbol, values, batch = problem(mx, name)
     names = [key for key in symbol.list_arguments() if key in values]
     layout = FlatLayout({key: values[key].shape for key in names}, np.dtype("float32"))
     exchange = SoloExchange(HOST, layout)
-    group = ExecutorGroup(Planner(symbol._graph, HOST, {}), [0], values, layout, exchange)
+    replica = Replica(HOST, [0], values, symbol.list_auxiliary_states(), layout, exchange)
+    group = ExecutorGroup(Planner(symbol._graph, HOST, {}), replica)
     optimizer = mx.optimizer.SGD(
         rescale_grad=1 / len(batch["data"]), param_idx2name=dict(enumerate(names)), **OPTIMIZER
     )
-    updater = WeightUpdater(optimizer, HOST, layout, group.weights)
+    updater = WeightUpdater(optimizer, best_update(HOST, layout, replica.weights))
 
     def step():
         outputs = group.forward_backward([ShardBatch(0, batch, RandomStream(0))], [0])

@@ -9,6 +9,7 @@ from oarlock_mx import (
     contrib,
     engine,
     executor,
+    image,
     initializer,
     io,
     kvstore,
@@ -47,6 +48,7 @@ from oarlock_mx.util import (
     use_np_shape,
 )
 
+img = image
 init = initializer
 kv = kvstore
 mod = module
@@ -79,6 +81,8 @@ __all__ = [
     "engine",
     "executor",
     "gpu",
+    "image",
+    "img",
     "init",
     "initializer",
     "io",

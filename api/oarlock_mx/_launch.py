@@ -31,10 +31,10 @@ class Team(Protocol):
 
     size: int
 
-    def open(self, build: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> "Squad":
+    def open(self, build: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], trains: bool) -> "Squad":
         """On each worker i of the first `len(arguments)`, call `build(device, connect, *arguments[i])`.
 
-        `connect(layout)` gives that worker's exchange.
+        `connect(device, layout)` gives that worker's exchange, which reaches the others if it `trains`.
         """
 
 
@@ -53,6 +53,8 @@ class Launch:
     shown_gpus: int = 0
     team: Team | None = None
     peers: Peers | None = None
+    report_epoch: Callable[[int, float, dict[str, float], dict[str, float]], None] | None = None
+    """In a job, it takes the number, the seconds and the two sets of metrics of each epoch that `fit` finishes."""
 
 
 def _inherited() -> Launch:

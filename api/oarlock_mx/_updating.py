@@ -1,12 +1,14 @@
 """Driving an optimizer over a worker's flat buffer of weights."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from oarlock_engine.arrays import Array
-from oarlock_engine.devices import Device
-from oarlock_engine.flat import FlatLayout
 from oarlock_engine.randomness import current_stream
-from oarlock_engine.updates import Rates, best_update
+from oarlock_engine.update_rules import Rule
+from oarlock_engine.updates import FlatUpdate, Rates
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, _RuleOptimizer
@@ -17,13 +19,15 @@ _HOOKS = ("update", "update_multi_precision", "create_state", "_get_lr", "_get_w
 class WeightUpdater:
     """A built-in optimizer runs as one tuned pass. One whose update a user wrote is called for each weight."""
 
-    def __init__(self, optimizer: Optimizer, device: Device, layout: FlatLayout, weights: Array) -> None:
+    def __init__(self, optimizer: Optimizer, flat: FlatUpdate) -> None:
         self._optimizer = optimizer
-        self._layout = layout
+        self._layout = layout = flat.layout
+        known = set(optimizer.idx2name.values())
+        optimizer.idx2name.update({name: name for name in layout.shapes if name not in known})
         index_of = {name: index for index, name in optimizer.idx2name.items()}
         self._indices = [index_of[name] for name in layout.shapes]
-        self._context = Context(device.kind, device.index)
-        self._flat = best_update(device, layout, weights)
+        self._context = Context(flat.device.kind, flat.device.index)
+        self._flat = flat
         self._states: dict[Any, Any] = {}
 
     @property
@@ -32,16 +36,46 @@ class WeightUpdater:
 
     def update(self, gradients: Array, verdict: Array | None = None) -> None:
         """`verdict` is a `LossScaler`'s. A skipped step still counts for a built-in optimizer's schedule."""
+        if scalars := self.next_scalars():
+            self._flat.apply(scalars[0], gradients, scalars[1], verdict)
+        elif factor := 1.0 if verdict is None else float(self._flat.device.to_host(verdict)[0]):
+            self._update_each(gradients, factor)
+
+    def next_scalars(self) -> tuple[Rule, Rates] | None:
+        """Count a step of a built-in optimizer, and give all that any worker needs to make it. None for another."""
         optimizer: Any = self._optimizer
         if not self._is_built_in():
-            factor = 1.0 if verdict is None else float(self._flat.device.to_host(verdict)[0])
-            if factor:
-                self._update_each(gradients, factor)
-            return
+            return None
         optimizer.num_update += 1
         factors = [optimizer._factor("lr_mult", index) for index in self._indices]
         rates = Rates(optimizer.learning_rate, factors, [optimizer._get_wd(index) for index in self._indices])
-        self._flat.apply(optimizer._rule(optimizer.num_update), gradients, rates, verdict)
+        return optimizer._rule(optimizer.num_update), rates
+
+    def states(self) -> dict[Any, Any]:
+        """Each weight's state by its index, in the form that the optimizer's `create_state` gives."""
+        if not self._is_built_in():
+            return self._states
+        views = [self._layout.views(state) for state in self._flat.states]
+        each = ([NDArray(view[name], self._context) for view in views] for name in self._layout.shapes)
+        return {
+            index: tuple(own) if len(own) > 1 else own[0] if own else None for index, own in zip(self._indices, each)
+        }
+
+    def flattened(self, states: Mapping[Any, Any]) -> list[np.ndarray]:
+        """Take up such `states`. For a built-in optimizer, this gives the buffers that every worker must then load."""
+        if not self._is_built_in():
+            self._states = dict(states)
+            return []
+        count = self._optimizer._rule(1).state_count  # type: ignore[attr-defined]
+        buffers = np.zeros((count, self._layout.size), self._layout.dtype)
+        for index, (name, part) in zip(self._indices, self._layout.slices.items()):
+            state = states.get(index)
+            arrays = [] if state is None else [state] if isinstance(state, NDArray) else list(state)
+            if arrays and [array.shape for array in arrays] != [self._layout.shapes[name]] * count:
+                raise ValueError(f"The saved state of {name!r} is not that of this optimizer and model.")
+            for buffer, array in zip(buffers, arrays):
+                buffer[part] = array.asnumpy().reshape(-1)
+        return list(buffers)
 
     def _is_built_in(self) -> bool:
         kind = type(self._optimizer)

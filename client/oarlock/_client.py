@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -89,6 +89,41 @@ class Client:
             except (ValueError, TypeError, MXNetError) as error:
                 # Where the user's own code raised it, that traceback is worth keeping.
                 raise JobRefused(str(error)) from error.__cause__
+            stored = self._connection.call("SubmitJob", upload.messages(), transfer_seconds(upload.size))
+        return Job(self._connection, stored.id)
+
+    def submit_script(
+        self,
+        script: str | os.PathLike[str],
+        arguments: Sequence[str] = (),
+        *,
+        is_module: bool = False,
+        workers: int | None = None,
+        shards: int | None = None,
+        replicas: int = 1,
+        priority: int = 0,
+        name: str = "",
+        code_dir: str | os.PathLike[str] | None = None,
+    ) -> Job:
+        """Run an MXNet program on the service, in a copy of `code_dir`: by default, the current directory.
+
+        `workers` defaults to `replicas`, and `shards`, the GPUs that the script is shown, to a replica's workers.
+        """
+        from oarlock._packing import pack_script
+
+        with contextlib.ExitStack() as files:
+            try:
+                job = pb.ScriptJob(is_module=is_module, arguments=list(arguments), replicas=replicas)
+                request = pb.JobRequest(
+                    name=name,
+                    priority=priority,
+                    workers=replicas if workers is None else workers,
+                    shards=shards,
+                    script=job,
+                )
+                upload = pack_script(request, script, code_dir, files)
+            except (ValueError, TypeError) as error:
+                raise JobRefused(str(error)) from None
             stored = self._connection.call("SubmitJob", upload.messages(), transfer_seconds(upload.size))
         return Job(self._connection, stored.id)
 

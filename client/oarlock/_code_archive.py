@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from oarlock._users_code import UsersCode, is_installed
 from oarlock_mx._jobs.arrival import LEFT_OUT_FILE
+from oarlock_mx._shipping.users_code import UsersCode, is_installed
 
 MOST_BYTES = 256 * 2**20
 LARGEST_OTHER_FILE = 2**20

@@ -20,7 +20,7 @@ class Result:
     """The last epoch's, under "train" and "validation"."""
     history: list[EpochResult] = dataclasses.field(repr=False)
     params: dict[str, Any] = dataclasses.field(repr=False)
-    """NumPy arrays by name, auxiliary states included."""
+    """NumPy arrays by name, auxiliary states included. A script job has none: download its files."""
 
 
 class Job:
@@ -66,16 +66,21 @@ class Job:
                 f"Job {self.id} has not ended after {timeout:g} s. It is still {self.status().state}."
             ) from None
         job = self._succeeded()
-        return Result(metrics=history[-1].metrics, history=history, params=self._params(job))
+        return Result(metrics=history[-1].metrics if history else {}, history=history, params=self._params(job))
 
     def download(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the model's files, which MXNet loads too, into `folder`. Each is replaced whole or not at all."""
+        """Write the job's files into `folder`, each whole or not at all: the model, or what a script wrote."""
         from oarlock_mx._jobs.files import replacing
 
-        job, folder = self._succeeded(), Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        paths = [folder / Path(file.name).name for file in job.files]
+        job, folder = self._fetch(), Path(folder)
+        job = job if job.files else self._succeeded()
+        paths = [folder / file.name for file in job.files]
+        if outside := [
+            path for path in paths if not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))
+        ]:
+            raise ServiceError(f"The server named a file outside the folder: {outside[0]}")
         for path, file in zip(paths, job.files):
+            path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as target:
                 self._copy(file, target)
         return paths
@@ -103,6 +108,8 @@ class Job:
     def _params(self, job: pb.Job) -> dict[str, Any]:
         from oarlock_mx._jobs.files import read_named_params
 
+        if job.kind != "model":
+            return {}
         file = next(file for file in job.files if file.name.endswith(".params"))
         with tempfile.TemporaryFile() as buffer:
             self._copy(file, buffer)

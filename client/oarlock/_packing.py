@@ -13,12 +13,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from oarlock import _code_archive, _pickling
+from oarlock import _code_archive
 from oarlock_mx._described import describe
 from oarlock_mx._jobs import arguments, spec
 from oarlock_mx._jobs.data import ArraySource, Dataset
 from oarlock_mx._jobs.files import write_params
 from oarlock_mx._jobs.recipe import Recipe, require_count
+from oarlock_mx._shipping import pickling
 from oarlock_proto.v1 import training_pb2 as pb
 
 _CHUNK = 2**20
@@ -132,10 +133,28 @@ def pack(
     has_users_code = False
     folder = _code_archive.default_folder() if code_dir is None else Path(code_dir)
     if upload.objects:
-        pickled, has_users_code = _pickling.dump(upload.objects, folder)
+        pickled, has_users_code = pickling.dump(upload.objects, folder)
         upload.add_file(spec.OBJECTS_FILE, lambda file: file.write(pickled))
     if has_users_code or code_dir is not None:
         upload.add_file(spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, code_dir is not None))
+    return upload
+
+
+def pack_script(
+    request: pb.JobRequest,
+    script: str | os.PathLike[str],
+    code_dir: str | os.PathLike[str] | None,
+    cleanup: contextlib.ExitStack,
+) -> Upload:
+    upload, folder = Upload(cleanup), Path(code_dir or ".").resolve()
+    upload.request.MergeFrom(request)
+    upload.request.script.script = os.fspath(script)
+    if not request.script.is_module:
+        path = Path(script).resolve()
+        if not path.is_file() or not path.is_relative_to(folder):
+            raise ValueError(f"The script must be a file in the job's directory, {folder}, and {script} is not.")
+        upload.request.script.script = path.relative_to(folder).as_posix()
+    upload.add_file(spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, chosen_by_user=True))
     return upload
 
 

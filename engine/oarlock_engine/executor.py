@@ -31,7 +31,7 @@ class Executor:
     ) -> None:
         self._planner = planner
         self._device = planner.device
-        self._arena = arena or Arena(planner.device)
+        self.arena = arena or Arena(planner.device)
         self._repeatable = repeatable_backward
         self._bound = tuple((name, Spec.of(array)) for name, array in arrays.items())
         self._homes = {Home("variable", name): array for name, array in arrays.items()}
@@ -44,12 +44,12 @@ class Executor:
         """The program for these feeds' shapes. `grad_req` pairs each variable that gets a gradient with how."""
         fed = tuple((name, tuple(array.shape)) for name, array in feeds.items())
         key = (fed, is_train, grad_req)
-        program = self._arena.programs.get(self, {}).pop(key, None)
+        program = self.arena.programs.get(self, {}).pop(key, None)
         if program is None:
             plan = self._planner.plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
-            self._arena.reserve(plan)
-            program = Program(plan, self._device, self._arena.memory, self._homes, self._states)
-        programs = self._arena.programs.setdefault(self, {})
+            self.arena.reserve(plan)
+            program = Program(plan, self._device, self.arena.memory, self._homes, self._states)
+        programs = self.arena.programs.setdefault(self, {})
         programs[key] = program
         if len(programs) > PLANS_KEPT:
             del programs[next(iter(programs))]
@@ -60,15 +60,15 @@ class Executor:
     ) -> list[Array]:
         """The outputs, which stay valid until the arena's next forward."""
         program = self.prepare(feeds, is_train, grad_req)
-        self._arena.holder = None
+        self.arena.holder = None
         program.load(feeds)
         program.run(program.forward)
-        self._arena.holder = program
+        self.arena.holder = program
         return [program.array(value) for value in program.plan.outputs]
 
-    def backward(self, head_grads: Sequence[Array | None] = ()) -> None:
-        program = self._arena.holder
-        if program is None or program not in self._arena.programs.get(self, {}).values():
+    def backward(self, head_grads: Sequence[Array | None] = ()) -> Program:
+        program = self.arena.holder
+        if program is None or program not in self.arena.programs.get(self, {}).values():
             raise EngineError("backward needs the values of a forward, and there are none. Call forward first.")
         for index, value in program.plan.heads.items():
             name = self._planner.graph.output_names[index]
@@ -79,8 +79,9 @@ class Executor:
                 raise EngineError(f"Output {name!r} has shape {value.spec.shape}, but its gradient has {given.shape}.")
             self._device.copy(program.array(value), given)
         if not self._repeatable:
-            self._arena.holder = None
+            self.arena.holder = None
         program.run(program.backward)
+        return program
 
     def step(
         self,
@@ -99,8 +100,8 @@ class Executor:
             if self._device.kind == "gpu" and uses_tuned_kernels():
                 from oarlock_engine.kernels.cuda.graphs import GraphedStep
 
-                program.whole_step = GraphedStep(program, script, self._arena)
-        self._arena.holder = None
+                program.whole_step = GraphedStep(program, script, self.arena)
+        self.arena.holder = None
         program.load(feeds)
         program.whole_step(on_bucket)
         return program

@@ -1,19 +1,18 @@
 """The executor group: one worker's shards, run one after another over one set of weights and one arena."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from oarlock_engine.arrays import Array
-from oarlock_engine.exchange import Exchange
 from oarlock_engine.executor import Executor
-from oarlock_engine.flat import FlatLayout
 from oarlock_engine.planning.planner import LOSS_SCALE, Planner
 from oarlock_engine.planning.tasks import Task
 from oarlock_engine.program import Arena, Program
 from oarlock_engine.randomness import RandomStream, drawing_from
+from oarlock_engine.replica import Replica
 
 
 def split_evenly(count: int, parts: int) -> list[range]:
@@ -35,65 +34,89 @@ class ShardBatch(NamedTuple):
 
 
 class ExecutorGroup:
+    """A whole step reuses one arena for all shards. A separate `forward` keeps each shard's values for `backward`."""
+
     def __init__(
         self,
         planner: Planner,
-        shards: Iterable[int],
-        values: Mapping[str, np.ndarray],
-        layout: FlatLayout,
-        exchange: Exchange,
+        replica: Replica,
         loss_scale: Array | None = None,
+        accumulated: Collection[str] = (),
+        watched_inputs: Sequence[str] = (),
+        arenas: dict[int, Arena] | None = None,
     ) -> None:
-        """`values` start every parameter and auxiliary state. Those in `layout` are trained."""
-        self.device = device = planner.device
-        self._exchange = exchange
-        self.weights = device.zeros((layout.size,), layout.dtype)
-        self._trained = layout.views(self.weights)
-        self.parameters = dict(self._trained)
-        aux_names = planner.graph.aux_names
-        for name, value in values.items():
-            if name in self.parameters:
-                device.copy(self.parameters[name], value)
-            elif name not in aux_names:
-                self.parameters[name] = device.array(value)
-        self.aux = {shard: {name: device.array(values[name]) for name in aux_names} for shard in shards}
-        arena, gradients = Arena(device), layout.views(exchange.gradients)
-        shared = self.parameters | ({} if loss_scale is None else {LOSS_SCALE: loss_scale})
+        """The gradients of `accumulated` weights add up from step to step, and `watched_inputs` get gradients too.
+
+        Groups of one replica that never run at once may be given the same dict of `arenas`, which starts empty.
+        """
+        self.device = planner.device
+        self._replica = replica
+        self._arenas = {} if arenas is None else arenas
+        layout, used = replica.layout, planner.graph.variables
+        gradients = {name: array for name, array in replica.gradients.items() if name in used}
+        self._unused = [
+            array for name, array in replica.gradients.items() if name not in used and name not in accumulated
+        ]
         buckets = [
             [name for name, part in layout.slices.items() if bucket.start <= part.start < bucket.stop]
-            for bucket in (layout.buckets() if exchange.overlaps else ())
+            for bucket in (layout.buckets() if replica.exchange.overlaps and not watched_inputs else ())
         ]
-        self._executors = {
-            shard: Executor(planner, shared | aux, gradients, arena, buckets=buckets) for shard, aux in self.aux.items()
-        }
+        scale = {} if loss_scale is None else {LOSS_SCALE: loss_scale}
+        self._executors = {}
+        for shard, aux in replica.aux.items():
+            arrays = {name: array for name, array in (replica.parameters | aux).items() if name in used}
+            self._executors[shard] = Executor(planner, arrays | scale, gradients, self._arena(0), buckets=buckets)
+        inputs = tuple((name, "write") for name in watched_inputs)
+        self._first = tuple((name, "add" if name in accumulated else "write") for name in gradients) + inputs
+        self._later = tuple((name, "add") for name in gradients) + inputs
         self._kernels: Sequence[tuple[Task, str]] = ()
         self._graphs = 0
-        self._write, self._add = (tuple((name, request) for name in gradients) for request in ("write", "add"))
-        self._trained_shards: set[int] = set()
+        self.input_grads: list[Fetches] = []
+        """Of the latest backward, for each shard."""
 
-    def forward_backward(self, batches: Sequence[ShardBatch], wanted: Sequence[int]) -> list[Fetches]:
-        """Leave the sum of these shards' gradients in the exchange, and start fetching each one's `wanted` outputs."""
-        if not batches:
-            with self.device.active():
-                self._exchange.gradients.fill(0)
+    def forward_backward(
+        self, batches: Sequence[ShardBatch], wanted: Sequence[int], sends: bool = True
+    ) -> list[Fetches]:
+        """Leave the sum of these shards' gradients in the exchange, and start fetching each one's `wanted` outputs.
+
+        It `sends` finished buckets early only if the exchange's `pull` is sure to come next.
+        """
+        self._begin_gradients(batches)
         results = []
         for position, batch in enumerate(batches):
-            on_bucket = self._exchange.push if batch is batches[-1] else lambda number: None
+            executor, grad_req = self._executor(batch.shard, 0), self._later if position else self._first
+            on_bucket = self._replica.exchange.push if sends and batch is batches[-1] else lambda number: None
             with drawing_from(batch.stream):
-                program = self._executors[batch.shard].step(
-                    batch.feeds, True, self._add if position else self._write, on_bucket
-                )
+                program = executor.step(batch.feeds, True, grad_req, on_bucket)
             results.append(self._fetch(program, wanted))
-            self._trained_shards.add(batch.shard)
+            self._fetch_input_grads(program)
+            self._replica.trained_shards.add(batch.shard)
             self._kernels, self._graphs = program.plan.kernels, getattr(program.whole_step, "graphs", 0)
         return results
 
-    def predict(self, batches: Sequence[ShardBatch], wanted: Sequence[int]) -> list[Fetches]:
+    def predict(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool = False) -> list[Fetches]:
         results = []
         for batch in batches:
             with drawing_from(batch.stream):
-                results.append(self._fetch(self._executors[batch.shard].step(batch.feeds, False), wanted))
+                results.append(self._fetch(self._executor(batch.shard, 0).step(batch.feeds, is_train), wanted))
         return results
+
+    def forward(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool) -> list[Fetches]:
+        results = []
+        for position, batch in enumerate(batches):
+            with drawing_from(batch.stream):
+                grad_req = self._later if position else self._first
+                outputs = self._executor(batch.shard, position).forward(batch.feeds, is_train, grad_req)
+            results.append([self.device.fetch(outputs[index]) for index in wanted])
+            self._replica.trained_shards.update([batch.shard] * is_train)
+        return results
+
+    def backward(self, batches: Sequence[ShardBatch], head_grads: Sequence[Sequence[Array | None]]) -> None:
+        """`batches` are those of the latest `forward`."""
+        self._begin_gradients(batches)
+        for batch, heads in zip(batches, head_grads, strict=True):
+            with drawing_from(batch.stream):
+                self._fetch_input_grads(self._executors[batch.shard].backward(heads))
 
     def kernels(self) -> Counter[tuple[str, str]]:
         """How many nodes of the latest training step have each operator and kernel."""
@@ -102,32 +125,23 @@ class ExecutorGroup:
         )
         return used + Counter({("step", "cuda graph"): self._graphs})
 
-    def average_aux(self) -> dict[str, np.ndarray]:
-        """Give every shard, on every worker, the mean of the states of the shards that trained since the last time."""
-        own = [self._host_copies(self.aux[shard]) for shard in sorted(self._trained_shards)]
-        self._trained_shards.clear()
-        every = [states for worker in self._exchange.gather(own) for states in worker]
-        means = {}
-        for name, first in every[0].items():
-            mean = np.mean([states[name].astype(np.float64) for states in every], axis=0)
-            means[name] = (mean if first.dtype.kind not in "iub" else mean.round()).astype(first.dtype)
-            for states in self.aux.values():
-                self.device.copy(states[name], means[name])
-        return means
+    def _arena(self, position: int) -> Arena:
+        if position not in self._arenas:
+            self._arenas[position] = Arena(self.device)
+        return self._arenas[position]
 
-    def first_not_finite(self) -> str | None:
+    def _executor(self, shard: int, position: int) -> Executor:
+        self._executors[shard].arena = self._arena(position)
+        return self._executors[shard]
+
+    def _begin_gradients(self, batches: Sequence[ShardBatch]) -> None:
+        self.input_grads = []
         with self.device.active():
-            if self.device.xp.isfinite(self.weights).all():
-                return None
-            return next(
-                (name for name, array in self._trained.items() if not self.device.xp.isfinite(array).all()), None
-            )
-
-    def host_parameters(self) -> dict[str, np.ndarray]:
-        return self._host_copies(self.parameters)
+            for array in self._unused if batches else [self._replica.exchange.gradients]:
+                array.fill(0)
 
     def _fetch(self, program: Program, wanted: Sequence[int]) -> Fetches:
         return [self.device.fetch(program.array(program.plan.outputs[index])) for index in wanted]
 
-    def _host_copies(self, arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
-        return {name: self.device.to_host(array) for name, array in arrays.items()}
+    def _fetch_input_grads(self, program: Program) -> None:
+        self.input_grads.append([self.device.fetch(program.array(value)) for value in program.plan.feed_grads.values()])

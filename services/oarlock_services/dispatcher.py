@@ -122,17 +122,13 @@ class Dispatcher:
             failure = crew.run(store.inputs(job_id), store.outputs(job_id))
         except CancelledError:
             if not self._closing.is_set():
-                store.record(job_id, translation.state_event(pb.JOB_STATE_CANCELLED))
+                store.record(job_id, translation.state_event(pb.JOB_STATE_CANCELLED), files=store.list_outputs(job_id))
                 return
             failure = _SERVER_STOPPED
         if failure:
             self._record_failure(job_id, failure)
         else:
-            files = [
-                pb.FileInfo(name=path.name, size=path.stat().st_size)
-                for path in sorted(store.outputs(job_id).iterdir())
-            ]
-            store.record(job_id, translation.state_event(pb.JOB_STATE_SUCCEEDED), files=files)
+            store.record(job_id, translation.state_event(pb.JOB_STATE_SUCCEEDED), files=store.list_outputs(job_id))
 
     def _record_report(self, job_id: str, report: Report) -> None:
         if isinstance(report, Output):
@@ -142,4 +138,6 @@ class Dispatcher:
 
     def _record_failure(self, job_id: str, failure: Failure) -> None:
         event = translation.state_event(pb.JOB_STATE_FAILED, failure.message.partition("\n")[0][:300])
-        self._store.record(job_id, event, failure=translation.failure_message(failure))
+        self._store.record(
+            job_id, event, failure=translation.failure_message(failure), files=self._store.list_outputs(job_id)
+        )

@@ -94,6 +94,7 @@ class FrontEnd(TrainingServicer):
         size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
         found = self._store.page(int(request.page_token) if request.page_token else None, size + 1)
         for _, job in found:
+            job.ClearField("files")
             if job.HasField("failure"):
                 job.failure.ClearField("traceback")
         return pb.ListJobsResponse(

@@ -90,6 +90,11 @@ class JobStore:
     def outputs(self, job_id: str) -> Path:
         return self._folder / "jobs" / job_id / "outputs"
 
+    def list_outputs(self, job_id: str) -> list[pb.FileInfo]:
+        folder = self.outputs(job_id)
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        return [pb.FileInfo(name=path.relative_to(folder).as_posix(), size=path.stat().st_size) for path in files]
+
     @contextlib.contextmanager
     def upload(self) -> Iterator[Path]:
         """An empty folder, which is removed unless `add` has taken it."""
@@ -101,7 +106,8 @@ class JobStore:
 
     def add(self, request: pb.JobRequest, files: Path) -> pb.Job:
         job = pb.Job(id=secrets.token_hex(6), name=request.name, priority=request.priority, workers=request.workers)
-        job.shards = request.shards or request.workers
+        job.shards = request.shards or request.workers // (request.script.replicas or 1)
+        job.kind = request.WhichOneof("kind") or ""
         job.submitted_at.GetCurrentTime()
         inputs = self.inputs(job.id)
         self.outputs(job.id).mkdir(parents=True)

@@ -6,13 +6,21 @@ from typing import Any
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_workers import reports
-from oarlock_workers.admission import Component, DataSpec, JobSpec, Settings
+from oarlock_workers.admission import Component, DataSpec, JobSpec, ScriptSpec, Settings
 
 
-def job_spec(request: pb.JobRequest) -> JobSpec:
+def job_spec(request: pb.JobRequest) -> JobSpec | ScriptSpec:
     """Raises ValueError for a request that is wrong in itself."""
+    if request.HasField("script"):
+        job, replicas = request.script, request.script.replicas or 1
+        sizes = {
+            "workers": request.workers,
+            "shards": request.shards or request.workers // replicas or 1,
+            "replicas": replicas,
+        }
+        return ScriptSpec(script=job.script, is_module=job.is_module, arguments=list(job.arguments), **sizes)
     if not request.HasField("model"):
-        raise ValueError("The request describes no job: set its `model`.")
+        raise ValueError("The request describes no job: set its `model` or its `script`.")
     model, optimizer = request.model, request.model.optimizer
     uploaded = {file.name for file in request.files}
     return JobSpec(

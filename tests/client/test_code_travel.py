@@ -102,12 +102,13 @@ def test_operators_arrive_with_the_globals_that_were_set_at_start_up(how, client
 
 DUMP = """
 import pathlib, pickle, traceback
-from oarlock import _code_archive, _pickling
+from oarlock import _code_archive
+from oarlock_mx._shipping import pickling
 
 here, pickles = pathlib.Path(__file__).parent, {}
 for case in CASES:
     try:
-        pickles[case.__name__] = _pickling.dump({"case": case}, here)[0]
+        pickles[case.__name__] = pickling.dump({"case": case}, here)[0]
     except ValueError as refusal:
         pickles[case.__name__] = f"refused: {refusal}"
 (here.parent / "cases.pickle").write_bytes(pickle.dumps(pickles))

@@ -54,7 +54,7 @@ def _choose_device(asked: str, gpus: float, why_none: Callable[[], str]) -> str:
     return "gpu" if gpus and asked != "cpu" else "cpu"
 
 
-def start_local(workers: int | None, device: str) -> Cluster:
+def start_local(workers: int | None, device: str, shows_output: bool = False) -> Cluster:
     """A Ray of our own. `local_ray.prepare_environment` must have been called."""
     gpus = 0 if device == "cpu" else gpu_count()
     device = _choose_device(device, gpus, why_no_gpu)
@@ -67,7 +67,7 @@ def start_local(workers: int | None, device: str) -> Cluster:
         num_cpus=workers,
         num_gpus=min(gpus, workers),
         include_dashboard=False,
-        log_to_driver=False,
+        log_to_driver=shows_output,
         logging_level=logging.ERROR,
     )
     return Cluster(device, share, max(1, cores // workers), workers)

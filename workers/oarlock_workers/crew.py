@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import os
+import math
 import secrets
 import shutil
 import threading
@@ -20,11 +20,13 @@ from oarlock_mx._jobs.spec import JobSpec
 from oarlock_workers.cluster import Cluster
 from oarlock_workers.kvstore import KVStoreActor
 from oarlock_workers.output_log import read_output
-from oarlock_workers.reports import Failure, Output, Report
+from oarlock_workers.reports import Failure, Output, Report, Started
+from oarlock_workers.script_order import NAMESPACE, ScriptOrder, ScriptSpec
 from oarlock_workers.worker import Poll, Whereabouts, WorkerActor
 
 _CHUNK = 8 * 2**20
 _LAST_WORDS = 12_000
+_SALVAGE_SECONDS = 20.0
 _TICK = 0.25
 _LAST_POLL_SECONDS = 3.0
 _KVSTORE_HEAD_START = 5.0
@@ -65,7 +67,7 @@ class Crew:
     def __init__(
         self,
         cluster: Cluster,
-        spec: JobSpec,
+        spec: JobSpec | ScriptSpec,
         limits: Limits,
         report: Callable[[Report], None],
         cancelled: threading.Event,
@@ -75,13 +77,24 @@ class Crew:
         self._limits = limits
         self._report = report
         self._cancelled = cancelled
-        self._log_limit = limits.log_bytes // spec.settings.workers
+        self._log_limit = limits.log_bytes // spec.workers
         self._members: list[_Member] = []
         self._kvstore: Any = None
+        self._attempt = secrets.token_hex(6)
+        self._order: ScriptOrder | None = None
+        if isinstance(spec, ScriptSpec):
+            address = ray.get_runtime_context().gcs_address if spec.workers > 1 else None
+            where = {
+                "device": cluster.device,
+                "deadline": limits.step_seconds,
+                "ray_address": address,
+                "prefix": self._attempt,
+            }
+            self._order = ScriptOrder(**vars(spec), **where)  # type: ignore[arg-type]
 
     def run(self, inputs: Path, outputs: Path) -> Failure | None:
         """Train from the files in `inputs`, and leave the model in `outputs`. Raises `CancelledError` if told to."""
-        group = placement_group([self._cluster.worker_resources] * self._spec.settings.workers, strategy="PACK")
+        group = placement_group([self._cluster.worker_resources] * self._spec.workers, strategy="PACK")
         try:
             self._await([group.ready()], "The cluster did not make room for the workers")
             self._hire(group, inputs)
@@ -90,6 +103,10 @@ class Crew:
                 self._supervise(folders)
             except _FailedError as error:
                 self._after_failure(error.failure)
+                self._salvage(outputs)
+                raise
+            except CancelledError:
+                self._salvage(outputs)
                 raise
             finally:
                 self._drain()
@@ -104,18 +121,21 @@ class Crew:
         return None
 
     def _hire(self, group: Any, inputs: Path) -> None:
-        cluster, workers = self._cluster, self._spec.settings.workers
+        cluster, workers = self._cluster, self._spec.workers
         resources = {f"num_{cluster.device}s": cluster.share}
+        order = self._order
         for rank in range(workers):
-            actor = WorkerActor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank), **resources)
-            self._members.append(_Member(rank, actor.remote(rank, cluster.device, cluster.threads)))
-        if workers > 1 or self._spec.settings.kvstore == "nccl":
-            beside_first = PlacementGroupSchedulingStrategy(group, 0)
-            self._kvstore = KVStoreActor.options(scheduling_strategy=beside_first).remote(
-                workers, self._limits.step_seconds
+            named = {"name": order.worker_name(rank), "namespace": NAMESPACE} if order else {}
+            actor = WorkerActor.options(
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank), **resources, **named
             )
-        attempt = secrets.token_hex(6)
-        settling = [member.actor.settle.remote(attempt, inputs) for member in self._members]
+            self._members.append(_Member(rank, actor.remote(rank, cluster.device, cluster.threads)))
+        spec = self._spec
+        if spec.replicas > 1 if isinstance(spec, ScriptSpec) else workers > 1 or spec.settings.kvstore == "nccl":
+            named = {"name": order.peers_name, "namespace": NAMESPACE} if order else {}
+            kvstore = KVStoreActor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, 0), **named)
+            self._kvstore = kvstore.remote(workers, self._limits.step_seconds)
+        settling = [member.actor.settle.remote(self._attempt, inputs) for member in self._members]
         for member, place in zip(self._members, self._await(settling, "The workers did not start")):
             member.place = place
 
@@ -139,12 +159,28 @@ class Crew:
                     self._await(sending, f"{path.name} did not reach the workers")
         return folders
 
-    def _supervise(self, folders: Sequence[Path]) -> None:
-        deadline = self._limits.step_seconds
-        running = {
-            member.actor.run.remote(self._spec, folder, self._kvstore, deadline): member
-            for member, folder in zip(self._members, folders)
+    def _start(self, folders: Sequence[Path]) -> dict[Any, _Member]:
+        """The calls that last as long as the job does, and their workers."""
+        members, order = self._members, self._order
+        if order is None:
+            start = (self._kvstore, self._limits.step_seconds)
+            return {
+                member.actor.run.remote(self._spec, folder, *start): member for member, folder in zip(members, folders)
+            }
+        self._await(
+            [member.actor.unpack.remote(folder) for member, folder in zip(members, folders)],
+            "The code was not unpacked",
+        )
+        self._report(Started(f"{order.workers} {order.device.upper()} worker{'s' * (order.workers > 1)}"))
+        return {
+            member.actor.run_script.remote(dataclasses.replace(order, replica=member.rank)): member
+            for member in members[: order.replicas]
         }
+
+    def _supervise(self, folders: Sequence[Path]) -> None:
+        # A script keeps its own pace. Only its waits for other workers have a deadline.
+        deadline = math.inf if self._order else self._limits.step_seconds
+        running = self._start(folders)
         last_progress = time.monotonic()
         while running:
             self._stop_if_cancelled()
@@ -162,6 +198,8 @@ class Crew:
                     )
                 if failure:
                     raise _FailedError(failure)
+                if self._order and self._kvstore is not None:
+                    self._kvstore.abort.remote(f"Replica {member.rank} ended while this one waited for it.")
             if sum(map(self._poll, self._members)):
                 last_progress = time.monotonic()
             if time.monotonic() - last_progress > deadline + _KVSTORE_HEAD_START:
@@ -170,7 +208,7 @@ class Crew:
     def _after_failure(self, failure: Failure) -> None:
         """Release the workers that wait for the others, and have one that is merely stuck say where."""
         asked = [] if self._kvstore is None else [self._kvstore.abort.remote(failure.message, failure.worker)]
-        if not failure.traceback:
+        if not failure.traceback and not self._order:
             asked.append(self._members[failure.worker or 0].actor.print_stacks.remote())
         if asked:
             ray.wait(asked, num_returns=len(asked), timeout=_LAST_POLL_SECONDS)
@@ -225,12 +263,29 @@ class Crew:
                     ):
                         self._pass_on(member, Poll([], output, 0))
 
-    def _collect(self, outputs: Path) -> None:
-        first, late = self._members[0].actor, "The model did not arrive from worker 0"
-        for name, size in self._await([first.list_outputs.remote()], late)[0].items():
-            with replacing(outputs / os.path.basename(name)) as file:
+    def _salvage(self, outputs: Path) -> None:
+        """A script that stops early has often saved checkpoints, which must not be lost with it."""
+        if self._order:
+            with contextlib.suppress(ray.exceptions.RayError, _FailedError, OSError):
+                self._collect(outputs, _SALVAGE_SECONDS)
+
+    def _collect(self, outputs: Path, seconds: float | None = None) -> None:
+        """Within `seconds`, if given, and then even for a job that was cancelled."""
+        first, give_up = self._members[0].actor, time.monotonic() + (seconds or 0)
+
+        def ask(reference: Any) -> Any:
+            if seconds:
+                return ray.get(reference, timeout=max(give_up - time.monotonic(), 0))
+            return self._await([reference], "The job's files did not arrive from worker 0")[0]
+
+        for name, size in ask(first.list_outputs.remote()).items():
+            target = outputs / name.encode(errors="replace").decode()
+            if not target.resolve().is_relative_to(outputs.resolve()):
+                raise _FailedError(Failure(f"The output {name!r} lies outside the job's directory."))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(target) as file:
                 for offset in range(0, size, _CHUNK):
-                    file.write(self._await([first.send.remote(name, offset, _CHUNK)], late)[0])
+                    file.write(ask(first.send.remote(name, offset, _CHUNK)))
 
     def _dismiss(self) -> None:
         for actor in [member.actor for member in self._members] + [self._kvstore] * (self._kvstore is not None):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from oarlock_engine.arrays import DType
 from oarlock_workers.shared_memory import SharedRows
@@ -61,6 +62,7 @@ class KVStore:
         self._rounds: dict[int, _Round] = {}
         self._finished = -1
         self._aborted: ExchangeAbortedError | None = None
+        self._branches: dict[int, Any] = {}
         self._abort_seen = asyncio.Event()
         self._shared: SharedRows | None = None
         self._thread_count = min(os.cpu_count() or 1, _MOST_THREADS)
@@ -96,6 +98,8 @@ class KVStore:
         if number < self._finished:
             raise ExchangeAbortedError(f"Worker {rank} is at round {number}, but the others are past it.", rank)
         meeting = self._rounds.setdefault(number, _Round())
+        if self._aborted is not None and rank not in meeting.values:
+            raise self._aborted
         meeting.values.setdefault(rank, value)
         meeting.sums_gradients |= parts is not None
         await self.push(number, rank, parts or {})
@@ -112,6 +116,17 @@ class KVStore:
         values = [meeting.values[at] for at in range(self._workers)] if wants_values else []
         return Answer(values, meeting.total if wants_total else None)
 
+    async def branch(self, number: int) -> Any:
+        """Another kvstore for the same workers, with rounds of its own. It ends, or aborts, with this one."""
+        if number not in self._branches:
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+            self._branches[number] = KVStoreActor.options(scheduling_strategy=here).remote(
+                self._workers, self._deadline
+            )
+            if self._aborted is not None:
+                self._branches[number].abort.remote(self._aborted.message)
+        return self._branches[number]
+
     async def until_aborted(self) -> None:
         """Never returns, but raises once the exchange is aborted."""
         await self._abort_seen.wait()
@@ -122,6 +137,8 @@ class KVStore:
         """Fail every round, now and from now on."""
         self._aborted = self._aborted or ExchangeAbortedError(message, worker)
         self._abort_seen.set()
+        for branch in self._branches.values():
+            branch.abort.remote(message, worker)
         for meeting in self._rounds.values():
             meeting.complete.set()
 
@@ -148,7 +165,8 @@ class KVStore:
             if late:
                 who = f"Worker{'s' * (len(late) > 1)} {', '.join(map(str, late))}"
                 await self.abort(f"{who} kept the others waiting past the deadline of {self._deadline:g} s.", late[0])
-        if self._aborted is not None:
+        # A worker may well end, and so abort the exchange, just after a last round that the others still wait on.
+        if self._aborted is not None and self._missing(meeting):
             raise self._aborted
 
     def _start_sum(self, bucket: int, parts: list[np.ndarray]) -> "asyncio.Future[Any]":

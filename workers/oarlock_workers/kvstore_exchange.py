@@ -1,6 +1,7 @@
 """A worker's side of the kvstore."""
 
 import contextlib
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -17,14 +18,14 @@ GRACE = 30.0
 """How much longer than its deadline the kvstore itself may take to answer."""
 
 
-class MeetingExchange(Exchange):
+class Meetings:
     """Whatever way the gradients take, workers meet at the kvstore once a step, and it holds them to the deadline."""
 
-    def __init__(self, kvstore: Any, rank: int, layout: FlatLayout, deadline: float) -> None:
+    def __init__(self, kvstore: Any, rank: int, buckets: Sequence[slice], deadline: float) -> None:
         self.rank = rank
         self._kvstore = kvstore
         self._timeout = deadline + GRACE
-        self._buckets = layout.buckets()
+        self._buckets = buckets
         self._round = 0
         self._pushed = 0
 
@@ -42,11 +43,11 @@ class MeetingExchange(Exchange):
 
     def _meet(self, parts: Parts | None, value: Any, wants_values: bool, wants_total: bool = False) -> Answer:
         self._round += 1
-        return self._answer(
+        return self.answer(
             self._kvstore.meet.remote(self._round - 1, self.rank, parts, value, wants_values, wants_total)
         )
 
-    def _answer(self, reference: Any) -> Any:
+    def answer(self, reference: Any) -> Any:
         try:
             return ray.get(reference, timeout=self._timeout)
         except ray.exceptions.RayTaskError as error:
@@ -57,13 +58,13 @@ class MeetingExchange(Exchange):
             raise ExchangeAbortedError(f"The kvstore was lost: {str(error).splitlines()[0]}") from None
 
 
-class HostExchange(MeetingExchange):
+class HostExchange(Meetings, Exchange):
     """On the kvstore's host, kernels write their gradients straight into the shared row."""
 
     def __init__(self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> None:
-        super().__init__(kvstore, rank, layout, deadline)
+        super().__init__(kvstore, rank, layout.buckets(), deadline)
         self._device = device
-        node, shared = self._answer(kvstore.join.remote(layout.size, layout.dtype, self._buckets))
+        node, shared = self.answer(kvstore.join.remote(layout.size, layout.dtype, self._buckets))
         self._rows = shared.open() if node == ray.get_runtime_context().get_node_id() else None
         self.route = "the object store" if self._rows is None else "shared memory"
         self.gradients = self._outgoing = (
@@ -87,7 +88,7 @@ class HostExchange(MeetingExchange):
 
     def _sum(self, parts: Parts, note: Any) -> tuple[np.ndarray, list[Any]]:
         answer = self._meet(parts, note, self.rank == 0, self._rows is None)
-        return self._answer(answer.total) if self._rows is None else self._rows[-1], answer.values
+        return self.answer(answer.total) if self._rows is None else self._rows[-1], answer.values
 
 
 class GpuExchange(HostExchange):

@@ -1,11 +1,106 @@
-"""The process of `oarlock run`."""
+"""The process of `oarlock run`. With one worker it becomes the script; with more it starts Ray, and then the script."""
 
+import contextlib
+import dataclasses
 import json
+import os
+import shutil
+import signal
+import subprocess
 import sys
+import time
+from pathlib import Path
+from typing import Any
 
-from oarlock_workers.running import run_script, show_devices
+from oarlock_engine.devices import gpu_count, why_no_gpu
+from oarlock_workers import local_ray
+from oarlock_workers.running import run_order
+from oarlock_workers.script_order import NAMESPACE, ScriptOrder
+
+_PEERS_GRACE_SECONDS = 10.0
+
+
+def main(device: str, workers: int | None, shards: int | None, replicas: int, **program: Any) -> int:
+    gpus = 0 if device == "cpu" else gpu_count()
+    if device == "gpu" and not gpus:
+        sys.exit(f"Error: --device gpu was given, but there is no usable GPU: {why_no_gpu()}")
+    workers = workers or (replicas if replicas > 1 else max(min(gpus, shards or gpus), 1))
+    try:
+        sizes: dict[str, Any] = {"workers": workers, "shards": shards or workers // replicas or 1, "replicas": replicas}
+        order = ScriptOrder(device="gpu" if gpus else "cpu", **sizes, **program)
+    except ValueError as error:
+        sys.exit(f"Error: {error}")
+    if device == "auto":
+        print(f"oarlock: running on {workers} {order.device.upper()} worker{'s' * (workers > 1)}.", file=sys.stderr)
+    if workers == 1:
+        return run_order(order)
+    folder = local_ray.make_temp_folder(Path("/tmp"))
+    try:
+        local_ray.prepare_environment(folder)
+        return _supervise(order, gpus)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _supervise(order: ScriptOrder, gpus: int) -> int:
+    # Only now, since they import Ray.
+    import ray
+
+    from oarlock_workers.cluster import start_local
+    from oarlock_workers.follower import FollowerActor
+    from oarlock_workers.kvstore import KVStoreActor
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    cards = [visible[rank % gpus] if gpus else None for rank in range(order.workers)]
+    # What the other workers print, such as a custom operator's messages, comes to this terminal.
+    cluster = start_local(order.workers, "cpu", shows_output=True)
+    children: list[subprocess.Popen[bytes]] = []
+    try:
+        order = dataclasses.replace(order, ray_address=ray.get_runtime_context().gcs_address, prefix="run")
+        peers: Any = None
+        followers: list[Any] = []
+        if order.replicas > 1:
+            peers = KVStoreActor.options(name=order.peers_name, namespace=NAMESPACE).remote(
+                order.replicas, order.deadline
+            )
+        for rank in range(order.replicas, order.workers):
+            actor = FollowerActor.options(name=order.worker_name(rank), namespace=NAMESPACE)
+            followers.append(actor.remote(rank, order.device, cluster.threads))
+            followers[-1].take_place.remote(os.getcwd(), cards[rank])
+        for replica, card in enumerate(cards[: order.replicas]):
+            own = {"OMP_NUM_THREADS": str(cluster.threads)} | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
+            children.append(
+                subprocess.Popen(dataclasses.replace(order, replica=replica).command(), env=os.environ | own)
+            )
+        # Ctrl-C reaches the script from the terminal, and it decides what happens.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: _terminate(children))
+        return _wait_for(children, peers)
+    finally:
+        for child in children:
+            child.kill()
+        cluster.close()
+
+
+def _terminate(children: list[subprocess.Popen[bytes]]) -> None:
+    for child in children:
+        child.terminate()
+
+
+def _wait_for(children: list[subprocess.Popen[bytes]], peers: Any) -> int:
+    """The first status that is not 0. A copy that has ended will meet no other, so those that wait for it are told."""
+    running, status, give_up = dict(enumerate(children)), 0, float("inf")
+    while running and time.monotonic() < give_up:
+        for replica, child in list(running.items()):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                code = child.wait(0.1)
+                del running[replica]
+                if peers is not None:
+                    peers.abort.remote(f"Replica {replica} ended, with status {code}, while this one waited for it.")
+                if code and not status:
+                    status, give_up = code if code > 0 else 128 - code, time.monotonic() + _PEERS_GRACE_SECONDS
+    return status
+
 
 if __name__ == "__main__":
-    settings = json.loads(sys.argv[1])
-    show_devices("cpu", settings["shards"] or 1)
-    sys.exit(run_script(settings["script"], settings["is_module"], settings["arguments"]))
+    sys.exit(main(**json.loads(sys.argv[1])))

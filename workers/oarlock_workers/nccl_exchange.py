@@ -7,21 +7,22 @@ import ray
 
 from oarlock_engine.arrays import Array
 from oarlock_engine.devices import Device
+from oarlock_engine.exchange import Exchange
 from oarlock_engine.flat import FlatLayout
 from oarlock_engine.kernels.cuda.collective import AllReduce
 from oarlock_workers.kvstore import ExchangeAbortedError
-from oarlock_workers.kvstore_exchange import MeetingExchange
+from oarlock_workers.kvstore_exchange import Meetings
 
 LONGEST_START = 120.0
 _WATCH_SECONDS = 0.2
 
 
-class NcclExchange(MeetingExchange):
+class NcclExchange(Meetings, Exchange):
     overlaps = True
     route = "NCCL"
 
     def __init__(self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> None:
-        super().__init__(kvstore, rank, layout, deadline)
+        super().__init__(kvstore, rank, layout.buckets(), deadline)
         self.gradients = device.zeros((layout.size,), layout.dtype)
         self._failure: str | None = None
         ids = self.gather(AllReduce.new_id() if rank == 0 else None)
@@ -69,7 +70,7 @@ class NcclExchange(MeetingExchange):
         while not self._closed.is_set():
             try:
                 if ray.wait([verdict], timeout=_WATCH_SECONDS)[0]:
-                    self._answer(verdict)
+                    self.answer(verdict)
                 self._collective.check()
             except Exception as error:
                 self._failure = str(error) if isinstance(error, ExchangeAbortedError) else f"NCCL failed: {error}"

@@ -1,8 +1,13 @@
 """Running a user's script in this process, as `python` would."""
 
+import functools
+import json
 import os
 import runpy
+import signal
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Sequence
 
@@ -10,6 +15,7 @@ from oarlock_engine.devices import cuda_device
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import DEVICES_VARIABLE, launch
 from oarlock_mx._legacy import restore_removed_names
+from oarlock_workers.script_order import ScriptOrder
 
 
 def show_devices(kind: str, shards: int) -> None:
@@ -40,8 +46,42 @@ def run_script(script: str, is_module: bool, arguments: Sequence[str]) -> int:
         return 1
     except BaseException as error:
         frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        while frames and frames.tb_frame.f_code.co_filename in (__file__, runpy.run_path.__code__.co_filename):
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+def run_order(order: ScriptOrder) -> int:
+    show_devices(order.device, order.shards)
+    if order.ray_address is not None:
+        from oarlock_workers import team
+
+        # Ray takes these over, and the script should find them as Python left them.
+        hook, handler = sys.excepthook, signal.getsignal(signal.SIGTERM)
+        team.join(order)
+        sys.excepthook = hook
+        signal.signal(signal.SIGTERM, handler)
+    if order.epochs_file is not None:
+        launch.report_epoch = functools.partial(_append_epoch, order.epochs_file)
+    return run_script(order.script, order.is_module, order.arguments)
+
+
+def _append_epoch(path: str, *result: object) -> None:
+    with open(path, "a") as file:
+        file.write(json.dumps(result) + "\n")
+
+
+def _end_with_parent(parent: int) -> None:
+    """A script must not go on holding a GPU after its job was cancelled, or its launcher killed."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    if os.getpgid(0) == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), name="parent-watch", daemon=True).start()
+    sys.exit(run_order(ScriptOrder(**json.loads(sys.argv[1]))))

@@ -17,7 +17,9 @@ from oarlock_engine.group import ExecutorGroup, Fetches, ShardBatch, split_evenl
 from oarlock_engine.loss_scaling import LossScaler
 from oarlock_engine.planning.planner import Mode, Planner
 from oarlock_engine.randomness import RandomStream, drawing_from
+from oarlock_engine.replica import Replica
 from oarlock_engine.transfers import Parts, inbox_for
+from oarlock_engine.updates import best_update
 from oarlock_mx._jobs.data import ArraySource, Batch, Dataset, Feeds, Purpose
 from oarlock_mx._jobs.parameters import starting_values
 from oarlock_mx._jobs.recipe import Recipe
@@ -52,15 +54,11 @@ class Trainer:
         model, layout = recipe.model, gradient_layout(recipe)
         half = None if settings.dtype == "float32" else as_dtype(settings.dtype)
         self._scaler = LossScaler(device) if half is not None and half == FLOAT16 else None
-        self._group = ExecutorGroup(
-            Planner(model.graph, device, model.dtypes, Mode(half, settings.deterministic)),
-            self._shards,
-            starting_values(model, recipe.initializer, recipe.params, settings.seed),
-            layout,
-            exchange,
-            self._scaler.scale if self._scaler else None,
-        )
-        self._updater = WeightUpdater(recipe.optimizer, device, layout, self._group.weights)
+        values = starting_values(model, recipe.initializer, recipe.params, settings.seed)
+        self._replica = Replica(device, self._shards, values, model.graph.aux_names, layout, exchange)
+        planner = Planner(model.graph, device, model.dtypes, Mode(half, settings.deterministic))
+        self._group = ExecutorGroup(planner, self._replica, self._scaler.scale if self._scaler else None)
+        self._updater = WeightUpdater(recipe.optimizer, best_update(device, layout, self._replica.weights))
         self._inbox = inbox_for(device)
         self._scores = Scoreboard(model, recipe.metrics)
         self._unscored: list[tuple[Feeds, Fetches]] = []
@@ -82,7 +80,7 @@ class Trainer:
                 self._report_progress(epoch)
             self.activity = f"at the end of epoch {epoch}"
             trained = self._final_metrics()
-            self._aux = self._group.average_aux()
+            self._aux = self._replica.average_aux()
             self._stop_if_diverged()
             self.activity = f"in validation after epoch {epoch}"
             validated = self._validate(self._recipe.validation) if self._recipe.validation else {}
@@ -93,7 +91,7 @@ class Trainer:
     def export(self, folder: Path) -> None:
         """Write the pair of files that MXNet's `load_checkpoint("model", epochs)` reads."""
         model = self._recipe.model
-        values = self._group.host_parameters() | self._aux
+        values = self._replica.host_parameters() | self._aux
         roles = dict.fromkeys(values, "arg") | dict.fromkeys(self._aux, "aux")
         arrays = {f"{roles[name]}:{name}": values[name].astype(spec.dtype) for name, spec in model.parameters.items()}
         self._recipe.symbol.save(folder / "model-symbol.json")
@@ -167,7 +165,7 @@ class Trainer:
         return self._scores.values()
 
     def _stop_if_diverged(self) -> None:
-        if name := self._group.first_not_finite():
+        if name := self._replica.first_not_finite():
             raise EngineError(
                 f"{name!r} holds NaN or infinity, so training cannot recover. "
                 "Look for such values in the data, or lower the learning rate."

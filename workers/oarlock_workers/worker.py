@@ -14,19 +14,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
-import threadpoolctl
 
-from oarlock_engine.devices import HOST, Device, cuda_device
+from oarlock_engine.devices import Device
 from oarlock_engine.errors import EngineError
 from oarlock_engine.exchange import Exchange, SoloExchange
 from oarlock_mx._jobs.arrival import explain_missing
 from oarlock_mx._jobs.recipe import Recipe
 from oarlock_mx._jobs.spec import CODE_FILE, OBJECTS_FILE, JobSpec
-from oarlock_mx._legacy import restore_removed_names
+from oarlock_workers.follower import Follower
 from oarlock_workers.kvstore import ExchangeAbortedError
 from oarlock_workers.kvstore_exchange import kvstore_exchange
 from oarlock_workers.output_log import capture_output, read_output
 from oarlock_workers.reports import Failure, Report, Started
+from oarlock_workers.script_order import ScriptOrder
+from oarlock_workers.script_process import ScriptProcess
 from oarlock_workers.training import Trainer, gradient_layout
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4_000, 60_000
@@ -46,13 +47,15 @@ class Poll(NamedTuple):
     batches_done: int
 
 
-class Worker:
-    """`run` has one of the actor's threads for as long as the job lasts, and `poll` the other."""
+class Worker(Follower):
+    """`run` has one of the actor's threads for as long as the job lasts, and `poll` the other. In a script job, a
+    worker that runs no copy of the script follows the one that does.
+    """
 
     def __init__(self, rank: int, device_kind: str, threads: int) -> None:
-        self._rank = rank
-        self._device_kind = device_kind
-        self._threads = threads
+        super().__init__(rank, device_kind, threads)
+        self._script: ScriptProcess | None = None
+        self._outputs: dict[str, Path] = {}
         self._reports: collections.deque[Report] = collections.deque()
         self._trainer: Trainer | None = None
 
@@ -90,8 +93,26 @@ class Worker:
             sys.stderr.flush()
         return None
 
+    def unpack(self, inputs: Path) -> None:
+        code = self._folder / f"code-{self._rank}"
+        if (inputs / CODE_FILE).exists():
+            with zipfile.ZipFile(inputs / CODE_FILE) as archive:
+                for member in archive.infolist():
+                    # extractall drops the modes, and a script may run a program that came with it.
+                    os.chmod(
+                        archive.extract(member, code),
+                        0o600 | (member.external_attr >> 16) & 0o700 | 0o100 * member.is_dir(),
+                    )
+        os.chdir(code)
+
+    def run_script(self, order: ScriptOrder) -> Failure | None:
+        os.environ["OMP_NUM_THREADS"] = str(self._threads)
+        self._script = ScriptProcess(order, Path.cwd(), self._folder / f"epochs-{self._rank}")
+        return self._script.run()
+
     def poll(self, offset: int, limit: int, final: bool) -> Poll:
         reports = [self._reports.popleft() for _ in range(len(self._reports))]
+        reports += self._script.new_epochs() if self._script else []
         return Poll(
             reports, read_output(self._log, offset, limit, final), self._trainer.batches_done if self._trainer else 0
         )
@@ -100,19 +121,17 @@ class Worker:
         faulthandler.dump_traceback()
 
     def list_outputs(self) -> dict[str, int]:
-        return {path.name: path.stat().st_size for path in sorted((self._folder / "outputs").iterdir())}
+        model = {path.name: path for path in (self._folder / "outputs").iterdir()}
+        self._outputs = self._script.outputs() if self._script else model
+        return {name: path.stat().st_size for name, path in self._outputs.items()}
 
     def send(self, name: str, offset: int, size: int) -> bytes:
-        with (self._folder / "outputs" / name).open("rb") as file:
+        with self._outputs[name].open("rb") as file:
             file.seek(offset)
             return file.read(size)
 
     def _train(self, spec: JobSpec, inputs: Path, kvstore: Any, deadline: float) -> None:
-        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(self._threads)
-        threadpoolctl.threadpool_limits(self._threads)
-        # Ray shows a worker only its own card.
-        device: Device = cuda_device(0) if self._device_kind == "gpu" else HOST
-        restore_removed_names()
+        device = self._device()
         recipe = spec.build(inputs, self._load_code(inputs))
         with contextlib.closing(self._exchange(recipe, device, kvstore, deadline)) as exchange:
             routes = collections.Counter(route for route in exchange.gather(exchange.route) if route)
@@ -139,12 +158,8 @@ class Worker:
         return kvstore_exchange(kvstore, self._rank, device, layout, deadline)
 
     def _load_code(self, inputs: Path) -> dict[str, Any]:
-        code = self._folder / f"code-{self._rank}"
-        if (inputs / CODE_FILE).exists():
-            with zipfile.ZipFile(inputs / CODE_FILE) as archive:
-                archive.extractall(code)
-        os.chdir(code)
-        sys.path.insert(0, str(code))
+        self.unpack(inputs)
+        sys.path.insert(0, os.getcwd())
         if not (inputs / OBJECTS_FILE).exists():
             return {}
         with (inputs / OBJECTS_FILE).open("rb") as file:

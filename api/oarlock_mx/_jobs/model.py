@@ -32,6 +32,21 @@ def uses_of_variables(graph: Graph) -> Iterator[tuple[str, Node, int]]:
                     yield origin(entry).node.name, node, position
 
 
+def used_variables(graph: Graph) -> set[str]:
+    uses = uses_of_variables(graph)
+    return {name for name, node, at in uses if node.op and node.op.input_names()[at] not in node.op.unused_inputs()}
+
+
+def heads_of_labels(graph: Graph, labels: Sequence[str]) -> list[tuple[str, str]]:
+    """In the outputs' order, each output that takes one of these labels, or is named like one, after that label."""
+    pairs = []
+    for name, entry in zip(graph.output_names, graph.outputs):
+        fed = {origin(source).node.name for source in origin(entry).node.inputs}
+        own = [label for label in labels if label in fed or label == name.removesuffix("output") + "label"]
+        pairs += [(own[0], name)] if len(own) == 1 else []
+    return pairs
+
+
 def label_like(graph: Graph) -> list[str]:
     """The variables that are called a label, by their own name or by an operator."""
     called = {name for name, node, at in uses_of_variables(graph) if node.op and "label" in node.op.input_names()[at]}
@@ -76,11 +91,7 @@ class Model:
         return [self.specs[self.graph.canonical(entry)] for entry in self.graph.outputs]
 
     def trainable(self) -> list[str]:
-        used = {
-            name
-            for name, node, at in uses_of_variables(self.graph)
-            if node.op and node.op.input_names()[at] not in node.op.unused_inputs()
-        }
+        used = used_variables(self.graph)
         arguments = (name for name in self.graph.argument_names if name in self.parameters)
         return [name for name in arguments if name in used and is_float(self.dtypes[name])]
 

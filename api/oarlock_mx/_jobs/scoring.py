@@ -1,13 +1,13 @@
 """Metrics over shards. Every worker writes a note for each shard; rank 0 records them all, in the shards' order."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from oarlock_engine.arrays import FLOAT32, is_float, widened
 from oarlock_mx import metric as metrics
-from oarlock_mx._jobs.model import Model, origin
+from oarlock_mx._jobs.model import Model, heads_of_labels
 from oarlock_mx.context import cpu
 from oarlock_mx.metric._tallied import TalliedMetric
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -28,15 +28,15 @@ def flattened(metric: metrics.EvalMetric) -> Iterator[metrics.EvalMetric]:
         yield metric
 
 
+def is_built_in(metric: object) -> "TypeGuard[TalliedMetric]":
+    return isinstance(metric, TalliedMetric) and type(metric).__module__.startswith(metrics.__name__)
+
+
 class Scoreboard:
     def __init__(self, model: Model, chosen: Sequence[metrics.EvalMetric]) -> None:
         self._model = model
         self._metrics = chosen
-        self._built_in = [
-            (metric, *self._pairing(metric))
-            for metric in chosen
-            if isinstance(metric, TalliedMetric) and type(metric).__module__.startswith(metrics.__name__)
-        ]
+        self._built_in = [(metric, *self._pairing(metric)) for metric in chosen if is_built_in(metric)]
         self._users = [metric for metric in chosen if not any(metric is own for own, _, _ in self._built_in)]
         names = model.graph.output_names
         used = {name for _, _, outputs in self._built_in for name in outputs}
@@ -54,12 +54,7 @@ class Scoreboard:
         named = metric._chosen_arrays({name: name for name in labels}, {name: name for name in graph.output_names})
         if isinstance(metric, metrics.Loss) or (metric.label_names and metric.output_names):
             return named
-        pairs = []
-        for name, entry in zip(graph.output_names, graph.outputs):
-            fed = {origin(source).node.name for source in origin(entry).node.inputs}
-            own = [label for label in named[0] if label in fed or label == name.removesuffix("output") + "label"]
-            if name in named[1] and len(own) == 1:
-                pairs.append((own[0], name))
+        pairs = [(label, name) for label, name in heads_of_labels(graph, named[0]) if name in named[1]]
         if not pairs or len(pairs) < len(named[0]) == len(named[1]):
             return named
         if not metric.output_names:

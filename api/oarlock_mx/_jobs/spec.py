@@ -68,6 +68,10 @@ class JobSpec:
     initializer: Component
     metrics: Sequence[Component]
 
+    @property
+    def workers(self) -> int:
+        return self.settings.workers
+
     def object_keys(self) -> set[str]:
         parts = (self.train, self.validation, self.optimizer, self.lr_scheduler, self.initializer, *self.metrics)
         return {part.key for part in parts if part is not None and part.key}

@@ -1,10 +1,10 @@
 """Scheduling a backward: routing each kernel's gradients to the arrays that sum them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from oarlock_engine.arrays import Layout, layouts_coincide
-from oarlock_engine.planning.plan import Home, Value
+from oarlock_engine.planning.plan import Value
 from oarlock_engine.planning.steps import Mover, Placed
 from oarlock_engine.planning.tasks import Slot, Task
 
@@ -15,14 +15,14 @@ class GradientRouter:
     An operator that passes its gradient on unchanged shares one value among slots. Such a value is never added to.
     """
 
-    def __init__(self, mover: Mover, variables: Mapping[str, Slot], grad_req: Mapping[str, str]) -> None:
+    def __init__(self, mover: Mover, targets: Mapping[Slot, Value], accumulated: Iterable[Slot]) -> None:
+        """`targets` are where the variables' gradients must end up. Those of `accumulated` hold a start already."""
         self._mover = mover
-        self._homes = {variables[name]: Value(variables[name].spec, home=Home("gradient", name)) for name in grad_req}
+        self._homes = targets
         self._partial: dict[Slot, Value] = {}
         self._holders: Counter[Value] = Counter()
-        for name, request in grad_req.items():
-            if request == "add":
-                self._hold(variables[name], self._homes[variables[name]])
+        for slot in accumulated:
+            self._hold(slot, targets[slot])
 
     def contribute(self, slot: Slot, value: Value) -> None:
         """Add a finished `value` to the gradient of `slot`."""

@@ -47,7 +47,7 @@ def _lifetimes(plan: Plan, repeatable_backward: bool) -> tuple[dict[int, list[Va
         *(step.values for step in plan.forward),
         list(plan.heads.values()),
         *(step.values for step in plan.backward),
-        plan.outputs,
+        [*plan.outputs, *plan.feed_grads.values()],
     ]
     turn, end = len(plan.forward) + 1, len(timeline) - 1
     first: dict[Value, int] = {}

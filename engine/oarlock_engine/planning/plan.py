@@ -64,6 +64,8 @@ class Plan:
     outputs: list[Value] = dataclasses.field(default_factory=list)
     heads: dict[int, Value] = dataclasses.field(default_factory=dict)
     """The gradients that are copied in before each backward, by output."""
+    feed_grads: dict[str, Value] = dataclasses.field(default_factory=dict)
+    """The gradients of fed variables, whose shapes change with theirs, and so have no home."""
     states: Sequence[str] = ()
     """The variables that forward may change."""
     random_tasks: list[Task] = dataclasses.field(default_factory=list)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 
 from oarlock_engine.arrays import is_float
+from oarlock_engine.operators.control_flow import ControlFlow, Reach
 from oarlock_engine.planning.tasks import Slot, Task, TaskList
 
 
@@ -13,11 +14,14 @@ class GradientFlow:
     """For each task whose backward runs, the inputs whose gradients it computes."""
     heads: list[int]
     """The graph outputs whose gradients must be given to backward."""
+    has_source: bool = False
+    """Some task makes a gradient from nothing."""
 
 
 def trace_gradients(lowered: TaskList, trained: Collection[str]) -> GradientFlow:
     wanted: set[Slot] = {lowered.variables[name] for name in trained}
     candidates: dict[Task, tuple[bool, ...]] = {}
+    sources: set[Task] = set()
     for task in lowered.tasks:
         needs = tuple(
             differentiable and slot in wanted and is_float(slot.spec.dtype)
@@ -25,15 +29,23 @@ def trace_gradients(lowered: TaskList, trained: Collection[str]) -> GradientFlow
         )
         if any(needs):
             candidates[task] = needs
-            if task.op.backward_reads().gradients:
-                wanted.update(slot for slot in task.outputs[: task.op.visible_outputs()] if is_float(slot.spec.dtype))
+            reach = _reach(task, needs)
+            wanted.update(slot for slot, used in zip(task.outputs, reach.outputs) if used and is_float(slot.spec.dtype))
+            if reach.has_source:
+                sources.add(task)
 
-    flow = GradientFlow({}, [index for index, slot in enumerate(lowered.outputs) if slot in wanted])
+    flow = GradientFlow({}, [index for index, slot in enumerate(lowered.outputs) if slot in wanted], bool(sources))
     reached = {lowered.outputs[index] for index in flow.heads}
     for task, needs in reversed(candidates.items()):
-        # A loss makes its gradient from nothing, even behind BlockGrad, and any custom operator may be one.
-        is_source = task.op.runs_user_code or not task.op.backward_reads().gradients
-        if is_source or reached.intersection(task.outputs):
+        if task in sources or reached.intersection(task.outputs):
             flow.needs_grad[task] = needs
             reached.update(slot for slot, needed in zip(task.inputs, needs) if needed)
     return flow
+
+
+def _reach(task: Task, needs_grad: tuple[bool, ...]) -> Reach:
+    if isinstance(task.op, ControlFlow):
+        return task.op.reach([slot.spec for slot in task.inputs], needs_grad)
+    reads_gradients = task.op.backward_reads().gradients
+    # A loss makes its gradient from nothing, even behind BlockGrad, and any custom operator may be one.
+    return Reach([reads_gradients] * task.op.visible_outputs(), task.op.runs_user_code or not reads_gradients)

@@ -42,7 +42,13 @@ def schedule(lowered: TaskList, target: Target, fed: Collection[str], grad_req: 
             plan.random_tasks.append(task)
     plan.outputs = [in_layout(slot, Layout.PLAIN) for slot in lowered.outputs]
 
-    router = GradientRouter(Mover(target, plan.backward), lowered.variables, grad_req)
+    slots = {name: lowered.variables[name] for name in grad_req}
+    targets = {
+        slot: Value(slot.spec, home=None if name in fed else Home("gradient", name)) for name, slot in slots.items()
+    }
+    plan.feed_grads = {name: targets[slot] for name, slot in slots.items() if name in fed}
+    accumulated = [slot for name, slot in slots.items() if grad_req[name] == "add"]
+    router = GradientRouter(Mover(target, plan.backward), targets, accumulated)
     for index in flow.heads:
         plan.heads[index] = Value(lowered.outputs[index].spec)
         router.contribute(lowered.outputs[index], plan.heads[index])

@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from oarlock._reducing import Call, CodePickler, by_value
-from oarlock._survey import Survey
-from oarlock._users_code import UsersCode
 from oarlock_mx._jobs import arrival
+from oarlock_mx._shipping.reducing import Call, CodePickler, by_value
+from oarlock_mx._shipping.survey import Survey
+from oarlock_mx._shipping.users_code import UsersCode
 
 _WHEREABOUTS = ("__name__", "__package__", "__file__", "__path__")
 

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import cloudpickle
 
-from oarlock._users_code import UsersCode, is_compiled
+from oarlock_mx._shipping.users_code import UsersCode, is_compiled
 
 _LOCKS: dict[type, Callable[[], Any]] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _CACHED_FUNCTION = type(functools.cache(len))

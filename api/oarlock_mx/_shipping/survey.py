@@ -13,10 +13,10 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
-from oarlock import _bytecode
-from oarlock._reducing import CodePickler, UnsendableError
-from oarlock._users_code import UsersCode, is_compiled
 from oarlock_mx._custom import PROPERTIES
+from oarlock_mx._shipping import bytecode
+from oarlock_mx._shipping.reducing import CodePickler, UnsendableError
+from oarlock_mx._shipping.users_code import UsersCode, is_compiled
 
 _IMPORT_MACHINERY = ("__builtins__", "__loader__", "__spec__", "__cached__")
 
@@ -64,7 +64,7 @@ class Survey:
 
     def meet_class(self, cls: type) -> None:
         self.met_users_code = True
-        self._meet_strings(_bytecode.strings_among(vars(cls).values()))
+        self._meet_strings(bytecode.strings_among(vars(cls).values()))
         # Its module will not be run on the worker, so nothing else would register it there.
         self._meet_strings(op_type for op_type, prop_class in PROPERTIES.items() if prop_class is cls)
 
@@ -77,22 +77,22 @@ class Survey:
             with contextlib.suppress(ValueError):
                 variables[name] = cell.cell_contents
         defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).values())
-        self._meet_strings(_bytecode.strings_among((*defaults, *variables.values())))
+        self._meet_strings(bytecode.strings_among((*defaults, *variables.values())))
         for name in used:
             self._later(self._try_global, function.__globals__, name)
         place = f"{function.__module__}.{function.__qualname__}"
         self._meet_code(function.__code__, function.__globals__.get("__package__"), variables, place)
 
     def _meet_code(self, code: types.CodeType, package: str | None, variables: dict[str, Any], place: str) -> None:
-        self._meet_strings(_bytecode.strings(code))
-        for statement in _bytecode.imports(code, package):
+        self._meet_strings(bytecode.strings(code))
+        for statement in bytecode.imports(code, package):
             variables |= self._meet_import(statement, place)
-        for variable, *attributes in _bytecode.dotted_names(code):
+        for variable, *attributes in bytecode.dotted_names(code):
             value = variables.get(variable)
             for attribute in attributes:
                 value = self._meet_attribute(value, attribute)
 
-    def _meet_import(self, statement: _bytecode.Import, place: str) -> dict[str, Any]:
+    def _meet_import(self, statement: bytecode.Import, place: str) -> dict[str, Any]:
         """Returns the variables that it sets."""
         parts = statement.module.split(".")
         chain = [".".join(parts[: count + 1]) for count in range(len(parts))]
@@ -143,7 +143,7 @@ class Survey:
             culprit = f"The global {name!r} of module {namespace.get('__name__')}"
             self.complaints[id(namespace), name] = self._complain(culprit, error)
         elif name[:2] != "__":
-            self._meet_strings(_bytecode.strings_among([namespace[name]]))
+            self._meet_strings(bytecode.strings_among([namespace[name]]))
 
     def _try_import(self, name: str, place: str) -> None:
         if error := self._error_from(sys.modules[name]):

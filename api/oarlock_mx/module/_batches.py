@@ -1,0 +1,76 @@
+"""Cutting a Module's batches into shards, and putting their results together."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock_engine.group import split_evenly
+from oarlock_mx import metric as metrics
+from oarlock_mx._jobs.scoring import flattened, is_built_in
+from oarlock_mx.context import cpu
+from oarlock_mx.io import DataDesc
+from oarlock_mx.ndarray.ndarray import NDArray
+
+
+def descriptions(shapes: Iterable[Any] | None) -> list[DataDesc]:
+    return [each if isinstance(each, DataDesc) else DataDesc(each[0], tuple(each[1])) for each in shapes or ()]
+
+
+def on_host(array: Any) -> np.ndarray:
+    """Without a copy, if it is there already."""
+    values = array._data if isinstance(array, NDArray) and isinstance(array._data, np.ndarray) else np.asarray(array)
+    return np.atleast_1d(values)
+
+
+def part_of(array: np.ndarray, axis: int, rows: range) -> np.ndarray:
+    """An array with no batch axis goes whole to every shard."""
+    return array if axis < 0 else array[(slice(None),) * axis + (slice(rows.start, rows.stop),)]
+
+
+class Cut(NamedTuple):
+    """How one batch was dealt."""
+
+    rows: dict[int, range]
+    """Of each shard that has any."""
+    real_rows: int
+    """Those before the filler at the batch's end."""
+
+    @classmethod
+    def of(cls, shapes: Mapping[str, Sequence[int]], axes: Mapping[str, int], shards: int, pad: int = 0) -> "Cut":
+        lengths = {name: shape[axes[name]] for name, shape in shapes.items() if axes[name] >= 0}
+        if shards > 1 and len(set(lengths.values())) > 1:
+            raise ValueError(f"A batch is cut among {shards} contexts, so its inputs need equal rows, not {lengths}.")
+        total = next(iter(lengths.values()), shards)
+        return cls({shard: rows for shard, rows in enumerate(split_evenly(total, shards)) if rows}, total - pad)
+
+    def parts(self, arrays: Mapping[str, np.ndarray], axes: Mapping[str, int]) -> dict[int, dict[str, np.ndarray]]:
+        if list(self.rows) == [0]:
+            return {0: dict(arrays)}
+        return {
+            shard: {name: part_of(array, axes[name], rows) for name, array in arrays.items()}
+            for shard, rows in self.rows.items()
+        }
+
+    def without_filler(self, shard: int, array: np.ndarray, axis: int) -> np.ndarray:
+        """An array may have several rows for each of the batch's. One that has none, like a loss, stays whole."""
+        rows = self.rows[shard]
+        kept = len(range(rows.start, min(rows.stop, self.real_rows)))
+        if kept == len(rows) or not 0 <= axis < array.ndim or array.shape[axis] % len(rows):
+            return array
+        return part_of(array, axis, range(kept * array.shape[axis] // len(rows)))
+
+
+def score_shard(
+    metric: Any, labels: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], by_head: Sequence[str]
+) -> None:
+    """A built-in metric gets the labels in the order of their heads, and a user's as the iterator gives them."""
+    with cpu() as host:
+        for member in flattened(metric) if isinstance(metric, metrics.EvalMetric) else [metric]:
+            order = by_head if is_built_in(member) and sorted(by_head) == sorted(labels) else list(labels)
+            own_labels = {name: NDArray(np.array(labels[name]), host) for name in order}
+            own_outputs = {name: NDArray(np.array(array), host) for name, array in outputs.items()}
+            if hasattr(member, "update_dict"):
+                member.update_dict(own_labels, own_outputs)
+            else:
+                member.update(list(own_labels.values()), list(own_outputs.values()))

@@ -1,0 +1,210 @@
+"""A symbol bound to a Module's weights: what is fed to it, and what its latest batch gave."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import FLAG_OF_DTYPE, FLOAT32, DType, Shape, Spec, widened
+from oarlock_engine.graph import Entry, Graph, Node
+from oarlock_engine.inference import infer_specs
+from oarlock_engine.operators.views import BlockGrad
+from oarlock_engine.randomness import current_stream
+from oarlock_engine.replica import HostArrays
+from oarlock_mx._jobs.model import heads_of_labels
+from oarlock_mx.base import MXNetError
+from oarlock_mx.io import DataDesc
+from oarlock_mx.module._batches import Cut, on_host, part_of, score_shard
+from oarlock_mx.module._runner import Parcel, Results, Wiring
+from oarlock_mx.module._weights import Weights
+
+
+class Inputs:
+    """The shapes and dtypes that follow from a batch's."""
+
+    def __init__(self, graph: Graph, data: Sequence[DataDesc], labels: Sequence[DataDesc], shards: int) -> None:
+        self.graph = graph
+        self.data, self.labels, self.shards = list(data), list(labels), shards
+        self.axes = {each.name: DataDesc.get_batch_axis(each.layout) for each in (*data, *labels)}
+        self.output_axes = [DataDesc.get_batch_axis(entry.node.attributes.get("__layout__")) for entry in graph.outputs]
+        self._declared = {each.name: np.dtype(each.dtype) for each in (*data, *labels) if each.name in graph.variables}
+        # Descriptions say float32 unless told otherwise, so that leaves a variable, or its operator, to decide.
+        self._declared = {
+            name: dtype for name, dtype in self._declared.items() if dtype != FLOAT32 and dtype in FLAG_OF_DTYPE
+        }
+        self.specs = functools.lru_cache(64)(self._infer)
+
+    def cut(self) -> Cut:
+        return Cut.of({each.name: each.shape for each in (*self.data, *self.labels)}, self.axes, self.shards)
+
+    def shard_specs(self, rows: range) -> dict[Entry, Spec]:
+        """For a shard with these rows of the batch that is described."""
+        shapes = {each.name: np.broadcast_to(0, each.shape) for each in (*self.data, *self.labels)}
+        return self.specs(
+            _shapes(
+                {
+                    name: array if self.shards == 1 else part_of(array, self.axes[name], rows)
+                    for name, array in shapes.items()
+                }
+            )
+        )
+
+    def _infer(self, shapes: tuple[tuple[str, Shape], ...]) -> dict[Entry, Spec]:
+        return infer_specs(
+            self.graph, {name: shape for name, shape in shapes if name in self.graph.variables}, self._declared
+        )
+
+
+def _shapes(arrays: Mapping[str, np.ndarray]) -> tuple[tuple[str, Shape], ...]:
+    return tuple((name, array.shape) for name, array in arrays.items())
+
+
+class Binding:
+    def __init__(
+        self,
+        inputs: Inputs,
+        weights: Weights,
+        dtypes: Mapping[str, DType],
+        accumulated: Collection[str],
+        watched_inputs: Sequence[str],
+    ) -> None:
+        self.inputs = inputs
+        self.weights = weights
+        graph = inputs.graph
+        self._wiring = Wiring(Parcel(graph), dtypes, accumulated, watched_inputs)
+        self._number = weights.bind(self._wiring, self)
+        self._fed = [name for name in graph.argument_names if name not in weights.arg_params]
+        self._monitor: Callable[[str, np.ndarray], None] | None = None
+        self._internal_names: list[str] = []
+        self.cut = inputs.cut()
+        self.states: dict[int, HostArrays] = {}
+        """What each shard is fed for inputs that batches do not bring. Those that are not here are zeros."""
+        self.outputs: Results = []
+        self.input_grads: Results = []
+        self._awaits_backward = False
+        self._label_names = [each.name for each in inputs.labels]
+
+    def watch(self, monitor: Callable[[str, np.ndarray], None]) -> None:
+        """Make every inner result an output too. That undoes fusion, so it is slow."""
+        graph = self.inputs.graph
+        inner = [entry for node in graph.nodes if node.op for entry in node.visible_entries()]
+        shown = Graph([*graph.outputs, *(Entry(Node(entry.name, BlockGrad(), (entry,))) for entry in inner)])
+        self._number = self.weights.bind(self._wiring._replace(parcel=Parcel(shown)), self)
+        self._monitor, self._internal_names = monitor, [entry.name for entry in inner]
+
+    def forward(self, batch: Any, is_train: bool, keeps_values: bool) -> None:
+        feeds = self._feeds(batch)
+        key = current_stream().next_key()
+        self._receive(self.weights.call_with_shards("forward", self._number, feeds, key, is_train, keeps_values))
+        self._awaits_backward = keeps_values
+        self.weights.is_stale |= is_train
+
+    def backward(self, out_grads: Sequence[Any]) -> None:
+        if not self._awaits_backward:
+            raise MXNetError("backward needs the values of a forward with is_train=True. Call that first.")
+        heads: dict[int, list[np.ndarray | None]] = {shard: [] for shard in self.cut.rows}
+        for index, (gradient, axis) in enumerate(zip(out_grads, self.inputs.output_axes)):
+            start = 0
+            for own, outputs in zip(heads.values(), self.outputs):
+                rows = range(start, start := start + outputs[index].shape[axis])
+                own.append(
+                    None
+                    if gradient is None
+                    else on_host(gradient)
+                    if len(heads) == 1
+                    else part_of(on_host(gradient), axis, rows)
+                )
+        self._awaits_backward = False
+        self.input_grads = _joined(self.weights.call_with_shards("backward", self._number, heads))
+
+    def forward_backward(self, batch: Any) -> None:
+        answers = self.weights.call_with_shards(
+            "forward_backward", self._number, self._feeds(batch), current_stream().next_key()
+        )
+        self._receive([outputs for outputs, _ in answers])
+        self.input_grads = _joined([grads for _, grads in answers])
+        self._awaits_backward = False
+        self.weights.is_stale = True
+
+    def score(self, metric: Any, labels: Any, pre_sliced: bool) -> None:
+        inputs, cut, names = self.inputs, self.cut, self._label_names
+        # Labels that the module was not bound with still reach the metric.
+        names = [
+            *names,
+            *(f"label{index}" for index in range(len(names), len((labels[0] if pre_sliced else labels) or ()))),
+        ]
+        axes = {name: inputs.axes.get(name, 0) for name in names}
+        if pre_sliced:
+            parts = {shard: dict(zip(names, map(on_host, own))) for shard, own in enumerate(labels)}
+        else:
+            parts = cut.parts(dict(zip(names, map(on_host, labels or ()))), axes)
+        by_head = [label for label, _ in heads_of_labels(inputs.graph, names)]
+        # Where time comes before the batch and an output has merged the two, its filler cannot be told apart.
+        trims = (
+            len({*axes.values(), *inputs.output_axes, inputs.axes[inputs.data[0].name]} - {-1}) == 1
+            if inputs.data
+            else False
+        )
+        for (shard, rows), outputs in zip(cut.rows.items(), self.outputs):
+            if rows.start >= cut.real_rows:
+                continue
+
+            def real(array: np.ndarray, axis: int, shard: int = shard) -> np.ndarray:
+                kept = cut.without_filler(shard, array, axis) if trims else array
+                return kept.astype(widened(kept.dtype), copy=False)
+
+            named = zip(inputs.graph.output_names, outputs, inputs.output_axes)
+            own_labels = {name: real(array, axes[name]) for name, array in parts[shard].items()}
+            score_shard(metric, own_labels, {name: real(array, axis) for name, array, axis in named}, by_head)
+
+    def _feeds(self, batch: Any) -> dict[int, HostArrays]:
+        inputs = self.inputs
+        if isinstance(batch, list):
+            given = {shard: self._by_name(own) for shard, own in enumerate(batch)}
+            first = inputs.data[0].name
+            ends = np.cumsum([0, *(own[first].shape[inputs.axes[first]] for own in given.values())]).tolist()
+            self.cut = Cut({shard: range(ends[shard], ends[shard + 1]) for shard in given}, ends[-1])
+        else:
+            arrays = self._by_name(batch)
+            self.cut = Cut.of(dict(_shapes(arrays)), inputs.axes, inputs.shards, getattr(batch, "pad", 0) or 0)
+            given = self.cut.parts(arrays, inputs.axes)
+            inputs.data, inputs.labels = (
+                [_reshaped(each, arrays) for each in group] for group in (inputs.data, inputs.labels)
+            )
+        feeds = {}
+        for shard, arrays in given.items():
+            own = self.states.get(shard, {}) | arrays
+            if missing := [name for name in self._fed if name not in own]:
+                specs = inputs.specs(_shapes(arrays))
+                own |= {name: np.zeros(*specs[Entry(inputs.graph.variables[name])]) for name in missing}
+            feeds[shard] = {name: own[name] for name in self._fed}
+        return feeds
+
+    def _by_name(self, batch: Any) -> HostArrays:
+        arrays: HostArrays = {}
+        for role, bound in (("data", self.inputs.data), ("label", self.inputs.labels)):
+            names, given = [each.name for each in bound], getattr(batch, role, None) or ()
+            provided = [each[0] for each in getattr(batch, f"provide_{role}", None) or ()]
+            names = provided if sorted(map(str, provided)) == sorted(names) else names
+            if role == "data" and len(given) < len(names):
+                raise ValueError(f"The module takes {', '.join(names)}, but the batch has {len(given)} array(s).")
+            arrays |= dict(zip(names, map(on_host, given)))
+            self._label_names = names
+        return arrays
+
+    def _receive(self, answers: Sequence[Results]) -> None:
+        count, every = len(self.inputs.graph.outputs), _joined(answers)
+        self.outputs = [outputs[:count] for outputs in every]
+        for outputs in every if self._monitor else ():
+            for name, array in zip(self._internal_names, outputs[count:]):
+                self._monitor(name, array)  # type: ignore[misc]
+
+
+def _reshaped(description: DataDesc, arrays: HostArrays) -> DataDesc:
+    name = description.name
+    return DataDesc(name, arrays[name].shape, description.dtype, description.layout) if name in arrays else description
+
+
+def _joined(answers: Sequence[Results]) -> Results:
+    return [of_shard for of_worker in answers for of_shard in of_worker]

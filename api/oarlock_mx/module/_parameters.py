@@ -1,0 +1,41 @@
+"""Filling a Module's host parameters from given arrays and an initializer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oarlock_mx.base import MXNetError
+from oarlock_mx.initializer import InitDesc
+from oarlock_mx.module._weights import Weights
+
+
+def fill_parameters(
+    symbol: Any,
+    weights: Weights,
+    initializer: Any,
+    arg_params: Mapping[str, Any] | None,
+    aux_params: Mapping[str, Any] | None,
+    allow_missing: bool,
+) -> None:
+    """A role that is given as None is initialized. As in MXNet, extra arrays alone are no error."""
+    roles = ((weights.arg_params, arg_params), (weights.aux_params, aux_params))
+    problems = [
+        f"{name!r} has shape {tuple(given[name].shape)}, but the model needs {array.shape}."
+        for own, given in roles
+        for name, array in own.items()
+        if given and name in given and tuple(given[name].shape) != array.shape
+    ]
+    missing = [name for own, given in roles if given is not None for name in own if name not in given]
+    if missing and not allow_missing:
+        problems.append(f"Missing: {', '.join(missing)}. Pass allow_missing=True to initialize them.")
+    if problems:
+        extra = [name for own, given in roles for name in given or () if name not in own]
+        problems += [f"Not in the model: {', '.join(extra)}."] * bool(extra)
+        raise MXNetError("The parameters do not fit the model.\n  " + "\n  ".join(problems))
+
+    attributes = symbol.attr_dict()
+    for own, given in roles:
+        for name in sorted(own):
+            if given and name in given:
+                own[name][:] = given[name]
+            elif initializer is not None:
+                initializer(InitDesc(name, attributes.get(name)), own[name])

@@ -1,0 +1,144 @@
+"""One worker's share of a Module. The script's own process has one, and commands those of the other workers."""
+
+import contextlib
+import os
+import pickle
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock_engine.arrays import DType
+from oarlock_engine.devices import Device
+from oarlock_engine.exchange import Exchange, SoloExchange
+from oarlock_engine.flat import FlatLayout
+from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
+from oarlock_engine.graph import Graph
+from oarlock_engine.group import ExecutorGroup, Fetches, ShardBatch
+from oarlock_engine.planning.planner import Planner
+from oarlock_engine.program import Arena
+from oarlock_engine.randomness import RandomStream
+from oarlock_engine.replica import HostArrays, Replica
+from oarlock_engine.update_rules import Rule
+from oarlock_engine.updates import Rates, best_update
+from oarlock_mx._custom import PROPERTIES
+from oarlock_mx._updating import WeightUpdater
+
+Feeds = Mapping[int, HostArrays]
+"""The inputs of each shard that has rows."""
+Results = list[list[np.ndarray]]
+
+
+class Parcel:
+    """A graph that takes its custom operators along when it is pickled."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._packed: tuple[Any, ...] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from oarlock_mx._jobs.arguments import custom_operators
+        from oarlock_mx._shipping.pickling import dump
+        from oarlock_mx.symbol.symbol import Symbol
+
+        if self._packed is None:
+            folder = Path(sys.path[0] or ".").resolve()
+            code = dump({"operators": custom_operators(Symbol(self.graph))}, folder)[0]
+            self._packed = (graph_to_json(self.graph), code, os.path.relpath(folder))
+        return _unpack, self._packed
+
+
+def _unpack(text: str, code: bytes, folder: str) -> Parcel:
+    """A worker's current directory stands for the script's. The pickle's paths start from the script's own folder."""
+    with contextlib.chdir(folder if os.path.isdir(folder) else "."):
+        PROPERTIES.update(pickle.loads(code)["operators"])
+    return Parcel(graph_from_json(text, "The module's symbol"))
+
+
+class Wiring(NamedTuple):
+    """How one graph is bound to the weights."""
+
+    parcel: Parcel
+    dtypes: Mapping[str, DType]
+    accumulated: Collection[str]
+    watched_inputs: Sequence[str]
+
+
+class ShardRunner:
+    def __init__(
+        self,
+        device: Device,
+        connect: Callable[[Device, FlatLayout], Exchange],
+        shards: range,
+        values: HostArrays,
+        aux_names: Sequence[str],
+        layout: FlatLayout,
+    ) -> None:
+        self.replica = Replica(device, shards, values, aux_names, layout, connect(device, layout))
+        self.flat = best_update(device, layout, self.replica.weights)
+        self.updater: WeightUpdater | None = None
+        """Only the script's own runner has one, since the optimizer is the script's live object."""
+        self.peer_exchange: Exchange | None = None
+        self._groups: dict[int, tuple[ExecutorGroup, range]] = {}
+        self._arenas: dict[int, Arena] = {}
+        self._batches: list[ShardBatch] = []
+
+    def bind(self, number: int, wiring: Wiring) -> None:
+        planner = Planner(wiring.parcel.graph, self.replica.device, wiring.dtypes)
+        group = ExecutorGroup(planner, self.replica, None, wiring.accumulated, wiring.watched_inputs, self._arenas)
+        self._groups[number] = group, range(len(planner.graph.outputs))
+
+    def unbind(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            del self._groups[number]
+
+    def assign(self, values: HostArrays) -> None:
+        self.replica.assign(values)
+
+    def trained_aux(self) -> list[HostArrays]:
+        return self.replica.trained_aux()
+
+    def forward(self, number: int, feeds: Feeds, key: int, is_train: bool, keeps_values: bool) -> Results:
+        group, wanted = self._groups[number]
+        batches = self._as_batches(feeds, key)
+        return _arrived((group.forward if keeps_values else group.predict)(batches, wanted, is_train))
+
+    def backward(self, number: int, head_grads: Mapping[int, Sequence[np.ndarray | None]]) -> Results:
+        group, _ = self._groups[number]
+        group.backward(self._batches, [head_grads.get(batch.shard, ()) for batch in self._batches])
+        return _arrived(group.input_grads)
+
+    def forward_backward(self, number: int, feeds: Feeds, key: int) -> tuple[Results, Results]:
+        group, wanted = self._groups[number]
+        # A script may well skip the update, or take another step before it.
+        outputs = group.forward_backward(self._as_batches(feeds, key), wanted, sends=False)
+        return _arrived(outputs), _arrived(group.input_grads)
+
+    def update(self, scalars: tuple[Rule, Rates] | None) -> None:
+        """Without `scalars`, the optimizer is a user's: it runs beside the script, which sends out the weights."""
+        device, exchange = self.replica.device, self.replica.exchange
+        total = exchange.pull()[0]
+        if self.peer_exchange is not None:
+            device.copy(self.peer_exchange.gradients, total)
+            total = self.peer_exchange.pull()[0]
+        if scalars is not None:
+            self.flat.apply(scalars[0], total, scalars[1])
+            return
+        if self.updater is not None:
+            self.updater.update(total)
+        if not isinstance(exchange, SoloExchange):
+            device.copy(exchange.gradients, self.replica.weights if self.updater else np.zeros(1))
+            device.copy(self.replica.weights, exchange.pull()[0])
+
+    def load_optimizer_states(self, buffers: Sequence[np.ndarray]) -> None:
+        self.flat.states = [self.replica.device.array(buffer) for buffer in buffers]
+
+    def _as_batches(self, feeds: Feeds, key: int) -> list[ShardBatch]:
+        self._batches = [ShardBatch(shard, arrays, RandomStream(key, shard)) for shard, arrays in feeds.items()]
+        return self._batches
+
+
+def _arrived(fetches: Sequence[Fetches]) -> Results:
+    return [[wait() for wait in of_shard] for of_shard in fetches]

@@ -1,0 +1,125 @@
+"""A Module's weights, on however many workers hold them. Modules that are bound to each other share one of these."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import FLOAT32, FLOAT64, Spec, widened
+from oarlock_engine.devices import Device
+from oarlock_engine.exchange import SoloExchange
+from oarlock_engine.flat import FlatLayout
+from oarlock_engine.group import split_evenly
+from oarlock_engine.replica import HostArrays, mean_of
+from oarlock_mx._launch import Peers, Squad, launch
+from oarlock_mx._updating import WeightUpdater
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context, cpu
+from oarlock_mx.module._runner import ShardRunner, Wiring
+from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.optimizer import Optimizer
+
+
+class _Alone:
+    def __init__(self, local: ShardRunner) -> None:
+        self.local = local
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        return [getattr(self.local, method)(*arguments[0])]
+
+
+def _device_of(contexts: Sequence[Context]) -> Device:
+    if launch.device_kind is not None:
+        return Context(contexts[0].device_type)._device
+    if len({context._device for context in contexts}) > 1:
+        raise MXNetError("A Module spreads over several GPUs only under `oarlock run`, which gives each a worker.")
+    return contexts[0]._device
+
+
+class Weights:
+    def __init__(
+        self,
+        contexts: Sequence[Context],
+        arguments: Mapping[str, Spec],
+        aux: Mapping[str, Spec],
+        trained: Sequence[str],
+    ) -> None:
+        self.arg_params = {name: NDArray(np.zeros(*spec), cpu()) for name, spec in arguments.items()}
+        self.aux_params = {name: NDArray(np.zeros(*spec), cpu()) for name, spec in aux.items()}
+        """Host copies, which `download` brings up to date."""
+        self.is_stale = False
+        dtype = FLOAT64 if any(arguments[name].dtype == FLOAT64 for name in trained) else FLOAT32
+        self.layout = FlatLayout({name: arguments[name].shape for name in trained}, dtype)
+        values = {name: np.zeros(spec.shape, widened(spec.dtype)) for name, spec in arguments.items()}
+        values |= {name: array._data for name, array in self.aux_params.items()}
+
+        # A GPU worker's followers cannot stand in for contexts that the script put on the CPU.
+        team = launch.team if launch.device_kind == "cpu" or contexts[0].device_type == "gpu" else None
+        self._dealt = split_evenly(len(contexts), min(team.size if team else 1, len(contexts)))
+        each = [(shards, values, list(aux), self.layout) for shards in self._dealt]
+        self._squad: Squad
+        if team and len(each) > 1:
+            self._squad = team.open(ShardRunner, each, trains=bool(trained))
+        else:
+            self._squad = _Alone(ShardRunner(_device_of(contexts), SoloExchange, *each[0]))
+        self.runner: ShardRunner = self._squad.local
+        self._numbers = itertools.count()
+        self._abandoned: list[int] = []
+
+    @property
+    def is_spread(self) -> bool:
+        return len(self._dealt) > 1
+
+    def call(self, method: str, *arguments: Any) -> list[Any]:
+        return self._squad.call(method, [arguments] * len(self._dealt))
+
+    def call_with_shards(self, method: str, number: int, by_shard: Mapping[int, Any], *arguments: Any) -> list[Any]:
+        """Each worker gets only the entries of its own shards."""
+        parts = ({shard: by_shard[shard] for shard in shards if shard in by_shard} for shards in self._dealt)
+        return self._squad.call(method, [(number, part, *arguments) for part in parts])
+
+    def bind(self, wiring: Wiring, owner: object) -> int:
+        """The number by which the workers know this graph, for as long as `owner` lives."""
+        if abandoned := [self._abandoned.pop() for _ in list(self._abandoned)]:
+            self.call("unbind", abandoned)
+        number = next(self._numbers)
+        self.call("bind", number, wiring)
+        weakref.finalize(owner, self._abandoned.append, number)
+        return number
+
+    def upload(self, names: Callable[[str], bool] = lambda name: True) -> None:
+        self.call(
+            "assign", {name: array._data for name, array in (self.arg_params | self.aux_params).items() if names(name)}
+        )
+
+    def download(self) -> None:
+        """Auxiliary states come as the mean over the shards that have trained, which each keep their own."""
+        if not self.is_stale:
+            return
+        states = [each for worker in self.call("trained_aux") for each in worker]
+        self._take(self.runner.replica.host_parameters() | (mean_of(states) if states else {}))
+        self.is_stale = False
+
+    def set_optimizer(self, optimizer: Optimizer, peers: Peers | None) -> None:
+        runner = self.runner
+        self.call("load_optimizer_states", [])
+        runner.updater = WeightUpdater(optimizer, runner.flat)
+        if peers is not None and runner.peer_exchange is None and self.layout.size:
+            runner.peer_exchange = peers.exchange(runner.replica.device, self.layout)
+            self.download()
+            own = {name: array._data for name, array in self.arg_params.items()}
+            self._take(peers.gather(own if peers.rank == 0 else None)[0])
+            self.upload(self.arg_params.__contains__)
+
+    def update(self) -> None:
+        assert self.runner.updater is not None
+        if self.layout.size:
+            self.call("update", self.runner.updater.next_scalars())
+            self.is_stale = True
+
+    def _take(self, values: HostArrays) -> None:
+        arrays = self.arg_params | self.aux_params
+        for name, value in values.items():
+            arrays[name][:] = value

@@ -1,0 +1,387 @@
+"""Module: one symbol, with its weights and optimizer."""
+
+import logging
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import is_float
+from oarlock_engine.formats.atomic import replacing
+from oarlock_engine.graph import Entry
+from oarlock_mx import kvstore as kvstores
+from oarlock_mx import optimizer as optimizers
+from oarlock_mx._jobs.model import did_you_mean, used_variables
+from oarlock_mx._unsupported import refusal
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context, cpu
+from oarlock_mx.io import DataDesc
+from oarlock_mx.model import load_checkpoint
+from oarlock_mx.module._batches import descriptions, on_host
+from oarlock_mx.module._binding import Binding, Inputs
+from oarlock_mx.module._inspection import GroupView
+from oarlock_mx.module._parameters import fill_parameters
+from oarlock_mx.module._runner import Results
+from oarlock_mx.module._weights import Weights
+from oarlock_mx.module.base_module import DEFAULT_INITIALIZER, DEFAULT_OPTIMIZER_PARAMS, BaseModule, _as_list
+from oarlock_mx.ndarray.ndarray import NDArray
+
+__all__ = ["Module"]
+
+
+class Module(BaseModule):
+    """Each context is a shard. Under `oarlock run` they are dealt over the workers; otherwise they run in turn."""
+
+    def __init__(
+        self,
+        symbol: Any,
+        data_names: Sequence[str] | None = ("data",),
+        label_names: Sequence[str] | None = ("softmax_label",),
+        logger: Any = logging,
+        context: Any = cpu(),  # noqa: B008
+        work_load_list: Sequence[float] | None = None,
+        fixed_param_names: Sequence[str] | None = None,
+        state_names: Sequence[str] | None = None,
+        group2ctxs: Any = None,
+        compression_params: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(logger)
+        if group2ctxs or len(set(work_load_list or ())) > 1 or (compression_params or {}).get("type", "none") != "none":
+            raise NotImplementedError(
+                refusal(
+                    "group2ctxs"
+                    if group2ctxs
+                    else "compression_params"
+                    if compression_params
+                    else "An uneven work_load_list"
+                )
+            )
+        self._symbol = symbol
+        self._context: list[Context] = _as_list(context)
+        self._data_names, self._label_names = list(data_names or ()), list(label_names or ())
+        self._state_names, self._fixed_param_names = list(state_names or ()), list(fixed_param_names or ())
+        arguments = symbol.list_arguments()
+        for name in (*self._data_names, *self._state_names, *self._fixed_param_names):
+            if name not in arguments:
+                raise ValueError(
+                    f"The module names {name!r}, but the symbol has no such input. {did_you_mean(name, arguments)}"
+                )
+        fed = {*self._data_names, *self._label_names, *self._state_names}
+        # A label that was not named, as when only predicting, is fed zeros: its shape follows the batch's.
+        self._param_names = [name for name in arguments if name not in fed and not name.endswith("_label")]
+        self._aux_names = symbol.list_auxiliary_states()
+        self._arg_params: Any = None
+        self._aux_params: Any = None
+        self._binding: Any = None
+        self._optimizer: Any = None
+        self._kvstore: Any = None
+        self._preload_opt_states: str | None = None
+
+    @staticmethod
+    def load(prefix: str, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> "Module":
+        symbol, arg_params, aux_params = load_checkpoint(prefix, epoch)
+        loaded = Module(symbol, **kwargs)
+        loaded._arg_params, loaded._aux_params, loaded.params_initialized = arg_params, aux_params, True
+        loaded._preload_opt_states = f"{prefix}-{epoch:04d}.states" if load_optimizer_states else None
+        return loaded
+
+    def save_checkpoint(
+        self, prefix: str, epoch: int, save_optimizer_states: bool = False, remove_amp_cast: bool = True
+    ) -> None:
+        self._symbol.save(f"{prefix}-symbol.json")
+        self.save_params(f"{prefix}-{epoch:04d}.params")
+        logging.info('Saved checkpoint to "%s-%04d.params"', prefix, epoch)
+        if save_optimizer_states:
+            self.save_optimizer_states(f"{prefix}-{epoch:04d}.states")
+
+    @property
+    def data_names(self) -> list[str]:
+        return self._data_names
+
+    @property
+    def label_names(self) -> list[str]:
+        return self._label_names
+
+    @property
+    def output_names(self) -> list[str]:
+        return self._symbol.list_outputs()
+
+    @property
+    def data_shapes(self) -> list[DataDesc]:
+        return self._bound().inputs.data
+
+    @property
+    def label_shapes(self) -> list[DataDesc] | None:
+        return self._bound().inputs.labels or None
+
+    @property
+    def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
+        inputs, graph = self._bound().inputs, self._symbol._graph
+        specs = [inputs.shard_specs(rows) for rows in inputs.cut().rows.values()]
+        empty = [
+            [np.broadcast_to(False, own[graph.canonical(entry)].shape) for entry in graph.outputs] for own in specs
+        ]
+        return [(name, array.shape) for name, array in zip(self.output_names, _merged(empty, inputs.output_axes))]
+
+    @property
+    def _exec_group(self) -> GroupView:
+        return GroupView(self._bound(), self._param_names)
+
+    def bind(
+        self,
+        data_shapes: Any,
+        label_shapes: Any = None,
+        for_training: bool = True,
+        inputs_need_grad: bool = False,
+        force_rebind: bool = False,
+        shared_module: "Module | None" = None,
+        grad_req: Any = "write",
+    ) -> None:
+        """Later batches may have other shapes. With a `shared_module`, the two have one set of weights."""
+        if self.binded and not force_rebind:
+            self.logger.warning("The module is already bound. Pass force_rebind=True to bind it again.")
+            return
+        if inputs_need_grad and not for_training:
+            raise ValueError("inputs_need_grad needs for_training=True.")
+        if self.binded and self.params_initialized:
+            self.get_params()
+        graph, inputs = self._symbol._graph, self._inputs(data_shapes, label_shapes)
+        found = inputs.shard_specs(inputs.cut().rows[0])
+        specs = {name: found[Entry(node)] for name, node in graph.variables.items()}
+        requests = self._requests(grad_req)
+        used = used_variables(graph) - set(self._fixed_param_names) if for_training else set()
+        trained = [
+            name for name in requests if name in used and requests[name] != "null" and is_float(specs[name].dtype)
+        ]
+        if shared_module is not None:
+            weights = shared_module._bound(initialized=True).weights
+            held = weights.arg_params | weights.aux_params
+            for name in (*self._param_names, *self._aux_names):
+                if name not in held or held[name].shape != specs[name].shape:
+                    raise MXNetError(f"shared_module has no {name!r} of shape {specs[name].shape}.")
+                if name in trained and name not in weights.layout.shapes:
+                    raise MXNetError(f"shared_module does not train {name!r}, so a module that shares it cannot.")
+        else:
+            roles = ({name: specs[name] for name in names} for names in (self._param_names, self._aux_names))
+            weights = Weights(self._context, next(roles), next(roles), trained)
+        accumulated = [name for name, request in requests.items() if request == "add"]
+        if accumulated and weights.is_spread:
+            raise NotImplementedError(refusal("grad_req='add' on a module that spreads over several workers"))
+
+        dtypes = {name: spec.dtype for name, spec in specs.items()}
+        self._binding = Binding(inputs, weights, dtypes, accumulated, self._data_names if inputs_need_grad else ())
+        self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
+        earlier = (self._arg_params, self._aux_params) if self.params_initialized and shared_module is None else None
+        self._arg_params, self._aux_params = weights.arg_params, weights.aux_params
+        if earlier is not None:
+            Module.set_params(self, *earlier, allow_extra=True)
+            if self.optimizer_initialized:
+                weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
+        if shared_module is not None:
+            self.params_initialized = True
+            if shared_module.optimizer_initialized:
+                self.borrow_optimizer(shared_module)
+
+    def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
+        binding, inputs = self._bound(), self._inputs(data_shapes, label_shapes)
+        binding.inputs, binding.cut = inputs, inputs.cut()
+
+    def get_params(self) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """Host copies, which later calls refill."""
+        self._bound(initialized=True).weights.download()
+        return self._arg_params, self._aux_params
+
+    def init_params(
+        self,
+        initializer: Any = DEFAULT_INITIALIZER,
+        arg_params: Any = None,
+        aux_params: Any = None,
+        allow_missing: bool = False,
+        force_init: bool = False,
+        allow_extra: bool = False,
+    ) -> None:
+        if self.params_initialized and not force_init:
+            warnings.warn("The parameters are already set, and stay so. Pass force_init=True.", stacklevel=2)
+            return
+        weights = self._bound().weights
+        weights.download()
+        fill_parameters(self._symbol, weights, initializer, arg_params, aux_params, allow_missing)
+        weights.upload()
+        self.params_initialized = True
+
+    def set_params(
+        self,
+        arg_params: Any,
+        aux_params: Any,
+        allow_missing: bool = False,
+        force_init: bool = True,
+        allow_extra: bool = False,
+    ) -> None:
+        """With `allow_missing`, parameters that are not given keep their values."""
+        if allow_missing and not allow_extra:
+            known = self._symbol.list_inputs() + list(self._bound().weights.arg_params)
+            if extra := [name for name in (*(arg_params or ()), *(aux_params or ())) if name not in known]:
+                raise ValueError(f"The model has no {', '.join(extra)}. Pass allow_extra=True to leave them out.")
+        super().set_params(arg_params, aux_params, allow_missing, force_init)
+
+    def init_optimizer(
+        self,
+        kvstore: Any = "local",
+        optimizer: Any = "sgd",
+        optimizer_params: Any = DEFAULT_OPTIMIZER_PARAMS,
+        force_init: bool = False,
+    ) -> None:
+        """Gradients are divided by the batch size of all replicas together, unless `rescale_grad` is given."""
+        binding = self._bound(initialized=True)
+        if self.optimizer_initialized and not force_init:
+            self.logger.warning("The optimizer is already set up. Pass force_init=True to replace it.")
+            return
+        self._kvstore = kvstores.create(kvstore) if isinstance(kvstore, str) else kvstore
+        peers = getattr(self._kvstore, "_peers", None)
+        rescale = 1 / (sum(map(len, binding.inputs.cut().rows.values())) * (peers.size if peers else 1))
+        names = dict(enumerate(self._param_names))
+        if isinstance(optimizer, str):
+            options = {"rescale_grad": rescale, **dict(optimizer_params or ())}
+            optimizer = optimizers.create(optimizer, sym=self._symbol, param_idx2name=names, **options)
+        elif optimizer.rescale_grad != rescale:
+            message = f"The optimizer's rescale_grad is {optimizer.rescale_grad:g}, not 1 / batch size ({rescale:g})."
+            warnings.warn(message, stacklevel=2)
+        optimizer.idx2name = optimizer.idx2name or names
+        binding.weights.set_optimizer(optimizer, peers)
+        self._optimizer, self.optimizer_initialized = optimizer, True
+        if self._preload_opt_states:
+            self.load_optimizer_states(self._preload_opt_states)
+            self._preload_opt_states = None
+
+    def borrow_optimizer(self, shared_module: "Module") -> None:
+        self._optimizer, self._kvstore, self.optimizer_initialized = (
+            shared_module._optimizer,
+            shared_module._kvstore,
+            True,
+        )
+        if self._bound().weights is not shared_module._bound().weights:
+            self._binding.weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
+
+    @property
+    def _updater(self) -> Any:
+        updater = optimizers.get_updater(self._optimizer)
+        updater.states = self._optimizing().runner.updater.states()
+        return updater
+
+    def save_optimizer_states(self, fname: str | os.PathLike[str]) -> None:
+        with replacing(fname) as file:
+            file.write(self._updater.get_states())
+
+    def load_optimizer_states(self, fname: str | os.PathLike[str]) -> None:
+        weights, updater = self._optimizing(), optimizers.get_updater(self._optimizer)
+        updater.set_states(Path(fname).read_bytes())
+        weights.call("load_optimizer_states", weights.runner.updater.flattened(updater.states))
+
+    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+        is_train = self.for_training if is_train is None else bool(is_train)
+        self._bound(initialized=True).forward(
+            data_batch, is_train, self.for_training and (is_train or self.inputs_need_grad)
+        )
+
+    def backward(self, out_grads: Any = None) -> None:
+        self._bound(initialized=True).backward(_as_list(out_grads))
+
+    def forward_backward(self, data_batch: Any) -> None:
+        if type(self).forward is Module.forward and type(self).backward is Module.backward and self.for_training:
+            self._bound(initialized=True).forward_backward(data_batch)
+        else:
+            super().forward_backward(data_batch)
+
+    def update(self) -> None:
+        self._optimizing().update()
+
+    def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        binding = self._bound(initialized=True)
+        return self._as_ndarrays(
+            binding.outputs, binding.inputs.output_axes, merge_multi_context, "outputs before a forward"
+        )
+
+    def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
+        binding = self._bound(initialized=True)
+        if not self.inputs_need_grad:
+            raise MXNetError("Inputs have gradients only if the module is bound with inputs_need_grad=True.")
+        axes = [binding.inputs.axes[name] for name in self._data_names]
+        return self._as_ndarrays(binding.input_grads, axes, merge_multi_context, "gradients before a backward")
+
+    def get_states(self, merge_multi_context: bool = True) -> list[Any]:
+        states = [[own[name] for name in self._state_names] for own in self._states().values()]
+        return self._as_ndarrays(states, [0] * len(self._state_names), merge_multi_context, "states")
+
+    def set_states(self, states: Any = None, value: float | None = None) -> None:
+        """From one number, or from arrays as `get_states` or `get_outputs` gives them."""
+        for position, (shard, own) in enumerate(self._states().items()):
+            rows = self._binding.cut.rows[shard]
+            for name, given in zip(self._state_names, states or [value] * len(own)):
+                whole = isinstance(given, NDArray)
+                own[name][...] = (
+                    on_host(given)[rows.start : rows.stop] if whole else on_host(given[position] if states else given)
+                )
+
+    def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
+        self._bound(initialized=True).score(eval_metric, labels, pre_sliced)
+
+    def install_monitor(self, mon: Any) -> None:
+        mon.install(self._exec_group)
+
+    def _bound(self, initialized: bool = False) -> Any:
+        if not self.binded or (initialized and not self.params_initialized):
+            raise MXNetError(f"The module is not ready: call {'init_params' if self.binded else 'bind'} first.")
+        return self._binding
+
+    def _optimizing(self) -> Any:
+        if not self.optimizer_initialized:
+            raise MXNetError("The module has no optimizer: call init_optimizer first.")
+        return self._binding.weights
+
+    def _inputs(self, data_shapes: Any, label_shapes: Any) -> Inputs:
+        data, labels = descriptions(data_shapes), descriptions(label_shapes)
+        if sorted(each.name for each in data) != sorted(self._data_names):
+            raise ValueError(
+                f"The data has {[each.name for each in data]}, but the module's data_names are {self._data_names}."
+            )
+        return Inputs(self._symbol._graph, data, labels, len(self._context))
+
+    def _requests(self, grad_req: Any) -> dict[str, str]:
+        if isinstance(grad_req, list | tuple):
+            grad_req = dict(zip(self._symbol.list_arguments(), grad_req))
+        requests = {
+            name: grad_req if isinstance(grad_req, str) else grad_req.get(name, "write") for name in self._param_names
+        }
+        if not set(requests.values()) <= {"write", "add", "null"}:
+            raise ValueError(f"grad_req must be 'write', 'add' or 'null', not {grad_req!r}.")
+        return requests
+
+    def _states(self) -> dict[int, dict[str, np.ndarray]]:
+        binding, variables = self._bound(), self._symbol._graph.variables
+        for shard, rows in binding.cut.rows.items():
+            if shard not in binding.states:
+                specs = binding.inputs.shard_specs(rows)
+                binding.states[shard] = {name: np.zeros(*specs[Entry(variables[name])]) for name in self._state_names}
+        return binding.states
+
+    def _as_ndarrays(self, results: Results, axes: Sequence[int], merge: bool, what: str) -> list[Any]:
+        if not results:
+            raise MXNetError(f"The module has no {what}.")
+        context = self._context[0]
+
+        def wrapped(values: np.ndarray) -> NDArray:
+            return NDArray(context._device.array(values), context)
+
+        if merge:
+            return [wrapped(values) for values in _merged(results, axes)]
+        return [[wrapped(values) for values in parts] for parts in zip(*results)]
+
+
+def _merged(results: Results, axes: Sequence[int]) -> list[np.ndarray]:
+    return [
+        parts[0] if axis < 0 or len(parts) == 1 else np.concatenate(parts, axis)
+        for parts, axis in zip(zip(*results), axes)
+    ]
