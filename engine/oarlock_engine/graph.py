@@ -3,14 +3,18 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.control_flow import ControlFlow
 
 ANNOTATION_NAMES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 """Annotations that may be written without their underscores."""
+next_serial = itertools.count().__next__
+"""Numbers nodes as they are made, which tells those made inside a loop's body from those that it found."""
 
 
 def annotation_key(name: str) -> str | None:
@@ -29,9 +33,21 @@ class Node:
     inputs: tuple["Entry", ...] = ()
     attributes: dict[str, str] = dataclasses.field(default_factory=dict)
     """The operator's attributes as written, and annotations such as `__lr_mult__`."""
+    serial: int = dataclasses.field(default_factory=next_serial, init=False)
 
     def __repr__(self) -> str:
         return f"{self.op.title if self.op else 'Variable'} {self.name!r}"
+
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [body.graph for body in self.op.bodies] if isinstance(self.op, ControlFlow) else []
+
+    def aux_positions(self) -> Sequence[int]:
+        """The inputs that it updates. They come last, except where a body decides the order."""
+        aux = self.op.aux_names() if self.op else ()
+        if isinstance(self.op, ControlFlow):
+            return [at for at, name in enumerate(self.op.input_names()) if name in aux]
+        return range(len(self.inputs) - len(aux), len(self.inputs))
 
     def visible_entries(self) -> list["Entry"]:
         return [Entry(self, index) for index in range(self.op.visible_outputs() if self.op else 1)]
@@ -91,6 +107,13 @@ class Graph:
                     ordered.append(node)
         return ordered
 
+    def nested_nodes(self) -> Iterator[Node]:
+        """Its nodes, and those in the bodies of its branches and loops."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs:
+                yield from subgraph.nested_nodes()
+
     @functools.cached_property
     def variables(self) -> dict[str, Node]:
         found: dict[str, Node] = {}
@@ -101,13 +124,8 @@ class Graph:
 
     @functools.cached_property
     def aux_names(self) -> Sequence[str]:
-        mutated = {
-            entry.node.name
-            for node in self.nodes
-            if node.op and node.op.aux_names()
-            for entry in node.inputs[-len(node.op.aux_names()) :]
-            if entry.node.op is None
-        }
+        updated = (node.inputs[at].node for node in self.nodes for at in node.aux_positions())
+        mutated = {node.name for node in updated if node.op is None}
         return [name for name in self.variables if name in mutated]
 
     @functools.cached_property

@@ -8,6 +8,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.graph import Entry, Graph, Node, blaming
 from oarlock_engine.operators.attributes import parse_attribute
 from oarlock_engine.operators.base import Operator, PartialShapes
+from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.operators.rules import checked_dtypes, checked_shapes
 
 _TRIAL_BATCHES = (2, 720720)
@@ -67,8 +68,8 @@ def _batchwise_shapes(op: Operator, inputs: PartialShapes) -> list[Shape] | None
     return [tuple(one if one == other else 0 for one, other in zip(*pair)) for pair in zip(*trials)]
 
 
-def infer_shapes(graph: Graph, given: Mapping[str, Shape]) -> dict[Entry, Shape]:
-    """Every shape that follows from `given`. Some may be missing, or incomplete."""
+def infer_shapes(graph: Graph, given: Mapping[str, Shape], results: PartialShapes = ()) -> dict[Entry, Shape]:
+    """Every shape that follows from `given`, and from the outputs' `results`. Some may be missing, or incomplete."""
     known: dict[Entry, Shape] = _declared(graph, given, "__shape__", Shape)
     # Files from late MXNet versions write an unknown length as -1.
     known = {entry: tuple(max(length, 0) for length in shape) for entry, shape in known.items() if shape}
@@ -80,6 +81,12 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape]) -> dict[Entry, Shape]
         known[entry] = tuple(old or new for old, new in zip(before, shape))
 
     def visit(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
+        if isinstance(op, ControlFlow):
+            arguments, answers = op.partial_shapes([known.get(entry) for entry in inputs])
+            for entry, found in zip(inputs + outputs, arguments + answers):
+                if found:
+                    learn(entry, found)
+            return all(is_complete(known.get(entry)) for entry in inputs + outputs)
         if op.same_shape:
             entries = inputs + outputs
             for entry in [entry for entry in entries if entry in known]:
@@ -103,6 +110,9 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape]) -> dict[Entry, Shape]
             learn(entry, tuple(shape))
         return True
 
+    for output, result in zip(graph.outputs, results):
+        if result:
+            learn(graph.canonical(output), result)
     _propagate(graph, known, visit)
     return known
 

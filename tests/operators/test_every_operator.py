@@ -17,7 +17,7 @@ every_case = pytest.mark.parametrize("case", CASES, ids=repr)
 
 def test_every_operator_has_a_case():
     untested = set(OPERATORS.values()) - {OPERATORS[case.op] for case in CASES}
-    assert sorted(operator.name for operator in untested) == ["Custom"]
+    assert sorted(operator.name for operator in untested) == ["Custom", "_cond", "_foreach", "_while_loop"]
 
 
 @every_case

@@ -1,9 +1,10 @@
-"""The operators that MXNet kept under `contrib`."""
+"""Control flow, and the operators that MXNet kept under `contrib`."""
 
 from oarlock_mx import _calling
+from oarlock_mx.ndarray._control_flow import cond, foreach, while_loop
 from oarlock_mx.ndarray.ndarray import invoke as _invoke
 
 _operators = _calling.operator_functions(_invoke, __name__, "_contrib_")
 globals().update(_operators)
-__all__ = [*_operators]
+__all__ = ["cond", "foreach", "while_loop", *_operators]
 __getattr__ = _calling.missing_attribute(__name__)

@@ -4,37 +4,46 @@ import itertools
 import json
 from typing import Any
 
+from oarlock_engine.body import Body
 from oarlock_engine.errors import EngineError, FormatError
 from oarlock_engine.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
+from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.operators.registry import find_operator
 
 _WRITTEN_VERSION = 10901
+_DEEPEST_NESTING = 16
 
 
 def graph_to_json(graph: Graph) -> str:
+    rest = _described(graph) | {"attrs": {"mxnet_version": ["int", _WRITTEN_VERSION]}}
+    nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in rest.pop("nodes"))
+    fields = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rest.items())
+    return f'{{\n  "nodes": [\n{nodes}\n  ],\n{fields}\n}}'
+
+
+def _described(graph: Graph) -> dict[str, Any]:
     positions = {node: position for position, node in enumerate(graph.nodes)}
 
     def describe(node: Node) -> dict[str, Any]:
-        first_aux = len(node.inputs) - len(node.op.aux_names() if node.op else ())
+        aux = node.aux_positions()
         described: dict[str, Any] = {"op": node.op.name if node.op else "null", "name": node.name}
         if node.attributes:
             described["attrs"] = dict(sorted(node.attributes.items()))
         # The third number counts the writes to an input: one for an auxiliary state.
         described["inputs"] = [
-            [positions[entry.node], entry.output, int(index >= first_aux)] for index, entry in enumerate(node.inputs)
+            [positions[entry.node], entry.output, int(index in aux)] for index, entry in enumerate(node.inputs)
         ]
+        if node.subgraphs:
+            described["subgraphs"] = [_described(subgraph) for subgraph in node.subgraphs]
         return described
 
     output_counts = (len(node.op.output_names()) if node.op else 1 for node in graph.nodes)
-    nodes = ",\n".join(f"    {json.dumps(describe(node), ensure_ascii=False)}" for node in graph.nodes)
-    rest = {
+    return {
+        "nodes": [describe(node) for node in graph.nodes],
         "arg_nodes": [position for node, position in positions.items() if node.op is None],
         "node_row_ptr": [0, *itertools.accumulate(output_counts)],
         "heads": [[positions[entry.node], entry.output, 0] for entry in graph.outputs],
-        "attrs": {"mxnet_version": ["int", _WRITTEN_VERSION]},
     }
-    fields = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rest.items())
-    return f'{{\n  "nodes": [\n{nodes}\n  ],\n{fields}\n}}'
 
 
 def _parsed(text: str | bytes, source: str) -> dict[str, Any]:
@@ -42,28 +51,47 @@ def _parsed(text: str | bytes, source: str) -> dict[str, Any]:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{source} is not a symbol file: its JSON is broken ({error}).") from None
-    if not isinstance(document, dict) or not all(isinstance(document.get(key), list) for key in ("nodes", "heads")):
-        raise FormatError(f"{source} is not a symbol file: it has no list of nodes and heads.")
-    if not all(isinstance(node, dict) and isinstance(node.get("op"), str) for node in document["nodes"]):
-        raise FormatError(f"{source} is damaged: a node has no operator.")
+    _check_outline(document, source, 0)
     return document
 
 
+def _check_outline(document: Any, source: str, depth: int) -> None:
+    if not isinstance(document, dict) or not all(isinstance(document.get(key), list) for key in ("nodes", "heads")):
+        problem = "is damaged: a subgraph" if depth else "is not a symbol file: it"
+        raise FormatError(f"{source} {problem} has no list of nodes and heads.")
+    if depth > _DEEPEST_NESTING:
+        raise FormatError(f"{source} has subgraphs more than {_DEEPEST_NESTING} deep.")
+    for node in document["nodes"]:
+        if not isinstance(node, dict) or not isinstance(node.get("op"), str):
+            raise FormatError(f"{source} is damaged: a node has no operator.")
+        if not isinstance(node.setdefault("subgraphs", []), list):
+            raise FormatError(f"{source} is damaged: a node's subgraphs are not a list.")
+        for subgraph in node["subgraphs"]:
+            _check_outline(subgraph, source, depth + 1)
+
+
 def operators_named(text: str | bytes, source: str) -> set[str]:
-    """The operators in a symbol file, found without building any."""
-    return {node["op"] for node in _parsed(text, source)["nodes"]} - {"null"}
+    """The operators in a symbol file and in its subgraphs, found without building any."""
+    nodes = list(_parsed(text, source)["nodes"])
+    for node in nodes:
+        nodes.extend(inner for subgraph in node["subgraphs"] for inner in subgraph["nodes"])
+    return {node["op"] for node in nodes} - {"null"}
 
 
 def graph_from_json(text: str | bytes, source: str) -> Graph:
     """The graph in `text`, which errors call `source`."""
     document = _parsed(text, source)
-    nodes: list[Node] = []
     with blaming(source):
-        for described in document["nodes"]:
-            nodes.append(_read_node(described, nodes))
-        if not document["heads"]:
-            raise FormatError("it has no outputs.")
-        return Graph([_read_entry(head, nodes) for head in document["heads"]])
+        return Graph(_read_outputs(document))
+
+
+def _read_outputs(document: dict[str, Any]) -> list[Entry]:
+    nodes: list[Node] = []
+    for described in document["nodes"]:
+        nodes.append(_read_node(described, nodes))
+    if not document["heads"]:
+        raise FormatError("it has no outputs.")
+    return [_read_entry(head, nodes) for head in document["heads"]]
 
 
 def _read_entry(described: Any, nodes: list[Node]) -> Entry:
@@ -102,10 +130,15 @@ def _read_node(described: dict[str, Any], earlier: list[Node]) -> Node:
         for_inputs = _take_input_annotations(attributes)
         if operator.variadic:
             attributes["num_args"] = str(len(inputs))
-        op = operator.parse({key: value for key, value in attributes.items() if not annotation_key(key)})
+        own: dict[str, Any] = {key: value for key, value in attributes.items() if not annotation_key(key)}
+        if issubclass(operator, ControlFlow):
+            own["bodies"] = tuple(Body(_read_outputs(subgraph)) for subgraph in described["subgraphs"])
+        elif described["subgraphs"]:
+            raise FormatError("it has subgraphs, which only a branch or a loop can have.")
+        op = operator.parse(own)
         names = op.input_names()
         # Files from before 0.9 leave auxiliary states out.
-        if len(inputs) == len(names) - len(op.aux_names()):
+        if len(inputs) == len(names) - len(op.aux_names()) and not described["subgraphs"]:
             inputs += [implicit_variable(name, op, aux, attributes) for aux in op.aux_names()]
         if len(inputs) != len(names):
             raise EngineError(f"it takes {len(names)} input(s), but has {len(inputs)}.")

@@ -32,6 +32,7 @@ class Call:
     """For an operator that `is_random`, this call's key for `oarlock_engine.randomness`."""
     state: dict[Any, Any] = dataclasses.field(default_factory=dict)
     """Kept from call to call, for one node of one shard."""
+    deterministic: bool = False
 
     @property
     def xp(self) -> Any:
