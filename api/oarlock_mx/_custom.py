@@ -11,6 +11,7 @@ from oarlock_engine.operators.attributes import attribute_text
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.randomness import current_stream
+from oarlock_mx import _tape
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -155,7 +156,7 @@ class Custom(Operator):
     @contextlib.contextmanager
     def _running(self, call: Call) -> Iterator[Context]:
         current_stream().prepare_user_code()
-        with Context(call.device.kind, call.device.index) as context:
+        with Context(call.device.kind, call.device.index) as context, _tape.modes(records=False):
             yield context
 
     def _infer_shapes(self, prop: Any, shapes: PartialShapes) -> list[list[Any]]:

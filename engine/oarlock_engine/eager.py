@@ -1,18 +1,74 @@
 """Running one operator at once, outside any graph."""
 
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
 import numpy as np
 
-from oarlock_engine.arrays import Array, Spec
+from oarlock_engine.arrays import Array, Spec, is_float
 from oarlock_engine.devices import Device
 from oarlock_engine.errors import EngineError, NodeError
 from oarlock_engine.operators.base import Arrays, Call, Operator
-from oarlock_engine.operators.evaluation import run_forward
+from oarlock_engine.operators.evaluation import run_backward, run_forward
 from oarlock_engine.operators.rules import output_specs
 from oarlock_engine.randomness import current_stream
+
+Backward = Callable[[Arrays], Arrays]
+"""From a gradient for each output to one for each input. On both sides, None means zero."""
 
 
 def evaluate(op: Operator, device: Device, inputs: Arrays, is_train: bool = False) -> list[Array]:
     """The visible outputs, as fresh contiguous arrays."""
+    return _forward(op, _prepare(op, device, inputs, is_train), inputs, op.visible_outputs())
+
+
+def evaluate_with_backward(
+    op: Operator, device: Device, inputs: Arrays, is_train: bool, wanted: Sequence[bool]
+) -> tuple[list[Array], Backward]:
+    """As `evaluate`, with the backward to the `wanted` inputs. That has its own copy of every array that it reads."""
+    call = _prepare(op, device, inputs, is_train)
+    call.needs_grad = [
+        asked and differentiable and is_float(spec.dtype)
+        for asked, differentiable, spec in zip(wanted, op.differentiable_inputs(), call.inputs)
+    ]
+    visible = op.visible_outputs()
+    if not any(call.needs_grad):
+        return _forward(op, call, inputs, visible), lambda grads: []
+    outputs = _forward(op, call, inputs, len(call.outputs))
+    reads = op.backward_reads()
+
+    def kept(arrays: Arrays, read: Sequence[int], exposed: int) -> list[Array]:
+        return [
+            None if index not in read else device.array(array) if index < exposed else array
+            for index, array in enumerate(arrays)
+        ]
+
+    # Auxiliary states are shared on purpose, and nobody else holds a hidden output.
+    kept_inputs = kept(inputs, reads.inputs, len(inputs) - len(op.aux_names()))
+    kept_outputs = kept(outputs, reads.outputs, visible)
+
+    def backward(grads: Arrays) -> Arrays:
+        if not (any(grad is not None for grad in grads) or starts_gradients(op)):
+            return []
+        given: list[Array] = [None] * len(call.outputs)
+        for index, grad in enumerate(grads if reads.gradients else ()):
+            if grad is None:
+                given[index] = device.zeros(*call.outputs[index])
+            else:
+                # Users' backwards do write to the gradients that they receive.
+                given[index] = device.array(grad) if op.runs_user_code else grad
+        with _running(f"The backward of {op.title}", call):
+            return run_backward(op, call, given, kept_inputs, kept_outputs)
+
+    return outputs[:visible], backward
+
+
+def starts_gradients(op: Operator) -> bool:
+    """A loss makes its gradient from nothing, and any custom operator may be one."""
+    return any(op.differentiable_inputs()) and (op.runs_user_code or not op.backward_reads().gradients)
+
+
+def _prepare(op: Operator, device: Device, inputs: Arrays, is_train: bool) -> Call:
     specs = [Spec.of(array) for array in inputs]
     try:
         call = Call(device, specs, output_specs(op, specs), is_train)
@@ -21,18 +77,27 @@ def evaluate(op: Operator, device: Device, inputs: Arrays, is_train: bool = Fals
         raise
     if op.is_random:
         call.key = device.take(np.array([current_stream().next_key()], np.uint64))
-    with device.active():
+    return call
+
+
+@contextlib.contextmanager
+def _running(what: str, call: Call) -> Iterator[None]:
+    with call.device.active():
         try:
-            results = run_forward(op, call, inputs)[: op.visible_outputs()]
+            yield
         except Exception as error:
-            shapes = ", ".join(str(spec.shape) for spec in specs)
-            raise NodeError(f"{op.title} failed with inputs {shapes}: {type(error).__name__}: {error}") from error
-        owned: list[Array] = []
-        for result, spec in zip(results, call.outputs):
+            shapes = ", ".join(str(spec.shape) for spec in call.inputs)
+            raise NodeError(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}") from error
+
+
+def _forward(op: Operator, call: Call, inputs: Arrays, count: int) -> list[Array]:
+    owned: list[Array] = []
+    with _running(op.title, call):
+        for result, spec in zip(run_forward(op, call, inputs)[:count], call.outputs):
             # Broadcast results repeat one element, so they are not contiguous either.
             usable = (
                 result.dtype == spec.dtype and result.flags.c_contiguous and getattr(result.flags, "writeable", True)
             )
-            shared = any(device.xp.may_share_memory(result, other) for other in (*inputs, *owned))
+            shared = any(call.xp.may_share_memory(result, other) for other in (*inputs, *owned))
             owned.append(result if usable and not shared else result.astype(spec.dtype, order="C"))
-        return owned
+    return owned

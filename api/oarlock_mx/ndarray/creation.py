@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock_engine.arrays import FLOAT32, as_dtype
 from oarlock_engine.formats.params import Contents, load_params, read_params, save_params
+from oarlock_mx import _tape
 from oarlock_mx.context import Context, cpu, current_context, gpu
 from oarlock_mx.ndarray.ndarray import NDArray, invoke, require_dense
 
@@ -24,6 +25,8 @@ __all__ = [
     "linspace",
     "load",
     "load_frombuffer",
+    "moveaxis",
+    "onehot_encode",
     "ones",
     "save",
     "zeros",
@@ -34,6 +37,8 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     """A copy of an NDArray, a NumPy or CuPy array, or nested lists. It is float32 unless copied from an NDArray."""
     ctx = ctx or current_context()
     if isinstance(source_array, NDArray):
+        if _tape.tracked([source_array])[0]:
+            return source_array.copyto(ctx).astype(dtype or source_array.dtype, copy=False)
         source, default = source_array._data, source_array._data.dtype
     else:
         on_gpu = hasattr(source_array, "__cuda_array_interface__")
@@ -113,6 +118,17 @@ def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = Tr
     if len(arrays) == 1 and not always_copy:
         return arrays[0]
     return invoke("Concat", [part.as_in_context(arrays[0].context) for part in arrays], {"dim": axis})
+
+
+def moveaxis(tensor: NDArray, source: int | Sequence[int], destination: int | Sequence[int]) -> NDArray:
+    # NumPy checks the axes and works out their order, on an empty array whose lengths are its axes' numbers.
+    order = np.moveaxis(np.empty(range(tensor.ndim)), source, destination).shape
+    return invoke("transpose", [tensor], {"axes": order})
+
+
+def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
+    """Fill each row of `out` with zeros, and a one at that row's index."""
+    return invoke("one_hot", [indices], {"depth": out.shape[-1], "out": out})
 
 
 def save(fname: str | os.PathLike[str], data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:

@@ -6,17 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from oarlock_engine.arrays import Array, Shape, as_dtype
+from oarlock_engine.arrays import Array, Shape, Spec, as_dtype
 from oarlock_engine.devices import Device
-from oarlock_engine.eager import evaluate
+from oarlock_engine.eager import evaluate, evaluate_with_backward
 from oarlock_engine.graph import blaming
-from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.base import Arrays, Operator
 from oarlock_engine.operators.registry import find_operator
+from oarlock_mx import _tape
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, current_context
-from oarlock_mx.ndarray.indexing import device_index, is_basic
+from oarlock_mx.ndarray.indexing import assignment_backward, device_index, is_basic, is_whole, selection_backward
 
 __all__ = ["NDArray"]
 
@@ -24,13 +25,17 @@ __all__ = ["NDArray"]
 class NDArray(Operand):
     """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. It is always contiguous, and has at least one axis."""
 
-    __slots__ = ("__weakref__", "_context", "_data")
+    __slots__ = ("__weakref__", "_context", "_data", "_memory", "_source", "_writes_seen")
     _broadcasts = True
     stype = "default"
+    writable = True
 
     def __init__(self, data: Array, context: Context) -> None:
         self._data = data
         self._context = context
+        self._source: _tape.Source | None = None
+        self._memory: _tape.Memory | None = None
+        self._writes_seen = 0
 
     @property
     def shape(self) -> Shape:
@@ -82,12 +87,15 @@ class NDArray(Operand):
     def copyto(self, other: "NDArray | Context") -> "NDArray":
         """Copy to a context, or into an array of the same shape on any device and of any dtype."""
         if isinstance(other, Context):
-            return NDArray(other._device.array(self._data), other)
+            copy = NDArray(other._device.array(self._data), other)
+            _tape.record_step([self], [copy], _unchanged)
+            return copy
         if not isinstance(other, NDArray):
             raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}.")
         if other.shape != self.shape:
             raise MXNetError(f"An array of shape {self.shape} cannot be copied into one of shape {other.shape}.")
-        other._device.copy(other._data, self._data)
+        with _tape.overwriting(other, [self], _unchanged):
+            other._device.copy(other._data, self._data)
         return other
 
     def as_in_context(self, context: Context) -> "NDArray":
@@ -98,10 +106,26 @@ class NDArray(Operand):
         return self.copy()
 
     def detach(self) -> "NDArray":
-        return NDArray(self._data, self._context)
+        """A view that autograd takes for a constant."""
+        return _tape.share_memory(NDArray(self._data, self._context), self)
+
+    def as_nd_ndarray(self) -> Self:
+        return self
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        raise MXNetError("attach_grad is not supported: gradients come from a bound Symbol's or a Module's backward.")
+        """Give it a `grad` of zeros for `backward` to fill. Gradients stop here, however it was computed."""
+        require_dense(stype)
+        _tape.mark(self, NDArray(self._device.zeros(self.shape, self._data.dtype), self._context), grad_req)
+
+    @property
+    def grad(self) -> "NDArray | None":
+        return self._source.grad if isinstance(self._source, _tape.Variable) else None
+
+    def backward(self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True) -> None:
+        """Fill the `grad` of every array that this one was computed from. `out_grad` is ones unless given."""
+        if out_grad is not None and not isinstance(out_grad, NDArray):
+            raise TypeError(f"out_grad must be an NDArray, not {type(out_grad).__name__}.")
+        _tape.backward([self], [out_grad], retain_graph, train_mode)
 
     def wait_to_read(self) -> None:
         self._device.synchronize()
@@ -129,7 +153,9 @@ class NDArray(Operand):
     def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
         with blaming(operator):
             (shape,) = _parsed(find_operator(operator), attributes).output_shapes([self.shape])
-        return NDArray(self._data.reshape(shape), self._context)
+        view, before = _tape.share_memory(NDArray(self._data.reshape(shape), self._context), self), self.shape
+        _tape.record_step([self], [view], lambda grads: [grad.reshape(before) for grad in grads if grad is not None])
+        return view
 
     def __getitem__(self, key: Any) -> "NDArray":
         """A view if the selection is contiguous, and otherwise a copy."""
@@ -139,7 +165,12 @@ class NDArray(Operand):
             # The trailing Ellipsis keeps a single element an array, and so a view.
             keeps_view = is_basic(index) and not any(item is Ellipsis for item in index)
             selected = self._data[(*index, Ellipsis) if keeps_view else index]
-            return NDArray(device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,)), self._context)
+            result = NDArray(device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,)), self._context)
+        if is_basic(index) and selected.flags.c_contiguous:
+            _tape.share_memory(result, self)
+        if _tape.recording.get():
+            _tape.record_step([self], [result], selection_backward(index, Spec.of(self._data), selected.shape, device))
+        return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
         device = self._device
@@ -149,7 +180,12 @@ class NDArray(Operand):
             source = np.asarray(source)
         if source.dtype.kind in "SU":
             raise TypeError("An NDArray holds numbers, so text cannot be assigned to it.")
-        with device.active():
+        inputs = [value] if isinstance(value, NDArray) else []
+        backward = assignment_backward(index, value.shape if inputs else None, device)
+        # A view of a variable counts even if all of it is replaced, so that the write is refused.
+        if not is_whole(index) or _tape.memory_of(self).is_variable:
+            inputs.append(self)
+        with _tape.overwriting(self, inputs, backward), device.active():
             source = device.take(source)
             if source.size == 1:
                 source = source.reshape(())
@@ -219,6 +255,10 @@ class NDArray(Operand):
         return other if isinstance(other, NDArray) else None
 
 
+def _unchanged(grads: Arrays) -> Arrays:
+    return grads
+
+
 def _restore(values: np.ndarray, context: Context) -> NDArray:
     return NDArray(context._device.array(values), context)
 
@@ -246,6 +286,16 @@ def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[s
             attributes[name] = value
 
 
+def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDArray]:
+    arrays, is_train = [value._data for value in inputs], _tape.training.get()
+    if not (_tape.recording.get() and any(wanted := _tape.tracked(inputs))):
+        return [NDArray(array, context) for array in evaluate(op, context._device, arrays, is_train)]
+    outputs, backward = evaluate_with_backward(op, context._device, arrays, is_train, wanted)
+    results = [NDArray(array, context) for array in outputs]
+    _tape.record_step(inputs, results, backward)
+    return results
+
+
 def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run the operator `name`: one NDArray comes back, or a list if it has several outputs."""
     operator = find_operator(name)
@@ -270,7 +320,7 @@ def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
                     f"its inputs are on {inputs[0].context} and {value.context}. Move one with as_in_context."
                 )
     context = (inputs or targets)[0].context if inputs or targets else context or current_context()
-    results = [NDArray(array, context) for array in evaluate(op, context._device, [value._data for value in inputs])]
+    results = _run(op, context, inputs)
     if out is None:
         return results[0] if len(results) == 1 else results
     shapes, room = ([array.shape for array in arrays] for arrays in (results, targets))

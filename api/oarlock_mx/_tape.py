@@ -1,0 +1,225 @@
+"""The record that autograd keeps: which step made each array, and the walk back through those steps."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from oarlock_engine.arrays import Array, Spec, is_float
+from oarlock_engine.devices import Device
+from oarlock_engine.eager import Backward
+from oarlock_mx.base import MXNetError
+
+if TYPE_CHECKING:
+    from oarlock_mx.ndarray.ndarray import NDArray
+
+recording = contextvars.ContextVar("autograd_recording", default=False)
+training = contextvars.ContextVar("autograd_training", default=False)
+
+
+@contextlib.contextmanager
+def modes(records: bool | None = None, trains: bool | None = None) -> Iterator[None]:
+    """None leaves a mode as it is."""
+    tokens = [mode.set(bool(value)) for mode, value in ((recording, records), (training, trains)) if value is not None]
+    try:
+        yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Variable:
+    """An array whose gradient is asked for."""
+
+    grad: "NDArray"
+    grad_req: str
+    fresh: bool = False
+    """A backward has reached it since its last update."""
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Step:
+    sources: Sequence["Source | None"]
+    backward: Backward | None
+    """None once a backward has released it."""
+    outputs: Sequence[tuple[Device, Spec]]
+    depth: int
+
+
+class Output(NamedTuple):
+    step: Step
+    position: int
+
+
+Source = Variable | Output
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Memory:
+    """What the views of one array share, so that each can tell when another was written to."""
+
+    writes: int = 0
+    written_by: Step | None = None
+    is_variable: bool = False
+
+
+def memory_of(array: "NDArray") -> Memory:
+    if array._memory is None:
+        array._memory = Memory()
+    return array._memory
+
+
+def share_memory(view: "NDArray", base: "NDArray") -> "NDArray":
+    view._memory = memory_of(base)
+    view._writes_seen = view._memory.writes
+    return view
+
+
+def mark(array: "NDArray", grad: "NDArray", grad_req: str) -> None:
+    if grad_req not in ("write", "add", "null"):
+        raise ValueError(f"grad_req must be 'write', 'add' or 'null', not {grad_req!r}.")
+    if grad.shape != array.shape:
+        raise MXNetError(f"An array of shape {array.shape} cannot have a gradient of shape {grad.shape}.")
+    array._source = Variable(grad, grad_req)
+    memory_of(array).is_variable = True
+
+
+def source_of(array: "NDArray") -> Source | None:
+    """Where its gradient goes. An array whose step was released is a constant from then on."""
+    source, memory = array._source, array._memory
+    if isinstance(source, Variable):
+        return source
+    if source is not None and source.step.backward is None:
+        source = None
+    if memory is not None and memory.writes != array._writes_seen:
+        holds_recorded = memory.written_by is not None and memory.written_by.backward is not None
+        if source is not None or holds_recorded:
+            raise MXNetError(
+                f"A recorded array of shape {array.shape} was changed in place, through another view of it or outside "
+                "autograd.record(), so its gradient would be wrong. Make a new array instead, or use its detach()."
+            )
+    return source
+
+
+def tracked(arrays: Sequence["NDArray"]) -> list[bool]:
+    """For each array, whether a step that reads it now must give it a gradient."""
+    return [recording.get() and source_of(array) is not None for array in arrays]
+
+
+def record_step(inputs: Sequence["NDArray"], outputs: Sequence["NDArray"], backward: Backward) -> None:
+    """Note that `outputs` were computed from `inputs`, if any of those is tracked.
+
+    `backward` is called at most once in each walk, even if every gradient is None, and never writes to its arguments.
+    It must not depend on what the arrays hold later. The tape drops it when the step is released.
+    """
+    if recording.get():
+        _link([source_of(array) for array in inputs], outputs, backward)
+
+
+def _link(sources: Sequence[Source | None], outputs: Sequence["NDArray"], backward: Backward) -> Step | None:
+    if all(source is None for source in sources):
+        return None
+    depth = 1 + max((source.step.depth for source in sources if isinstance(source, Output)), default=0)
+    step = Step(sources, backward, [(array._device, Spec.of(array._data)) for array in outputs], depth)
+    for position, array in enumerate(outputs):
+        array._source = Output(step, position)
+        array._writes_seen = 0 if array._memory is None else array._memory.writes
+    return step
+
+
+@contextlib.contextmanager
+def overwriting(target: "NDArray", inputs: Sequence["NDArray"], backward: Backward) -> Iterator[None]:
+    """Around a write to `target`, whose new values come from `inputs`. Those include it if some of it is left."""
+    memory, records = memory_of(target), recording.get()
+    sources = [source_of(array) for array in inputs] if records else []
+    if records and memory.is_variable and (isinstance(target._source, Variable) or any(sources)):
+        raise MXNetError(
+            "An array with a gradient attached cannot be changed in place while recording. "
+            "Make a new array, as in x = x + 1, or change it under autograd.pause()."
+        )
+    yield
+    memory.writes += 1
+    if records:
+        target._source, target._writes_seen = None, memory.writes
+        memory.written_by = _link(sources, [target], backward) or memory.written_by
+
+
+def gradients(
+    heads: Sequence["NDArray"], head_grads: Sequence["NDArray | None"]
+) -> tuple[dict[Variable, Array], list[Step]]:
+    """The gradient of every variable behind `heads`, None where it is zero, and the steps that were walked."""
+    sources = []
+    for head, grad in zip(heads, head_grads):
+        if (source := source_of(head)) is None:
+            raise MXNetError(
+                "This array is not in a recorded computation. Compute it under autograd.record() from arrays that have "
+                "attach_grad(); to go backward twice, pass retain_graph=True the first time."
+            )
+        if grad is not None and grad.shape != head.shape:
+            raise MXNetError(f"An array of shape {head.shape} cannot have a head gradient of shape {grad.shape}.")
+        sources.append(source)
+    steps, variables = _behind(sources)
+    sums: dict[Source, Array] = {}
+
+    def add(source: Source, grad: Array) -> None:
+        if isinstance(source, Variable):
+            device, dtype = source.grad._device, source.grad._data.dtype
+        else:
+            device, (_, dtype) = source.step.outputs[source.position]
+        if is_float(dtype) or isinstance(source, Variable):
+            with device.active():
+                grad = device.take(grad).astype(dtype, copy=False)
+                sums[source] = sums[source] + grad if source in sums else grad
+
+    for source, head, grad in zip(sources, heads, head_grads):
+        # A copy, since a head gradient may be some variable's `grad`, which is about to be written.
+        with head._device.active():
+            add(source, head._device.xp.ones_like(head._data) if grad is None else head._device.array(grad._data))
+    for step in steps:
+        assert step.backward is not None
+        grads = [sums.pop(Output(step, position), None) for position in range(len(step.outputs))]
+        for origin, result in zip(step.sources, step.backward(grads)):
+            if origin is not None and result is not None:
+                add(origin, result)
+    return {variable: sums.get(variable) for variable in variables}, steps
+
+
+def _behind(heads: Sequence[Source]) -> tuple[list[Step], list[Variable]]:
+    """The steps, each before those that it read from, and the variables. A record can be deeper than Python's stack."""
+    steps: dict[Step, None] = {}
+    variables: dict[Variable, None] = {}
+    pending: list[Source | None] = [*heads]
+    while pending:
+        source = pending.pop()
+        if isinstance(source, Variable):
+            variables[source] = None
+        elif source is not None and source.step not in steps:
+            if source.step.backward is None:
+                raise MXNetError("An earlier backward released part of this computation. Pass it retain_graph=True.")
+            steps[source.step] = None
+            pending += source.step.sources
+    return sorted(steps, key=lambda step: -step.depth), list(variables)
+
+
+def release(steps: Sequence[Step]) -> None:
+    for step in steps:
+        step.backward, step.sources = None, ()
+
+
+def backward(
+    heads: Sequence["NDArray"], head_grads: Sequence["NDArray | None"], retain_graph: bool, train_mode: bool
+) -> None:
+    with modes(False, train_mode):
+        found, steps = gradients(heads, head_grads)
+    for variable, grad in found.items():
+        device, target = variable.grad._device, variable.grad._data
+        with device.active():
+            if variable.grad_req == "write":
+                target[...] = 0 if grad is None else grad
+            elif variable.grad_req == "add" and grad is not None:
+                target += grad
+        variable.fresh = True
+    if not retain_graph:
+        release(steps)
