@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import oarlock_mx as mx
@@ -60,3 +62,36 @@ def test_features_describe_this_machine():
 
 def test_contrib_has_other_names():
     assert (mx.contrib.nd, mx.contrib.symbol) == (mx.nd.contrib, mx.sym.contrib)
+
+
+def test_starting_a_profile_warns_once_and_writes_nothing(tmp_path):
+    mx.profiler._warn_that_no_profile_is_made.cache_clear()
+    with pytest.warns(UserWarning, match="no profile is written") as warned:
+        mx.profiler.set_config(filename=str(tmp_path / "profile.json"), profile_all=True)
+        mx.profiler.set_state("run")
+        mx.profiler.Domain("loop").new_task("step").start()
+        mx.profiler.set_state(state="run", profile_process="server")
+        mx.profiler.dump()
+    assert len(warned) == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_logger_is_set_up_once(tmp_path):
+    for _ in range(2):
+        logger = mx.log.get_logger(str(tmp_path), str(tmp_path / "log"), level=mx.log.INFO)
+    logger.info("hello")
+    logger.handlers.pop().close()
+    assert re.fullmatch(r"I\d{4} [\d:]{8} \d+ \S+\] hello\n", (tmp_path / "log").read_text())
+
+
+def test_a_bulk_size_lasts_for_its_block():
+    with mx.engine.bulk(8):
+        assert mx.engine.set_bulk_size(4) == 8
+    assert mx.engine.set_bulk_size(0) == 0
+
+
+def test_a_summary_counts_a_shared_weight_once(capsys):
+    shared = {"weight": mx.sym.var("tied_weight"), "num_hidden": 3, "no_bias": True}
+    net = mx.sym.FullyConnected(mx.sym.FullyConnected(mx.sym.var("data"), **shared), **shared)
+    mx.viz.print_summary(net, {"data": (2, 3)})
+    assert "Total params: 9\n" in capsys.readouterr().out

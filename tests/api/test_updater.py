@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import numpy as np
@@ -46,11 +47,26 @@ def test_a_users_states_keep_their_structure():
         first.get_states()
 
 
-def test_states_of_another_optimizer_or_of_mxnet_are_refused():
+def test_states_of_another_optimizer_are_refused():
     with pytest.raises(mx.MXNetError, match="saved with Adam, but here there is SGD"):
         updater_of("sgd").set_states(updater_of("adam").get_states(dump_optimizer=True))
-    with pytest.raises(mx.MXNetError, match="that MXNet wrote"):
-        updater_of("sgd").set_states(pickle.dumps({0: None}))
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_a_pickle_runs_no_code(protocol, tmp_path):
+    class Folder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    with pytest.raises(mx.MXNetError, match="this mkdir in a state"):
+        updater_of("sgd").set_states(pickle.dumps({0: Folder()}, protocol))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("data", [b"\x80\x04}r\xff\xff\xff\xff.", b"\x80\x05\x96\0\0\0\0\0\1\0\0.", b"\x80\x04}"])
+def test_an_absurd_pickle_is_refused_before_anything_is_allocated(data):
+    with pytest.raises(mx.MXNetError, match="truncated or damaged"):
+        updater_of("sgd").set_states(data)
 
 
 def saved_states():
@@ -64,6 +80,13 @@ def test_truncated_states_are_refused(fraction):
     data = saved_states()
     with pytest.raises(mx.MXNetError):
         updater_of("adam").set_states(data[: int(fraction * len(data))])
+
+
+def test_states_that_do_not_fit_are_refused_at_their_first_use():
+    updater = updater_of("adam")
+    updater.set_states(saved_states())
+    with pytest.raises(mx.MXNetError, match=r"state of weight 'b' has arrays of shapes \[\(1,\), \(1,\)\]"):
+        step(updater, [mx.nd.ones(2), mx.nd.ones(3)])
 
 
 def test_a_later_version_is_refused():

@@ -34,6 +34,8 @@ def scored(mx, name, options, arrays, cuts):
         ("f1", {"average": "micro"}, BINARY),
         ("mcc", {"average": "macro"}, BINARY),
         ("mcc", {"average": "micro"}, BINARY),
+        ("pcc", {}, CLASSES),
+        ("pcc", {}, (CLASSES[0], BINARY[0])),
         ("perplexity", {"ignore_label": None}, CLASSES),
         ("perplexity", {"ignore_label": 0}, CLASSES),
         ("ce", {"eps": 0.1}, CLASSES),

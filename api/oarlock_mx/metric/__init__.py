@@ -3,6 +3,7 @@
 from oarlock_mx.metric._base import EvalMetric, check_label_shapes, register
 from oarlock_mx.metric._classification import F1, MCC, Accuracy, TopKAccuracy
 from oarlock_mx.metric._composite import CompositeEvalMetric, create
+from oarlock_mx.metric._confusion import PCC
 from oarlock_mx.metric._custom import CustomMetric, np
 from oarlock_mx.metric._likelihood import CrossEntropy, NegativeLogLikelihood, Perplexity
 from oarlock_mx.metric._regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
@@ -12,6 +13,7 @@ __all__ = [
     "MAE",
     "MCC",
     "MSE",
+    "PCC",
     "RMSE",
     "Accuracy",
     "CompositeEvalMetric",

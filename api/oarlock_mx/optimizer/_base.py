@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from oarlock_engine.arrays import FLOAT32, HALF_DTYPES
+from oarlock_engine.arrays import FLOAT32, HALF_DTYPES, Array
 from oarlock_engine.update_rules import Rule
 from oarlock_mx._registry import Registry
 from oarlock_mx.ndarray.creation import zeros
@@ -133,15 +133,18 @@ class Optimizer:
         return self.wd * self._factor("wd_mult", index)
 
 
-class _RuleOptimizer(Optimizer):
-    """An optimizer that the engine has a rule for, and so can apply to a whole flat buffer at once."""
+class _PortableOptimizer(Optimizer):
+    """An optimizer that the engine has a rule for, which is applied to one weight at a time."""
 
     def _rule(self, count: int) -> Rule:
         raise NotImplementedError
 
+    def _next_rule(self, index: Any) -> Rule:
+        """Called once for each update of a weight, after it has been counted."""
+        return self._rule(self._index_update_count[index])
+
     def _gradient_scalars(self) -> dict[str, Any]:
-        clips = self.clip_gradient is not None and self.clip_gradient > 0
-        return {"rescale": self.rescale_grad, "clip": self.clip_gradient if clips else math.inf}
+        return {"rescale": self.rescale_grad, "clip": bound_or(self.clip_gradient, math.inf)}
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
         states = tuple(zeros(weight.shape, weight.context, weight.dtype) for _ in range(self._rule(1).state_count))
@@ -149,11 +152,30 @@ class _RuleOptimizer(Optimizer):
 
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         self._update_count(index)
-        states = [] if state is None else [state] if isinstance(state, NDArray) else state
-        rule, device = self._rule(self._index_update_count[index]), weight._device
-        with device.active():
-            arrays = [array._data for array in states]
-            rule.apply(device.xp, weight._data, grad._data, arrays, self._get_lr(index), self._get_wd(index))
+        self._apply(self._next_rule(index), weight, grad, state, self._get_lr(index), self._get_wd(index))
+
+    def _apply(self, rule: Rule, weight: NDArray, grad: NDArray, state: Any, lr: float, wd: float) -> None:
+        parts = state if isinstance(state, tuple | list) else [state]
+        changed = [array._data for array in (weight, *parts) if array is not None]
+        with weight._device.active():
+            wide = [_widened(array) for array in changed]
+            rule.apply(weight._device.xp, wide[0], _widened(grad._data), wide[1:], lr, wd)
+            for array, result in zip(changed, wide):
+                if result is not array:
+                    array[...] = result.astype(array.dtype)
+
+
+class _RuleOptimizer(_PortableOptimizer):
+    """One whose rule has tuned kernels, and so can be applied to a whole flat buffer at once."""
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(FLOAT32) if array.dtype in HALF_DTYPES else array
+
+
+def bound_or(bound: float | None, unbounded: float) -> float:
+    """MXNet turns a bound off with None, or with a number that is not positive."""
+    return bound if bound is not None and bound > 0 else unbounded
 
 
 def require_numbers(**options: Any) -> None:

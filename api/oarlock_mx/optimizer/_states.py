@@ -14,14 +14,12 @@ import numpy as np
 
 from oarlock_engine.errors import FormatError
 from oarlock_engine.formats.params import read_params, write_params
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.ndarray import NDArray
 
 _HEADER = struct.Struct("<16sIQ")
 _MAGIC = b"OARLOCK-STATES\0\0"
 _VERSION = 1
-_PICKLE_STARTS = (b"\x80", b"(")
 _SOURCE = "The file of optimizer states"
 
 
@@ -36,8 +34,6 @@ def to_bytes(value: Any) -> bytes:
 
 def from_bytes(data: bytes) -> Any:
     """What `to_bytes` was given, with its NDArrays on the host."""
-    if data[:1] in _PICKLE_STARTS:
-        raise FormatError(refusal("A .states file that MXNet wrote, which is a pickle,"))
     if len(data) < _HEADER.size or data[: len(_MAGIC)] != _MAGIC:
         raise FormatError("These are not optimizer states: they start with the wrong bytes.")
     _, version, length = _HEADER.unpack_from(data)

@@ -21,6 +21,11 @@ class SGD(_RuleOptimizer):
 
 
 @register
+class ccSGD(SGD):
+    """SGD, under the name that the oldest programs use."""
+
+
+@register
 class NAG(_RuleOptimizer):
     """SGD with Nesterov's momentum: the weight moves by the step plus momentum times the new velocity."""
 

@@ -1,0 +1,85 @@
+"""Reading the `.states` files that MXNet wrote. They are pickles, but nothing that they name is imported or run."""
+
+import io
+import pickle
+import pickletools
+import struct
+from typing import Any
+
+from oarlock_engine.errors import FormatError
+from oarlock_engine.formats.params import read_params
+from oarlock_mx._unsupported import refusal
+from oarlock_mx.context import cpu
+from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.optimizer._base import Optimizer
+from oarlock_mx.optimizer._descending import LARS, LBSGD
+from oarlock_mx.optimizer._tuned import NAG, SGD
+
+_SOURCE = "MXNet's file of optimizer states"
+_LIST_OF_ONE, _NO_NAMES = struct.pack("<QQQ", 0x112, 0, 1), struct.pack("<Q", 0)
+_DEEPEST, _WIDEST = 3, 16
+
+
+def is_pickle(data: bytes) -> bool:
+    return data[:1] in (b"\x80", b"(")
+
+
+def read(data: bytes, optimizer: Optimizer) -> tuple[dict[Any, Any], tuple[str, dict[str, Any]] | None]:
+    """The states, as `optimizer` keeps them; and the class name and attributes of the optimizer, if that was saved."""
+    if isinstance(optimizer, LBSGD):
+        raise FormatError(refusal("Loading the states of MXNet's LBSGD"))
+    match _unpickled(data):
+        case dict(pickled):
+            saved = None
+        case (dict(pickled), _Inert(state=dict(attributes)) as owner):
+            saved = type(owner).__name__, attributes
+        case _:
+            raise FormatError("This pickle does not hold optimizer states.")
+    states = {index: _state(state, _DEEPEST) for index, state in pickled.items()}
+    if isinstance(optimizer, SGD | NAG | LARS):
+        # These three alone put the float32 copy of the weight last.
+        states = {index: state[::-1] if isinstance(state, tuple) else state for index, state in states.items()}
+    return states, saved
+
+
+class _Inert:
+    """Stands for any class or function that the pickle names, and for what calling it would give."""
+
+    state: Any = None
+
+    def __init__(self, *args: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if name == "bytearray":
+            return lambda data=b"", encoding=None: data.encode("latin-1") if isinstance(data, str) else data
+        if name == "_reconstructor":
+            return lambda cls, base, state: cls()
+        return type(name, (_Inert,), {})
+
+
+def _unpickled(data: bytes) -> Any:
+    try:
+        # The unpickler allocates whatever a length or a memo's index claims, so those are checked first.
+        for opcode, argument, _ in pickletools.genops(data):
+            if opcode.name.endswith("PUT") and (argument or 0) > len(data):
+                raise ValueError("an index is out of range")
+        return _Unpickler(io.BytesIO(data), encoding="latin-1").load()
+    except Exception as error:
+        raise FormatError(f"{_SOURCE} is truncated or damaged: {error}.") from None
+
+
+def _state(value: Any, depth: int) -> Any:
+    match value:
+        case None | int() | float():
+            return value
+        case _Inert(state={"handle": bytes(raw)}):
+            (values,) = read_params(io.BytesIO(_LIST_OF_ONE + raw + _NO_NAMES), _SOURCE)
+            return NDArray(values, cpu())
+        case tuple() | list() if depth and len(value) <= _WIDEST:
+            return type(value)(_state(part, depth - 1) for part in value)
+    raise FormatError(refusal(f"{_SOURCE}, with this {type(value).__name__} in a state,"))
