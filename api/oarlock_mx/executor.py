@@ -1,15 +1,18 @@
 """Executor: a symbol bound to arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock_engine import executor as engine
-from oarlock_engine.graph import Entry, Graph
+from oarlock_engine.arrays import Spec
+from oarlock_engine.graph import Entry, Graph, Node
 from oarlock_engine.inference import infer_specs
-from oarlock_engine.planning.planner import Planner
+from oarlock_engine.operators.views import BlockGrad
+from oarlock_engine.planning.planner import Planner, Request
 from oarlock_engine.program import Arena
+from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -33,6 +36,9 @@ class Executor:
         self._graph = graph
         self._ctx = ctx
         self.arg_dict: dict[str, NDArray] = _by_name("args", graph.argument_names, args, required=True)
+        if aux_states is None and isinstance(args, Mapping):
+            # MXNet counts the states inside a loop's body as arguments.
+            aux_states = args
         self.aux_dict: dict[str, NDArray] = _by_name("aux_states", graph.aux_names, aux_states, required=True)
         self.grad_dict: dict[str, Any] = _by_name("args_grad", graph.argument_names, args_grad, required=False)
         self._grad_req = tuple(
@@ -53,12 +59,16 @@ class Executor:
         self.outputs = [NDArray(ctx._device.zeros(*specs[graph.canonical(entry)]), ctx) for entry in graph.outputs]
         shares = shared_exec is not None and shared_exec._ctx._device is ctx._device
         self._arena: Arena = shared_exec._arena if shared_exec and shares else Arena(ctx._device)
+        self._arrays = {name: array._data for name, array in bound.items()}
+        self._gradients = {name: array._data for name, array in gradients.items()}
+        self._monitor: Callable[[str, NDArray], Any] | None = None
+        self._watched: Sequence[str] = ()
+        self._bind(graph)
+
+    def _bind(self, graph: Graph) -> None:
+        self._planner = Planner(graph, self._ctx._device, {name: array.dtype for name, array in self._arrays.items()})
         self._executor = engine.Executor(
-            Planner(graph, ctx._device, dtypes),
-            {name: array._data for name, array in bound.items()},
-            {name: array._data for name, array in gradients.items()},
-            self._arena,
-            repeatable_backward=True,
+            self._planner, self._arrays, self._gradients, self._arena, repeatable_backward=True
         )
 
     @property
@@ -87,8 +97,12 @@ class Executor:
             if tuple(value.shape) != self.arg_dict[name].shape:
                 raise ValueError(f"{name!r} was bound with shape {self.arg_dict[name].shape}, not {value.shape}.")
             self.arg_dict[name][:] = value
-        for output, result in zip(self.outputs, self._executor.forward({}, bool(is_train), self._grad_req)):
-            self._ctx._device.copy(output._data, result)
+        device, results = self._ctx._device, self._executor.forward({}, bool(is_train), self._grad_req)
+        for output, result in zip(self.outputs, results):
+            device.copy(output._data, result)
+        if self._monitor is not None:
+            for name, result in zip(self._watched, results[len(self.outputs) :]):
+                self._monitor(name, NDArray(device.array(result), self._ctx))
         return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
@@ -100,10 +114,41 @@ class Executor:
             raise TypeError("out_grads must be NDArrays.")
         self._executor.backward([None if gradient is None else gradient._data for gradient in given])
 
+    def set_monitor_callback(self, callback: Callable[[str, NDArray], Any], monitor_all: bool = False) -> None:
+        """Call `callback(name, array)` after each forward, on every operator's outputs, and its inputs too if asked.
+
+        They must then all be kept and none can be fused away, which costs memory and time.
+        """
+        if not callable(callback):
+            raise TypeError(f"The monitor must be a function of a name and an array, not {type(callback).__name__}.")
+        watched = list(_watched_entries(self._graph, monitor_all))
+        blocked = (Entry(Node(name, BlockGrad(), (entry,))) for name, entry in watched)
+        self._bind(Graph([*self._graph.outputs, *blocked]))
+        self._monitor, self._watched = callback, [name for name, _ in watched]
+
+    def debug_str(self) -> str:
+        """The kernel that runs each operator, and the working memory that they need."""
+        bound = tuple((name, Spec.of(array)) for name, array in self._arrays.items())
+        aligned = all(map(self._ctx._device.is_aligned, [*self._arrays.values(), *self._gradients.values()]))
+        plan = self._planner.plan(Request(bound, (), self._grad_req, bool(self._grad_req), True, aligned))
+        lines = [f"{task.label}: {kernel} kernel, gives {task.outputs[0].spec.shape}" for task, kernel in plan.kernels]
+        # Programs pick this line out by its words and its place, third from the end.
+        lines += [f"Total {plan.arena_bytes // 2**20} MB allocated"]
+        lines += [f"Total {len(plan.forward)} forward and {len(plan.backward)} backward steps", ""]
+        return "\n".join(lines)
+
+    def get_optimized_symbol(self) -> Any:
+        raise NotImplementedError(refusal("Executor.get_optimized_symbol"))
+
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> "Executor":
-        """An executor for other input shapes. It shares each array whose shape stays, and has zeros for the rest."""
+        """An executor for other input shapes. Each array shares this one's memory, or is zeros if it outgrows that."""
         bound = self.arg_dict | self.aux_dict
         specs = infer_specs(self._graph, shapes, {name: array._data.dtype for name, array in bound.items()})
+
+        def fitted(array: NDArray, spec: Spec) -> NDArray:
+            if spec.size > array.size:
+                return NDArray(self._ctx._device.zeros(*spec), self._ctx)
+            return NDArray(array._data.reshape(-1)[: spec.size].reshape(spec.shape), self._ctx)
 
         def resized(name: str, array: NDArray | None) -> NDArray | None:
             spec = specs[Entry(self._graph.variables[name])]
@@ -114,13 +159,15 @@ class Executor:
                 raise MXNetError(f"{change}, and lose its values. Give its shape, or pass partial_shaping=True.")
             if spec.size > array.size and not allow_up_sizing:
                 raise MXNetError(f"{change}, which takes more memory. Pass allow_up_sizing=True.")
-            return NDArray(self._ctx._device.zeros(*spec), self._ctx)
+            return fitted(array, spec)
 
         args, grads, aux = (
             {name: resized(name, array) for name, array in arrays.items()}
             for arrays in (self.arg_dict, self.grad_dict, self.aux_dict)
         )
-        return Executor(self._graph, self._ctx, args, grads, dict(self._grad_req), aux, None)
+        reshaped = Executor(self._graph, self._ctx, args, grads, dict(self._grad_req), aux, None)
+        reshaped.outputs = [fitted(old, Spec.of(new._data)) for old, new in zip(self.outputs, reshaped.outputs)]
+        return reshaped
 
     def copy_params_from(
         self,
@@ -159,6 +206,17 @@ def allocate(
     return Executor(
         graph, ctx, zeros(graph.argument_names), zeros(trained), grad_req, zeros(graph.aux_names), shared_exec
     )
+
+
+def _watched_entries(graph: Graph, with_inputs: bool) -> Iterator[tuple[str, Entry]]:
+    for node in graph.nodes:
+        if node.op is None:
+            continue
+        for input_name, entry in zip(node.op.input_names(), node.inputs if with_inputs else ()):
+            if entry.node.op is None:
+                yield entry.name, entry
+            yield f"{node.name}_{input_name}", entry
+        yield from ((entry.name, entry) for entry in node.visible_entries())
 
 
 def _by_name(what: str, names: Sequence[str], arrays: Any, required: bool) -> dict[str, Any]:

@@ -61,7 +61,12 @@ def load_params(prefix: _Prefix, epoch: int) -> tuple[_Params, _Params]:
 
 def load_checkpoint(prefix: _Prefix, epoch: int) -> tuple[Symbol, _Params, _Params]:
     """The symbol, the arguments and the auxiliary states that `save_checkpoint` wrote."""
-    return _load_symbol(_symbol_path(prefix)), *load_params(prefix, epoch)
+    symbol, (arguments, states) = _load_symbol(_symbol_path(prefix)), load_params(prefix, epoch)
+    # MXNet saves the states inside a branch or a loop as arguments.
+    for name in symbol.list_auxiliary_states():
+        if name in arguments and name not in states:
+            states[name] = arguments.pop(name)
+    return symbol, arguments, states
 
 
 def _symbol_path(prefix: _Prefix) -> str:

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from oarlock_engine.arrays import FLOAT32, DType, Shape, Spec
+from oarlock_engine.arrays import FLOAT16, FLOAT32, FLOAT64, DType, Shape, Spec
 from oarlock_engine.errors import EngineError
 from oarlock_engine.graph import Entry, Graph, Node, blaming
 from oarlock_engine.operators.attributes import parse_attribute
-from oarlock_engine.operators.base import Operator, PartialShapes
+from oarlock_engine.operators.base import Operator, PartialDTypes, PartialShapes
 from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.operators.rules import checked_dtypes, checked_shapes
 
 _TRIAL_BATCHES = (2, 720720)
+_TRIAL_LENGTHS = (720720, 1441440)
 
 
 def is_complete(shape: Shape | None) -> bool:
@@ -68,6 +69,30 @@ def _batchwise_shapes(op: Operator, inputs: PartialShapes) -> list[Shape] | None
     return [tuple(one if one == other else 0 for one, other in zip(*pair)) for pair in zip(*trials)]
 
 
+def _parameter_shapes(op: Operator, data: Shape) -> PartialShapes:
+    """What follows of the other inputs from a first one that has unknown lengths: whatever two trials agree on."""
+    others: list[Shape | None] = [None] * (len(op.input_names()) - 1)
+    try:
+        first, second = (
+            op.expected_shapes([tuple(length or trial for length in data), *others])[1:] for trial in _TRIAL_LENGTHS
+        )
+    except EngineError:
+        return ()
+    return [
+        tuple(left if left == right else 0 for left, right in zip(one, other)) if one and other else None
+        for one, other in zip(first, second)
+    ]
+
+
+def _fixed_dtypes(op: Operator) -> PartialDTypes:
+    """The dtypes of the outputs, such as a cast's, that do not depend on that of the only input."""
+    try:
+        first, second = op.output_dtypes([FLOAT16]), op.output_dtypes([FLOAT64])
+    except EngineError:
+        return ()
+    return [one if one == other else None for one, other in zip(first, second)]
+
+
 def infer_shapes(graph: Graph, given: Mapping[str, Shape], results: PartialShapes = ()) -> dict[Entry, Shape]:
     """Every shape that follows from `given`, and from the outputs' `results`. Some may be missing, or incomplete."""
     known: dict[Entry, Shape] = _declared(graph, given, "__shape__", Shape)
@@ -104,6 +129,10 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape], results: PartialShape
             for entry, shape in zip(inputs + outputs, partial):
                 learn(entry, shape)
             learn(unbatched[0], (known[outputs[0]][0], *known[unbatched[0]][1:]))
+        if len(inputs) > 1 and inputs[0] in known and not is_complete(known[inputs[0]]) and not op.runs_user_code:
+            for entry, shape in zip(inputs[1:], _parameter_shapes(op, known[inputs[0]])):
+                if shape and entry not in known:
+                    learn(entry, shape)
         if not all(is_complete(known.get(entry)) for entry in inputs):
             return False
         for entry, shape in zip(outputs, op.output_shapes([known[entry] for entry in inputs]), strict=True):
@@ -129,6 +158,8 @@ def infer_dtypes(graph: Graph, given: Mapping[str, DType], default: DType | None
         undecided = [entry for entry in inputs if entry not in known]
         if not undecided:
             known.update(zip(outputs, op.output_dtypes([known[entry] for entry in inputs]), strict=True))
+        elif len(inputs) == 1 and not op.runs_user_code:
+            known.update((entry, dtype) for entry, dtype in zip(outputs, _fixed_dtypes(op)) if dtype is not None)
         return not undecided
 
     def visit_with_default(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:

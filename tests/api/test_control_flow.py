@@ -119,6 +119,14 @@ def test_a_gradient_that_is_blocked_does_not_enter_a_body():
     assert (executor.grad_dict["x"].asscalar(), len(calls)) == (1, 2)
 
 
+def test_states_that_mxnet_saved_as_arguments_are_loaded_as_states(tmp_path):
+    net = cond(n, lambda: mx.sym.BatchNorm(x, name="bn"), lambda: x)
+    mx.model.save_checkpoint(tmp_path / "net", 1, net, {name: mx.nd.ones(1) for name in net.list_inputs()[2:]}, {})
+    _, arguments, states = mx.model.load_checkpoint(tmp_path / "net", 1)
+    assert (list(arguments), list(states)) == (["bn_gamma", "bn_beta"], ["bn_moving_mean", "bn_moving_var"])
+
+
+@pytest.mark.filterwarnings("error:CUDA graphs")
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_job_trains_a_loss_inside_a_branch(dtype, ctx):
     def layers(data):

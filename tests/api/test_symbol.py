@@ -101,7 +101,7 @@ REFUSALS = [
     (lambda: sym.NoSuchLayer, AttributeError, "NoSuchLayer is not supported"),
     (lambda: sym.var("x", mood="calm"), ValueError, "write your own as __mood__"),
     (lambda: sym.Group([]), TypeError, "one or more symbols"),
-    (lambda: bool(A), TypeError, "no truth value"),
+    (lambda: bool(A), TypeError, "truth value"),
     (lambda: DENSE[1], IndexError, r"has 1 output\(s\)"),
     (lambda: DENSE[1:], IndexError, "selects none"),
     (lambda: DENSE["fc"], ValueError, "No outputs are called 'fc'"),

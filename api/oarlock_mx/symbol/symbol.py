@@ -16,8 +16,9 @@ from oarlock_engine.operators.registry import find_operator
 from oarlock_mx import executor
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand
+from oarlock_mx._unsupported import refusal
 from oarlock_mx.attribute import _scopes
-from oarlock_mx.base import MXNetError
+from oarlock_mx.base import MXNetError, NotImplementedForSymbol
 from oarlock_mx.context import Context, current_context
 from oarlock_mx.name import _managers
 from oarlock_mx.ndarray.ndarray import require_dense
@@ -68,7 +69,9 @@ class Symbol(Operand):
         built_in = {"name": node.name, "op_name": node.op.name if node.op else "null"}
         return (_visible_attributes(node) | built_in).get(key)
 
-    def list_attr(self) -> dict[str, str]:
+    def list_attr(self, recursive: bool = False) -> dict[str, str]:
+        if recursive:
+            raise ValueError("list_attr is for one node. Use attr_dict for all of them.")
         return _visible_attributes(self._graph.outputs[0].node)
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
@@ -144,8 +147,16 @@ class Symbol(Operand):
     def eval(self, ctx: Context | None = None, **arrays: Any) -> list[Any]:
         return self.bind(ctx or current_context(), arrays).forward()
 
-    def tojson(self) -> str:
+    def tojson(self, remove_amp_cast: bool = True) -> str:
+        """The text of a symbol file. Mixed precision is applied at bind, so there are never casts of it to remove."""
         return graph_to_json(self._graph)
+
+    def get_backend_symbol(self, backend: str) -> "Symbol":
+        """A copy: operators are fused at bind, for whichever device that is on."""
+        return self()
+
+    def as_nd_ndarray(self) -> "Symbol":
+        return self
 
     def debug_str(self) -> str:
         """A line for each node, for people to read."""
@@ -154,18 +165,25 @@ class Symbol(Operand):
             for node in self._graph.nodes
         )
 
-    def save(self, fname: str | os.PathLike[str]) -> None:
+    def save(self, fname: str | os.PathLike[str], remove_amp_cast: bool = True) -> None:
         with replacing(fname) as file:
-            file.write(self.tojson().encode())
+            file.write(self.tojson(remove_amp_cast).encode())
 
     def reshape(self, *args: Any, **kwargs: Any) -> "Symbol":
         return compose("reshape", [self, *args], kwargs)
 
+    def split_v2(self, *args: Any, **kwargs: Any) -> "Symbol":
+        # That module needs this one.
+        from oarlock_mx.symbol._partitioning import split_v2
+
+        return split_v2(self, *args, **kwargs)
+
     def astype(self, dtype: Any) -> "Symbol":
         return compose("cast", [self], {"dtype": dtype})
 
-    def __call__(self, *, name: str | None = None, **replacements: "Symbol") -> "Symbol":
-        """A copy with the named variables replaced by symbols. `name` renames its last node."""
+    def __call__(self, *args: "Symbol", name: str | None = None, **kwargs: "Symbol") -> "Symbol":
+        """A copy with variables, in the order of the arguments or by name, replaced. `name` renames its last node."""
+        replacements = self._by_name(args, kwargs)
         for key, value in replacements.items():
             if key not in self._graph.variables:
                 raise MXNetError(f"{self} has no input {key!r}. It has {', '.join(self._graph.variables)}.")
@@ -202,7 +220,13 @@ class Symbol(Operand):
         return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> bool:
-        raise TypeError("A Symbol has no truth value until it is run. To test for None, use `is None`.")
+        raise NotImplementedForSymbol(self.__bool__, "A truth value (to test for None, use `is None`)")
+
+    def __copy__(self) -> "Symbol":
+        return self()
+
+    def __deepcopy__(self, memo: object) -> "Symbol":
+        return self()
 
     def __hash__(self) -> int:
         return id(self)
@@ -240,6 +264,28 @@ class Symbol(Operand):
             [found.get(graph.canonical(entry), unknown) for entry in graph.outputs],
             [found.get(Entry(graph.variables[name]), unknown) for name in graph.aux_names],
         )
+
+
+def _add_refusals() -> None:
+    def needs_values(name: str) -> Any:
+        def method(self: Symbol, *args: Any, **kwargs: Any) -> Any:
+            raise NotImplementedForSymbol(method, name)
+
+        return method
+
+    def unsupported(name: str) -> Any:
+        def method(self: Symbol, *args: Any, **kwargs: Any) -> Any:
+            raise NotImplementedError(refusal(f"Symbol.{name}"))
+
+        return method
+
+    for name in ("as_in_context", "asnumpy", "asscalar", "backward", "copy", "detach", "wait_to_read"):
+        setattr(Symbol, name, needs_values(name))
+    for name in ("as_np_ndarray", "gradient", "optimize_for"):
+        setattr(Symbol, name, unsupported(name))
+
+
+_add_refusals()
 
 
 def _refuse(**options: Any) -> None:
