@@ -11,7 +11,7 @@ from oarlock_engine.update_rules import Rule
 from oarlock_engine.updates import FlatUpdate, Rates
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
-from oarlock_mx.optimizer import Optimizer, _RuleOptimizer
+from oarlock_mx.optimizer import Optimizer, Updater, _RuleOptimizer
 
 _HOOKS = ("update", "update_multi_precision", "create_state", "_get_lr", "_get_wd")
 
@@ -63,8 +63,9 @@ class WeightUpdater:
 
     def flattened(self, states: Mapping[Any, Any]) -> list[np.ndarray]:
         """Take up such `states`. For a built-in optimizer, this gives the buffers that every worker must then load."""
+        states = self._by_index(states)
         if not self._is_built_in():
-            self._states = dict(states)
+            self._states = Updater(self._optimizer).sync_state_context(states, self._context)
             return []
         count = self._optimizer._rule(1).state_count  # type: ignore[attr-defined]
         buffers = np.zeros((count, self._layout.size), self._layout.dtype)
@@ -76,6 +77,17 @@ class WeightUpdater:
             for buffer, array in zip(buffers, arrays):
                 buffer[part] = array.asnumpy().reshape(-1)
         return list(buffers)
+
+    def _by_index(self, states: Mapping[Any, Any]) -> dict[Any, Any]:
+        """MXNet saves states by name if a kvstore updated them, and otherwise a copy for each context in turn."""
+        index_of = {name: index for index, name in self._optimizer.idx2name.items()}
+        if all(key in self._optimizer.idx2name or key in index_of for key in states):
+            return {index_of.get(key, key): state for key, state in states.items()}
+        numbered = [index for index in self._indices if isinstance(index, int)]
+        contexts = len(states) // max(len(numbered), 1)
+        if states.keys() != {index * contexts + copy for index in numbered for copy in range(contexts)}:
+            raise ValueError(f"The saved states are of the weights {list(states)}, which are not this model's.")
+        return {index: states[index * contexts] for index in numbered}
 
     def _is_built_in(self) -> bool:
         kind = type(self._optimizer)

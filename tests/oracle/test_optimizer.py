@@ -94,3 +94,31 @@ def test_training_goes_on_from_mxnets_states(mxnet, name, options, dtype, dump_o
     saved = mxnet(resume, *setting, [1, -2, 0.5], None)
     tolerance = 1e-4 if dtype == "float32" else 2e-3
     assert_close(resume(mx, *setting, *saved)[0], mxnet(resume, *setting, *saved)[0], tolerance)
+
+
+def fit_module(mx, prefix, contexts, on_kvstore, name, resumes):
+    import os
+    from unittest import mock
+
+    mx.random.seed(0)
+    rng, context = np.random.RandomState(0), [mx.cpu(number) for number in range(contexts)]
+    if resumes:
+        module = mx.mod.Module.load(prefix, 1, load_optimizer_states=True, context=context)
+    else:
+        net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc"), name="softmax")
+        module = mx.mod.Module(net, context=context)
+    batches = mx.io.NDArrayIter(rng.randn(16, 3), rng.randint(0, 2, 16), 8)
+    with mock.patch.dict(os.environ, MXNET_UPDATE_ON_KVSTORE=on_kvstore):
+        module.fit(batches, optimizer=name, optimizer_params={"momentum": 0.9}, num_epoch=1)
+    if not resumes:
+        module.save_checkpoint(prefix, 1, save_optimizer_states=True)
+    return module.get_params()[0]["fc_weight"].asnumpy()
+
+
+@pytest.mark.filterwarnings("ignore:The parameters are already set")
+@pytest.mark.parametrize("name", ["sgd", "signum"])
+@pytest.mark.parametrize(("contexts", "on_kvstore"), [(1, "1"), (2, "1"), (2, "0")])
+def test_a_module_resumes_from_states_however_mxnet_keyed_them(mxnet, agree, tmp_path, contexts, on_kvstore, name):
+    setting = str(tmp_path / "net"), contexts, on_kvstore, name
+    mxnet(fit_module, *setting, False)
+    agree(fit_module, *setting, True)
