@@ -10,6 +10,9 @@ import pytest
 from oarlock_engine.arrays import BFLOAT16
 from oarlock_engine.operators.windows import Windows
 from tests import simulated_gpu
+from tests.compare import assert_close
+from tests.scripts.programs import write_program
+from tests.scripts.test_scripts import command, weights_in
 
 pytestmark = [pytest.mark.simulated, pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
@@ -89,3 +92,13 @@ def test_the_real_cudnn_front_end_takes_our_graphs(unknown):
     _, tensors = describe(cudnn, None, problem, unknown)
     assert list(tensors[unknown].get_dim()) == list(getattr(problem, unknown))
     assert tensors[unknown].get_stride()[1] == 1
+
+
+def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(tmp_path):
+    folder, weights = write_program(tmp_path), []
+    for flags in (["--device", "cpu", "--shards", "2"], []):
+        done = command(folder, "run", *flags, "train.py", **simulated_gpu.environment(SIMULATED_GPUS=2))
+        assert done.returncode == 0, done.stderr
+        weights.append(weights_in(folder))
+    assert "running on 2 GPU workers" in done.stderr
+    assert_close(*weights, 1e-4)

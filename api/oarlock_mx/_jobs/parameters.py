@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.arrays import DType, Spec, widened
+from oarlock_engine.graph import Graph
 from oarlock_engine.randomness import RandomStream, drawing_from
 from oarlock_mx import initializer as initializers
 from oarlock_mx._described import describe
@@ -84,15 +85,19 @@ def starting_values(
     return values
 
 
-def _initialized(model: Model, initializer: Any, name: str, spec: Spec) -> np.ndarray:
-    values = np.zeros(spec.shape, widened(spec.dtype))
-    attributes = model.graph.variables[name].attributes
+def initialize(initializer: Any, graph: Graph, name: str, array: NDArray) -> None:
+    attributes = graph.variables[name].attributes if name in graph.variables else {}
     try:
-        initializer(initializers.InitDesc(name, attributes), NDArray(values, cpu()))
+        initializer(initializers.InitDesc(name, attributes), array)
     except ValueError:
         # A custom operator's states need not have names that an initializer knows. They then start at zero.
-        if name not in model.graph.aux_names or "__init__" in attributes:
+        if name not in graph.aux_names or "__init__" in attributes:
             raise
+
+
+def _initialized(model: Model, initializer: Any, name: str, spec: Spec) -> np.ndarray:
+    values = np.zeros(spec.shape, widened(spec.dtype))
+    initialize(initializer, model.graph, name, NDArray(values, cpu()))
     return values
 
 

@@ -35,6 +35,15 @@ class Inputs:
         }
         self.specs = functools.lru_cache(64)(self._infer)
 
+    def follow(self, arrays: HostArrays, rows: int) -> None:
+        """Describe this batch from now on. A label that it lacks keeps its other lengths."""
+
+        def reshaped(old: DataDesc) -> DataDesc:
+            resized = tuple(rows if axis == self.axes[old.name] else length for axis, length in enumerate(old.shape))
+            return DataDesc(old.name, arrays[old.name].shape if old.name in arrays else resized, old.dtype, old.layout)
+
+        self.data, self.labels = list(map(reshaped, self.data)), list(map(reshaped, self.labels))
+
     def cut(self) -> Cut:
         return Cut.of({each.name: each.shape for each in (*self.data, *self.labels)}, self.axes, self.shards)
 
@@ -49,6 +58,10 @@ class Inputs:
                 }
             )
         )
+
+    def blank_outputs(self) -> Results:
+        graph, specs = self.graph, map(self.shard_specs, self.cut().rows.values())
+        return [[np.zeros(*own[graph.canonical(entry)]) for entry in graph.outputs] for own in specs]
 
     def _infer(self, shapes: tuple[tuple[str, Shape], ...]) -> dict[Entry, Spec]:
         return infer_specs(
@@ -85,13 +98,17 @@ class Binding:
         self._awaits_backward = False
         self._label_names = [each.name for each in inputs.labels]
 
-    def watch(self, monitor: Callable[[str, np.ndarray], None]) -> None:
+    def watch(self, monitor: Callable[[str, np.ndarray], None], inputs_too: bool) -> None:
         """Make every inner result an output too. That undoes fusion, so it is slow."""
         graph = self.inputs.graph
-        inner = [entry for node in graph.nodes if node.op for entry in node.visible_entries()]
-        shown = Graph([*graph.outputs, *(Entry(Node(entry.name, BlockGrad(), (entry,))) for entry in inner)])
+        inner: list[tuple[str, Entry]] = []
+        for node in (node for node in graph.nodes if node.op or inputs_too):
+            if node.op and inputs_too:
+                inner += [(f"{node.name}_{name}", entry) for name, entry in zip(node.op.input_names(), node.inputs)]
+            inner += [(entry.name, entry) for entry in node.visible_entries()]
+        shown = Graph([*graph.outputs, *(Entry(Node(name, BlockGrad(), (entry,))) for name, entry in inner)])
         self._number = self.weights.bind(self._wiring._replace(parcel=Parcel(shown)), self)
-        self._monitor, self._internal_names = monitor, [entry.name for entry in inner]
+        self._monitor, self._internal_names = monitor, [name for name, _ in inner]
 
     def forward(self, batch: Any, is_train: bool, keeps_values: bool) -> None:
         feeds = self._feeds(batch)
@@ -169,9 +186,7 @@ class Binding:
             arrays = self._by_name(batch)
             self.cut = Cut.of(dict(_shapes(arrays)), inputs.axes, inputs.shards, getattr(batch, "pad", 0) or 0)
             given = self.cut.parts(arrays, inputs.axes)
-            inputs.data, inputs.labels = (
-                [_reshaped(each, arrays) for each in group] for group in (inputs.data, inputs.labels)
-            )
+            inputs.follow(arrays, sum(map(len, self.cut.rows.values())))
         feeds = {}
         for shard, arrays in given.items():
             own = self.states.get(shard, {}) | arrays
@@ -199,11 +214,6 @@ class Binding:
         for outputs in every if self._monitor else ():
             for name, array in zip(self._internal_names, outputs[count:]):
                 self._monitor(name, array)  # type: ignore[misc]
-
-
-def _reshaped(description: DataDesc, arrays: HostArrays) -> DataDesc:
-    name = description.name
-    return DataDesc(name, arrays[name].shape, description.dtype, description.layout) if name in arrays else description
 
 
 def _joined(answers: Sequence[Results]) -> Results:

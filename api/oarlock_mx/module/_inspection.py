@@ -20,6 +20,15 @@ class GroupView:
         self.batch_size = sum(map(len, binding.cut.rows.values()))
 
     @property
+    def execs(self) -> list["GroupView"]:
+        self._require_one_worker()
+        return [self]
+
+    @property
+    def grad_dict(self) -> dict[str, NDArray]:
+        return self._wrapped(self._replica.gradients)
+
+    @property
     def arg_dict(self) -> dict[str, NDArray]:
         return self._wrapped(self._replica.parameters)
 
@@ -36,17 +45,19 @@ class GroupView:
         return self._by_device(self._replica.gradients)
 
     def set_monitor_callback(self, callback: Callable[[str, NDArray], Any], monitor_all: bool = False) -> None:
-        if monitor_all:
-            raise NotImplementedError(refusal("monitor_all on a Module"))
-        self._binding.watch(lambda name, values: callback(name, NDArray(values, cpu())))
+        self._binding.watch(lambda name, values: callback(name, NDArray(values, cpu())), monitor_all)
 
     def _wrapped(self, arrays: Mapping[str, Array]) -> dict[str, NDArray]:
         context = Context(self._replica.device.kind, self._replica.device.index)
         return {name: NDArray(array, context) for name, array in arrays.items()}
 
     def _by_device(self, arrays: Mapping[str, Array]) -> list[list[NDArray | None]]:
-        if self._binding.weights.is_spread:
-            raise NotImplementedError(refusal("Reaching into the arrays of a module that spreads over several workers"))
-        self._binding.weights.is_stale = True
+        self._require_one_worker()
         wrapped = self._wrapped(arrays)
         return [[wrapped.get(name)] for name in self.param_names]
+
+    def _require_one_worker(self) -> None:
+        if self._binding.weights.is_spread:
+            raise NotImplementedError(refusal("Reaching into the arrays of a module that spreads over several workers"))
+        # The caller may well write to them.
+        self._binding.weights.is_stale = True

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from oarlock_mx._jobs.parameters import initialize
 from oarlock_mx.base import MXNetError
-from oarlock_mx.initializer import InitDesc
 from oarlock_mx.module._weights import Weights
 
 
@@ -32,10 +32,9 @@ def fill_parameters(
         problems += [f"Not in the model: {', '.join(extra)}."] * bool(extra)
         raise MXNetError("The parameters do not fit the model.\n  " + "\n  ".join(problems))
 
-    attributes = symbol.attr_dict()
     for own, given in roles:
         for name in sorted(own):
             if given and name in given:
                 own[name][:] = given[name]
             elif initializer is not None:
-                initializer(InitDesc(name, attributes.get(name)), own[name])
+                initialize(initializer, symbol._graph, name, own[name])

@@ -2,12 +2,12 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, FLOAT64, Spec, widened
+from oarlock_engine.arrays import FLOAT32, FLOAT64, HALF_DTYPES, Spec, widened
 from oarlock_engine.devices import Device
 from oarlock_engine.exchange import SoloExchange
 from oarlock_engine.flat import FlatLayout
@@ -72,6 +72,15 @@ class Weights:
     def is_spread(self) -> bool:
         return len(self._dealt) > 1
 
+    def cannot_serve(self, specs: Mapping[str, Spec], trained: Sequence[str]) -> str | None:
+        held = self.arg_params | self.aux_params
+        for name, spec in specs.items():
+            if name not in held or held[name].shape != spec.shape:
+                return f"has no {name!r} of shape {spec.shape}"
+            if name in trained and name not in self.layout.shapes:
+                return f"does not train {name!r}"
+        return None
+
     def call(self, method: str, *arguments: Any) -> list[Any]:
         return self._squad.call(method, [arguments] * len(self._dealt))
 
@@ -89,10 +98,16 @@ class Weights:
         weakref.finalize(owner, self._abandoned.append, number)
         return number
 
-    def upload(self, names: Callable[[str], bool] = lambda name: True) -> None:
-        self.call(
-            "assign", {name: array._data for name, array in (self.arg_params | self.aux_params).items() if names(name)}
-        )
+    def upload(self, with_aux: bool = True) -> None:
+        replica = self.runner.replica
+        values = {
+            name: array._data for name, array in (self.arg_params | (self.aux_params if with_aux else {})).items()
+        }
+        for name in [name for name in self.layout.shapes if values[name].dtype in HALF_DTYPES]:
+            # `fit` sets what it has just read, at every epoch. That must not round the float32 copy.
+            master = replica.device.to_host(replica.parameters[name])
+            values[name] = np.where(master.astype(values[name].dtype) == values[name], master, values[name])
+        self.call("assign", values)
 
     def download(self) -> None:
         """Auxiliary states come as the mean over the shards that have trained, which each keep their own."""
@@ -111,7 +126,7 @@ class Weights:
             self.download()
             own = {name: array._data for name, array in self.arg_params.items()}
             self._take(peers.gather(own if peers.rank == 0 else None)[0])
-            self.upload(self.arg_params.__contains__)
+            self.upload(with_aux=False)
 
     def update(self) -> None:
         assert self.runner.updater is not None

@@ -119,12 +119,9 @@ class Module(BaseModule):
 
     @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
-        inputs, graph = self._bound().inputs, self._symbol._graph
-        specs = [inputs.shard_specs(rows) for rows in inputs.cut().rows.values()]
-        empty = [
-            [np.broadcast_to(False, own[graph.canonical(entry)].shape) for entry in graph.outputs] for own in specs
-        ]
-        return [(name, array.shape) for name, array in zip(self.output_names, _merged(empty, inputs.output_axes))]
+        inputs = self._bound().inputs
+        merged = _merged(inputs.blank_outputs(), inputs.output_axes)
+        return [(name, array.shape) for name, array in zip(self.output_names, merged)]
 
     @property
     def _exec_group(self) -> GroupView:
@@ -151,22 +148,22 @@ class Module(BaseModule):
         graph, inputs = self._symbol._graph, self._inputs(data_shapes, label_shapes)
         found = inputs.shard_specs(inputs.cut().rows[0])
         specs = {name: found[Entry(node)] for name, node in graph.variables.items()}
-        requests = self._requests(grad_req)
+        self._grad_req, requests = grad_req, self._requests(grad_req)
         used = used_variables(graph) - set(self._fixed_param_names) if for_training else set()
         trained = [
             name for name in requests if name in used and requests[name] != "null" and is_float(specs[name].dtype)
         ]
+        specs_of = {"arguments": self._param_names, "aux": self._aux_names}
+        wanted = {role: {name: specs[name] for name in names} for role, names in specs_of.items()}
         if shared_module is not None:
             weights = shared_module._bound(initialized=True).weights
-            held = weights.arg_params | weights.aux_params
-            for name in (*self._param_names, *self._aux_names):
-                if name not in held or held[name].shape != specs[name].shape:
-                    raise MXNetError(f"shared_module has no {name!r} of shape {specs[name].shape}.")
-                if name in trained and name not in weights.layout.shapes:
-                    raise MXNetError(f"shared_module does not train {name!r}, so a module that shares it cannot.")
+            if complaint := weights.cannot_serve(wanted["arguments"] | wanted["aux"], trained):
+                raise MXNetError(f"shared_module {complaint}.")
+        elif self.binded and not self._binding.weights.cannot_serve(wanted["arguments"] | wanted["aux"], trained):
+            # So the optimizer's state outlives the new binding.
+            weights = self._binding.weights
         else:
-            roles = ({name: specs[name] for name in names} for names in (self._param_names, self._aux_names))
-            weights = Weights(self._context, next(roles), next(roles), trained)
+            weights = Weights(self._context, wanted["arguments"], wanted["aux"], trained)
         accumulated = [name for name, request in requests.items() if request == "add"]
         if accumulated and weights.is_spread:
             raise NotImplementedError(refusal("grad_req='add' on a module that spreads over several workers"))
@@ -174,7 +171,8 @@ class Module(BaseModule):
         dtypes = {name: spec.dtype for name, spec in specs.items()}
         self._binding = Binding(inputs, weights, dtypes, accumulated, self._data_names if inputs_need_grad else ())
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
-        earlier = (self._arg_params, self._aux_params) if self.params_initialized and shared_module is None else None
+        is_new = shared_module is None and self._arg_params is not weights.arg_params
+        earlier = (self._arg_params, self._aux_params) if self.params_initialized and is_new else None
         self._arg_params, self._aux_params = weights.arg_params, weights.aux_params
         if earlier is not None:
             Module.set_params(self, *earlier, allow_extra=True)
@@ -300,9 +298,8 @@ class Module(BaseModule):
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         binding = self._bound(initialized=True)
-        return self._as_ndarrays(
-            binding.outputs, binding.inputs.output_axes, merge_multi_context, "outputs before a forward"
-        )
+        outputs = binding.outputs or binding.inputs.blank_outputs()
+        return self._as_ndarrays(outputs, binding.inputs.output_axes, merge_multi_context, "outputs")
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         binding = self._bound(initialized=True)

@@ -5,7 +5,7 @@ import scipy.special
 from cupy._array import BFLOAT16
 from cupy._ufuncs import ufunc
 
-__all__ = ["digamma", "erf", "erfc", "erfinv", "expit", "gamma", "gammaln", "ndtr"]
+__all__ = ["digamma", "erf", "erfc", "erfinv", "expit", "gamma", "gammaln", "ndtr", "ndtri"]
 
 
 def _special(name):
@@ -17,4 +17,6 @@ def _special(name):
     return ufunc(name, function, 1)
 
 
-digamma, erf, erfc, erfinv, expit, gamma, gammaln, ndtr = map(_special, __all__)
+digamma, erf, erfc, erfinv, expit, gamma, gammaln, ndtr, ndtri = map(_special, __all__)
+gammaincc, gammaincinv = (ufunc(name, getattr(scipy.special, name), 2) for name in ("gammaincc", "gammaincinv"))
+__all__ += ["gammaincc", "gammaincinv"]
