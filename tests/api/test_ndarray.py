@@ -142,7 +142,6 @@ def test_products_and_norms_have_finite_gradients_at_zero():
         ("nd.zeros(2, stype='csr')", mx.MXNetError, "dense arrays only"),
         ("bool(grid)", ValueError, "ambiguous"),
         ("grid.asscalar()", ValueError, r"shape \(2, 3\)"),
-        ("grid.attach_grad()", mx.MXNetError, "attach_grad is not supported"),
         ("nd.no_such_function", AttributeError, "no_such_function is not supported"),
     ],
 )

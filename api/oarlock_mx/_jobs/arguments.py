@@ -12,11 +12,13 @@ from oarlock_mx import metric
 from oarlock_mx import optimizer as optimizers
 from oarlock_mx._custom import Custom
 from oarlock_mx._jobs import parameters
+from oarlock_mx._jobs.blocks import TracedBlock
 from oarlock_mx._jobs.data import ArraySource, Dataset
 from oarlock_mx._jobs.model import label_like
 from oarlock_mx._jobs.recipe import Recipe, Settings
 from oarlock_mx._jobs.scoring import flattened
 from oarlock_mx._registry import option_names
+from oarlock_mx.gluon.block import HybridBlock
 from oarlock_mx.symbol.symbol import Symbol
 
 _SENT_APART = ("param_idx2name", "sym", "param_dict", "lr_scheduler")
@@ -32,10 +34,15 @@ def recipe(
     initializer: Any,
     metrics: Any,
 ) -> Recipe:
+    if isinstance(symbol, HybridBlock):
+        traced = TracedBlock(symbol, train)
+        data = traced.by_name(train), traced.by_name(validation)
+        job = recipe(traced.symbol, *data, settings, optimizer, optimizer_params, initializer, metrics)
+        job.params = parameters.by_plain_name(traced.weights(job.model))
+        return job
     if not isinstance(symbol, Symbol):
-        raise TypeError(
-            f"The model must be an oarlock_mx Symbol, not {type(symbol).__module__}.{type(symbol).__name__}."
-        )
+        kind = f"{type(symbol).__module__}.{type(symbol).__name__}"
+        raise TypeError(f"The model must be an oarlock_mx Symbol or HybridBlock, not {kind}.")
     if initializer is None:
         initializer = initializers.Uniform(0.01)
     elif isinstance(initializer, type):
@@ -58,7 +65,7 @@ def dtype_name(dtype: Any) -> Any:
 
 def set_params(job: Recipe, params: Any, allow_missing: bool, allow_extra: bool) -> None:
     if params is not None:
-        given = parameters.by_plain_name(params)
+        given = {**job.params, **parameters.by_plain_name(params)}
         parameters.check_given(job.model, given, allow_missing, allow_extra)
         job.params = {name: values for name, values in given.items() if name in job.model.parameters}
 

@@ -145,6 +145,11 @@ class NDArray(Operand):
     def squeeze(self, axis: Any = None, inplace: bool = False) -> "NDArray":
         return self._view("squeeze", {"axis": axis}) if inplace else invoke("squeeze", [self], {"axis": axis})
 
+    def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
+        from oarlock_mx.ndarray._partitioning import split_v2
+
+        return split_v2(self, indices_or_sections, axis, squeeze_axis)
+
     def broadcast_to(self, shape: Sequence[int]) -> "NDArray":
         """Unlike the operator, the method may add axes at the front."""
         source = self.reshape((1,) * (len(shape) - self.ndim) + self.shape)

@@ -1,0 +1,28 @@
+"""`mx.gluon`: models as blocks that own their parameters, trained with autograd."""
+
+from oarlock_mx._absent import absent_module
+from oarlock_mx._calling import missing_attribute
+from oarlock_mx.gluon import block, data, loss, nn, parameter, trainer, utils
+from oarlock_mx.gluon.block import Block, HybridBlock, SymbolBlock
+from oarlock_mx.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
+from oarlock_mx.gluon.trainer import Trainer
+
+__all__ = [
+    "Block",
+    "Constant",
+    "DeferredInitializationError",
+    "HybridBlock",
+    "Parameter",
+    "ParameterDict",
+    "SymbolBlock",
+    "Trainer",
+    "block",
+    "data",
+    "loss",
+    "nn",
+    "parameter",
+    "trainer",
+    "utils",
+]
+globals().update({_name: absent_module(f"mx.gluon.{_name}") for _name in ("contrib", "model_zoo", "rnn")})
+__getattr__ = missing_attribute(__name__)

@@ -1,0 +1,202 @@
+"""Block: a tree of layers, with their names, parameters and hooks."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, Self
+
+from oarlock_mx import name as names
+from oarlock_mx import ndarray
+from oarlock_mx._scope import ScopeStack
+from oarlock_mx._unsupported import refusal
+from oarlock_mx.base import MXNetError
+from oarlock_mx.gluon._parameter import Contexts, Parameter
+from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, load_into, read_named
+from oarlock_mx.gluon.utils import HookHandle
+
+_parents: "ScopeStack[Block | None]" = ScopeStack("block_scope", None)
+
+
+class Block:
+    """Subclasses define `forward`. Blocks and parameters that are assigned to attributes belong to it.
+
+    With `params`, it uses that dict's parameters instead of making its own.
+    """
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        parent = _parents.current
+        self._opens_scope = prefix != ""
+        if prefix is None:
+            prefix = self._automatic_name(parent) + "_"
+        self._prefix: str = prefix if parent is None else parent.prefix + prefix
+        if params is not None:
+            self._params = ParameterDict(params.prefix, params)
+        elif parent is None:
+            self._params = ParameterDict(prefix)
+        else:
+            self._params = ParameterDict(parent.params.prefix + prefix, parent.params._shared)
+        self._name_counts: dict[str, int] = {}
+        self._children: dict[str, Block] = {}
+        self._reg_params: dict[str, Parameter] = {}
+        self._forward_pre_hooks: dict[HookHandle, Callable[..., Any]] = {}
+        self._forward_hooks: dict[HookHandle, Callable[..., Any]] = {}
+
+    def _alias(self) -> str:
+        return type(self).__name__.lower()
+
+    def _automatic_name(self, parent: "Block | None") -> str:
+        hint = self._alias()
+        if parent is None:
+            return names._managers.current.get(None, hint)
+        count = parent._name_counts[hint] = parent._name_counts.get(hint, -1) + 1
+        return f"{hint}{count}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        before = vars(self).get(name)
+        for kind in (Block, Parameter):
+            if isinstance(before, kind) and not isinstance(value, kind):
+                raise TypeError(f"{name!r} is a {kind.__name__}, so it cannot become a {type(value).__name__}.")
+        if isinstance(value, Block | Parameter) and "_children" not in vars(self):
+            raise RuntimeError(f"{type(self).__name__} must call super().__init__() before it sets {name!r}.")
+        if isinstance(value, Block):
+            self.register_child(value, name)
+        elif isinstance(value, Parameter):
+            self._reg_params[name] = value
+            self._changed()
+        super().__setattr__(name, value)
+
+    def _changed(self) -> None:
+        """Its children, parameters or dtypes are no longer what they were."""
+
+    def __repr__(self) -> str:
+        lines = [f"  ({key}): " + repr(child).replace("\n", "\n  ") for key, child in self._children.items()]
+        return f"{type(self).__name__}(\n" + "\n".join(lines) + "\n)"
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    @property
+    def name(self) -> str:
+        return self._prefix.removesuffix("_")
+
+    @property
+    def params(self) -> ParameterDict:
+        """Its own parameters, without its children's."""
+        return self._params
+
+    @contextlib.contextmanager
+    def name_scope(self) -> Iterator[None]:
+        """Blocks and symbols made inside it get this block's prefix."""
+        if not self._opens_scope:
+            yield
+            return
+        _parents.push(self)
+        try:
+            with names.Prefix(self._prefix):
+                yield
+        finally:
+            _parents.pop()
+
+    def _blocks(self, path: str = "") -> Iterator[tuple[str, "Block"]]:
+        yield path, self
+        for key, child in self._children.items():
+            yield from child._blocks(f"{path}{key}.")
+
+    def collect_params(self, select: str | None = None) -> ParameterDict:
+        """Its parameters and its children's; with `select`, those whose names start with a match of that pattern."""
+        collected = ParameterDict(self._params.prefix)
+        for _, block in self._blocks():
+            collected.update({name: value for name, value in block.params.items() if re.match(select or "", name)})
+        return collected
+
+    def _collect_params_with_prefix(self) -> dict[str, Parameter]:
+        """By the attributes that lead to them, as in "features.0.weight"."""
+        return {path + key: value for path, block in self._blocks() for key, value in block._reg_params.items()}
+
+    def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
+        """The names in the file follow the model's structure, so they do not depend on prefixes."""
+        parameters = self._collect_params_with_prefix()
+        if deduplicate:
+            parameters = {path: value for value, path in {value: path for path, value in parameters.items()}.items()}
+        ndarray.save(filename, {path: value._reduce() for path, value in parameters.items()})
+
+    def load_parameters(
+        self,
+        filename: Path,
+        ctx: Contexts = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        """Read what `save_parameters`, `save_params`, `collect_params().save` or `export` wrote."""
+        saved, by_path = read_named(filename), self._collect_params_with_prefix()
+        if any("." in name for name in saved) or (saved and saved.keys() <= by_path.keys()):
+            load_into(by_path, saved, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+            return
+        by_name = self.collect_params()
+        in_full = any(name.removeprefix("arg:").removeprefix("aux:") in by_name for name in saved)
+        prefix = "" if in_full or not all(name.startswith(self.prefix) for name in by_name) else self.prefix
+        by_name.load_dict(saved, ctx, allow_missing, ignore_extra, prefix, filename, cast_dtype, dtype_source)
+
+    def save_params(self, filename: Path) -> None:
+        """The older format, which names parameters without this block's prefix."""
+        self.collect_params().save(filename, strip_prefix=self.prefix)
+
+    load_params = load_parameters
+
+    def register_child(self, block: "Block", name: str | None = None) -> None:
+        if not isinstance(block, Block):
+            raise TypeError(f"A child of {self.name!r} must be a Block, not {block!r}.")
+        self._children[str(len(self._children)) if name is None else name] = block
+        self._changed()
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """`hook(block, inputs)` is called before each forward."""
+        return HookHandle().attach(self._forward_pre_hooks, hook)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """`hook(block, inputs, outputs)` is called after each forward."""
+        return HookHandle().attach(self._forward_hooks, hook)
+
+    def apply(self, fn: Callable[["Block"], Any]) -> Self:
+        """Call `fn` on every block of the tree, children first."""
+        for child in self._children.values():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def initialize(
+        self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
+        self.collect_params().initialize(init, ctx, verbose, force_reinit)
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Hybridize the HybridBlocks in it."""
+        for child in self._children.values():
+            child.hybridize(active, **kwargs)
+
+    def cast(self, dtype: Any) -> None:
+        for child in self._children.values():
+            child.cast(dtype)
+        for parameter in self.params.values():
+            parameter.cast(dtype)
+        self._changed()
+
+    def __call__(self, *args: Any) -> Any:
+        for hook in list(self._forward_pre_hooks.values()):
+            hook(self, args)
+        outputs = self.forward(*args)
+        for hook in list(self._forward_hooks.values()):
+            hook(self, args, outputs)
+        return outputs
+
+    def forward(self, *args: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward.")
+
+    def summary(self, *inputs: Any) -> NoReturn:
+        raise MXNetError(refusal("Block.summary"))
+
+    def register_op_hook(self, callback: Any, monitor_all: bool = False) -> NoReturn:
+        raise MXNetError(refusal("Block.register_op_hook"))

@@ -1,0 +1,279 @@
+"""Parameter: one weight, with a copy and a gradient on each of its contexts."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.arrays import Shape, as_dtype
+from oarlock_engine.inference import is_complete
+from oarlock_mx import _tape, initializer
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context, cpu, current_context
+from oarlock_mx.ndarray.creation import array, zeros
+from oarlock_mx.ndarray.ndarray import NDArray, require_dense
+from oarlock_mx.symbol.symbol import Symbol, Variable
+
+Contexts = Context | Sequence[Context] | None
+
+
+class DeferredInitializationError(MXNetError):
+    """A parameter was read before the first forward, which decides its shape."""
+
+
+@dataclasses.dataclass
+class _Pending:
+    """An `initialize` that waits for the shape."""
+
+    contexts: list[Context]
+    chosen: Any
+    default: Any
+
+
+class Parameter:
+    """A length of 0 in `shape` is found by the first forward, if `allow_deferred_init`."""
+
+    def __init__(
+        self,
+        name: str,
+        grad_req: str = "write",
+        shape: Any = None,
+        dtype: Any = np.float32,
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = False,
+        differentiable: bool = True,
+        stype: str = "default",
+        grad_stype: str = "default",
+    ) -> None:
+        require_dense(stype)
+        require_dense(grad_stype)
+        self.name = name
+        self.lr_mult, self.wd_mult = lr_mult, wd_mult
+        self.init = init
+        self.allow_deferred_init = allow_deferred_init
+        self._differentiable = differentiable
+        self._dtype = dtype
+        self._shape: Shape | None = None
+        self._copies: dict[Context, NDArray] = {}
+        self._pending: _Pending | None = None
+        self._variable: Symbol | None = None
+        self._grad_req = "null"
+        self.shape = shape
+        self.grad_req = grad_req
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A copied or unpickled array has no gradient attached.
+        vars(self).update(state)
+        self._attach_gradients()
+
+    @property
+    def grad_req(self) -> str:
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, request: str) -> None:
+        if request not in ("write", "add", "null"):
+            raise ValueError(f"The grad_req of {self.name!r} must be 'write', 'add' or 'null', not {request!r}.")
+        if self._differentiable and request != self._grad_req:
+            self._grad_req = request
+            self._attach_gradients()
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self.cast(dtype)
+
+    @property
+    def shape(self) -> Any:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        """Only unknown lengths can be set."""
+        if shape is None:
+            return
+        new = tuple(max(int(length), 0) for length in np.atleast_1d(shape))
+        old = self._shape or new
+        if len(old) != len(new) or any(one and other and one != other for one, other in zip(old, new)):
+            raise ValueError(f"Parameter {self.name!r} has shape {old}, so it cannot take one of {new}.")
+        self._shape = tuple(one or other for one, other in zip(old, new))
+
+    def initialize(
+        self, init: Any = None, ctx: Contexts = None, default_init: Any = None, force_reinit: bool = False
+    ) -> None:
+        """Fill it with `init`, or else its own initializer, or else `default_init`, or else `Uniform()`."""
+        if self._copies and not force_reinit:
+            warnings.warn(f"{self.name!r} is initialized already. Pass force_reinit=True to start over.", stacklevel=2)
+            return
+        if not (is_complete(self.shape) or self.allow_deferred_init):
+            raise ValueError(
+                f"Parameter {self.name!r} has shape {self.shape}: give it in full, or allow_deferred_init."
+            )
+        default = initializer.Uniform() if default_init is None else default_init
+        chosen = next(given for given in (init, self.init, default) if given is not None)
+        if isinstance(chosen, type):
+            raise TypeError(f"{chosen.__name__} is a class; pass an instance, as in {chosen.__name__}().")
+        self._copies = {}
+        self._pending = _Pending(_listed(ctx), chosen if callable(chosen) else initializer.create(chosen), default)
+        if is_complete(self.shape):
+            self._finish_deferred_init()
+
+    def _finish_deferred_init(self) -> None:
+        if (pending := self._pending) is None:
+            return
+        if not is_complete(self.shape):
+            raise MXNetError(f"The inputs do not decide the shape of {self.name!r}, {self.shape}. Give it in full.")
+        values = zeros(self.shape, cpu(), self.dtype)
+        # As a variable's own initializer, it fills the array whatever the name ends with.
+        own = {"__init__": pending.chosen} if isinstance(pending.chosen, initializer.Initializer) else {}
+        with _tape.modes(False, False):
+            pending.chosen(initializer.InitDesc(self.name, own, pending.default), values)  # type: ignore[arg-type]
+        self._place(values, pending.contexts)
+
+    def _place(self, values: NDArray, contexts: Sequence[Context]) -> None:
+        self._copies = {ctx: array(values.detach(), ctx, self.dtype) for ctx in contexts}
+        self._pending = None
+        self._attach_gradients()
+
+    def _attach_gradients(self) -> None:
+        for copy in self._copies.values():
+            if self._grad_req == "null":
+                copy._source, _tape.memory_of(copy).is_variable = None, False
+            else:
+                copy.attach_grad(self._grad_req)
+
+    def _check_loadable(self, values: NDArray, cast_dtype: bool) -> None:
+        own = self.shape or values.shape
+        if len(own) != values.ndim or any(length not in (0, saved) for length, saved in zip(own, values.shape)):
+            raise ValueError(f"Parameter {self.name!r} has shape {own}, but the saved one has {values.shape}.")
+        if not cast_dtype and self.dtype is not None and as_dtype(self.dtype) != values.dtype:
+            raise ValueError(
+                f"Parameter {self.name!r} is {as_dtype(self.dtype)}, but the saved one is {as_dtype(values.dtype)}. "
+                "Pass cast_dtype=True to convert."
+            )
+
+    def _load(self, values: NDArray, ctx: Contexts, keep_saved_dtype: bool) -> None:
+        self.shape = values.shape
+        if keep_saved_dtype or self.dtype is None:
+            self.cast(values.dtype)
+        placed = self._copies or self._pending
+        contexts = self.list_ctx() if ctx is None and placed else _listed(ctx)
+        if contexts == list(self._copies):
+            self.set_data(values)
+        else:
+            self._place(values, contexts)
+
+    def _reduce(self) -> NDArray:
+        """The mean of its copies, on the host. They differ where each context keeps statistics of its own."""
+        copies = [copy.asnumpy() for copy in self.list_data()]
+        same = all(np.array_equal(copy, copies[0]) for copy in copies[1:])
+        return array(copies[0] if same else np.mean(copies, axis=0, dtype=np.float64), cpu(), copies[0].dtype)
+
+    def reset_ctx(self, ctx: Contexts) -> None:
+        if self._pending:
+            self._pending.contexts = _listed(ctx)
+        else:
+            self._place(self._reduce(), _listed(ctx))
+
+    def set_data(self, data: Any) -> None:
+        """Set the values on every context."""
+        contexts = self.list_ctx()
+        self.shape = data.shape
+        values = data.detach() if isinstance(data, NDArray) else array(data, cpu(), self.dtype)
+        if self._pending:
+            self._place(values, contexts)
+            return
+        with _tape.modes(records=False):
+            for copy in self._copies.values():
+                values.copyto(copy)
+
+    def _initialized(self) -> dict[Context, NDArray]:
+        if self._pending:
+            raise DeferredInitializationError(
+                f"Parameter {self.name!r} has no values until the first forward decides its shape, {self.shape}. "
+                "Pass a batch through the block, or give the layer its in_units or in_channels."
+            )
+        if not self._copies:
+            raise RuntimeError(f"Parameter {self.name!r} is not initialized. Call the block's initialize() first.")
+        return self._copies
+
+    def data(self, ctx: Context | None = None) -> NDArray:
+        """Its copy on `ctx`: by default the only one, or the current context's."""
+        copies = self._initialized()
+        if ctx is None:
+            ctx = next(iter(copies)) if len(copies) == 1 else current_context()
+        if ctx not in copies:
+            raise RuntimeError(f"Parameter {self.name!r} is on {list(copies)}, and not on {ctx}.")
+        return copies[ctx]
+
+    def list_data(self) -> list[NDArray]:
+        return list(self._initialized().values())
+
+    def grad(self, ctx: Context | None = None) -> NDArray:
+        if (gradient := self.data(ctx).grad) is None:
+            raise RuntimeError(f"Parameter {self.name!r} has no gradient, since its grad_req is 'null'.")
+        return gradient
+
+    def list_grad(self) -> list[NDArray]:
+        return [self.grad(ctx) for ctx in self._initialized()]
+
+    def list_ctx(self) -> list[Context]:
+        return list(self._pending.contexts if self._pending else self._initialized())
+
+    def zero_grad(self) -> None:
+        for copy in self._copies.values():
+            if copy.grad is not None:
+                copy.grad[:] = 0
+
+    def var(self) -> Symbol:
+        """The variable that stands for it in a symbol."""
+        current = Variable(self.name, None, self.shape, self.lr_mult, self.wd_mult, self.dtype, self._init_text())
+        if self._variable is None:
+            self._variable = current
+        # One node, so that a shared parameter is written to a symbol file once.
+        self._variable._graph.outputs[0].node.attributes = current._graph.outputs[0].node.attributes
+        return self._variable
+
+    def _init_text(self) -> str | None:
+        if self.init is None or isinstance(self.init, str):
+            return self.init
+        try:
+            return self.init.dumps()
+        except (AttributeError, TypeError):
+            # Not every initializer can be written down, and a block never reads it back from the symbol.
+            return None
+
+    def cast(self, dtype: Any) -> None:
+        as_dtype(dtype)
+        self._dtype, self._variable = dtype, None
+        self._copies = {ctx: copy.detach().astype(dtype) for ctx, copy in self._copies.items()}
+        self._attach_gradients()
+
+
+class Constant(Parameter):
+    """A parameter that has `value` and is never trained."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.value = value if isinstance(value, NDArray) else array(value)
+        init = initializer.Constant(self.value)
+        super().__init__(name, shape=self.value.shape, dtype=self.value.dtype, init=init, differentiable=False)
+
+    def _init_text(self) -> None:
+        """Its values belong in the parameter file."""
+
+
+def _listed(ctx: Contexts) -> list[Context]:
+    contexts = [current_context()] if ctx is None else list(ctx) if isinstance(ctx, list | tuple) else [ctx]
+    if not contexts or not all(isinstance(context, Context) for context in contexts):
+        raise TypeError(f"ctx must be a Context such as mx.cpu(), or a list of them, not {ctx!r}.")
+    return contexts  # type: ignore[return-value]

@@ -1,0 +1,19 @@
+"""`mx.gluon.data`: datasets, the orders that they are read in, and the loader that batches them."""
+
+from oarlock_mx._calling import missing_attribute
+from oarlock_mx.gluon.data.dataloader import DataLoader
+from oarlock_mx.gluon.data.dataset import ArrayDataset, Dataset, SimpleDataset
+from oarlock_mx.gluon.data.sampler import BatchSampler, FilterSampler, RandomSampler, Sampler, SequentialSampler
+
+__all__ = [
+    "ArrayDataset",
+    "BatchSampler",
+    "DataLoader",
+    "Dataset",
+    "FilterSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "SimpleDataset",
+]
+__getattr__ = missing_attribute(__name__)

@@ -1,0 +1,71 @@
+"""`mx.gluon.nn`: the layers."""
+
+from oarlock_mx._calling import missing_attribute
+from oarlock_mx.gluon.block import Block, HybridBlock, SymbolBlock
+from oarlock_mx.gluon.nn._activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
+from oarlock_mx.gluon.nn._containers import HybridLambda, HybridSequential, Lambda, Sequential
+from oarlock_mx.gluon.nn._dense import Dense, Dropout, Embedding, Flatten
+from oarlock_mx.gluon.nn._normalization import BatchNorm, InstanceNorm, LayerNorm
+from oarlock_mx.gluon.nn._windows import (
+    AvgPool1D,
+    AvgPool2D,
+    AvgPool3D,
+    Conv1D,
+    Conv1DTranspose,
+    Conv2D,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
+    GlobalAvgPool1D,
+    GlobalAvgPool2D,
+    GlobalAvgPool3D,
+    GlobalMaxPool1D,
+    GlobalMaxPool2D,
+    GlobalMaxPool3D,
+    MaxPool1D,
+    MaxPool2D,
+    MaxPool3D,
+)
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "SELU",
+    "Activation",
+    "AvgPool1D",
+    "AvgPool2D",
+    "AvgPool3D",
+    "BatchNorm",
+    "Block",
+    "Conv1D",
+    "Conv1DTranspose",
+    "Conv2D",
+    "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "GlobalAvgPool1D",
+    "GlobalAvgPool2D",
+    "GlobalAvgPool3D",
+    "GlobalMaxPool1D",
+    "GlobalMaxPool2D",
+    "GlobalMaxPool3D",
+    "HybridBlock",
+    "HybridLambda",
+    "HybridSequential",
+    "InstanceNorm",
+    "Lambda",
+    "LayerNorm",
+    "LeakyReLU",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPool3D",
+    "PReLU",
+    "Sequential",
+    "Swish",
+    "SymbolBlock",
+]
+__getattr__ = missing_attribute(__name__)

@@ -1,0 +1,108 @@
+"""Normalization layers. `scale` and `center` say whether gamma and beta are trained."""
+
+from typing import Any
+
+from oarlock_engine.arrays import as_dtype, widened
+from oarlock_mx.gluon._hybrid import HybridBlock
+from oarlock_mx.gluon._parameter import Parameter
+
+
+class _Normalization(HybridBlock):
+    def __init__(self, settings: dict[str, Any], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._settings = settings
+
+    def _vector(self, name: str, length: int, init: Any, trained: bool, can_be_trained: bool = True) -> Parameter:
+        return self.params.get(
+            name,
+            grad_req="write" if trained else "null",
+            shape=(length,),
+            init=init,
+            allow_deferred_init=True,
+            differentiable=can_be_trained,
+        )
+
+    def __repr__(self) -> str:
+        settings = "".join(f"{key}={value}, " for key, value in self._settings.items())
+        return f"{type(self).__name__}({settings}in_channels={self._reg_params['gamma'].shape[0] or None})"
+
+
+class BatchNorm(_Normalization):
+    """Normalizes each channel by the batch's statistics in training, and by their running means otherwise."""
+
+    def __init__(
+        self,
+        axis: int = 1,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        use_global_stats: bool = False,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        running_mean_initializer: Any = "zeros",
+        running_variance_initializer: Any = "ones",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        settings = {"axis": axis, "eps": epsilon, "momentum": momentum, "fix_gamma": not scale}
+        super().__init__(settings | {"use_global_stats": use_global_stats}, **kwargs)
+        self.gamma = self._vector("gamma", in_channels, gamma_initializer, scale, scale)
+        self.beta = self._vector("beta", in_channels, beta_initializer, center, center)
+        self.running_mean = self._vector("running_mean", in_channels, running_mean_initializer, False, False)
+        self.running_var = self._vector("running_var", in_channels, running_variance_initializer, False, False)
+
+    def cast(self, dtype: Any) -> None:
+        """Its parameters stay in float32 beside half-precision data."""
+        super().cast(widened(as_dtype(dtype)).type)
+
+    def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any) -> Any:
+        return F.BatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._settings)
+
+
+class LayerNorm(_Normalization):
+    """Normalizes along `axis`."""
+
+    def __init__(
+        self,
+        axis: int = -1,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        in_channels: int = 0,
+        prefix: str | None = None,
+        params: Any = None,
+    ) -> None:
+        super().__init__({"eps": epsilon, "axis": axis}, prefix=prefix, params=params)
+        self.gamma = self._vector("gamma", in_channels, gamma_initializer, scale)
+        self.beta = self._vector("beta", in_channels, beta_initializer, center)
+
+    def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
+        return F.LayerNorm(x, gamma, beta, **self._settings)
+
+
+class InstanceNorm(_Normalization):
+    """Normalizes each channel of each row. The channels are on `axis`."""
+
+    def __init__(
+        self,
+        axis: int = 1,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = False,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        in_channels: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__({"eps": epsilon, "axis": axis}, **kwargs)
+        self.gamma = self._vector("gamma", in_channels, gamma_initializer, scale)
+        self.beta = self._vector("beta", in_channels, beta_initializer, center)
+
+    def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
+        def swapped(array: Any) -> Any:
+            return array if self._settings["axis"] == 1 else F.swapaxes(array, dim1=1, dim2=self._settings["axis"])
+
+        return swapped(F.InstanceNorm(swapped(x), gamma, beta, name="fwd", eps=self._settings["eps"]))

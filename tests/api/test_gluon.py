@@ -1,0 +1,196 @@
+import copy
+
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from oarlock_mx import autograd, gluon, nd
+from oarlock_mx.gluon import nn
+from tests.compare import assert_close
+
+
+def network(hybrid=False):
+    net = nn.HybridSequential(prefix="net_")
+    with net.name_scope():
+        net.add(nn.Dense(4, "tanh"), nn.Dense(3))
+    mx.random.seed(0)
+    net.initialize(mx.init.Normal(1))
+    net.hybridize(hybrid)
+    return net
+
+
+def values(net, of=gluon.Parameter.data):
+    return [of(parameter).asnumpy() for parameter in net.collect_params().values()]
+
+
+def take_step(net, trainer):
+    with autograd.record():
+        loss = net(nd.ones((2, 3))).square()
+    loss.backward()
+    trainer.step(2)
+
+
+def test_a_hybridized_block_can_be_called_many_times_and_updated_before_one_backward(ctx):
+    results = []
+    for hybrid in (False, True):
+        net, x = network(hybrid), nd.arange(6).reshape(2, 3) / 6
+        x.attach_grad()
+        for _ in range(2):
+            with autograd.record():
+                y = net(net(x)) * net(x[:1])
+            net(x * 5)
+            net[1].weight.set_data(net[1].weight.data() * 2)
+            y.backward(retain_graph=True)
+            y.backward()
+        results.append([x.grad.asnumpy(), values(net, gluon.Parameter.grad)])
+    assert_close(*results)
+
+
+def test_training_reuses_a_hybridized_blocks_memory():
+    net = network(hybrid=True)
+    trainer = gluon.Trainer(net.collect_params(), "sgd")
+    for _ in range(4):
+        take_step(net, trainer)
+    (trace,) = net._traces.values()
+    assert [len(workspaces) for workspaces in trace.compiled._idle.values()] == [1]
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_batch_norm_moves_its_statistics_only_in_training(ctx, hybrid):
+    layer, x = nn.BatchNorm(momentum=0.5), nd.array([[1.0], [3.0]])
+    layer.initialize()
+    layer.hybridize(hybrid)
+    layer(x)
+    with autograd.record():
+        layer(x)
+    assert layer.running_mean.data().asscalar() == 1
+
+
+@mx.operator.register("tripled_gradient")
+class TripledGradient(mx.operator.CustomOpProp):
+    def __init__(self):
+        super().__init__(need_top_grad=False)
+
+    def create_operator(self, ctx, shapes, dtypes):
+        class Operator(mx.operator.CustomOp):
+            def forward(self, is_train, req, in_data, out_data, aux):
+                assert is_train and not autograd.is_recording()
+                self.remembered = in_data[0] * 3
+                self.assign(out_data[0], req[0], in_data[0])
+
+            def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+                self.assign(in_grad[0], req[0], self.remembered)
+
+        return Operator()
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_a_custom_loss_keeps_its_own_state_for_each_call(hybrid):
+    block = nn.HybridLambda(lambda F, x: F.Custom(x, op_type="tripled_gradient"))
+    block.hybridize(hybrid)
+    x = nd.array([1, 2])
+    x.attach_grad()
+    for _ in range(2):
+        with autograd.record():
+            (block(x) + block(x * 10)).backward()
+        assert x.grad.asnumpy().tolist() == [303, 606]
+
+
+def test_nested_inputs_and_outputs_keep_their_structure():
+    block = nn.HybridLambda(lambda F, x, pair, absent: (x + pair[0], [pair[1] * 2, x]))
+    block.hybridize()
+    total, (doubled, same) = block(nd.ones(1), [nd.ones(1), nd.full(1, 4)], None)
+    assert [total.asscalar(), doubled.asscalar(), same.asscalar()] == [2, 8, 1]
+
+
+def test_training_resumes_from_saved_parameters_and_states(tmp_path):
+    nets = [network(hybrid=True), network()]
+    trainers = [gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.1}) for net in nets]
+    take_step(nets[0], trainers[0])
+    nets[0].save_parameters(tmp_path / "weights")
+    trainers[0].save_states(tmp_path / "states")
+    nets[1].load_parameters(tmp_path / "weights")
+    trainers[1].load_states(tmp_path / "states")
+    for net, trainer in zip(nets, trainers):
+        take_step(net, trainer)
+    assert_close(*map(values, nets))
+
+
+def test_a_copy_of_a_block_trains_by_itself():
+    net = network(hybrid=True)
+    net(nd.ones((2, 3)))
+    before, twin = values(net), copy.deepcopy(net)
+    take_step(twin, gluon.Trainer(twin.collect_params(), "sgd"))
+    assert_close(values(net), before)
+    assert not np.allclose(values(twin)[-1], before[-1])
+
+
+def test_a_cast_block_computes_in_its_new_dtype():
+    net = network(hybrid=True)
+    net.add(nn.BatchNorm())
+    net[2].initialize()
+    expected = net(nd.ones((2, 3))).asnumpy()
+    net.cast("float16")
+    assert_close(net(nd.ones((2, 3), dtype="float16")).asnumpy(), expected.astype("float16"), 1e-2)
+
+
+def test_hooks_run_until_they_are_detached():
+    net, seen = network(), []
+    with net[0].register_forward_hook(lambda block, inputs, output: seen.append(output.shape)):
+        net(nd.ones((2, 3)))
+    net(nd.ones((5, 3)))
+    assert seen == [(2, 4)]
+
+
+def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
+    net = network()
+    net(nd.ones((2, 3)))
+    before = values(net)
+    nd.save(tmp_path / "file", {"0.bias": nd.ones(4), "1.bias": nd.ones(7), "2.bias": nd.ones(1)})
+    with pytest.raises(ValueError, match=r"Missing: 0.weight, 1.weight(.|\n)*Not in the model: 2.bias"):
+        net.load_parameters(tmp_path / "file")
+    with pytest.raises(ValueError, match=r"'net_dense1_bias' has shape \(3,\)"):
+        net.load_parameters(tmp_path / "file", allow_missing=True, ignore_extra=True)
+    assert_close(values(net), before)
+
+
+@pytest.mark.parametrize(
+    ("expression", "error", "words"),
+    [
+        ("nn.Dense(2)(nd.ones((1, 2)))", RuntimeError, "not initialized"),
+        ("net[0].weight.data()", gluon.DeferredInitializationError, "first forward"),
+        ("net[0].bias.data(mx.cpu(1))", RuntimeError, r"not on cpu\(1\)"),
+        ("net(np.ones((1, 2)))", TypeError, "ndarray"),
+        ("net.add(nn.Sequential())", ValueError, "HybridSequential"),
+        ("net.export('unwritten')", RuntimeError, "hybridize"),
+        ("net.hybridize(backend='MKLDNN')", mx.MXNetError, "backend"),
+        ("gluon.Trainer([net[0].bias], 'sgd').step(1)", UserWarning, "ignore_stale_grad"),
+        ("nn.Conv2D(2, 3, layout='NHWC')", mx.MXNetError, "NHWC"),
+        ("nn.Embedding(2, 3, sparse_grad=True)", mx.MXNetError, "sparse_grad"),
+        ("gluon.rnn.LSTM(4)", mx.MXNetError, "gluon.rnn"),
+        ("gluon.model_zoo.vision.alexnet()", mx.MXNetError, "gluon.model_zoo"),
+    ],
+)
+def test_errors_say_what_is_wrong(expression, error, words):
+    with pytest.raises(error, match=words):
+        eval(expression, globals() | {"net": network()})
+
+
+def test_a_hybridized_branch_may_hold_a_layer_or_a_custom_operator():
+    class Gated(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Dense(1, in_units=1, use_bias=False, weight_initializer="ones")
+
+        def hybrid_forward(self, F, x, gate):
+            return F.contrib.cond(gate, lambda: self.layer(x), lambda: F.Custom(x, op_type="tripled_gradient"))
+
+    block, x = Gated(), nd.array([[1], [2]])
+    block.initialize()
+    block.hybridize()
+    x.attach_grad()
+    for gate, weight_grad, input_grad in [(1, 3, [1, 1]), (0, 0, [3, 6])]:
+        with autograd.record():
+            block(x, nd.array([gate])).backward()
+        assert block.layer.weight.grad().asscalar() == weight_grad
+        assert x.grad.asnumpy().ravel().tolist() == input_grad
