@@ -1,5 +1,8 @@
 """The client of Oarlock, a multi-GPU training service. Only the names listed here are public."""
 
+import importlib
+from types import ModuleType
+
 from oarlock._client import Client, connect
 from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, OarlockError, ServiceError
 from oarlock._job import Job, Result
@@ -23,4 +26,11 @@ __all__ = [
     "StateChange",
     "connect",
     "local",
+    "sources",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "sources":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("oarlock.sources")

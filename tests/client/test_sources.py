@@ -85,8 +85,9 @@ def test_damaged_arrays_are_read_or_refused(tmp_path, monkeypatch, make, name):
     assert refusals > 50
 
 
-def test_a_job_on_a_file_matches_one_on_arrays(client, tmp_path, monkeypatch):
+def test_workers_train_on_the_rows_of_a_file(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=2), name="softmax")
-    jobs = [client.submit(net, train=train, batch_size=4, workers=2) for train in (from_csv(tmp_path), (X, Y))]
-    np.testing.assert_equal(*(job.wait(120, progress=False).params for job in jobs))
+    net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=2, name="fc"), name="softmax")
+    settings = {"batch_size": 6, "workers": 2, "initializer": mx.init.Zero(), "optimizer_params": {"learning_rate": 1}}
+    result = client.submit(net, train=from_csv(tmp_path), **settings).wait(200, progress=False)
+    np.testing.assert_allclose(result.params["fc_weight"], (np.eye(2)[Y] - 0.5).T @ X / 6, atol=1e-6)

@@ -1,6 +1,7 @@
 """Labelled images by number, from a record file or from folders."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from oarlock_mx._data.files import PathName
 from oarlock_mx._data.lists import read_list
 from oarlock_mx._data.records import RecordFile, read_index, unpack
 
+_THREADS = 4
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp", ".jp2")
 
 
@@ -34,6 +36,25 @@ class Sample(NamedTuple):
         if self.label.size != width:
             raise FormatError(f"{self.source} has {self.label.size} label(s), but label_width is {width}.")
         return self.label.reshape(label_shape(width))
+
+
+def normalized_batch(samples: list[Sample], augmentation: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    """Decoded in threads. Each image has a generator of its own, so their timing changes nothing."""
+    batch = np.empty((len(samples), *augmentation.data_shape), np.float32)
+
+    def fill(position: int, seed: int) -> None:
+        own = np.random.default_rng(seed)
+        batch[position] = augmentation.normalized(
+            samples[position].augmented(augmentation, own), augmentation.mean, own
+        )
+
+    with decoding_pool() as pool:
+        list(pool.map(fill, range(len(samples)), rng.integers(2**63, size=len(samples)).tolist()))
+    return batch
+
+
+def decoding_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "oarlock-decode")
 
 
 def label_shape(width: int) -> tuple[int, ...]:

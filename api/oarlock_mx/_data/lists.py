@@ -15,7 +15,7 @@ class ListEntry(NamedTuple):
     path: str
 
 
-def read_list(path: PathName, label_width: int | None = None) -> dict[int, ListEntry]:
+def read_list(path: PathName) -> dict[int, ListEntry]:
     """The entries by index, in the file's order."""
     file = DelimitedFile(path)
     entries: dict[int, ListEntry] = {}
@@ -23,14 +23,16 @@ def read_list(path: PathName, label_width: int | None = None) -> dict[int, ListE
         *numbers, name = row.cells if file.delimiter else _with_whole_path(row)
         if len(numbers) < 2:
             raise file.error(row.line, f"it needs an index, a label and a path, but has {len(row.cells)} value(s)")
+        if not row._replace(cells=[name]).is_heading and "." in name:
+            raise file.error(row.line, f"it ends in the number {name.strip()}, and not in a path")
         index, *labels = (file.number(cell, row.line, f"column {place}") for place, cell in enumerate(numbers, 1))
+        if not np.isfinite(labels).all():
+            raise file.error(row.line, f"the labels {labels} are not all finite")
         if not index.is_integer():
             raise file.error(row.line, f"the index {numbers[0]!r} is not a whole number")
         key = int(numbers[0]) if numbers[0].strip().isdecimal() else int(index)
         if key in entries:
             raise file.error(row.line, f"the index {key} was already given to {entries[key].path!r}")
-        if label_width not in (None, len(labels)):
-            raise file.error(row.line, f"it has {len(labels)} label(s), but label_width is {label_width}")
         entries[key] = ListEntry(np.array(labels), name.strip())
     if not entries:
         raise FormatError(f"{file.path} lists no images: each line needs an index, a label and a path.")

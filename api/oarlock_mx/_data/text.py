@@ -160,8 +160,9 @@ class DelimitedFile(TextFile):
         sample = list(itertools.islice(lines, _SAMPLED_LINES))
         if sample and (hint := _DELIMITER_HINT.fullmatch(sample[0])):
             return hint[1]
+        sample = _QUOTED.sub("q", "".join(sample)).splitlines()
         # Titles come first and may hold anything, so the later lines decide.
-        sample = [_QUOTED.sub("q", line).strip(_BLANKS) for line in sample[len(sample) // 2 :]]
+        sample = [line.strip(_BLANKS) for line in sample[len(sample) // 2 :]]
         for delimiter in ";\t|,":
             # A tab after each comma is only spacing.
             if 2 * sum(delimiter in line.replace(",\t", ",") for line in sample) > len(sample):

@@ -57,13 +57,9 @@ class DataBatch:
         for role, arrays in (("data", data), ("label", label)):
             if not isinstance(arrays, list | tuple | None):
                 raise TypeError(f"A batch's {role} is a list of arrays, not {type(arrays).__name__}. Write [{role}].")
-        self.data = data
-        self.label = label
-        self.pad = pad
-        self.index = index
-        self.bucket_key = bucket_key
-        self.provide_data = provide_data
-        self.provide_label = provide_label
+        self.data, self.label = data, label
+        self.provide_data, self.provide_label = provide_data, provide_label
+        self.pad, self.index, self.bucket_key = pad, index, bucket_key
 
     def __str__(self) -> str:
         data, label = ([array.shape for array in arrays] if arrays else None for arrays in (self.data, self.label))

@@ -1,0 +1,138 @@
+"""Data for `Client.submit` that stays in its files. Each worker reads only its rows, so every node must see them."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock_mx._data import array_files, augmentation, images, options, tables
+from oarlock_mx._data.files import PathName
+
+__all__ = ["CSV", "ArrayFiles", "ImageFolder", "ImageRecords"]
+
+
+@contextlib.contextmanager
+def _needing_files() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise FileNotFoundError(
+            f"{error.filename} does not exist on this machine. A source's files are not uploaded: "
+            "every node must see them at the same path."
+        ) from None
+
+
+class _Images:
+    def __init__(self, found: Any, data_name: str, label_name: str | None, augmenting: Mapping[str, Any]) -> None:
+        self._images, self._data_name, self._label_name = found, data_name, label_name
+        self._augmentation = options.parse(type(self).__name__, augmentation.Augmentation, augmenting)
+        self._label_width = found.sample(0).label.size
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def read(self, indices: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        with _needing_files():
+            samples = [self._images.sample(index) for index in indices]
+        feeds = {self._data_name: images.normalized_batch(samples, self._augmentation, rng)}
+        if self._label_name is not None:
+            feeds[self._label_name] = np.array([sample.label_of_width(self._label_width) for sample in samples])
+        return feeds
+
+
+class ImageRecords(_Images):
+    """The images and labels of a RecordIO file. `augmenting` are ImageRecordIter's options, such as `rand_crop`."""
+
+    def __init__(
+        self,
+        path: PathName,
+        data_shape: Sequence[int],
+        *,
+        index: PathName | None = None,
+        data_name: str = "data",
+        label_name: str | None = "softmax_label",
+        **augmenting: Any,
+    ) -> None:
+        found = images.ImageRecords(path, index)
+        super().__init__(found, data_name, label_name, {"data_shape": data_shape, **augmenting})
+
+
+class ImageFolder(_Images):
+    """A folder of images for each of the `classes` in `root`; or those that the `.lst` file `listing` names."""
+
+    def __init__(
+        self,
+        root: PathName,
+        data_shape: Sequence[int],
+        *,
+        listing: PathName | None = None,
+        data_name: str = "data",
+        label_name: str | None = "softmax_label",
+        **augmenting: Any,
+    ) -> None:
+        found = images.ImageFolders(root, listing)
+        self.classes: list[str] = found.classes
+        super().__init__(found, data_name, label_name, {"data_shape": data_shape, **augmenting})
+
+
+class ArrayFiles:
+    """`.npy` files by input name; or an `.npz` file, with its arrays' names by input name if the two differ."""
+
+    def __init__(self, npz: PathName | None = None, /, **inputs: PathName) -> None:
+        if npz is None:
+            self._files = {name: array_files.ArrayFile(path) for name, path in inputs.items()}
+        else:
+            members = inputs or {name: name for name in array_files.member_names(npz)}
+            self._files = {name: array_files.ArrayFile(npz, str(member)) for name, member in members.items()}
+        if len({file.shape[0] for file in self._files.values()}) != 1:
+            counts = ", ".join(f"{name!r} has {file.shape[0]}" for name, file in self._files.items())
+            raise ValueError(f"The arrays must all have the same number of rows, but {counts or 'there are none'}.")
+
+    def __len__(self) -> int:
+        return next(iter(self._files.values())).shape[0]
+
+    def read(self, indices: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        with _needing_files():
+            return {name: file.rows(indices) for name, file in self._files.items()}
+
+
+class CSV:
+    """Columns of numbers, each chosen by its name in the header or its position. `data` defaults to all but `label`."""
+
+    def __init__(
+        self,
+        path: PathName,
+        *,
+        label: str | int | Sequence[str | int] | None = None,
+        data: Sequence[str | int] | None = None,
+        data_shape: Sequence[int] | None = None,
+        header: bool = False,
+        dtype: Any = "float32",
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+    ) -> None:
+        labels = [] if label is None else [label] if isinstance(label, str | int) else list(label)
+        named = [column for column in (*labels, *(data or ())) if isinstance(column, str)]
+        self._table, self._dtype = tables.Table(path, header or bool(named), named), np.dtype(dtype)
+        self._labels = self._table.positions(labels)
+        # pandas and R write their row numbers as a first column without a name.
+        first = int(self._table.names[:1] == [""])
+        rest = [column for column in range(first, self._table.width) if column not in self._labels]
+        self._data = rest if data is None else self._table.positions(data)
+        self._data_shape = tuple(data_shape or [len(self._data)])
+        if not self._data or np.prod(self._data_shape) != len(self._data):
+            raise ValueError(f"{path} has {len(self._data)} column(s) of data, which do not fill {self._data_shape}.")
+        self._data_name, self._label_name = data_name, label_name
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def read(self, indices: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        with _needing_files():
+            values = self._table.read(indices, self._dtype, self._data + self._labels)
+        data, labels = np.hsplit(values, [len(self._data)])
+        feeds = {self._data_name: data.reshape(-1, *self._data_shape)}
+        if self._labels:
+            feeds[self._label_name] = labels.reshape(-1, *images.label_shape(len(self._labels)))
+        return feeds

@@ -1,0 +1,153 @@
+import gzip
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from tests.data_files import damaged, image_records, picture
+
+JITTER = {"brightness": 0.3, "contrast": 0.3, "saturation": 0.3, "random_h": 20, "random_l": 20, "pca_noise": 0.1}
+WARP = {"max_rotate_angle": 10, "max_shear_ratio": 0.1, "max_aspect_ratio": 0.2, "min_random_scale": 0.8, "pad": 2}
+
+
+def records(path, **options):
+    return mx.io.ImageRecordIter(**{"path_imgrec": path, "data_shape": (3, 12, 14), "batch_size": 3, **options})
+
+
+def by_label(iterator):
+    found = {}
+    for batch in iterator:
+        rows = len(batch.label[0]) - batch.pad
+        found |= zip(batch.label[0].asnumpy()[:rows], (row.tobytes() for row in batch.data[0].asnumpy()))
+    iterator.reset()
+    return found
+
+
+def counting(rows, **options):
+    return mx.io.NDArrayIter(np.arange(rows), np.arange(rows), batch_size=2, **options)
+
+
+def firsts(iterator):
+    return [int(batch.data[0].asnumpy()[0]) for batch in iterator]
+
+
+@pytest.mark.parametrize(
+    "augmenting",
+    [
+        {**JITTER, **WARP, "rand_crop": True, "rand_mirror": True, "inter_method": 10},
+        {"random_resized_crop": True, "min_random_area": 0.2, "max_aspect_ratio": 0.3, "max_random_contrast": 0.2},
+        {"min_crop_size": 8, "max_crop_size": 18, "rand_crop": True, "max_random_illumination": 9},
+    ],
+)
+def test_augmentation_depends_only_on_seed_epoch_and_record(tmp_path, augmenting):
+    path, index = image_records(tmp_path)
+    options = {"round_batch": False, **augmenting}
+    plain = records(path, preprocess_threads=1, **options)
+    other = records(path, path_imgidx=index, shuffle=True, batch_size=2, **options)
+    first, second = by_label(plain), by_label(plain)
+    assert [by_label(other), by_label(other)] == [first, second]
+    parts = [by_label(records(path, num_parts=2, part_index=part, **options)) for part in (0, 1)]
+    assert parts[0] | parts[1] == first
+    assert first != second
+    assert first != by_label(records(path, seed=1, **options))
+
+
+def test_shuffled_passes_differ_and_together_give_each_record_equally_often(tmp_path):
+    iterator, passes = records(image_records(tmp_path)[0], shuffle=True), []
+    for _ in range(3):
+        passes += [label for batch in iterator for label in batch.label[0].asnumpy()]
+        iterator.reset()
+    orders = np.reshape(passes, (3, 7))
+    assert (np.sort(orders) == np.arange(7)).all()
+    assert len(np.unique(orders, axis=0)) == 3
+
+
+def test_batches_are_on_the_host_and_options_may_be_text(tmp_path):
+    with mx.gpu(0):
+        batch = records(image_records(tmp_path)[0], data_shape="(3, 20, 26)", mirror="true", batch_size="9").next()
+    assert (batch.data[0].context, batch.label[0].context, batch.pad) == (mx.cpu(), mx.cpu(), 2)
+    np.testing.assert_array_equal(batch.data[0].asnumpy()[8], picture(1)[:, ::-1].transpose(2, 0, 1))
+
+
+def test_a_broken_image_is_named_and_the_pass_can_go_on(tmp_path):
+    iterator = records(image_records(tmp_path, broken=4)[0])
+    iterator.next()
+    with pytest.raises(mx.MXNetError, match=r"Record 4 \(at offset \d+\) of .*images.rec cannot be decoded"):
+        iterator.next()
+    assert iterator.next().label[0].asnumpy().tolist() == [6, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rand_miror": 1}, "'rand_miror' is not supported.*'rand_mirror'"),
+        ({"data_shape": (12, 14, 3)}, "channels, height, width"),
+        ({"data_shape": None}, "needs data_shape"),
+        ({"batch_size": "many"}, "not a valid batch_size"),
+        ({"part_index": 1}, "below num_parts"),
+        ({"label_width": 2}, "Record 0.*1 label.*label_width is 2"),
+        ({"min_crop_size": 30, "max_crop_size": 30}, "Record 0.*the image is 26x20"),
+    ],
+)
+def test_bad_options_are_named(tmp_path, options, message):
+    with pytest.raises(mx.MXNetError, match=message):
+        records(image_records(tmp_path)[0], **options).next()
+
+
+@pytest.mark.parametrize("packing", [bytes, gzip.compress])
+def test_mnist_files_are_read_or_refused(tmp_path, packing):
+    intact, rng = packing(struct.pack(">4I", 2051, 4, 2, 2) + bytes(range(16))), np.random.default_rng(0)
+    (tmp_path / "images").write_bytes(intact)
+    (tmp_path / "labels").write_bytes(packing(struct.pack(">2I", 2049, 4) + bytes(range(4))))
+    options = {"image": tmp_path / "images", "label": tmp_path / "labels", "batch_size": 4, "flat": True}
+    batch = mx.io.MNISTIter(**options).next()
+    np.testing.assert_array_equal(batch.data[0].asnumpy()[:, 0] * 64, batch.label[0].asnumpy())
+    for _ in range(200):
+        (tmp_path / "images").write_bytes(damaged(intact, rng))
+        try:
+            mx.io.MNISTIter(**options).next()
+        except mx.MXNetError as error:
+            assert "images" in str(error)
+
+
+def test_resize_iter_wraps_and_refuses_an_empty_source():
+    resized = mx.io.ResizeIter(counting(6), 4, reset_internal=False)
+    assert firsts(resized) == [0, 2, 4, 0]
+    resized.reset()
+    assert firsts(resized) == [2, 4, 0, 2]
+    with pytest.raises(mx.MXNetError, match="gives no batch"):
+        mx.io.ResizeIter(counting(1, last_batch_handle="discard"), 1).next()
+
+
+def test_prefetching_joins_renames_and_resets():
+    joined = mx.io.PrefetchingIter([counting(6), counting(6)], [{"data": "left"}, {"data": "right"}])
+    assert [desc.name for desc in joined.provide_data] == ["left", "right"]
+    assert len(joined.next().data) == 2
+    joined.reset()
+    assert (firsts(joined), firsts(joined)) == ([0, 2, 4], [])
+    with pytest.raises(mx.MXNetError, match="same number"):
+        list(mx.io.PrefetchingIter([counting(6), counting(4)]))
+
+
+def test_prefetching_hands_errors_to_the_consumer():
+    source = counting(6)
+    source.getdata = lambda: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        mx.io.PrefetchingIter(source).next()
+
+
+def test_unfinished_iterators_do_not_hold_up_the_exit_and_pillow_waits_for_its_use(tmp_path):
+    program = f"""
+import sys, threading, oarlock_mx as mx
+assert "PIL" not in sys.modules
+images = mx.io.ImageRecordIter(path_imgrec={image_records(tmp_path)[0]!r}, data_shape=(3, 8, 8), batch_size=1)
+images.next()
+stuck = mx.io.NDArrayIter(mx.nd.ones(4))
+stuck.next = threading.Event().wait
+kept = mx.io.PrefetchingIter([stuck, images])
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,0 +1,39 @@
+"""Small data files for the tests."""
+
+import numpy as np
+
+import oarlock_mx as mx
+
+
+def picture(number, height=20, width=26):
+    """Smooth RGB bytes, which differ for each number."""
+    y, x, channel = np.ogrid[:height, :width, :3]
+    return (127 + 100 * np.sin(x / (3 + channel) + number) * np.cos(y / 4 + 2 * channel)).astype(np.uint8)
+
+
+def png(pixels):
+    return mx.recordio.unpack(mx.recordio.pack_img((0, 0, 0, 0), pixels[..., ::-1], 1, ".png"))[1]
+
+
+def image_records(folder, count=7, broken=None):
+    """Record `i` has the label `i`. Gives the paths of the records and of the index."""
+    paths = str(folder / "images.rec"), str(folder / "images.idx")
+    with mx.recordio.MXIndexedRecordIO(paths[1], paths[0], "w") as writer:
+        for number in range(count):
+            encoded = png(picture(number))[: 100 if number == broken else None]
+            writer.write_idx(number, mx.recordio.pack((0, number, number, 0), encoded))
+    return paths
+
+
+def damaged(data, rng):
+    """`data` cut short, or with a few bytes or one word overwritten."""
+    data, place = bytearray(data), rng.integers(len(data) - 4)
+    match rng.integers(3):
+        case 0:
+            del data[place:]
+        case 1:
+            data[place : place + 4] = rng.choice([b"\xff\xff\xff\x1f", b"\xff\xff\xff\xff", b"\x7f\xff\xff\xff"])
+        case _:
+            for place in rng.integers(len(data), size=3):
+                data[place] = rng.integers(256)
+    return bytes(data)
