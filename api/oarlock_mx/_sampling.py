@@ -37,6 +37,59 @@ class Samplers:
         """Normal values of mean `loc` and deviation `scale`. If those are arrays, `shape` values for each pair."""
         return self._from_family("normal", loc, scale, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
 
+    def exponential(
+        self, scale: Any = 1, shape: Any = None, dtype: Any = None, ctx: Any = None, out: Any = None, **kwargs: Any
+    ) -> Any:
+        """Exponential values of mean `scale`."""
+        return self._from_family("exponential", 1.0 / scale, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
+
+    def gamma(
+        self,
+        alpha: Any = 1,
+        beta: Any = 1,
+        shape: Any = None,
+        dtype: Any = None,
+        ctx: Any = None,
+        out: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Gamma values of shape `alpha` and scale `beta`."""
+        return self._from_family("gamma", alpha, beta, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
+
+    def poisson(
+        self, lam: Any = 1, shape: Any = None, dtype: Any = None, ctx: Any = None, out: Any = None, **kwargs: Any
+    ) -> Any:
+        """Poisson counts of mean `lam`, as floats."""
+        return self._from_family("poisson", lam, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
+
+    def negative_binomial(
+        self,
+        k: Any = 1,
+        p: Any = 1,
+        shape: Any = None,
+        dtype: Any = None,
+        ctx: Any = None,
+        out: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Counts of failures before `k` successes of chance `p`, as floats."""
+        return self._from_family("negative_binomial", k, p, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
+
+    def generalized_negative_binomial(
+        self,
+        mu: Any = 1,
+        alpha: Any = 1,
+        shape: Any = None,
+        dtype: Any = None,
+        ctx: Any = None,
+        out: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Counts of mean `mu` and variance `mu + alpha * mu ** 2`, as floats."""
+        return self._from_family(
+            "generalized_negative_binomial", mu, alpha, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs
+        )
+
     def randn(self, *shape: int, **kwargs: Any) -> Any:
         """`normal`, with the shape given as separate numbers."""
         return self.normal(shape=shape or None, **kwargs)
@@ -64,7 +117,7 @@ class Samplers:
             # The draw happens where its parameters are.
             return self._call(f"_sample_{family}", *parameters, **(options | {"ctx": None}))
         given = " and ".join(type(parameter).__name__ for parameter in parameters)
-        raise ValueError(f"{family} takes two numbers or two {self._kind.__name__}s, not {given}.")
+        raise ValueError(f"{family} takes only numbers or only {self._kind.__name__}s, not {given}.")
 
     def _call(self, operator: str, *args: Any, **options: Any) -> Any:
         return self._kind._apply(operator, args, {key: value for key, value in options.items() if value is not None})

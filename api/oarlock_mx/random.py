@@ -4,9 +4,34 @@ import numbers
 
 from oarlock_engine.randomness import current_stream
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.ndarray.random import multinomial, normal, randint, randn, shuffle, uniform
+from oarlock_mx.ndarray.random import (
+    exponential,
+    gamma,
+    generalized_negative_binomial,
+    multinomial,
+    negative_binomial,
+    normal,
+    poisson,
+    randint,
+    randn,
+    shuffle,
+    uniform,
+)
 
-__all__ = ["multinomial", "normal", "randint", "randn", "seed", "shuffle", "uniform"]
+__all__ = [
+    "exponential",
+    "gamma",
+    "generalized_negative_binomial",
+    "multinomial",
+    "negative_binomial",
+    "normal",
+    "poisson",
+    "randint",
+    "randn",
+    "seed",
+    "shuffle",
+    "uniform",
+]
 __getattr__ = missing_attribute(__name__)
 
 

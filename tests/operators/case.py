@@ -55,6 +55,7 @@ class Case:
         self.oracle_dtype = "float32"
         self.is_random = False
         self.tolerance = 1e-4
+        self.is_symmetric = False
 
     def inference(self):
         self.is_train = False
@@ -78,6 +79,11 @@ class Case:
     def random(self):
         """Its values come from our own generator, so only shapes and dtypes are compared with MXNet's."""
         self.is_random = True
+        return self
+
+    def symmetric(self):
+        """Its input is a symmetric matrix, so its gradient holds only for changes that keep it so."""
+        self.is_symmetric = True
         return self
 
     def within(self, tolerance):

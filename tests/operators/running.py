@@ -4,9 +4,12 @@
 def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", backwards=1):
     import numpy as np
 
-    space = mx.sym.contrib if op.startswith("_contrib_") else mx.sym._internal if op.startswith("_") else mx.sym
+    space, function = mx.sym._internal if op.startswith("_") else mx.sym, op
+    if op.startswith(("_contrib_", "_linalg_")) or (op.startswith("_random_") and op.endswith("_like")):
+        _, module, function = op.split("_", 2)
+        space = getattr(mx.sym, module)
     names = [f"in{index}" for index in range(len(arrays))]
-    symbol = getattr(space, op.replace("_contrib_", ""))(*map(mx.sym.Variable, names), name="node", **attributes)
+    symbol = getattr(space, function)(*map(mx.sym.Variable, names), name="node", **attributes)
     bound = {name: mx.nd.array(array, dtype=array.dtype) for name, array in zip(names, arrays)}
     arguments, aux = symbol.list_arguments(), symbol.list_auxiliary_states()
     # Gradients start from a value that "write" must replace and "add" must keep.

@@ -37,6 +37,7 @@ def test_gradient_matches_finite_differences(case, ctx):
         index = int(name.removeprefix("in"))
         for _ in range(2):
             direction = rng.uniform(-1, 1, gradient.shape)
+            direction = direction + direction.swapaxes(-1, -2) if case.is_symmetric else direction
             above, below = (
                 [*arrays[:index], arrays[index] + s * direction, *arrays[index + 1 :]] for s in (step, -step)
             )
@@ -61,7 +62,8 @@ def test_adding_twice_gives_twice_the_gradient(case, ctx):
 @every_case
 def test_ndarray_function_matches_the_symbol(case, ctx):
     op, arrays, attributes, _, _ = arguments_of(case, "float32")
-    expected = run_case(mx, op, arrays, attributes, False, [])["outputs"]
+    result = run_case(mx, op, arrays, attributes, False, [])
+    expected = result["outputs"]
     inputs = [mx.nd.array(array, dtype=array.dtype) for array in arrays]
     mx.random.seed(7)
     outputs = invoke(op, inputs, dict(attributes))
@@ -69,7 +71,8 @@ def test_ndarray_function_matches_the_symbol(case, ctx):
     assert_close([output.asnumpy() for output in outputs], expected, case.tolerance)
     for output in outputs:
         output[:] = 3
-    assert_close([array.asnumpy() for array in inputs], arrays, 0, "inputs")
+    afterwards = [result["aux"].get(f"in{index}", array) for index, array in enumerate(arrays)]
+    assert_close([array.asnumpy() for array in inputs], afterwards, 0, "inputs")
 
 
 @every_case

@@ -75,7 +75,6 @@ from oarlock_mx.test_utils._surroundings import (
     list_gpus,
     retry,
     set_default_context,
-    use_np,
 )
 from oarlock_mx.test_utils._training import (
     chi_square_check,
@@ -83,6 +82,7 @@ from oarlock_mx.test_utils._training import (
     gen_buckets_probs_with_ppf,
     verify_generator,
 )
+from oarlock_mx.util import use_np
 
 __all__ = [
     "DummyIter",

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from oarlock_mx import context
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.context import Context
 
 
@@ -78,16 +77,6 @@ def retry(n: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return persistent
 
     return decorate
-
-
-def use_np(func: Any) -> Any:
-    """Lets a file that has `mx.np` tests be imported. Calling what it decorates is refused."""
-
-    @functools.wraps(func, updated=())
-    def refuse(*args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(refusal("use_np (the mx.np interface)"))
-
-    return refuse
 
 
 def is_cd_run() -> bool:

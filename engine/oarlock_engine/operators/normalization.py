@@ -103,6 +103,40 @@ class InstanceNorm(Standardization):
         return 1, tuple(range(2, len(shape)))
 
 
+@register("GroupNorm")
+class GroupNorm(Standardization):
+    """Each group of channels of each example standardized. As in MXNet 1.x, gamma and beta have a value per group."""
+
+    num_groups: int = 1
+    eps: float = 1e-5
+    output_mean_var: bool = False
+
+    def output_names(self) -> Sequence[str]:
+        return ("output", "mean", "std") if self.output_mean_var else ("output",)
+
+    def _axes(self, shape: Shape) -> tuple[int, tuple[int, ...]]:
+        return 1, (2,)
+
+    def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
+        return [shapes[0], (self.num_groups,), (self.num_groups,)]
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        data = shapes[0]
+        _require_spatial(data)
+        if self.num_groups < 1 or data[1] % self.num_groups:
+            raise EngineError(f"input has {data[1]} channels, which num_groups={self.num_groups} does not divide.")
+        return [data, *[(data[0], self.num_groups)] * 2][: len(self.output_names())]
+
+    def _grouped(self, arrays: Arrays) -> Arrays:
+        return [arrays[0].reshape(len(arrays[0]), self.num_groups, -1), *arrays[1:]]
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        return super().forward(call, self._grouped(inputs))
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        return super().backward(call, self._grouped(grads), self._grouped(inputs), outputs)
+
+
 @register("L2Normalization")
 class L2Normalization(Operator):
     """x / sqrt(sum(x²) + eps), summed over each example, over the channels, or over each channel's positions."""

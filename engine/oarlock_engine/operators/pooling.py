@@ -43,7 +43,8 @@ class Pooling(Operator):
             if not 1 <= len(lengths) <= 3:
                 raise EngineError(f"data must have 3, 4 or 5 dimensions, but its shape is {data}.")
             return Windows.over(lengths, lengths, (), (), ())
-        windows = Windows.over(lengths, self.kernel, self.stride, (), self.pad, self.pooling_convention == "full")
+        pad = () if self.pooling_convention == "same" else self.pad
+        windows = Windows.over(lengths, self.kernel, self.stride, (), pad, self.pooling_convention == "full")
         if self.pooling_convention == "same":
             return dataclasses.replace(windows, counts=tuple(-(-n // s) for n, s in zip(lengths, windows.stride)))
         return windows

@@ -31,7 +31,7 @@ def _words(call: Call, shape: Shape) -> Array:
     return (top << np.uint64(48)) | (middle << np.uint64(24)) | bottom
 
 
-def _require_float(dtype: DType) -> None:
+def require_float(dtype: DType) -> None:
     if not is_float(dtype):
         raise EngineError(f"it draws floats, so dtype cannot be {dtype}. randint draws integers.")
 
@@ -54,7 +54,7 @@ class RandomUniform(Draw):
     dtype: DType = FLOAT32
 
     def __post_init__(self) -> None:
-        _require_float(self.dtype)
+        require_float(self.dtype)
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [_uniform(call, self.low, self.high)]
@@ -70,7 +70,7 @@ class RandomNormal(Draw):
     dtype: DType = FLOAT32
 
     def __post_init__(self) -> None:
-        _require_float(self.dtype)
+        require_float(self.dtype)
         if self.scale < 0:
             raise EngineError(f"scale is a standard deviation and cannot be negative, but it is {self.scale}.")
 
@@ -116,7 +116,7 @@ class DrawForEach(Operator):
 
     def output_dtypes(self, dtypes: Sequence[DType]) -> Sequence[DType]:
         dtype = FLOAT32 if self.dtype is None else self.dtype
-        _require_float(dtype)
+        require_float(dtype)
         return [dtype]
 
     def _parameters(self, call: Call, inputs: Arrays) -> Arrays:

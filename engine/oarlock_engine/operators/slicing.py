@@ -137,6 +137,56 @@ class Split(Operator):
         return [join(grads, self.axis % len(call.inputs[0].shape))]
 
 
+@register("_split_v2")
+class SplitAt(Operator):
+    """The data cut along an axis into `sections` equal parts, or into parts that start at `indices`."""
+
+    indices: Shape
+    axis: int = 1
+    squeeze_axis: bool = False
+    sections: int = 0
+
+    reads = ("grad",)
+    keeps_layout = True
+
+    def __post_init__(self) -> None:
+        if self.sections < 0 or not (self.sections or self.indices):
+            raise EngineError("it needs a positive number of sections, or indices.")
+
+    def output_names(self) -> Sequence[str]:
+        count = self.sections or len(self.indices)
+        return [f"output{index}" for index in range(count)] if count > 1 else ["output"]
+
+    def _parts(self, shape: Shape) -> tuple[int, list[tuple[int, int]]]:
+        axis = normalize_axis(self.axis, len(shape))
+        if self.sections and shape[axis] % self.sections:
+            raise EngineError(f"axis {axis} of {shape} does not divide into {self.sections} equal parts.")
+        starts = range(0, shape[axis], shape[axis] // self.sections) if self.sections else self.indices
+        parts = list(itertools.pairwise([*starts, shape[axis]]))
+        if any(not 0 <= start < stop for start, stop in parts):
+            raise EngineError(f"indices={self.indices} must rise, and lie inside axis {axis} of {shape}.")
+        if self.squeeze_axis and any(stop - start != 1 for start, stop in parts):
+            raise EngineError(f"squeeze_axis needs parts of length 1, but they run over {parts}.")
+        return axis, parts
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        axis, parts = self._parts(shapes[0])
+        lengths = [() if self.squeeze_axis else (stop - start,) for start, stop in parts]
+        return [shapes[0][:axis] + length + shapes[0][axis + 1 :] or (1,) for length in lengths]
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        axis, parts = self._parts(inputs[0].shape)
+        return [inputs[0][window_along(axis, *part)] for part in parts]
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        gradient = call.xp.zeros(call.inputs[0].shape, grads[0].dtype)
+        axis, parts = self._parts(gradient.shape)
+        for part, grad in zip(parts, grads):
+            target = gradient[window_along(axis, *part)]
+            target[...] = grad.reshape(target.shape)
+        return [gradient]
+
+
 def _require_inputs(num_args: int) -> None:
     if num_args < 1:
         raise EngineError("it needs at least one input.")

@@ -1,0 +1,9 @@
+"""Linear algebra on matrices, and on batches of them."""
+
+from oarlock_mx import _calling
+from oarlock_mx.symbol.symbol import compose as _compose
+
+_operators = _calling.operator_functions(_compose, __name__, "_linalg_")
+globals().update(_operators)
+__all__ = [*_operators]
+__getattr__ = _calling.missing_attribute(__name__)
