@@ -98,6 +98,10 @@ def while_loop(
     return outputs.like(results), first.like(results[len(outputs.items) :])
 
 
+class _UnusedInputError(ValueError, AssertionError):
+    """MXNet raises the first from `while_loop` and the second from `foreach`, and programs catch them."""
+
+
 class _Cut(NamedTuple):
     body: Body
     sources: list[Entry]
@@ -163,7 +167,7 @@ def _places(cut: _Cut, stand_ins: Sequence[Symbol], what: str) -> list[int]:
     """Which of a body's inputs the stand-ins are. A symbol file has no way to list one that is not used."""
     for number, symbol in enumerate(stand_ins):
         if _entry(symbol) not in cut.sources:
-            raise ValueError(f"Item {number} of {what} is not used by the body. Leave it out.")
+            raise _UnusedInputError(f"Item {number} of {what} is not used by the body. Leave it out.")
     return [cut.sources.index(_entry(symbol)) for symbol in stand_ins]
 
 
