@@ -62,6 +62,7 @@ class Program:
 
     def call(self, task: Task, site: Site) -> Call:
         call = Call(self.device, site.inputs, site.outputs, site.is_train, site.needs_grad)
+        call.deterministic = site.deterministic
         call.state = self._states.setdefault(task.position, {})
         if task.op.is_random:
             call.key = self._keys[self.plan.random_tasks.index(task) :][:1]
