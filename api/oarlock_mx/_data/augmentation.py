@@ -173,8 +173,9 @@ class Augmentation:
                 change, amount = jitters[position]
                 image = pixels.saturated(change(image, 1 + amount * rng.uniform(-1, 1)), _BYTES)
         if self.random_h or self.random_l or self.random_s:
-            shifts = (limit * rng.uniform(-1, 1) for limit in (self.random_h, self.random_l, self.random_s))
-            image = pixels.saturated(pixels.shift_hls(image, *shifts), _BYTES)
+            # MXNet's shifts favour small values: these weights give the spread that was measured there.
+            shifts = rng.uniform(-1, 1, (3, 2)) @ [0.2, 0.8] * (self.random_h, self.random_l, self.random_s)
+            image = pixels.saturated(pixels.shift_hls(image, *shifts.tolist()), _BYTES)
         if self.pca_noise:
             amounts = rng.normal(0, self.pca_noise, 3)
             lit = pixels.add_lighting(image, amounts, pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)

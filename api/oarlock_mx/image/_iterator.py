@@ -2,6 +2,7 @@
 
 import os
 import random
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -59,6 +60,8 @@ class ImageIter(BatchHolder):
             raise ValueError(f"There is no last_batch_handle {last_batch_handle!r}; use pad, discard or roll_over.")
         if not (path_imgrec or path_imglist or imglist):
             raise ValueError("ImageIter needs path_imgrec, path_imglist or imglist.")
+        if aug_list is not None and kwargs:
+            warnings.warn(f"ImageIter was given aug_list, so it does not use {', '.join(kwargs)}.", stacklevel=2)
         super().__init__(batch_size)
         self.check_data_shape(data_shape)
         self.data_shape, self.label_width, self.path_root = tuple(data_shape), label_width, path_root
