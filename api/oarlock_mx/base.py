@@ -37,8 +37,8 @@ class NotImplementedForSymbol(MXNetError, TypeError):
         return f"{alias or function.__name__} needs values, so it works on an NDArray and not on a Symbol."
 
 
-def py_str(x: bytes) -> str:
-    return x.decode()
+def py_str(x: bytes | str) -> str:
+    return x if isinstance(x, str) else x.decode()
 
 
 def data_dir() -> str:

@@ -57,6 +57,16 @@ def test_straight_through_gradients(ctx):
     assert (y.asnumpy().tolist(), x.grad.asnumpy().tolist()) == ([1, -3], [-6, -6])
 
 
+def test_ctc_ignores_what_pads_the_data(ctx):
+    scores = nd.array([[[0, 0]], [[np.nan, np.inf]]])
+    scores.attach_grad()
+    with mx.autograd.record():
+        loss = nd.ctc_loss(scores, nd.array([[1]]), nd.array([1]), use_data_lengths=True)
+    loss.backward()
+    np.testing.assert_allclose(loss.asnumpy(), [np.log(2)])
+    np.testing.assert_allclose(scores.grad.asnumpy().ravel(), [0.5, -0.5, 0, 0])
+
+
 def test_an_update_can_write_to_its_weight(ctx):
     weight, momentum = nd.ones(2, dtype="float16"), nd.zeros(2, dtype="float16")
     for _ in range(2):

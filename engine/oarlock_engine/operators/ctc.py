@@ -92,6 +92,8 @@ class CTCLoss(Operator):
         skips[:, 2:] = states[:, 2:] != states[:, :-2]
         steps = xp.clip(as_indices(inputs[2]), 0, time) if self.use_data_lengths else xp.full(batch, time)
         to_go = 2 * is_label.sum(axis=1)[:, None] - xp.arange(states.shape[1])
+        # Padding may hold anything, NaN included.
+        data = xp.where((xp.arange(time)[:, None] < steps)[..., None], data, 0)
         data -= data.max(axis=2, keepdims=True)
         data -= xp.log(xp.exp(data).sum(axis=2, keepdims=True))
         emitted = (xp.arange(time)[:, None, None], xp.arange(batch)[:, None], xp.clip(states, 0, classes - 1))

@@ -58,8 +58,8 @@ class Standardization(Operator):
             data_gradient = (scaled - scaled.mean(axis=pooled, keepdims=True) - through_variance) / deviation
         return [
             data_gradient,
-            (grad * standard).sum(axis=others) if call.needs_grad[1] else None,
-            grad.sum(axis=others) if call.needs_grad[2] else None,
+            (grad * standard).sum(axis=others, dtype="float64") if call.needs_grad[1] else None,
+            grad.sum(axis=others, dtype="float64") if call.needs_grad[2] else None,
         ]
 
     def _standardized(self, call: Call, data: Array) -> tuple[Array, Array, Array]:
