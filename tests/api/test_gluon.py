@@ -6,6 +6,7 @@ import pytest
 import oarlock_mx as mx
 from oarlock_mx import autograd, gluon, nd
 from oarlock_mx.gluon import nn
+from tests.api.test_kvstore import on_copies  # noqa: F401
 from tests.compare import assert_close
 
 
@@ -142,6 +143,13 @@ def test_hooks_run_until_they_are_detached():
     assert seen == [(2, 4)]
 
 
+def test_layers_in_a_plain_list_are_pointed_out():
+    net = network()
+    net.extras = [nn.Dense(1)]
+    with pytest.warns(UserWarning, match=r"HybridSequential\.extras"):
+        net.collect_params()
+
+
 def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
     net = network()
     net(nd.ones((2, 3)))
@@ -194,3 +202,19 @@ def test_a_hybridized_branch_may_hold_a_layer_or_a_custom_operator():
             block(x, nd.array([gate])).backward()
         assert block.layer.weight.grad().asscalar() == weight_grad
         assert x.grad.asnumpy().ravel().tolist() == input_grad
+
+
+def test_copies_that_share_a_kvstore_train_as_one(on_copies):  # noqa: F811
+    def train(store, rows, start):
+        layer = nn.Dense(2, in_units=2, prefix="layer_")
+        layer.initialize(mx.init.Constant(start))
+        trainer = gluon.Trainer(layer.collect_params(), "adam", {"learning_rate": 0.1}, kvstore=store)
+        with autograd.record():
+            loss = layer(rows)
+        loss.backward()
+        trainer.step(3)
+        return values(layer), values(layer, gluon.Parameter.grad)
+
+    rows = nd.arange(6).reshape(3, 2)
+    results = on_copies(lambda store: train(store, rows[store.rank].reshape(1, 2), store.rank + 1))
+    assert_close(results, [train("local", rows, 1)] * 3)

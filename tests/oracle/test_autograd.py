@@ -21,7 +21,7 @@ def differentiate(mx, expression, grad_req):
         "nd.dot(x, w.T).tanh() * x.sum()",
         "x[1] * w[:, 1:2] + x[[0, 0, 2]]",
         "x.reshape(2, -1).copy() / w.reshape((2, 6)).detach()",
-        "x.astype('float64') ** 2",
+        "(x * w).astype('float64').as_in_context(mx.cpu(1)) ** 2",
         "nd.split(x, 2, axis=1)[1] + nd.BlockGrad(w)[:, :2]",
         "nd.SoftmaxOutput(x * w, nd.array([0, 1, 3]))",
         "nd.BatchNorm(x, w[0], w[1], nd.zeros(4), nd.ones(4), fix_gamma=False)",

@@ -54,6 +54,8 @@ LAYERS = {
         "Conv2DTranspose(2, 2, strides=2, use_bias=False)",
         "AvgPool2D(3, 2, 1, count_include_pad=False)",
         "GlobalMaxPool2D()",
+        "GroupNorm(2)",
+        "ReflectionPad2D(2)",
         "BatchNorm(scale=False)",
     ],
     (1, 2, 4, 4, 4): ["Conv3D(2, 2)", "MaxPool3D()", "AvgPool3D(2, 1)"],

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
@@ -15,6 +16,15 @@ from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, load_into, rea
 from oarlock_mx.gluon.utils import HookHandle
 
 _parents: "ScopeStack[Block | None]" = ScopeStack("block_scope", None)
+
+
+def _blocks_in(value: Any, depth: int = 4) -> Iterator["Block"]:
+    """The depth is bounded, since a container may hold itself."""
+    if isinstance(value, Block):
+        yield value
+    elif depth and isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _blocks_in(item, depth - 1)
 
 
 class Block:
@@ -106,9 +116,24 @@ class Block:
     def collect_params(self, select: str | None = None) -> ParameterDict:
         """Its parameters and its children's; with `select`, those whose names start with a match of that pattern."""
         collected = ParameterDict(self._params.prefix)
-        for _, block in self._blocks():
+        members = [block for _, block in self._blocks()]
+        self._warn_of_unregistered(members)
+        for block in members:
             collected.update({name: value for name, value in block.params.items() if re.match(select or "", name)})
         return collected
+
+    @staticmethod
+    def _warn_of_unregistered(members: list["Block"]) -> None:
+        """A layer in a plain list would run, but never be trained or saved."""
+        known = set(map(id, members))
+        for block in members:
+            for key, value in vars(block).items():
+                if any(id(item) not in known for item in _blocks_in(value)):
+                    warnings.warn(
+                        f"{type(block).__name__}.{key} holds blocks whose parameters are not collected. "
+                        "Keep them in a Sequential, or pass each to register_child.",
+                        stacklevel=3,
+                    )
 
     def _collect_params_with_prefix(self) -> dict[str, Parameter]:
         """By the attributes that lead to them, as in "features.0.weight"."""

@@ -1,7 +1,6 @@
 """DataLoader: batches of a dataset, read ahead by threads."""
 
 import collections
-import concurrent.futures
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -81,16 +80,17 @@ class DataLoader:
             return self._batchify_fn([self._dataset[index] for index in indices])
 
     def _read_ahead(self, work: Iterator[tuple[Sequence[Any], RandomStream]]) -> Iterator[Any]:
-        pool = concurrent.futures.ThreadPoolExecutor(self._num_workers, "DataLoader")
-        started: collections.deque[concurrent.futures.Future[Any]] = collections.deque()
-        try:
+        # Unlike those of concurrent.futures, these threads do not keep the process alive if a sample is stuck.
+        from multiprocessing.pool import ThreadPool
+
+        started: collections.deque[Any] = collections.deque()
+        with ThreadPool(self._num_workers) as pool:
             while True:
                 wanted = self._prefetch + 1 - len(started)
-                started.extend(pool.submit(self._read, *batch) for batch in itertools.islice(work, wanted))
+                started.extend(pool.apply_async(self._read, batch) for batch in itertools.islice(work, wanted))
                 if not started:
                     return
-                if not concurrent.futures.wait([started[0]], self._timeout).done:
+                started[0].wait(self._timeout)
+                if not started[0].ready():
                     raise TimeoutError(f"A batch was not ready after {self._timeout} s. Raise DataLoader's timeout.")
-                yield started.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+                yield started.popleft().get()

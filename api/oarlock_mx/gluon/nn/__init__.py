@@ -5,7 +5,7 @@ from oarlock_mx.gluon.block import Block, HybridBlock, SymbolBlock
 from oarlock_mx.gluon.nn._activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
 from oarlock_mx.gluon.nn._containers import HybridLambda, HybridSequential, Lambda, Sequential
 from oarlock_mx.gluon.nn._dense import Dense, Dropout, Embedding, Flatten
-from oarlock_mx.gluon.nn._normalization import BatchNorm, InstanceNorm, LayerNorm
+from oarlock_mx.gluon.nn._normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 from oarlock_mx.gluon.nn._windows import (
     AvgPool1D,
     AvgPool2D,
@@ -25,6 +25,7 @@ from oarlock_mx.gluon.nn._windows import (
     MaxPool1D,
     MaxPool2D,
     MaxPool3D,
+    ReflectionPad2D,
 )
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "GlobalMaxPool1D",
     "GlobalMaxPool2D",
     "GlobalMaxPool3D",
+    "GroupNorm",
     "HybridBlock",
     "HybridLambda",
     "HybridSequential",
@@ -64,6 +66,7 @@ __all__ = [
     "MaxPool2D",
     "MaxPool3D",
     "PReLU",
+    "ReflectionPad2D",
     "Sequential",
     "Swish",
     "SymbolBlock",

@@ -21,8 +21,6 @@ class WeightedLayer(HybridBlock):
         activation: str | None,
         dtype: Any = "float32",
     ) -> None:
-        if outputs < 1:
-            raise ValueError(f"{type(self).__name__} needs at least one output, not {outputs}.")
         options = {"dtype": dtype, "allow_deferred_init": True}
         self.weight = self.params.get("weight", shape=shape, init=initializers[0], **options)
         self.bias = self.params.get("bias", shape=(outputs,), init=initializers[1], **options) if use_bias else None

@@ -83,6 +83,28 @@ class LayerNorm(_Normalization):
         return F.LayerNorm(x, gamma, beta, **self._settings)
 
 
+class GroupNorm(_Normalization):
+    """Normalizes each group of channels of each row. Gamma and beta have a value for each group."""
+
+    def __init__(
+        self,
+        num_groups: int = 1,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        prefix: str | None = None,
+        params: Any = None,
+    ) -> None:
+        super().__init__({"eps": epsilon, "num_groups": num_groups}, prefix=prefix, params=params)
+        self.gamma = self._vector("gamma", num_groups, gamma_initializer, scale)
+        self.beta = self._vector("beta", num_groups, beta_initializer, center)
+
+    def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
+        return F.GroupNorm(x, gamma, beta, **self._settings)
+
+
 class InstanceNorm(_Normalization):
     """Normalizes each channel of each row. The channels are on `axis`."""
 

@@ -167,6 +167,17 @@ class _GlobalPooling(_Pooling):
         self._configure(1, None, 0, True, layout, global_pool=True)
 
 
+class ReflectionPad2D(HybridBlock):
+    """Mirrors the edges of images. `padding` is a number, or the operator Pad's eight."""
+
+    def __init__(self, padding: Any = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._widths = (0,) * 4 + (padding,) * 4 if isinstance(padding, numbers.Number) else tuple(padding)
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.pad(x, pad_width=self._widths, mode="reflect")
+
+
 class Conv1D(_Convolution):
     _rank = 1
 
