@@ -49,7 +49,8 @@ FILES = {
             def update(self, index, weight, grad, state):
                 super().update(index, weight, grad, state)
 
-        optimizer = (Own if "own" in sys.argv else mx.optimizer.SGD)(learning_rate=0.5, momentum=0.9, rescale_grad=1 / size)
+        kind = Own if "own" in sys.argv else mx.optimizer.SGD
+        optimizer = kind(learning_rate=0.5, momentum=0.9, rescale_grad=1 / size)
 
         def slow_down(param):
             optimizer.lr *= 0.9

@@ -93,6 +93,8 @@ class Binding:
         self.cut = inputs.cut()
         self.states: dict[int, HostArrays] = {}
         """What each shard is fed for inputs that batches do not bring. Those that are not here are zeros."""
+        self.first_feeds: HostArrays = {}
+        """Those of shard 0, for monitors."""
         self.outputs: Results = []
         self.input_grads: Results = []
         self._awaits_backward = False
@@ -102,7 +104,7 @@ class Binding:
         """Make every inner result an output too. That undoes fusion, so it is slow."""
         graph = self.inputs.graph
         inner: list[tuple[str, Entry]] = []
-        for node in (node for node in graph.nodes if node.op or inputs_too):
+        for node in (node for node in graph.nodes if node.op):
             if node.op and inputs_too:
                 inner += [(f"{node.name}_{name}", entry) for name, entry in zip(node.op.input_names(), node.inputs)]
             inner += [(entry.name, entry) for entry in node.visible_entries()]
@@ -194,6 +196,7 @@ class Binding:
                 specs = inputs.specs(_shapes(arrays))
                 own |= {name: np.zeros(*specs[Entry(inputs.graph.variables[name])]) for name in missing}
             feeds[shard] = {name: own[name] for name in self._fed}
+        self.first_feeds = feeds.get(0, {})
         return feeds
 
     def _by_name(self, batch: Any) -> HostArrays:

@@ -30,7 +30,8 @@ class GroupView:
 
     @property
     def arg_dict(self) -> dict[str, NDArray]:
-        return self._wrapped(self._replica.parameters)
+        inputs = {name: NDArray(values, cpu()) for name, values in self._binding.first_feeds.items()}
+        return inputs | self._wrapped(self._replica.parameters)
 
     @property
     def aux_dict(self) -> dict[str, NDArray]:

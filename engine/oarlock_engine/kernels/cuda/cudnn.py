@@ -1,5 +1,6 @@
 """The three products of a convolution, through the cuDNN front end."""
 
+import contextlib
 import functools
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +30,13 @@ class Problem(NamedTuple):
 
 @functools.cache
 def _library(device_index: int) -> tuple[Any, Any]:
+    # The front end opens these by their bare names, which finds a wheel's copy only if it is loaded already.
+    # PyTorch would have loaded them; CuPy does not.
+    for name in ("cudart", "nvrtc", "cublasLt"):
+        with contextlib.suppress(ImportError, RuntimeError, OSError):
+            from cuda.pathfinder import load_nvidia_dynamic_lib
+
+            load_nvidia_dynamic_lib(name)
     import cudnn
 
     return cudnn, cudnn.create_handle()
