@@ -1,6 +1,7 @@
 """Between image files and arrays of (height, width, channels). Pillow is loaded at the first use."""
 
 import io
+import logging
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from oarlock_mx._data.pixels import saturated
 # Not all that Pillow knows: for some formats it starts other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+# MXNet's scripts log at DEBUG, where Pillow writes lines for every image.
+if logging.getLogger("PIL").level == logging.NOTSET:
+    logging.getLogger("PIL").setLevel(logging.INFO)
 
 
 def decode(data: Any, channels: int | None, source: str = "The image") -> np.ndarray:
