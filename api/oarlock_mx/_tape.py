@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from oarlock_engine.arrays import Array, Spec, is_float
+from oarlock_engine.arrays import Array, Spec
 from oarlock_engine.devices import Device
 from oarlock_engine.eager import Backward
 from oarlock_mx.base import MXNetError
@@ -168,10 +168,9 @@ def gradients(
             device, dtype = source.grad._device, source.grad._data.dtype
         else:
             device, (_, dtype) = source.step.outputs[source.position]
-        if is_float(dtype) or isinstance(source, Variable):
-            with device.active():
-                grad = device.take(grad).astype(dtype, copy=False)
-                sums[source] = sums[source] + grad if source in sums else grad
+        with device.active():
+            grad = device.take(grad).astype(dtype, copy=False)
+            sums[source] = sums[source] + grad if source in sums else grad
 
     for source, head, grad in zip(sources, heads, head_grads):
         # A copy, since a head gradient may be some variable's `grad`, which is about to be written.

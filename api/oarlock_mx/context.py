@@ -60,8 +60,8 @@ class Context:
 @functools.cache
 def _warn_that_only_modules_spread() -> None:
     warnings.warn(
-        "Only a Module spreads over the workers. Other arrays and executors on gpu(1) and up live on worker 0's device; "
-        "use --replicas to scale such a program.",
+        "Only a Module spreads over the workers. Other arrays and executors on gpu(1) and up live on worker 0's "
+        "device; use --replicas to scale such a program.",
         stacklevel=4,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from oarlock_engine.arrays import Array, Spec, is_float
+from oarlock_engine.arrays import Array, Spec
 from oarlock_engine.devices import Device
 from oarlock_engine.errors import EngineError, NodeError
 from oarlock_engine.operators.base import Arrays, Call, Operator
@@ -27,10 +27,7 @@ def evaluate_with_backward(
 ) -> tuple[list[Array], Backward]:
     """As `evaluate`, with the backward to the `wanted` inputs. That has its own copy of every array that it reads."""
     call = _prepare(op, device, inputs, is_train)
-    call.needs_grad = [
-        asked and differentiable and is_float(spec.dtype)
-        for asked, differentiable, spec in zip(wanted, op.differentiable_inputs(), call.inputs)
-    ]
+    call.needs_grad = [asked and differentiable for asked, differentiable in zip(wanted, op.differentiable_inputs())]
     visible = op.visible_outputs()
     if not any(call.needs_grad):
         return _forward(op, call, inputs, visible), lambda grads: []

@@ -11,8 +11,7 @@ from oarlock_engine.arrays import FLAG_OF_DTYPE
 from oarlock_engine.errors import EngineError, FormatError
 from oarlock_engine.formats.atomic import replacing
 from oarlock_engine.formats.params import load_params, read_params, save_params, write_params
-from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json, operators_named
-from oarlock_engine.operators.registry import OPERATORS
+from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
 from tests.compare import assert_close
 
 ARRAYS = {"a": np.arange(6, dtype=np.float32).reshape(2, 3), "b": np.array([7], np.int64)}
@@ -34,11 +33,6 @@ def bytes_of(contents):
     file = io.BytesIO()
     write_params(file, contents)
     return file.getvalue()
-
-
-def skip_unless_operators_exist(path):
-    if missing := operators_named(path.read_bytes(), path.name) - set(OPERATORS):
-        pytest.skip(f"{path.name} needs {', '.join(sorted(missing))}")
 
 
 @pytest.mark.parametrize("dtype", FLAG_OF_DTYPE, ids=str)
@@ -140,7 +134,6 @@ def test_an_unknown_operator_is_named_with_its_node_and_file():
 @pytest.mark.parametrize("folder", ["cifar_*", "lffd_*", "legacy_*", "sym_resnet152", "sym_squeezenet_v12"])
 def test_published_symbols_load_and_hold_the_names_of_their_arrays(real_models, folder):
     (path,) = real_models.glob(f"{folder}/*.json")
-    skip_unless_operators_exist(path)
     graph = graph_from_json(path.read_bytes(), path.name)
     saved = graph_to_json(graph)
     assert graph_to_json(graph_from_json(saved, "saved")) == saved

@@ -56,3 +56,23 @@ def test_mxnets_file_with_a_context_loads(mxnet):
         return (mx.sym.zeros((2,), ctx="cpu(0)") + mx.sym.random.uniform(3, 3, (2,), ctx="cpu(0)")).tojson()
 
     assert mx.sym.load_json(mxnet(write)).eval()[0].asnumpy().tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("source", ["int32", "float32"])
+@pytest.mark.parametrize("middle", ["int32", "int64", "float16"])
+def test_gradients_through_integers_lose_their_fractions(agree, source, middle):
+    def gradients(mx, source, middle):
+        def compute(F, x):
+            return F.cast(F.transpose(F.cast(x, middle) * 3), "float32")
+
+        x, head = mx.nd.array([[1, -2, 5]], dtype=source), mx.nd.array([[2.5], [-7.25], [0.5]])
+        executor = compute(mx.sym, mx.sym.Variable("x")).bind(mx.cpu(), [x], [mx.nd.zeros_like(x)])
+        executor.forward(is_train=True)
+        executor.backward(head)
+        x.attach_grad()
+        with mx.autograd.record():
+            y = compute(mx.nd, x)
+        y.backward(head)
+        return executor.grad_arrays[0].asnumpy(), x.grad.asnumpy()
+
+    agree(gradients, source, middle)

@@ -3,7 +3,6 @@ import pytest
 
 import oarlock_mx as mx
 from tests.compare import assert_close
-from tests.engine.test_formats import skip_unless_operators_exist
 
 DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"]
 
@@ -75,8 +74,23 @@ def test_published_symbols_mean_the_same_before_and_after_saving(mxnet, real_mod
         return symbol.list_arguments(), symbol.list_auxiliary_states(), symbol.list_outputs(), rates
 
     (path,) = real_models.glob(f"{folder}/*.json")
-    skip_unless_operators_exist(path)
     mx.sym.load(path).save(tmp_path / "saved.json")
     expected = mxnet(outline, str(path))
     assert outline(mx, path) == expected
     assert mxnet(outline, str(tmp_path / "saved.json")) == expected
+
+
+def test_a_published_detector_computes_what_mxnet_does_unfused(agree, real_models):
+    """MXNet's oneDNN fusion miscomputes one of this model's sums, and the outputs stored beside it have that fault."""
+
+    def outputs(mx, symbol_file, params_file):
+        import os
+        from unittest import mock
+
+        data = mx.nd.array(np.random.RandomState(0).uniform(0, 1, (1, 3, 256, 256)))
+        arrays = {key[4:]: array for key, array in mx.nd.load(params_file).items()}
+        with mock.patch.dict(os.environ, MXNET_SUBGRAPH_BACKEND="NONE"):
+            executor = mx.sym.load(symbol_file).bind(mx.cpu(), {**arrays, "data": data})
+        return [output.asnumpy() for output in executor.forward()]
+
+    agree(outputs, *(str(next(real_models.glob(f"lffd_*/*.{kind}"))) for kind in ("json", "params")), tolerance=1e-4)

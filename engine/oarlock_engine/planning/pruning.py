@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Collection
 
-from oarlock_engine.arrays import is_float
 from oarlock_engine.operators.control_flow import ControlFlow, Reach
 from oarlock_engine.planning.tasks import Slot, Task, TaskList
 
@@ -24,13 +23,13 @@ def trace_gradients(lowered: TaskList, trained: Collection[str]) -> GradientFlow
     sources: set[Task] = set()
     for task in lowered.tasks:
         needs = tuple(
-            differentiable and slot in wanted and is_float(slot.spec.dtype)
+            differentiable and slot in wanted
             for slot, differentiable in zip(task.inputs, task.op.differentiable_inputs())
         )
         if any(needs):
             candidates[task] = needs
             reach = _reach(task, needs)
-            wanted.update(slot for slot, used in zip(task.outputs, reach.outputs) if used and is_float(slot.spec.dtype))
+            wanted.update(slot for slot, used in zip(task.outputs, reach.outputs) if used)
             if reach.has_source:
                 sources.add(task)
 

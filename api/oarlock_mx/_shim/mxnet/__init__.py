@@ -1,4 +1,4 @@
-"""Makes `import mxnet` give `oarlock_mx`. The launcher puts this folder's parent on PYTHONPATH, for child processes too."""
+"""Makes `import mxnet` give `oarlock_mx`. The launcher puts the folder above on PYTHONPATH, for children too."""
 
 from oarlock_mx._aliasing import become_mxnet
 
