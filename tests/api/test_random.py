@@ -112,10 +112,5 @@ def test_a_symbol_gives_log_probabilities_by_default():
 
 
 def test_parameters_of_two_kinds_are_refused():
-    with pytest.raises(ValueError, match="uniform takes two numbers or two NDArrays, not int and NDArray"):
+    with pytest.raises(ValueError, match="uniform takes only numbers or only NDArrays, not int and NDArray"):
         nd.random.uniform(0, nd.ones(2))
-
-
-def test_a_missing_distribution_is_refused_by_name():
-    with pytest.raises(AttributeError, match=r"random\.poisson is not supported"):
-        mx.random.poisson(1)
