@@ -1,0 +1,27 @@
+from tests.operators.case import Case, given
+
+MAPS = (2, 3, 7, 9)
+PROPER = [
+    [0, 1.2, 2.1, 13.3, 9.4],
+    [1, 0, 0, 17, 13],
+    [1, 5, 3, 6, 4.5],
+    [0, -7.3, -5.2, 6.1, 30.4],
+    [1, 11.2, 8.3, 41.1, 19.2],
+    [0, 40, 50, 60, 70],
+]
+EMPTY_AND_INVERTED = [[1, 4.2, 6.2, 4.2, 6.2], [0, 12.4, 9.2, 3.1, 2.2]]
+ROIS = given(PROPER + EMPTY_AND_INVERTED)
+PADDED = given([[-1, 1, 1, 9, 9], *PROPER[:2]])
+
+CASES = [
+    Case("ROIPooling", MAPS, ROIS, pooled_size=(3, 2), spatial_scale=0.5),
+    Case("ROIPooling", (2, 20, 7, 9), PADDED, pooled_size=(2, 7), spatial_scale=1),
+    Case("_contrib_ROIAlign", MAPS, ROIS, pooled_size=(3, 2), spatial_scale=0.5),
+    Case("_contrib_ROIAlign", (2, 20, 7, 9), ROIS, pooled_size=(2, 3), spatial_scale=0.5, sample_ratio=2),
+    Case("_contrib_ROIAlign", MAPS, given(PROPER), pooled_size=(2, 2), spatial_scale=0.4, aligned=True),
+    Case("_contrib_ROIAlign", (2, 12, 5, 6), ROIS, pooled_size=(2, 3), spatial_scale=0.3, position_sensitive=True),
+    Case("_contrib_ROIAlign", MAPS, given([[1, -300, -207, 280, 90]]), pooled_size=(1, 2), spatial_scale=1),
+    Case("_contrib_ROIAlign", MAPS, PADDED, pooled_size=(2, 2), spatial_scale=0.5).differs(
+        "MXNet's CPU kernel leaves the output of a padding roi unwritten"
+    ),
+]
