@@ -37,3 +37,20 @@ def damaged(data, rng):
             for place in rng.integers(len(data), size=3):
                 data[place] = rng.integers(256)
     return bytes(data)
+
+
+def scene_label(number):
+    """A header of three values, and from one to three objects of six."""
+    objects = [[kind, 0.1 + 0.2 * kind, 0.05 * (number % 5), 0.45 + 0.2 * kind, 0.7, number] for kind in range(3)]
+    return [3, 6, 99, *np.ravel(objects[: 1 + number % 3])]
+
+
+def detection_records(folder, labels=None, pixels=picture, stem="scenes"):
+    """Record `i` has the key and id `10 + i`. Gives the paths of the records and of the index."""
+    paths = str(folder / f"{stem}.rec"), str(folder / f"{stem}.idx")
+    with mx.recordio.MXIndexedRecordIO(paths[1], paths[0], "w") as writer:
+        for number, label in enumerate(labels or map(scene_label, range(7))):
+            image = pixels(number)
+            encoded = image if isinstance(image, bytes) else png(image)
+            writer.write_idx(10 + number, mx.recordio.pack((0, label, 10 + number, 0), encoded))
+    return paths

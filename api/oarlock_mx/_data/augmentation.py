@@ -95,8 +95,8 @@ class Augmentation:
             image = pixels.resize_short(image, self.resize, self.inter_method, rng)
         image = self._warped(image, rng)
         if self.pad:
-            inner, image = image, np.full(np.add(image.shape, (2 * self.pad, 2 * self.pad, 0)), self.fill_value, _BYTES)
-            image[self.pad : -self.pad, self.pad : -self.pad] = inner
+            height, width = (length + 2 * self.pad for length in image.shape[:2])
+            image = pixels.surround(image, pixels.Box(-self.pad, -self.pad, width, height), self.fill_value)
         image = self._cropped(image, rng)
         if image.shape[2] == 4:
             image = np.dstack([self._recoloured(image[..., :3], rng), image[..., 3]])

@@ -6,7 +6,7 @@ import difflib
 import math
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
@@ -50,8 +50,9 @@ def _converted(value: Any, kind: Any) -> Any:
         value = ast.literal_eval(value.strip().capitalize())
     if value is None and isinstance(None, kind):
         return None
-    if kind == tuple[int, ...]:
-        return tuple(_converted(length, int) for length in (value if isinstance(value, Iterable) else [value]))
+    if get_origin(kind) is tuple:
+        items = value if isinstance(value, Iterable) else [value]
+        return tuple(_converted(item, get_args(kind)[0]) for item in items)
     if kind in (float, float | None):
         require(math.isfinite(value), "It is not finite")
         return float(value)

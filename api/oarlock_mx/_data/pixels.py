@@ -109,6 +109,14 @@ def crop(image: np.ndarray, box: Box) -> np.ndarray:
     return image[box.y : box.y + box.height, box.x : box.x + box.width]
 
 
+def surround(image: np.ndarray, canvas: Box, fill: Any) -> np.ndarray:
+    """The opposite of `crop`: `canvas` holds the image, so its corner is at or before (0, 0)."""
+    height, width, channels = image.shape
+    result = np.full((canvas.height, canvas.width, channels), fill, image.dtype)
+    result[-canvas.y : height - canvas.y, -canvas.x : width - canvas.x] = image
+    return result
+
+
 def placed_box(image: np.ndarray, width: int, height: int, chance: Chance | None) -> Box:
     """Anywhere in the image, or without `chance` in its centre."""
     spare_x, spare_y = image.shape[1] - width, image.shape[0] - height

@@ -4,6 +4,7 @@ from oarlock_mx._calling import missing_attribute
 from oarlock_mx.io._arrays import NDArrayIter
 from oarlock_mx.io._base import DataBatch, DataDesc, DataIter
 from oarlock_mx.io._csv import CSVIter
+from oarlock_mx.io._detection_records import ImageDetRecordIter
 from oarlock_mx.io._files import MXDataIter
 from oarlock_mx.io._image_records import ImageRecordInt8Iter, ImageRecordIter, ImageRecordUInt8Iter
 from oarlock_mx.io._mnist import MNISTIter
@@ -14,6 +15,7 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "ImageDetRecordIter",
     "ImageRecordInt8Iter",
     "ImageRecordIter",
     "ImageRecordUInt8Iter",

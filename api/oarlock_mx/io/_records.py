@@ -1,0 +1,130 @@
+"""What the iterators over record files share: their order, and decoding ahead in threads."""
+
+import collections
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from oarlock_engine.formats.params import load_params, save_params
+from oarlock_engine.randomness import derive_key
+from oarlock_mx._data.images import ImageRecords, Sample
+from oarlock_mx._data.options import require
+from oarlock_mx.base import MXNetError
+from oarlock_mx.io._base import DataBatch, DataDesc
+from oarlock_mx.io._files import HINTS, FileOptions, MXDataIter, Rows, Selection
+
+# The whole file is shuffled, so there are no chunks to size.
+RECORD_HINTS = (*HINTS, "shuffle_chunk_size")
+_BATCHES_AHEAD = 2
+_SECONDS_FOR_A_BATCH = 600
+_ORDER, _AUGMENTATION = 1, 2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordOptions(FileOptions):
+    path_imgrec: str
+    data_shape: tuple[int, ...]
+    path_imgidx: str = ""
+    path_imglist: str = ""
+    mean_img: str = ""
+    shuffle: bool = False
+    seed: int = 0
+    seed_aug: int | None = None
+    shuffle_chunk_seed: int = 0
+    preprocess_threads: int = 4
+
+    def __post_init__(self) -> None:
+        FileOptions.__post_init__(self)
+        require(self.preprocess_threads > 0, "preprocess_threads must be from 1 up")
+
+
+class RecordIter(MXDataIter):
+    """What is done to an image depends only on the seed, the pass and the record's number."""
+
+    def __init__(self, options: RecordOptions, records: ImageRecords, label_shape: tuple[int, ...]) -> None:
+        self._settings, self._records, self._label_shape = options, records, label_shape
+        self._rows = options.own_rows(len(records))
+        self._pid = os.getpid()
+        size = options.batch_size
+        data = DataDesc(options.data_name, (size, *options.data_shape), options.dtype.type)
+        super().__init__(options, data, DataDesc(options.label_name, (size, *label_shape)))
+
+    def _row(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The data and the label."""
+        raise NotImplementedError
+
+    def _unnormalized(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
+
+    def _order(self, epoch: int) -> np.ndarray:
+        options = self._settings
+        if not options.shuffle:
+            return self._rows
+        key = derive_key(options.seed, _ORDER, options.shuffle_chunk_seed, epoch)
+        return np.random.RandomState(divmod(key, 2**32)).permutation(self._rows)
+
+    def _following(self) -> DataBatch | None:
+        if self._pid != os.getpid():
+            # A fork has none of the threads that were decoding.
+            self._pid, self._batches = os.getpid(), None
+        return super()._following()
+
+    def _loaded(self, selections: Iterator[Selection]) -> Iterator[tuple[Selection, Rows]]:
+        threads = min(self._settings.preprocess_threads, os.cpu_count() or 1, self.batch_size)
+        pool = ThreadPoolExecutor(threads, "oarlock-decode")
+        started = (self._start(selection, pool, threads) for selection in selections)
+        try:
+            ahead = collections.deque(itertools.islice(started, _BATCHES_AHEAD))
+            while ahead:
+                selection, rows, tasks = ahead.popleft()
+                ahead.extend(itertools.islice(started, 1))
+                for task in tasks:
+                    try:
+                        task.result(_SECONDS_FOR_A_BATCH)
+                    except TimeoutError:
+                        path = self._settings.path_imgrec
+                        raise MXNetError(f"A batch of {path} was not read in {_SECONDS_FOR_A_BATCH} s.") from None
+                yield selection, rows
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _start(
+        self, selection: Selection, pool: ThreadPoolExecutor, threads: int
+    ) -> tuple[Selection, Rows, list[Future[None]]]:
+        options, size = self._settings, self.batch_size
+        rows = (
+            np.empty((size, *options.data_shape), options.dtype),
+            np.empty((size, *self._label_shape), np.float32),
+            np.empty(size, np.uint64),
+        )
+        shares = (range(first, size, threads) for first in range(threads))
+        return selection, rows, [pool.submit(self._fill, rows, selection, share) for share in shares]
+
+    def _fill(self, rows: Rows, selection: Selection, positions: range) -> None:
+        data, labels, ids = rows
+        for position in positions:
+            number = int(selection.rows[position])
+            sample, rng = self._records.sample(number), self._generator(int(selection.epochs[position]), number)
+            (data[position], labels[position]), ids[position] = self._row(sample, rng), sample.id
+
+    def _generator(self, epoch: int, number: int) -> np.random.Generator:
+        seed = self._settings.seed if self._settings.seed_aug is None else self._settings.seed_aug
+        return np.random.default_rng(derive_key(seed, _AUGMENTATION, epoch, number))
+
+    def _mean_image(self) -> np.ndarray:
+        """From `mean_img`, which is first made from all the records if it does not exist."""
+        options, count = self._settings, len(self._records)
+        if not os.path.exists(options.mean_img):
+            total = np.zeros(options.data_shape)
+            for number in range(count):
+                total += self._unnormalized(self._records.sample(number), self._generator(0, number))
+            save_params(options.mean_img, {"mean_img": (total / count).astype(np.float32)})
+        contents = load_params(options.mean_img)
+        arrays = list(contents.values()) if isinstance(contents, dict) else contents
+        if (shapes := [array.shape for array in arrays]) != [options.data_shape]:
+            raise MXNetError(f"{options.mean_img} must hold one array of {options.data_shape}, but has {shapes}.")
+        return arrays[0].astype(np.float32)

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from tests.data_files import detection_records, picture, png, scene_label
+from tests.oracle.test_data_files import passes
+
+DRAWS = 1200
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"data_shape": (3, 20, 26)}, 0),
+        ({"data_shape": (3, 20, 26), "rand_mirror_prob": 1, "label_pad_width": 30, "label_pad_value": -7}, 1e-7),
+        ({"data_shape": (3, 20, 26), "mean_r": 120, "mean_b": 9, "std_g": 50, "scale": 2, "label_name": "y"}, 1e-6),
+        ({"data_shape": (1, 20, 26)}, 0.006),
+        ({"resize": 30}, 0.01),
+        *(({"inter_method": method}, 0.006) for method in (0, 1, 2, 3, 4, 9)),
+    ],
+    ids=str,
+)
+def test_record_iter(agree, tmp_path, options, tolerance):
+    path, _ = detection_records(tmp_path, [*map(scene_label, range(6)), [2, 5, -1, -1, -1, -1, -1]])
+    common = {"path_imgrec": path, "data_shape": (3, 12, 14), "batch_size": 3, "verbose": False}
+    agree(passes, "io", "ImageDetRecordIter", {**common, **options}, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("mode", ["fit", "shrink"])
+@pytest.mark.parametrize("shape", [(3, 12, 14), (3, 9, 40), (3, 31, 47)], ids=str)
+def test_record_iter_keeps_proportions(agree, tmp_path, mode, shape):
+    def run(mx, options):
+        batch = mx.io.ImageDetRecordIter(batch_size=3, verbose=False, **options).next()
+        label = batch.label[0].asnumpy()
+        # MXNet never writes the rest of the row.
+        return batch.data[0].asnumpy()[..., : int(label[0, 1]), : int(label[0, 2])], label
+
+    agree(
+        run, {"path_imgrec": detection_records(tmp_path)[0], "data_shape": shape, "resize_mode": mode}, tolerance=6e-3
+    )
+
+
+@pytest.fixture(scope="module")
+def one_scene(tmp_path_factory):
+    label, encoded = [2, 5, 0, 0.1, 0.2, 0.5, 0.6, 1, 0.55, 0.4, 0.95, 0.9], png(picture(0, 40, 60) // [1, 2, 3])
+    return detection_records(tmp_path_factory.mktemp("scene"), [label] * DRAWS, lambda _: encoded)[0]
+
+
+def assert_same_distributions(ours, theirs, slack):
+    """By column, a Kolmogorov-Smirnov test that forgives differences of `slack`. Chance fails it once in 10^5."""
+    for column, (first, second, near) in enumerate(zip(np.sort(ours.T), np.sort(theirs.T), slack)):
+        for a, b in ((first, second), (second, first)):
+            gap = (np.searchsorted(a, a, "right") - np.searchsorted(b, a + near, "right")).max() / len(a)
+            assert gap < 2.5 * np.sqrt(2 / len(a)), (column, gap, first.mean(), second.mean())
+
+
+def drawn(mx, module, name, options):
+    import random
+
+    random.seed(0)
+    np.random.seed(0)
+    batch = getattr(getattr(mx, module), name)(**options).next()
+    data, label = batch.data[0].asnumpy(), batch.label[0].asnumpy()
+    return np.hstack([data.mean(axis=(2, 3)), data.std(axis=(2, 3)), label.reshape(len(label), -1)])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rand_mirror_prob": 0.3, "rand_pad_prob": 0.7, "max_pad_scale": 3, "fill_value": 9},
+        {"rand_crop_prob": 0.8, "min_crop_scales": 0.2},
+        {"rand_crop_prob": 1, "min_crop_scales": 0.2, "crop_emit_mode": "overlap", "emit_overlap_thresh": 0.6},
+        {"rand_crop_prob": 1, "min_crop_sample_coverages": 0.4, "max_crop_object_coverages": 0.8, "max_crop_trials": 9},
+        {
+            "rand_crop_prob": 1,
+            "num_crop_sampler": 3,
+            "min_crop_scales": [0.3],
+            "min_crop_overlaps": [0.1, 0.5, 0.9],
+            "min_crop_aspect_ratios": [0.5],
+            "max_crop_aspect_ratios": [2, 2, 1],
+        },
+        {"random_hue_prob": 0.7, "max_random_hue": 18},
+        {"random_saturation_prob": 0.7, "max_random_saturation": 60},
+        {"random_illumination_prob": 0.7, "max_random_illumination": 32},
+        {"random_contrast_prob": 0.7, "max_random_contrast": 0.5},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_record_iter_draws_as_mxnet_does(mxnet, one_scene, options):
+    common = {"path_imgrec": one_scene, "data_shape": (3, 8, 8), "batch_size": DRAWS, "verbose": False}
+    arguments = "io", "ImageDetRecordIter", {**common, **options}
+    assert_same_distributions(drawn(mx, *arguments), mxnet(drawn, *arguments), [1] * 6 + [1e-4] * 16)
