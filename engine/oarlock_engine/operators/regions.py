@@ -1,5 +1,6 @@
 """What the operators over regions of interest share. A roi is a row (image, left, top, right, bottom)."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from oarlock_engine.arrays import FLOAT32, FLOAT64, Array, Shape, is_float
 from oarlock_engine.errors import EngineError
-from oarlock_engine.operators.base import Arrays, Call, Operator, PartialDTypes
+from oarlock_engine.operators.base import Arrays, Call, Operator, PartialDTypes, Shapes
 from oarlock_engine.operators.rules import require_rank
-from oarlock_engine.operators.taps import Taps, as_image, as_table
+from oarlock_engine.operators.taps import Line, TapOperator, Taps, as_image, as_table
 
 _FARTHEST = 2.0**30
 """Corners are held within this, so that no arithmetic on them overflows."""
@@ -23,9 +24,6 @@ class Boxes(NamedTuple):
     down: Array
     """(rois, 2): top and bottom."""
     across: Array
-
-    def part(self, rois: slice) -> "Boxes":
-        return Boxes(*(array[rois] for array in self))
 
 
 def rounded(xp: Any, values: Array) -> Array:
@@ -50,8 +48,8 @@ class RegionOperator(Operator):
     inputs: ClassVar[tuple[str, ...]] = ("data", "rois")
     no_gradient = any_dtype = ("rois",)
     scatters = True
-    allows_padding: ClassVar[bool] = True
-    """A roi whose image is negative gives zeros."""
+    refuses_bad_rois: ClassVar[bool] = True
+    """Those of an image past the last, or that are not finite. A negative image is the usual mark of padding."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.spatial_scale <= 1:
@@ -76,7 +74,8 @@ class RegionOperator(Operator):
         rois = rois.astype(FLOAT64 if rois.dtype == FLOAT64 else FLOAT32, copy=False)
         images = xp.trunc(rois[:, 0])
         real = (images >= 0) & (images < count) & xp.isfinite(rois).all(axis=1)
-        if call.device.kind == "cpu" and (bad := np.flatnonzero(~(real | (images < 0) & self.allows_padding))).size:
+        looks = self.refuses_bad_rois and call.device.kind == "cpu"
+        if looks and (bad := np.flatnonzero(~(real | (images < 0)))).size:
             raise EngineError(
                 f"roi {bad[0]} is {rois[bad[0]].tolist()}, but must be an image's index, from 0 to {count - 1}, and"
                 " four finite coordinates."
@@ -86,34 +85,68 @@ class RegionOperator(Operator):
         return Boxes(rois[:, 0].astype(np.int64), real, corners[:, 1::2], corners[:, ::2])
 
 
-class RegionAverage(RegionOperator):
+class Bins(NamedTuple):
+    """The taps of some of the rois. They broadcast to (rois, rows, columns, classes, taps)."""
+
+    rois: slice
+    down: Line
+    across: Line
+
+    @classmethod
+    def crossing(cls, rois: slice, down: Line, across: Line) -> "Bins":
+        """From the taps of each row and of each column of bins: (rois, bins, taps)."""
+        return cls(rois, down.indexed(np.s_[:, :, None, None]), across.indexed(np.s_[:, None, :, None]))
+
+
+class RegionAverage(RegionOperator, TapOperator):
     """Each bin of each roi is a weighted sum of pixels.
 
-    The channels are (channels of the output, maps). With several maps, each bin reads the one for its position.
+    The data's channels are (channels of the output, maps). With several maps, each bin reads the one for its position.
+    The output's channels are cut into classes, each of which has its own taps.
     """
 
     reads: ClassVar[tuple[str, ...]] = ("grad", "rois")
 
-    def taps(self, call: Call, boxes: Boxes) -> Iterator[tuple[slice, Taps]]:
-        """For some of the rois at a time, a sum for each (roi, row, column). Planes are numbered (image, map)."""
+    def bins(self, call: Call, boxes: Boxes, inputs: Arrays) -> Iterator[Bins]:
         raise NotImplementedError
 
-    def _by_map(self, call: Call) -> Shape:
-        images, channels, height, width = call.inputs[0].shape
-        kept = call.outputs[0].shape[1]
-        return images, kept, channels // kept, height, width
+    def map_grid(self) -> Shape:
+        """The rows and columns of maps."""
+        raise NotImplementedError
 
-    def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        xp, (count, channels, *bins) = call.xp, call.outputs[0].shape
-        table = as_table(xp, inputs[0].reshape(self._by_map(call)).swapaxes(1, 2))
-        output = xp.empty((count, *bins, channels), table.dtype)
-        for part, taps in self.taps(call, self.boxes(call, inputs[1])):
-            output[part] = taps.read(table).reshape(-1, *bins, channels)
+    def classes(self, shapes: Shapes) -> int:
+        return 1
+
+    def _by_plane(self, call: Call) -> Shape:
+        """The data's shape, as (images and classes, channels of a class, maps, H, W)."""
+        images, _, height, width = call.inputs[0].shape
+        classes = self.classes([spec.shape for spec in call.inputs])
+        return images * classes, call.outputs[0].shape[1] // classes, math.prod(self.map_grid()), height, width
+
+    def _table(self, call: Call, data: Array) -> Array:
+        return as_table(call.xp, data.reshape(self._by_plane(call)).swapaxes(1, 2))
+
+    def _planes(self, call: Call, boxes: Boxes) -> Array:
+        """(rois, rows, columns, classes)"""
+        xp, grid, classes = call.xp, self.map_grid(), self.classes([spec.shape for spec in call.inputs])
+        rows, columns = (xp.arange(bins) * maps // bins for bins, maps in zip(call.outputs[0].shape[2:], grid))
+        stacks = boxes.images[:, None, None, None] * classes + xp.arange(classes)
+        return (stacks * grid[0] + rows[:, None, None]) * grid[1] + columns[:, None]
+
+    def forward(self, call: Call, inputs: Arrays, sums: type[Taps] = Taps) -> Arrays:
+        xp, (count, channels, *size) = call.xp, call.outputs[0].shape
+        boxes, table = self.boxes(call, inputs[1]), self._table(call, inputs[0])
+        planes, output = self._planes(call, boxes), xp.empty((count, *size, channels), table.dtype)
+        for rois, down, across in self.bins(call, boxes, inputs):
+            taps = sums(xp, planes[rois], down, across, inputs[0].shape[2:])
+            output[rois] = taps.read(table).reshape(-1, *size, channels)
         return [xp.moveaxis(output, -1, 1)]
 
-    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        xp, (images, channels, maps, height, width) = call.xp, self._by_map(call)
-        table = xp.zeros((images * maps * height * width, channels), grads[0].dtype)
-        for part, taps in self.taps(call, self.boxes(call, inputs[1])):
-            taps.spread(as_table(xp, grads[0][part]), table)
-        return [as_image(xp, table, (images, maps, channels, height, width)).swapaxes(1, 2)]
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays, sums: type[Taps] = Taps) -> Arrays:
+        xp, (stacks, channels, maps, height, width) = call.xp, self._by_plane(call)
+        boxes, table = self.boxes(call, inputs[1]), xp.zeros((stacks * maps * height * width, channels), grads[0].dtype)
+        planes = self._planes(call, boxes)
+        for rois, down, across in self.bins(call, boxes, inputs):
+            sums(xp, planes[rois], down, across, (height, width)).spread(as_table(xp, grads[0][rois]), table)
+        total = as_image(xp, table, (stacks, maps, channels, height, width)).swapaxes(1, 2)
+        return [total.reshape(call.inputs[0].shape), None]

@@ -4,14 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from oarlock_engine.arrays import Array, Shape
 from oarlock_engine.errors import EngineError
-from oarlock_engine.operators.base import Call, Shapes
-from oarlock_engine.operators.regions import Boxes, RegionAverage, divided, require_pooled_size
+from oarlock_engine.operators.base import Arrays, Call, Shapes
+from oarlock_engine.operators.regions import Bins, Boxes, RegionAverage, divided, require_pooled_size
 from oarlock_engine.operators.registry import register
-from oarlock_engine.operators.taps import Line, Taps, between, parts
+from oarlock_engine.operators.taps import Line, between, parts
 
 
 @register("_contrib_ROIAlign")
@@ -28,31 +26,24 @@ class ROIAlign(RegionAverage):
         super().__post_init__()
         require_pooled_size(self.pooled_size)
 
-    @property
-    def maps(self) -> int:
-        return math.prod(self.pooled_size) if self.position_sensitive else 1
+    def map_grid(self) -> Shape:
+        return self.pooled_size if self.position_sensitive else (1, 1)
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        data, rois = shapes
+        (data, rois), maps = shapes, math.prod(self.map_grid())
         self.check_shapes(data, rois)
-        if data[1] % self.maps:
-            raise EngineError(f"position_sensitive needs a multiple of {self.maps} channels, but data has {data[1]}.")
-        return [(rois[0], data[1] // self.maps, *self.pooled_size)]
+        if data[1] % maps:
+            raise EngineError(f"position_sensitive needs a multiple of {maps} channels, but data has {data[1]}.")
+        return [(rois[0], data[1] // maps, *self.pooled_size)]
 
-    def taps(self, call: Call, boxes: Boxes) -> Iterator[tuple[slice, Taps]]:
-        xp, lengths = call.xp, call.inputs[0].shape[2:]
+    def bins(self, call: Call, boxes: Boxes, inputs: Arrays) -> Iterator[Bins]:
         down, across = (
-            _Samples(self, xp, corners, boxes.real, count, length)
-            for corners, count, length in zip((boxes.down, boxes.across), self.pooled_size, lengths)
+            _Samples(self, call.xp, corners, boxes.real, count, length)
+            for corners, count, length in zip((boxes.down, boxes.across), self.pooled_size, call.inputs[0].shape[2:])
         )
-        if call.device.kind == "cpu" and (bad := np.flatnonzero(boxes.real & (down.is_empty | across.is_empty))).size:
-            raise EngineError(f"roi {bad[0]} has no area, but aligned=True needs x2 > x1 and y2 > y1.")
-        bins = math.prod(self.pooled_size)
-        planes = boxes.images[:, None, None] * self.maps + (xp.arange(bins) % self.maps).reshape(self.pooled_size)
-        for part in parts(len(planes), bins * down.most_taps * across.most_taps):
-            rows = Line(*(array[:, :, None] for array in down.line(part)))
-            columns = Line(*(array[:, None] for array in across.line(part)))
-            yield part, Taps(xp, planes[part], rows, columns, lengths)
+        size = max(down.most_taps * across.most_taps, call.outputs[0].shape[1])
+        for rois in parts(len(boxes.real), math.prod(self.pooled_size) * size):
+            yield Bins.crossing(rois, down.line(rois), across.line(rois))
 
 
 class _Samples:
@@ -63,7 +54,6 @@ class _Samples:
         corners = corners[:, :, None] * op.spatial_scale - (0.5 if op.aligned else 0)
         extents = corners[:, 1:] - corners[:, :1]
         self._sizes = divided(xp, extents if op.aligned else xp.maximum(extents, 1), bins)
-        self.is_empty = self._sizes.ravel() <= 0
         self._starts = corners[:, :1] + xp.arange(bins, dtype=corners.dtype)[:, None] * self._sizes
         self._is_adaptive = op.sample_ratio <= 0
         self._counts = xp.ceil(self._sizes) if self._is_adaptive else xp.full_like(self._sizes, op.sample_ratio)

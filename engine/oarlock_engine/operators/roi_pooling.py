@@ -27,6 +27,7 @@ class ROIPooling(RegionOperator):
     outputs = ("output", "maxidx")
     """`maxidx` is the pixel of its image that gave each maximum, or -1."""
     reads = ("grad", "rois", "maxidx")
+    refuses_bad_rois = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
