@@ -3,14 +3,17 @@
 import contextlib
 import dataclasses
 import functools
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from oarlock_engine.arrays import DType, Shape, Spec, as_dtype
 from oarlock_engine.operators.attributes import attribute_text
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
-from oarlock_engine.randomness import current_stream
+from oarlock_engine.randomness import RandomStream, current_stream, drawing_from
 from oarlock_mx import _tape
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
@@ -19,6 +22,10 @@ from oarlock_mx.ndarray.ndarray import NDArray
 PROPERTIES: dict[str, Any] = {}
 """Users' `CustomOpProp` subclasses, by `op_type`."""
 INSTANCES_KEPT = 32
+
+
+class OperatorMistake(MXNetError):
+    """Its message says what to fix in the user's operator, so it needs no word of the method that it came through."""
 
 
 @register("Custom")
@@ -97,15 +104,30 @@ class Custom(Operator):
             return super().output_dtypes(dtypes)
         return [dtypes[0] if dtype is None else dtype for dtype in self._infer_dtypes(dtypes)[1]]
 
-    def backward_reads(self) -> BackwardReads:
+    def differentiable_inputs(self) -> Sequence[bool]:
+        has_backward = getattr(self._prop, "_has_backward", True)
+        return [has_backward and wanted for wanted in super().differentiable_inputs()]
+
+    def declared_reads(self) -> tuple[list[int], list[int], list[int]]:
+        """The positions in `out_grad`, `in_data` and `out_data` that backward says it reads."""
         arguments, outputs = len(self._names[0]), len(self._names[1])
         numbers = list(range(2 * outputs + arguments))
         with self._asking("declare_backward_dependency"):
             declared = set(
                 self._prop.declare_backward_dependency(numbers[:outputs], numbers[outputs:-outputs], numbers[-outputs:])
             )
+        gradients, inputs, results = (
+            [at for at, number in enumerate(group) if number in declared]
+            for group in (numbers[:outputs], numbers[outputs:-outputs], numbers[-outputs:])
+        )
+        return gradients, inputs, results
+
+    def backward_reads(self) -> BackwardReads:
+        gradients, inputs, outputs = self.declared_reads()
+        if getattr(self._prop, "_declares_every_read", False):
+            return BackwardReads(bool(gradients), tuple(inputs), tuple(outputs))
         # Inputs and outputs are kept whether declared or not: operators also hold on to them from forward.
-        return self._reading("inputs", "outputs")._replace(gradients=bool(declared.intersection(numbers[:outputs])))
+        return self._reading("inputs", "outputs")._replace(gradients=bool(gradients))
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         outputs = [call.device.zeros(*spec) for spec in call.outputs]
@@ -120,17 +142,32 @@ class Custom(Operator):
         requests = self._split(["write" if needed else "null" for needed in call.needs_grad])[0]
         results = [call.device.zeros(*spec) for spec in self._split(call.inputs)[0]]
         with self._running(call) as context:
-            in_data, aux = self._split(_wrapped(inputs, context))
-            out_grad = [
-                _Undeclared(self.op_type, index, spec, context) if grad is None else NDArray(grad, context)
-                for index, (grad, spec) in enumerate(zip(grads, call.outputs))
-            ]
+            in_data, aux = self._split(self._kept("in_data", inputs, call.inputs, context))
+            out_grad = self._kept("out_grad", grads, call.outputs, context)
             # Copies, since backwards often turn their output into the gradient in place, and metrics read it later.
-            out_data = _wrapped([output.copy() for output in outputs], context)
+            copies = [None if output is None else output.copy() for output in outputs]
+            out_data = self._kept("out_data", copies, call.outputs, context)
             self._instance(call, context).backward(
                 requests, out_grad, in_data, out_data, _wrapped(results, context), aux
             )
         return results
+
+    def new_instance(self, inputs: Sequence[Spec], context: Context) -> Any:
+        # Some descriptions note sizes in infer_shape and pass them on, so a fresh one sees these shapes first.
+        prop, specs = self._new_prop(), self._split(inputs)[0]
+        self._infer_shapes(prop, [spec.shape for spec in inputs])
+        instance = prop.create_operator(
+            context, [list(spec.shape) for spec in specs], [spec.dtype.type for spec in specs]
+        )
+        if not hasattr(instance, "forward"):
+            raise MXNetError(f"create_operator must return a CustomOp, not {instance!r}.")
+        return instance
+
+    def _kept(self, group: str, arrays: Arrays, specs: Sequence[Spec], context: Context) -> list[NDArray]:
+        return [
+            _Undeclared(self.op_type, f"{group}[{at}]", spec, context) if array is None else NDArray(array, context)
+            for at, (array, spec) in enumerate(zip(arrays, specs))
+        ]
 
     def _split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         count = len(self._names[0])
@@ -140,14 +177,7 @@ class Custom(Operator):
         key = tuple(call.inputs)
         instance = call.state.pop(key, None)
         if instance is None:
-            # Some descriptions note sizes in infer_shape and pass them on, so a fresh one sees these shapes first.
-            prop, specs = self._new_prop(), self._split(call.inputs)[0]
-            self._infer_shapes(prop, [spec.shape for spec in call.inputs])
-            instance = prop.create_operator(
-                context, [list(spec.shape) for spec in specs], [spec.dtype.type for spec in specs]
-            )
-            if not hasattr(instance, "forward"):
-                raise MXNetError(f"create_operator must return a CustomOp, not {instance!r}.")
+            instance = self.new_instance(call.inputs, context)
         call.state[key] = instance
         if len(call.state) > INSTANCES_KEPT:
             del call.state[next(iter(call.state))]
@@ -188,8 +218,23 @@ class Custom(Operator):
     def _asking(self, method: str) -> Iterator[None]:
         try:
             yield
+        except OperatorMistake:
+            raise
         except Exception as error:
             raise MXNetError(f"{self.prop_class.__name__}.{method} failed: {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def seeded_apart(seed: int) -> Iterator[None]:
+    """For a trial run of an operator: it draws the same numbers each time, and the program's own draws do not move."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with drawing_from(RandomStream(seed, seeds_user_code=True)) as stream, _tape.modes(records=False):
+            stream.prepare_user_code()
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def _wrapped(arrays: Arrays, context: Context) -> list[NDArray]:
@@ -197,11 +242,11 @@ def _wrapped(arrays: Arrays, context: Context) -> list[NDArray]:
 
 
 class _Undeclared(NDArray):
-    """A gradient that the operator said it would not read. It has a shape and a dtype, but no values."""
+    """An array that the operator said it would not read. It has a shape and a dtype, but no values."""
 
-    def __init__(self, op_type: str, index: int, spec: Spec, context: Context) -> None:
+    def __init__(self, op_type: str, place: str, spec: Spec, context: Context) -> None:
         self._complaint = (
-            f"Operator {op_type!r} read out_grad[{index}], which it did not declare. "
+            f"Operator {op_type!r} read {place}, which it did not declare. "
             "Pass need_top_grad=True, and list out_grad in declare_backward_dependency if it has one."
         )
         self._spec = spec

@@ -8,6 +8,7 @@ from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, Oa
 from oarlock._job import Job, Result
 from oarlock._local import local
 from oarlock._records import EpochResult, JobStatus, LogLine, Progress, StateChange
+from oarlock_mx._function_ops.decorator import custom_op
 
 __all__ = [
     "Client",
@@ -25,6 +26,7 @@ __all__ = [
     "ServiceError",
     "StateChange",
     "connect",
+    "custom_op",
     "local",
     "sources",
 ]

@@ -12,6 +12,8 @@ from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.operators.rules import checked_dtypes, checked_shapes
 
 _TRIAL_BATCHES = (2, 720720)
+_SMALL_TRIAL_BATCHES = (2, 12)
+"""For a user's operator, which may find its shapes by running on arrays of that size."""
 _TRIAL_LENGTHS = (720720, 1441440)
 
 
@@ -56,7 +58,7 @@ def _batchwise_shapes(op: Operator, inputs: PartialShapes) -> list[Shape] | None
     Rules take whole shapes, so they are tried with two batch sizes to see what follows the batch and what does not.
     """
     trials = []
-    for batch in _TRIAL_BATCHES:
+    for batch in _SMALL_TRIAL_BATCHES if op.runs_user_code else _TRIAL_BATCHES:
         shapes = [(shape[0] or batch, *shape[1:]) if shape and all(shape[1:]) else None for shape in inputs]
         try:
             whole = [shape for shape in checked_shapes(op, shapes, op.input_names()) if shape is not None]

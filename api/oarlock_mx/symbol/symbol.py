@@ -299,10 +299,10 @@ def _visible_attributes(node: Node) -> dict[str, str]:
     return node.attributes | plain
 
 
-def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Symbol:
+def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any], hint: str = "") -> Symbol:
     """Apply an operator to symbols. Inputs that are not given become variables named after the node."""
     operator = find_operator(operator_name)
-    name = _managers.current.get(kwargs.pop("name", None), operator_name.removeprefix("_contrib_").lower())
+    name = _managers.current.get(kwargs.pop("name", None), hint or operator_name.removeprefix("_contrib_").lower())
     kwargs = _scopes.current.get(kwargs.pop("attr", None)) | kwargs
     annotations = {
         key: attribute_text(kwargs.pop(written)) for written in list(kwargs) if (key := annotation_key(written))
