@@ -1,11 +1,15 @@
-"""MXNet's profiler calls. No profile is made: they let a script that makes them run, and starting one warns."""
+"""MXNet's profiler calls, over Oarlock's profile of this process's nodes."""
 
-import functools
-import warnings
+import atexit
+import dataclasses
+import json
+import time
 from typing import Any, Self
 
+from oarlock_engine import probes
+from oarlock_engine.formats.atomic import replacing
+from oarlock_engine.probes.profile import Profile, chrome_trace
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._unsupported import refusal
 
 __all__ = [
     "Counter",
@@ -25,33 +29,92 @@ __all__ = [
     "set_state",
 ]
 
+_ORDERS = {"total": "total", "avg": "mean", "min": "least", "max": "most", "count": "calls"}
+# Every node is always timed and tallied, and the trace is written at exit if it has not been.
+_HINTS = {
+    "profile_all",
+    "profile_symbolic",
+    "profile_imperative",
+    "profile_memory",
+    "profile_api",
+    "aggregate_stats",
+    "continuous_dump",
+    "dump_period",
+    "profile_process",
+}
 
-def set_config(**kwargs: Any) -> None:
-    """Options for a profile, which therefore change nothing."""
+
+@dataclasses.dataclass
+class _Profiler:
+    filename: str = "profile.json"
+    profile: Profile = dataclasses.field(default_factory=Profile)
+
+    @property
+    def is_running(self) -> bool:
+        return self.profile in probes.active
+
+
+_profiler = _Profiler()
+
+
+def set_config(filename: str | None = None, **options: Any) -> None:
+    if unknown := sorted(options.keys() - _HINTS):
+        raise TypeError(f"The profiler has no option {unknown[0]!r}. It takes filename, {', '.join(sorted(_HINTS))}.")
+    _profiler.filename = filename or _profiler.filename
 
 
 def set_state(state: str = "stop", profile_process: str = "worker") -> None:
+    """A kvstore has no servers here, so a call about theirs changes nothing."""
     if state not in ("run", "stop"):
         raise ValueError(f"The profiler's state is 'run' or 'stop', not {state!r}.")
+    if profile_process == "server" or _profiler.is_running == (state == "run"):
+        return
     if state == "run":
-        _warn_that_no_profile_is_made()
+        probes.active.append(_profiler.profile)
+        atexit.unregister(dump)
+        atexit.register(dump)
+    else:
+        probes.active.remove(_profiler.profile)
 
 
 def pause(profile_process: str = "worker") -> None:
-    set_state("stop")
+    set_state("stop", profile_process)
 
 
 def resume(profile_process: str = "worker") -> None:
-    set_state("run")
+    set_state("run", profile_process)
 
 
 def dump(finished: bool = True, profile_process: str = "worker") -> None:
-    _warn_that_no_profile_is_made()
+    """Write the Chrome trace so far, and if `finished`, stop."""
+    if profile_process == "server":
+        return
+    with replacing(_profiler.filename) as file:
+        file.write(chrome_trace(_profiler.profile.events).encode())
+    if finished:
+        set_state("stop")
+        atexit.unregister(dump)
 
 
 def dumps(reset: bool = False, format: str = "table", sort_by: str = "total", ascending: bool = False) -> str:
-    _warn_that_no_profile_is_made()
-    return "{}" if format == "json" else ""
+    """The time in each node, in milliseconds."""
+    if format not in ("table", "json") or sort_by not in _ORDERS:
+        raise ValueError(f"format is 'table' or 'json', and sort_by one of {', '.join(_ORDERS)}.")
+    profile = _profiler.profile
+    text = profile.table(_ORDERS[sort_by], ascending) if format == "table" else _as_json(_ORDERS[sort_by], ascending)
+    if reset:
+        profile.tallies.clear()
+    return text
+
+
+def _as_json(order: str, ascending: bool) -> str:
+    rows = sorted(_profiler.profile.tallies.items(), key=lambda row: getattr(row[1], order), reverse=not ascending)
+    times = {
+        f"{node} {phase}": {"Count": tally.calls}
+        | {"Total": tally.total * 1e3, "Min": tally.least * 1e3, "Max": tally.most * 1e3, "Avg": tally.mean * 1e3}
+        for (node, phase, _), tally in rows
+    }
+    return json.dumps({"Time": {"operator": times}, "Memory": {}, "Unit": {"Time": "ms", "Memory": "kB"}})
 
 
 def profiler_set_config(mode: str = "symbolic", filename: str = "profile.json") -> None:
@@ -62,17 +125,18 @@ profiler_set_state = set_state
 dump_profile = dump
 
 
-@functools.cache
-def _warn_that_no_profile_is_made() -> None:
-    warnings.warn(f"{refusal('Profiling')} The program goes on, and no profile is written.", stacklevel=3)
-
-
 class _Named:
+    domain: "Domain | str" = "event"
+
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __str__(self) -> str:
         return self.name
+
+    def _mark(self, kind: str, when: float | None = None, **fields: Any) -> None:
+        if _profiler.is_running:
+            _profiler.profile.mark(self.name, str(self.domain), kind, when or time.perf_counter(), **fields)
 
 
 class Domain(_Named):
@@ -95,13 +159,19 @@ class _InDomain(_Named):
         self.domain = domain
 
 
-class _Span:
-    def start(self) -> None: ...
+class _Span(_Named):
+    _began: float | None = None
 
-    def stop(self) -> None: ...
+    def start(self) -> None:
+        self._began = time.perf_counter()
+
+    def stop(self) -> None:
+        if self._began is not None:
+            self._mark("X", self._began, dur=(time.perf_counter() - self._began) * 1e6)
+        self._began = None
 
 
-class Event(_Named, _Span): ...
+class Event(_Span): ...
 
 
 class Task(_InDomain, _Span): ...
@@ -111,23 +181,32 @@ class Frame(_InDomain, _Span): ...
 
 
 class Marker(_InDomain):
-    def mark(self, scope: str = "process") -> None: ...
+    def mark(self, scope: str = "process") -> None:
+        self._mark("i", s={"global": "g", "process": "p"}.get(scope, "t"))
 
 
 class Counter(_InDomain):
     def __init__(self, domain: Domain, name: str, value: int | None = None) -> None:
         super().__init__(domain, name)
+        self.set_value(value or 0)
 
-    def set_value(self, value: int) -> None: ...
+    def set_value(self, value: int) -> None:
+        self._value = int(value)
+        self._mark("C", args={self.name: self._value})
 
-    def increment(self, delta: int) -> None: ...
+    def increment(self, delta: int) -> None:
+        self.set_value(self._value + delta)
 
-    def decrement(self, delta: int) -> None: ...
+    def decrement(self, delta: int) -> None:
+        self.set_value(self._value - delta)
 
     def __iadd__(self, delta: int) -> Self:
+        self.increment(delta)
         return self
 
-    __isub__ = __iadd__
+    def __isub__(self, delta: int) -> Self:
+        self.decrement(delta)
+        return self
 
 
 __getattr__ = missing_attribute(__name__)

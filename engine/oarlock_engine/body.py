@@ -11,8 +11,9 @@ from oarlock_engine.inference import infer_dtypes, infer_shapes, infer_specs
 from oarlock_engine.kernels.choice import Chooser, chooser_for
 from oarlock_engine.operators.base import Arrays, Call
 from oarlock_engine.operators.control_flow import Reach
-from oarlock_engine.planning.planner import PLANS_KEPT, Mode, Planner
+from oarlock_engine.planning.planner import Mode, Planner
 from oarlock_engine.planning.pruning import trace_gradients
+from oarlock_engine.planning.recent import PLANS_KEPT
 from oarlock_engine.planning.tasks import lower
 
 RUNNERS_KEPT = 8

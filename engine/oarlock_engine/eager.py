@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from oarlock_engine import probes
 from oarlock_engine.arrays import Array, Spec
 from oarlock_engine.devices import Device
 from oarlock_engine.errors import EngineError, NodeError
@@ -19,7 +20,11 @@ Backward = Callable[[Arrays], Arrays]
 
 def evaluate(op: Operator, device: Device, inputs: Arrays, is_train: bool = False) -> list[Array]:
     """The visible outputs, as fresh contiguous arrays."""
-    return _forward(op, _prepare(op, device, inputs, is_train), inputs, op.visible_outputs())
+    call = _prepare(op, device, inputs, is_train)
+    if not probes.active:
+        return _forward(op, call, inputs, op.visible_outputs())
+    # Outside a recording it is no part of training, and a program may well compute with infinities on purpose.
+    return _probed(op, call, "forward", 0, lambda: _forward(op, call, inputs, op.visible_outputs()))
 
 
 def evaluate_with_backward(
@@ -30,8 +35,8 @@ def evaluate_with_backward(
     call.needs_grad = [asked and differentiable for asked, differentiable in zip(wanted, op.differentiable_inputs())]
     visible = op.visible_outputs()
     if not any(call.needs_grad):
-        return _forward(op, call, inputs, visible), lambda grads: []
-    outputs = _forward(op, call, inputs, len(call.outputs))
+        return _probed(op, call, "forward", visible, lambda: _forward(op, call, inputs, visible)), lambda grads: []
+    outputs = _probed(op, call, "forward", visible, lambda: _forward(op, call, inputs, len(call.outputs)))
     reads = op.backward_reads()
 
     def kept(arrays: Arrays, read: Sequence[int], exposed: int) -> list[Array]:
@@ -54,8 +59,12 @@ def evaluate_with_backward(
             else:
                 # Users' backwards do write to the gradients that they receive.
                 given[index] = device.array(grad) if op.runs_user_code else grad
-        with _running(f"The backward of {op.title}", call):
-            return run_backward(op, call, given, kept_inputs, kept_outputs)
+
+        def work() -> Arrays:
+            with _running(f"The backward of {op.title}", call):
+                return run_backward(op, call, given, kept_inputs, kept_outputs)
+
+        return _probed(op, call, "backward", len(inputs), work)
 
     return outputs[:visible], backward
 
@@ -75,6 +84,17 @@ def _prepare(op: Operator, device: Device, inputs: Arrays, is_train: bool) -> Ca
     if op.is_random:
         call.key = device.take(np.array([current_stream().next_key()], np.uint64))
     return call
+
+
+def _probed(op: Operator, call: Call, phase: str, shown: int, work: Callable[[], Arrays]) -> list[Array]:
+    """What `work` gives, of which probes see the first `shown`."""
+    if not probes.active:
+        return list(work())
+    results: list[Array] = []
+    kernel = "python" if op.runs_user_code else "portable"
+    visit = probes.Visit(op.title, phase, kernel, call.device, lambda: [a for a in results[:shown] if a is not None])
+    probes.run(visit, lambda: results.extend(work()))
+    return results
 
 
 @contextlib.contextmanager

@@ -9,5 +9,9 @@ class NodeError(EngineError):
     """A node failed while it ran. The cause, perhaps in a user's operator, is chained to it."""
 
 
+class NotFiniteError(EngineError):
+    """NaN or infinity was met, and the user asked to stop there."""
+
+
 class FormatError(EngineError):
     """A file is not what it claims to be."""

@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from oarlock_engine import probes
 from oarlock_engine.arrays import Array, Spec
 from oarlock_engine.errors import EngineError
 from oarlock_engine.kernels.choice import uses_tuned_kernels
 from oarlock_engine.planning.plan import Home
-from oarlock_engine.planning.planner import PLANS_KEPT, Planner, Request
+from oarlock_engine.planning.planner import Planner, Request
+from oarlock_engine.planning.recent import Recent
 from oarlock_engine.program import Arena, Program
 
 
@@ -44,15 +46,13 @@ class Executor:
         """The program for these feeds' shapes. `grad_req` pairs each variable that gets a gradient with how."""
         fed = tuple((name, tuple(array.shape)) for name, array in feeds.items())
         key = (fed, is_train, grad_req)
-        program = self.arena.programs.get(self, {}).pop(key, None)
+        program = self._programs.get(key)
         if program is None:
             plan = self._planner.plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
             self.arena.reserve(plan)
             program = Program(plan, self._device, self.arena.memory, self._homes, self._states)
-        programs = self.arena.programs.setdefault(self, {})
-        programs[key] = program
-        if len(programs) > PLANS_KEPT:
-            del programs[next(iter(programs))]
+            for dropped in self._programs.add(key, program):
+                dropped.close()
         return program
 
     def forward(
@@ -68,7 +68,7 @@ class Executor:
 
     def backward(self, head_grads: Sequence[Array | None] = ()) -> Program:
         program = self.arena.holder
-        if program is None or program not in self.arena.programs.get(self, {}).values():
+        if program is None or program not in self._programs.values():
             raise EngineError("backward needs the values of a forward, and there are none. Call forward first.")
         for index, value in program.plan.heads.items():
             name = self._planner.graph.output_names[index]
@@ -103,8 +103,16 @@ class Executor:
                 program.whole_step = GraphedStep(program, script, self.arena)
         self.arena.holder = None
         program.load(feeds)
-        program.whole_step(on_bucket)
+        if probes.active:
+            # Nothing can be seen inside a CUDA graph.
+            program.run(program.script(self._buckets), on_bucket)
+        else:
+            program.whole_step(on_bucket)
         return program
+
+    @property
+    def _programs(self) -> Recent[Program]:
+        return self.arena.programs.setdefault(self, Recent())
 
     def _needs_gradient(self, output: int) -> EngineError:
         return EngineError(

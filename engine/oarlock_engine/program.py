@@ -1,19 +1,20 @@
 """A plan bound to real memory: the flat list of calls that a step runs."""
 
-import gc
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_engine import probes
 from oarlock_engine.arrays import Array, laid_out
 from oarlock_engine.devices import Device
-from oarlock_engine.errors import NodeError
+from oarlock_engine.errors import NodeError, NotFiniteError
 from oarlock_engine.kernels.base import Site, Work
 from oarlock_engine.operators.base import Call
 from oarlock_engine.planning.memory import ALIGNMENT, describe_need
 from oarlock_engine.planning.plan import Home, Plan, Step, Value
+from oarlock_engine.planning.recent import Recent
 from oarlock_engine.planning.tasks import Task
 from oarlock_engine.randomness import current_stream
 
@@ -36,6 +37,7 @@ class Program:
         self, plan: Plan, device: Device, memory: Array, homes: Mapping[Home, Array], states: dict[int, dict[Any, Any]]
     ) -> None:
         self.plan = plan
+        self.table_bytes = plan.table_bytes
         self.device = device
         self.memory = memory
         self.homes = homes
@@ -75,6 +77,11 @@ class Program:
         if self.plan.random_tasks:
             stream = current_stream()
             self.device.copy(self._keys, np.array([stream.next_key() for _ in self.plan.random_tasks], KEY))
+        for probe in probes.active:
+            variables = {home.name: array for home, array in self.homes.items() if home.role == "variable"}
+            probe.before_forward(
+                self.device, {name: self.array(at) for name, at in self.plan.feeds.items()} | variables
+            )
 
     def script(self, buckets: Sequence[Collection[str]]) -> Script:
         """Forward and backward as one. Buckets are announced in their order, which all workers then share."""
@@ -94,10 +101,24 @@ class Program:
                     on_bucket(item)
                     continue
                 try:
-                    item.work()
+                    if probes.active:
+                        probes.run(self._visit(item.step), item.work)
+                    else:
+                        item.work()
+                except NotFiniteError:
+                    raise
                 except Exception as error:
                     advice = f" {MORE_SHARDS}" if isinstance(error, MemoryError) else ""
                     raise NodeError(f"{item.step.label}: {type(error).__name__}: {error}{advice}") from error
+
+    def close(self) -> None:
+        """Let go of the memory now. A program and its work refer to each other, and the collector may not run for long."""
+        self.forward, self.backward, self.whole_step, self.memory = [], [], None, None
+        self._arrays.clear()
+
+    def _visit(self, step: Step) -> probes.Visit:
+        node = step.task.label if step.task else "Copies between nodes"
+        return probes.Visit(node, step.phase, step.kernel, self.device, lambda: [*map(self.array, step.results)])
 
 
 class Arena:
@@ -106,7 +127,7 @@ class Arena:
     def __init__(self, device: Device) -> None:
         self._device = device
         self.memory: Array = device.empty((0,), BYTE)
-        self.programs: weakref.WeakKeyDictionary[Any, dict[Any, Program]] = weakref.WeakKeyDictionary()
+        self.programs: weakref.WeakKeyDictionary[Any, Recent[Program]] = weakref.WeakKeyDictionary()
         """Each executor's programs. They hold views of the memory, so they go when it is replaced."""
         self.holder: Program | None = None
         """The program whose forward left its values here."""
@@ -117,14 +138,13 @@ class Arena:
         size = plan.arena_bytes
         if size <= self.memory.size:
             return
-        # A program and its steps refer to each other, so only the collector frees them.
-        had_programs = self._device.kind == "gpu" and bool(self.programs)
+        for programs in self.programs.values():
+            for program in programs.values():
+                program.close()
         self.programs.clear()
         self.holder = self.recorder = None
         # The old block goes first, so that the two need not fit together.
         self.memory = self._device.empty((0,), BYTE)
-        if had_programs:
-            gc.collect()
         self._device.release_unused()
         try:
             block = self._device.empty((size + ALIGNMENT,), BYTE)

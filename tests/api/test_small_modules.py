@@ -64,18 +64,6 @@ def test_contrib_has_other_names():
     assert (mx.contrib.nd, mx.contrib.symbol) == (mx.nd.contrib, mx.sym.contrib)
 
 
-def test_starting_a_profile_warns_once_and_writes_nothing(tmp_path):
-    mx.profiler._warn_that_no_profile_is_made.cache_clear()
-    with pytest.warns(UserWarning, match="no profile is written") as warned:
-        mx.profiler.set_config(filename=str(tmp_path / "profile.json"), profile_all=True)
-        mx.profiler.set_state("run")
-        mx.profiler.Domain("loop").new_task("step").start()
-        mx.profiler.set_state(state="run", profile_process="server")
-        mx.profiler.dump()
-    assert len(warned) == 1
-    assert list(tmp_path.iterdir()) == []
-
-
 def test_a_logger_is_set_up_once(tmp_path):
     for _ in range(2):
         logger = mx.log.get_logger(str(tmp_path), str(tmp_path / "log"), level=mx.log.INFO)

@@ -10,7 +10,8 @@ from oarlock_engine.eager import starts_gradients
 from oarlock_engine.executor import Executor
 from oarlock_engine.graph import Graph
 from oarlock_engine.operators.base import Arrays
-from oarlock_engine.planning.planner import PLANS_KEPT, Planner
+from oarlock_engine.planning.planner import Planner
+from oarlock_engine.planning.recent import PLANS_KEPT
 from oarlock_engine.program import Arena
 from oarlock_mx import _tape
 from oarlock_mx.context import Context

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from oarlock_engine import probes
 from oarlock_engine.formats.atomic import replacing
 from oarlock_mx import _tape
 from oarlock_mx import kvstore as kvstores
@@ -86,6 +87,7 @@ class Trainer:
         """Apply the optimizer to the gradients divided by `batch_size`."""
         self._check_update(batch_size, ignore_stale_grad)
         self._optimizer.rescale_grad = self._scale / batch_size
+        probes.end_step()
         with _tape.modes(records=False):
             for index, parameter in self._trained():
                 variables = _variables(parameter)

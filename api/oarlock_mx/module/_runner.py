@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_engine import probes
 from oarlock_engine.arrays import DType
 from oarlock_engine.devices import Device
 from oarlock_engine.exchange import Exchange, SoloExchange
@@ -97,6 +98,13 @@ class ShardRunner:
     def assign(self, values: HostArrays) -> None:
         self.replica.assign(values)
 
+    def take_parameters(self, values: HostArrays) -> None:
+        for name, value in values.items():
+            self.replica.device.copy(self.replica.parameters[name], value)
+
+    def working_bytes(self) -> int:
+        return sum(arena.memory.nbytes for arena in self._arenas.values())
+
     def trained_aux(self) -> list[HostArrays]:
         return self.replica.trained_aux()
 
@@ -116,10 +124,28 @@ class ShardRunner:
         outputs = group.forward_backward(self._as_batches(feeds, key), wanted, sends=False)
         return _arrived(outputs), _arrived(group.input_grads)
 
-    def update(self, scalars: tuple[Rule, Rates] | None) -> None:
+    def gather_gradients(self, keeps_them: bool) -> None:
+        """Move the sum to one worker, where the script can read and change it. The update's sum is then that one's."""
+        exchange = self.replica.exchange
+        total = exchange.pull()[0]
+        self.replica.device.copy(exchange.gradients, total if keeps_them else np.zeros(1))
+
+    def update(self, scalars: tuple[Rule, Rates] | None, untouched: Sequence[str]) -> None:
+        """`untouched` are weights that another module trains, and this one does not. They and their states stay."""
+        device, parts = self.replica.device, [self.replica.layout.slices[name] for name in untouched]
+        with device.active():
+            before = [[buffer[part].copy() for part in parts] for buffer in (self.flat.weights, *self.flat.states)]
+        self._update_all(scalars)
+        with device.active():
+            for position, buffer in enumerate((self.flat.weights, *self.flat.states)):
+                for index, part in enumerate(parts):
+                    buffer[part] = before[position][index] if position < len(before) else 0
+
+    def _update_all(self, scalars: tuple[Rule, Rates] | None) -> None:
         """Without `scalars`, the optimizer is a user's: it runs beside the script, which sends out the weights."""
         device, exchange = self.replica.device, self.replica.exchange
         total = exchange.pull()[0]
+        probes.end_step()
         if self.peer_exchange is not None:
             device.copy(self.peer_exchange.gradients, total)
             total = self.peer_exchange.pull()[0]

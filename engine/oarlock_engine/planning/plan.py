@@ -49,6 +49,10 @@ class Step:
     eager: bool = False
     """It runs Python that looks at the values, and so cannot be replayed from a recording."""
     task: Task | None = None
+    phase: str = "other"
+    kernel: str = ""
+    results: Sequence[Value] = ()
+    """The visible outputs, or the gradients, that its task writes."""
 
     @property
     def roots(self) -> set[Value]:
@@ -73,3 +77,5 @@ class Plan:
     """The name of the kernel that was chosen for each task."""
     offsets: dict[Value, int] = dataclasses.field(default_factory=dict)
     arena_bytes: int = 0
+    table_bytes: int = 0
+    """What its kernels hold on the host."""

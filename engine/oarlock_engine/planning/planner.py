@@ -1,7 +1,6 @@
 """Making, and remembering, the plans of one graph on one device."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,11 +14,11 @@ from oarlock_engine.planning.fusion import fuse
 from oarlock_engine.planning.memory import place_values
 from oarlock_engine.planning.plan import Plan
 from oarlock_engine.planning.pruning import trace_gradients
+from oarlock_engine.planning.recent import Recent
 from oarlock_engine.planning.schedule import schedule
 from oarlock_engine.planning.steps import Target
 from oarlock_engine.planning.tasks import Slot, lower
 
-PLANS_KEPT = 32
 LOSS_SCALE = "<loss scale>"
 """Bind an array of one element under this name, and every gradient comes out multiplied by it."""
 
@@ -60,7 +59,12 @@ class Planner:
         self._dtypes = dict(dtypes)
         self._mode = mode
         self._chooser = chooser or chooser_for(device)
-        self.plan = functools.lru_cache(PLANS_KEPT)(self._make_plan)
+        self._plans: Recent[Plan] = Recent()
+
+    def plan(self, request: Request) -> Plan:
+        if (plan := self._plans.get(request)) is None:
+            self._plans.add(request, plan := self._make_plan(request))
+        return plan
 
     def _make_plan(self, request: Request) -> Plan:
         bound, grad_req = dict(request.bound), dict(request.grad_req)

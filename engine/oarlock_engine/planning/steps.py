@@ -70,7 +70,11 @@ class Placed:
         eager = self.task.op.runs_user_code or self.kernel.uses_host
         shapes = ", ".join(str(value.spec.shape) for value in self.inputs)
         label = f"{self.task.label} failed in {phase}, with inputs {shapes or '(none)'}"
-        return Step(label, [value for group in groups for value in group if value is not None], bind, eager, self.task)
+        values = [value for group in groups for value in group if value is not None]
+        written = self.outputs[: self.task.op.visible_outputs()] if phase == "forward" else groups[-1]
+        results = [value for value in written if value is not None]
+        kernel = "python" if self.task.op.runs_user_code else self.kernel.name
+        return Step(label, values, bind, eager, self.task, phase, kernel, results)
 
 
 class Mover:
@@ -92,7 +96,8 @@ class Mover:
             return
         task = Task("A sum of gradients", _ADD, [Slot(target.spec)] * 2, [Slot(target.spec)])
         kernel = self._target.kernel(task, [first, second])
-        self.steps.append(Placed(task, kernel, [first, second], [target], []).forward_step())
+        step = Placed(task, kernel, [first, second], [target], []).forward_step()
+        self.steps.append(dataclasses.replace(step, phase="backward"))
 
     def clear(self, target: Value) -> None:
         self._append("Clearing a gradient", lambda array: array.fill(0), target)
