@@ -90,3 +90,52 @@ def test_record_iter_draws_as_mxnet_does(mxnet, one_scene, options):
     common = {"path_imgrec": one_scene, "data_shape": (3, 8, 8), "batch_size": DRAWS, "verbose": False}
     arguments = "io", "ImageDetRecordIter", {**common, **options}
     assert_same_distributions(drawn(mx, *arguments), mxnet(drawn, *arguments), [1] * 6 + [1e-4] * 16)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"mean": True, "std": True}, {"last_batch_handle": "discard", "resize": 30}, {"num_parts": 2, "part_index": 1}],
+    ids=str,
+)
+def test_iter(agree, tmp_path, options):
+    files = dict(zip(("path_imgrec", "path_imgidx"), detection_records(tmp_path)))
+    common = {**files, "data_shape": (3, 12, 14), "batch_size": 3}
+    agree(passes, "image", "ImageDetIter", {**common, **options}, tolerance=0.01)
+
+
+def test_iter_over_lists(agree, tmp_path):
+    listed = [[*scene_label(number), f"{number}.png"] for number in range(5)]
+    for number in range(5):
+        (tmp_path / f"{number}.png").write_bytes(png(picture(number)))
+    lines = ("\t".join(map(str, [number, *entry])) + "\n" for number, entry in enumerate(listed))
+    (tmp_path / "scenes.lst").write_text("".join(lines))
+    common = {"path_root": str(tmp_path), "data_shape": (3, 20, 26), "batch_size": 2}
+    agree(passes, "image", "ImageDetIter", {**common, "path_imglist": str(tmp_path / "scenes.lst")})
+    agree(passes, "image", "ImageDetIter", {**common, "imglist": [[list(map(float, e[:-1])), e[-1]] for e in listed]})
+
+
+def test_synced_shapes_and_dumps(agree, tmp_path):
+    def run(mx, many, few):
+        first, second = (mx.image.detection.ImageDetIter(2, (3, 20, 26), path) for path in (many, few))
+        synced = first.sync_label_shape(second)
+        chances = dict.fromkeys(["rand_crop", "rand_pad", "rand_gray", "rand_mirror", "hue", "contrast"], 0.5)
+        steps = mx.image.CreateDetAugmenter((3, 8, 9), 5, mean=np.array([1.0, 2, 3]), pca_noise=1, **chances)
+        steps.append(mx.image.CreateMultiRandCropAugmenter([0.1, 0.2], area_range=[(0.1, 1), (0.2, 1)]))
+        return synced.label_shape, synced.next().label[0].asnumpy(), [step.dumps() for step in steps]
+
+    agree(run, detection_records(tmp_path)[0], detection_records(tmp_path, [scene_label(0)] * 2, stem="few")[0])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rand_crop": 0.8, "rand_mirror": True},
+        {"rand_crop": 1, "min_object_covered": [0.1, 0.95], "min_eject_coverage": 0.6, "aspect_ratio_range": (0.5, 2)},
+        {"rand_pad": 0.8, "pad_val": (0, 100, 250), "aspect_ratio_range": (0.5, 2)},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_augmenters_draw_as_mxnets_do(mxnet, one_scene, options):
+    common = {"path_imgrec": one_scene, "data_shape": (3, 8, 8), "batch_size": DRAWS}
+    arguments = "image", "ImageDetIter", {**common, **options}
+    assert_same_distributions(drawn(mx, *arguments), mxnet(drawn, *arguments), [1] * 6 + [1e-4] * 10)

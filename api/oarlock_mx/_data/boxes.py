@@ -87,7 +87,7 @@ def _split(label: Any, source: str) -> Annotation:
     return Annotation(values[:start], objects)
 
 
-def _named(objects: np.ndarray, rows: np.ndarray, source: str) -> str:
+def _named(objects: np.ndarray, rows: Any, source: str) -> str:
     first = int(rows.argmax())
     return f"{source}: box {first}, {_shown(objects[first, :OBJECT_WIDTH])},"
 
@@ -123,8 +123,6 @@ def flipped(objects: np.ndarray) -> np.ndarray:
 
 def seen_through(window: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """In fractions of `window` (left, top, right, bottom), and cut off at its edges. It may exceed the image."""
-    result = objects.copy()
-    result[:, _EDGES] = np.clip(
-        (edges_of(objects) - np.tile(window[:2], 2)) / np.tile(window[2:] - window[:2], 2), 0, 1
-    )
+    result, corner, sides = objects.copy(), np.tile(window[:2], 2), np.tile(window[2:] - window[:2], 2)
+    result[:, _EDGES] = np.clip((edges_of(objects) - corner) / sides, 0, 1)
     return result

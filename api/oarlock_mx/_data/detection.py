@@ -179,13 +179,10 @@ class DetectionAugmentation:
     def _judged(self, sampler: int, windows: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each window and box: whether they meet the sampler's ranges, and whether the box stays."""
         shared, own, seen = boxes.shared_areas(windows, edges), boxes.areas(edges), boxes.areas(windows)[:, None]
+        wholes = {"overlaps": own + seen - shared, "sample_coverages": seen, "object_coverages": own}
         suits = np.ones(shared.shape, bool)
         with np.errstate(invalid="ignore"):
-            for name, whole in (
-                ("overlaps", own + seen - shared),
-                ("sample_coverages", seen),
-                ("object_coverages", own),
-            ):
+            for name, whole in wholes.items():
                 low, high = self._range(name, sampler)
                 suits &= (low <= shared / whole) & (shared / whole <= high)
         if self.crop_emit_mode == "overlap":

@@ -1,6 +1,7 @@
-"""`mx.image`: images as NDArrays of (height, width, channels), their augmenters, and an iterator."""
+"""`mx.image`: images as NDArrays of (height, width, channels), their augmenters, and iterators."""
 
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx.image import detection
 from oarlock_mx.image._augmenters import (
     Augmenter,
     BrightnessJitterAug,
@@ -36,6 +37,17 @@ from oarlock_mx.image._functions import (
     scale_down,
 )
 from oarlock_mx.image._iterator import ImageIter
+from oarlock_mx.image.detection import (
+    CreateDetAugmenter,
+    CreateMultiRandCropAugmenter,
+    DetAugmenter,
+    DetBorrowAug,
+    DetHorizontalFlipAug,
+    DetRandomCropAug,
+    DetRandomPadAug,
+    DetRandomSelectAug,
+    ImageDetIter,
+)
 
 __all__ = [
     "Augmenter",
@@ -46,9 +58,18 @@ __all__ = [
     "ColorNormalizeAug",
     "ContrastJitterAug",
     "CreateAugmenter",
+    "CreateDetAugmenter",
+    "CreateMultiRandCropAugmenter",
+    "DetAugmenter",
+    "DetBorrowAug",
+    "DetHorizontalFlipAug",
+    "DetRandomCropAug",
+    "DetRandomPadAug",
+    "DetRandomSelectAug",
     "ForceResizeAug",
     "HorizontalFlipAug",
     "HueJitterAug",
+    "ImageDetIter",
     "ImageIter",
     "LightingAug",
     "RandomCropAug",
@@ -61,6 +82,7 @@ __all__ = [
     "center_crop",
     "color_normalize",
     "copyMakeBorder",
+    "detection",
     "fixed_crop",
     "imdecode",
     "imread",

@@ -15,18 +15,22 @@ from oarlock_mx.image._functions import Size, beside, on_host
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
 
-_IMAGENET_MEAN, _IMAGENET_STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
+IMAGENET_MEAN, IMAGENET_STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
 _GREY_WEIGHTS = np.array([0.21, 0.72, 0.07], np.float32)
 
 
-class Augmenter:
-    """A subclass defines `__call__`, and passes here the settings that `dumps` is to show."""
+class Recipe:
+    """A step that can show its settings."""
 
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs
 
     def dumps(self) -> Any:
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=_listed)
+
+
+class Augmenter(Recipe):
+    """A subclass defines `__call__`, and passes here the settings that `dumps` is to show."""
 
     def __call__(self, src: NDArray) -> NDArray:
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
@@ -215,7 +219,7 @@ def CreateAugmenter(
         raise ValueError("rand_resize needs rand_crop.")
     size = data_shape[2], data_shape[1]
     crop: Augmenter = (RandomCropAug if rand_crop else CenterCropAug)(size, inter_method)
-    mean, std = _by_channel("mean", mean, _IMAGENET_MEAN), _by_channel("std", std, _IMAGENET_STD)
+    mean, std = by_channel("mean", mean, IMAGENET_MEAN), by_channel("std", std, IMAGENET_STD)
     steps = [
         (resize > 0, ResizeAug(resize, inter_method)),
         (True, RandomSizedCropAug(size, 0.08, (3 / 4, 4 / 3), inter_method) if rand_resize else crop),
@@ -230,7 +234,7 @@ def CreateAugmenter(
     return [step for wanted, step in steps if wanted]
 
 
-def _by_channel(name: str, given: Any, imagenet: Sequence[float]) -> NDArray | None:
+def by_channel(name: str, given: Any, imagenet: Sequence[float]) -> NDArray | None:
     if given is None or given is False:
         return None
     values = array(imagenet if given is True else given, cpu())

@@ -21,7 +21,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.recordio import MXIndexedRecordIO, unpack
 
 
-class _Item(NamedTuple):
+class Item(NamedTuple):
     label: Any
     encoded: bytes
     source: str
@@ -33,6 +33,8 @@ class ImageIter(BatchHolder):
     They are decoded in threads and then augmented in order, by `aug_list` or by `CreateAugmenter(**kwargs)`.
     `random.seed` decides the shuffled order. `dtype` is that of the labels in a list; batches are float32.
     """
+
+    _default_augmenters: Any = staticmethod(CreateAugmenter)
 
     def __init__(
         self,
@@ -59,16 +61,16 @@ class ImageIter(BatchHolder):
         if last_batch_handle not in ("pad", "discard", "roll_over"):
             raise ValueError(f"There is no last_batch_handle {last_batch_handle!r}; use pad, discard or roll_over.")
         if not (path_imgrec or path_imglist or imglist):
-            raise ValueError("ImageIter needs path_imgrec, path_imglist or imglist.")
+            raise ValueError(f"{type(self).__name__} needs path_imgrec, path_imglist or imglist.")
         if aug_list is not None and kwargs:
-            warnings.warn(f"ImageIter was given aug_list, so it does not use {', '.join(kwargs)}.", stacklevel=2)
+            warnings.warn(f"aug_list is given, so {type(self).__name__} ignores {', '.join(kwargs)}.", stacklevel=2)
         super().__init__(batch_size)
         self.check_data_shape(data_shape)
         self.data_shape, self.label_width, self.path_root = tuple(data_shape), label_width, path_root
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape))]
         self.provide_label = [DataDesc(label_name, (batch_size, *label_shape(label_width)))]
-        self.auglist = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
+        self.auglist: Sequence[Any] = self._default_augmenters(data_shape, **kwargs) if aug_list is None else aug_list
         self.imglist = _entries(path_imglist, imglist, dtype)
         self.imgrec = MXIndexedRecordIO(path_imgidx, path_imgrec, "r") if path_imgrec and path_imgidx else None
         self._unindexed = ImageRecords(path_imgrec, None, path_imglist) if path_imgrec and not path_imgidx else None
@@ -76,7 +78,7 @@ class ImageIter(BatchHolder):
         keys = list(self.imglist) or (self.imgrec.keys if self.imgrec else [])
         if self._unindexed:
             keys = list(range(len(self._unindexed)))
-        self.num_image = len(keys) // num_parts
+        self._keys, self.num_image = keys, len(keys) // num_parts
         if not self.num_image:
             raise MXNetError(f"{self._origin} has {len(keys)} image(s), too few for {num_parts} part(s).")
         self.seq = keys[part_index * self.num_image :][: self.num_image]
@@ -89,22 +91,15 @@ class ImageIter(BatchHolder):
 
     def hard_reset(self) -> None:
         """As `reset`, but nothing rolls over."""
-        self._rolled_over: list[_Item] = []
+        self._rolled_over: list[Item] = []
         self.reset()
 
     def next_sample(self) -> tuple[Any, bytes]:
         """The next label and encoded image."""
         if self.cur >= len(self.seq):
             raise StopIteration
-        key = self.seq[self.cur]
         self.cur += 1
-        if self._unindexed:
-            sample = self._unindexed.sample(key)
-            return sample.label if sample.label.size > 1 else sample.label.item(), sample.encoded
-        if self.imgrec is None:
-            return self.imglist[key].label, self.read_image(self.imglist[key].path)
-        header, encoded = unpack(self.imgrec.read_idx(key))
-        return self.imglist[key].label if self.imglist else header.label, encoded
+        return self._sample(self.seq[self.cur - 1])
 
     def check_data_shape(self, data_shape: Sequence[int]) -> None:
         if len(data_shape) != 3 or data_shape[0] not in (1, 3):
@@ -128,6 +123,25 @@ class ImageIter(BatchHolder):
     def postprocess_data(self, datum: NDArray) -> NDArray:
         return datum.transpose((2, 0, 1))
 
+    def _sample(self, key: Any) -> tuple[Any, bytes]:
+        if self._unindexed:
+            sample = self._unindexed.sample(key)
+            return sample.label if sample.label.size > 1 else sample.label.item(), sample.encoded
+        if self.imgrec is None:
+            return self.imglist[key].label, self.read_image(self.imglist[key].path)
+        try:
+            header, encoded = unpack(self.imgrec.read_idx(key))
+        except FormatError as error:
+            raise FormatError(f"{self._source(key)} is damaged. {error}") from None
+        return self.imglist[key].label if self.imglist else header.label, encoded
+
+    def _label_of(self, key: Any) -> Any:
+        return self.imglist[key].label if self.imglist and not self._unindexed else self._sample(key)[0]
+
+    def _source(self, key: Any) -> str:
+        name = f" ({self.imglist[key].path})" if key in self.imglist and not self._unindexed else ""
+        return f"Image {key}{name} of {self._origin}"
+
     def _following(self) -> DataBatch | None:
         items, self._rolled_over = self._rolled_over, []
         items += self._take(self.batch_size - len(items))
@@ -145,7 +159,7 @@ class ImageIter(BatchHolder):
                 data[position], labels[position] = self._row(item, image)
         return DataBatch([NDArray(data, cpu())], [NDArray(labels, cpu())], pad)
 
-    def _take(self, count: int) -> list[_Item]:
+    def _take(self, count: int) -> list[Item]:
         items = []
         for _ in range(count):
             try:
@@ -153,12 +167,11 @@ class ImageIter(BatchHolder):
             except StopIteration:
                 break
             key = self.seq[self.cur - 1] if 0 < self.cur <= len(self.seq) else None
-            name = f" ({self.imglist[key].path})" if key in self.imglist and not self._unindexed else ""
-            items.append(_Item(label, encoded, f"Image {key}{name} of {self._origin}"))
+            items.append(Item(label, encoded, self._source(key)))
         return items
 
-    def _decoded(self, items: list[_Item]) -> list[NDArray]:
-        def decode(item: _Item) -> NDArray:
+    def _decoded(self, items: list[Item]) -> list[NDArray]:
+        def decode(item: Item) -> NDArray:
             try:
                 return self.imdecode(item.encoded)
             except FormatError as error:
@@ -170,17 +183,21 @@ class ImageIter(BatchHolder):
         with decoding_pool() as pool:
             return list(pool.map(decode, items))
 
-    def _row(self, item: _Item, image: NDArray) -> tuple[np.ndarray, np.ndarray]:
+    def _row(self, item: Item, image: NDArray) -> tuple[np.ndarray, np.ndarray]:
         self.check_valid_image([image])
-        row = self.postprocess_data(self.augmentation_transform(image))
+        row = self._data_row(item, self.augmentation_transform(image))
+        label = np.asarray(item.label.asnumpy() if isinstance(item.label, NDArray) else item.label)
+        if label.size != self.label_width:
+            raise FormatError(f"{item.source} has {label.size} label(s), but label_width is {self.label_width}.")
+        return row, label.reshape(label_shape(self.label_width))
+
+    def _data_row(self, item: Item, augmented: NDArray) -> np.ndarray:
+        row = self.postprocess_data(augmented)
         if row.shape != self.data_shape:
             raise MXNetError(
                 f"{item.source} has shape {row.shape} once augmented, but data_shape is {self.data_shape}."
             )
-        label = np.asarray(item.label.asnumpy() if isinstance(item.label, NDArray) else item.label)
-        if label.size != self.label_width:
-            raise FormatError(f"{item.source} has {label.size} label(s), but label_width is {self.label_width}.")
-        return row.asnumpy(), label.reshape(label_shape(self.label_width))
+        return row.asnumpy()
 
 
 def _entries(path: PathName | None, given: Sequence[Sequence[Any]] | None, dtype: str) -> dict[Any, ListEntry]:
