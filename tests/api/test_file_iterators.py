@@ -2,6 +2,7 @@ import gzip
 import struct
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -137,6 +138,23 @@ def test_prefetching_hands_errors_to_the_consumer():
     source.getdata = lambda: 1 / 0
     with pytest.raises(ZeroDivisionError):
         mx.io.PrefetchingIter(source).next()
+
+
+def test_prefetching_gives_up_on_a_stuck_iterator_and_says_where_it_is():
+    source, released = counting(2), threading.Event()
+
+    def read_from_a_dead_disk():
+        released.wait(60)
+        return [mx.nd.ones(2)]
+
+    source.getdata = read_from_a_dead_disk
+    prefetching = mx.io.PrefetchingIter(source, timeout=0.2)
+    for call in (prefetching.next, prefetching.reset):
+        with pytest.raises(mx.MXNetError, match=r"(?s)NDArrayIter gave no batch in 0.2 s.*read_from_a_dead_disk"):
+            call()
+    released.set()
+    prefetching._timeout = 60
+    assert firsts(prefetching) == [1]
 
 
 def test_unfinished_iterators_do_not_hold_up_the_exit_and_pillow_waits_for_its_use(tmp_path):

@@ -1,6 +1,8 @@
 """Iterators over other iterators."""
 
+import sys
 import threading
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,7 +45,8 @@ class ResizeIter(BatchHolder):
 class PrefetchingIter(BatchHolder):
     """Joins the batches of one iterator or several, each of which prepares its next batch in a thread.
 
-    `rename_data` and `rename_label` have a dict of new names for each iterator.
+    `rename_data` and `rename_label` have a dict of new names for each iterator. It is an error to wait longer than
+    `timeout` seconds for a batch.
     """
 
     def __init__(
@@ -51,7 +54,12 @@ class PrefetchingIter(BatchHolder):
         iters: Any,
         rename_data: Sequence[Mapping[str, str]] | None = None,
         rename_label: Sequence[Mapping[str, str]] | None = None,
+        *,
+        timeout: float = 600,
     ) -> None:
+        if not 0 < timeout <= threading.TIMEOUT_MAX:
+            raise ValueError(f"timeout must be a finite number of seconds above 0, not {timeout!r}.")
+        self._timeout = timeout
         self.iters = list(iters) if isinstance(iters, list | tuple) else [iters]
         self.n_iter = len(self.iters)
         if not self.iters:
@@ -72,13 +80,13 @@ class PrefetchingIter(BatchHolder):
 
     def reset(self) -> None:
         for fetch in self._fetches:
-            fetch.join()
+            fetch.finish(self._timeout)
         for source in self.iters:
             source.reset()
         self._fetches = [_Fetch(source) for source in self.iters]
 
     def _following(self) -> DataBatch | None:
-        batches = [batch for fetch in self._fetches if (batch := fetch.result()) is not None]
+        batches = [batch for fetch in self._fetches if (batch := fetch.result(self._timeout)) is not None]
         if not batches:
             return None
         if len(batches) < self.n_iter or len({batch.pad or 0 for batch in batches}) > 1:
@@ -108,8 +116,17 @@ class _Fetch(threading.Thread):
         except BaseException as error:
             self._outcome = error
 
-    def result(self) -> DataBatch | None:
-        self.join()
+    def finish(self, seconds: float) -> None:
+        self.join(seconds)
+        frame = sys._current_frames().get(self.ident or 0)
+        if self.is_alive() and frame is not None:
+            raise MXNetError(
+                f"{type(self._source).__name__} gave no batch in {seconds:g} s. If it is only slow, give "
+                f"PrefetchingIter a longer timeout. It is at:\n{''.join(traceback.format_stack(frame, 4)).rstrip()}"
+            )
+
+    def result(self, seconds: float) -> DataBatch | None:
+        self.finish(seconds)
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome
