@@ -10,6 +10,7 @@ from oarlock_engine.arrays import Spec
 from oarlock_engine.graph import Entry, Graph, Node
 from oarlock_engine.inference import infer_specs
 from oarlock_engine.operators.views import BlockGrad
+from oarlock_engine.planning.plan import Plan
 from oarlock_engine.planning.planner import Planner, Request
 from oarlock_engine.program import Arena
 from oarlock_mx._unsupported import refusal
@@ -128,14 +129,17 @@ class Executor:
 
     def debug_str(self) -> str:
         """The kernel that runs each operator, and the working memory that they need."""
-        bound = tuple((name, Spec.of(array)) for name, array in self._arrays.items())
-        aligned = all(map(self._ctx._device.is_aligned, [*self._arrays.values(), *self._gradients.values()]))
-        plan = self._planner.plan(Request(bound, (), self._grad_req, bool(self._grad_req), True, aligned))
+        plan = self._plan()
         lines = [f"{task.label}: {kernel} kernel, gives {task.outputs[0].spec.shape}" for task, kernel in plan.kernels]
         # Programs pick this line out by its words and its place, third from the end.
         lines += [f"Total {plan.arena_bytes // 2**20} MB allocated"]
         lines += [f"Total {len(plan.forward)} forward and {len(plan.backward)} backward steps", ""]
         return "\n".join(lines)
+
+    def _plan(self) -> Plan:
+        bound = tuple((name, Spec.of(array)) for name, array in self._arrays.items())
+        aligned = all(map(self._ctx._device.is_aligned, [*self._arrays.values(), *self._gradients.values()]))
+        return self._planner.plan(Request(bound, (), self._grad_req, bool(self._grad_req), True, aligned))
 
     def get_optimized_symbol(self) -> Any:
         raise NotImplementedError(refusal("Executor.get_optimized_symbol"))

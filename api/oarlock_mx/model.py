@@ -6,6 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from oarlock_engine.errors import FormatError
+from oarlock_mx._store_updates import (  # noqa: F401
+    _create_kvstore,
+    _initialize_kvstore,
+    _update_params,
+    _update_params_on_kvstore,
+)
 from oarlock_mx.ndarray.creation import load as _load_arrays
 from oarlock_mx.ndarray.creation import save as _save_arrays
 from oarlock_mx.ndarray.ndarray import NDArray

@@ -150,7 +150,8 @@ def test_a_monitor_sees_inner_results():
     module.install_monitor(monitor)
     monitor.tic()
     module.forward_backward(batch_of(8))
-    assert {name for _, name, _ in monitor.toc()} == {"layer_output", "layer_weight", "layer_bias"}
+    gradients = {f"layer_backward_output{position}" for position in range(3)}
+    assert {name for _, name, _ in monitor.toc()} == {"layer_output", "layer_weight", "layer_bias", *gradients}
 
 
 def test_steps_out_of_order_say_what_to_call():

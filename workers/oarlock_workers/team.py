@@ -90,7 +90,7 @@ class RaySquad:
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         orders = [pickle.dumps(own, pickle.HIGHEST_PROTOCOL) for own in arguments[1:]]
         asked = [follower.call.remote(self._number, method, order) for follower, order in zip(self._followers, orders)]
-        if method == "update" and self._kvstore is not None:
+        if method in ("update", "gather_gradients") and self._kvstore is not None:
             # This process is about to wait for them at the kvstore, where it would never hear of their failure.
             for reference in asked:
                 reference.future().add_done_callback(self._abort_if_failed)

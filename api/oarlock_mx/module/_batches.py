@@ -17,6 +17,16 @@ def descriptions(shapes: Iterable[Any] | None) -> list[DataDesc]:
     return [each if isinstance(each, DataDesc) else DataDesc(each[0], tuple(each[1])) for each in shapes or ()]
 
 
+def gradient_requests(grad_req: Any, arguments: Sequence[str], names: Iterable[str]) -> dict[str, str]:
+    """For these of the arguments. A list has a request for every argument, and a dict only for some."""
+    if isinstance(grad_req, list | tuple):
+        grad_req = dict(zip(arguments, grad_req))
+    requests = {name: grad_req if isinstance(grad_req, str) else grad_req.get(name, "write") for name in names}
+    if not set(requests.values()) <= {"write", "add", "null"}:
+        raise ValueError(f"grad_req must be 'write', 'add' or 'null', not {grad_req!r}.")
+    return requests
+
+
 def on_host(array: Any) -> np.ndarray:
     """Without a copy, if it is there already."""
     values = array._data if isinstance(array, NDArray) and isinstance(array._data, np.ndarray) else np.asarray(array)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.arrays import FLAG_OF_DTYPE, FLOAT32, DType, Shape, Spec, widened
-from oarlock_engine.graph import Entry, Graph, Node
+from oarlock_engine.graph import Entry, Graph
 from oarlock_engine.inference import infer_specs
-from oarlock_engine.operators.views import BlockGrad
 from oarlock_engine.randomness import current_stream
 from oarlock_engine.replica import HostArrays
 from oarlock_mx._jobs.model import heads_of_labels
@@ -17,6 +16,7 @@ from oarlock_mx.base import MXNetError
 from oarlock_mx.io import DataDesc
 from oarlock_mx.module._batches import Cut, on_host, part_of, score_shard
 from oarlock_mx.module._runner import Parcel, Results, Wiring
+from oarlock_mx.module._watching import Watched, watched
 from oarlock_mx.module._weights import Weights
 
 
@@ -79,17 +79,20 @@ class Binding:
         inputs: Inputs,
         weights: Weights,
         dtypes: Mapping[str, DType],
+        trained: Sequence[str],
         accumulated: Collection[str],
         watched_inputs: Sequence[str],
+        is_sharing: bool,
     ) -> None:
         self.inputs = inputs
         self.weights = weights
+        self.trained = trained
         graph = inputs.graph
         self._wiring = Wiring(Parcel(graph), dtypes, accumulated, watched_inputs)
-        self._number = weights.bind(self._wiring, self)
+        self._wired = weights.bind(self._wiring, reuses=is_sharing)
         self._fed = [name for name in graph.argument_names if name not in weights.arg_params]
         self._monitor: Callable[[str, np.ndarray], None] | None = None
-        self._internal_names: list[str] = []
+        self._watched = Watched(graph, [], {})
         self.cut = inputs.cut()
         self.states: dict[int, HostArrays] = {}
         """What each shard is fed for inputs that batches do not bring. Those that are not here are zeros."""
@@ -97,31 +100,29 @@ class Binding:
         """Those of shard 0, for monitors."""
         self.outputs: Results = []
         self.input_grads: Results = []
-        self._awaits_backward = False
         self._label_names = [each.name for each in inputs.labels]
+        self._turn = object()
 
     def watch(self, monitor: Callable[[str, np.ndarray], None], inputs_too: bool) -> None:
-        """Make every inner result an output too. That undoes fusion, so it is slow."""
-        graph = self.inputs.graph
-        inner: list[tuple[str, Entry]] = []
-        for node in (node for node in graph.nodes if node.op):
-            if node.op and inputs_too:
-                inner += [(f"{node.name}_{name}", entry) for name, entry in zip(node.op.input_names(), node.inputs)]
-            inner += [(entry.name, entry) for entry in node.visible_entries()]
-        shown = Graph([*graph.outputs, *(Entry(Node(name, BlockGrad(), (entry,))) for name, entry in inner)])
-        self._number = self.weights.bind(self._wiring._replace(parcel=Parcel(shown)), self)
-        self._monitor, self._internal_names = monitor, [name for name, _ in inner]
+        """From now on, show it every operator's results, and the gradients that it gives its operands."""
+        inputs, wiring = self.inputs, self._wiring
+        specs = inputs.shard_specs(inputs.cut().rows[0])
+        self._watched = shown = watched(inputs.graph, specs, [*self.trained, *wiring.watched_inputs], inputs_too)
+        dtypes = {**wiring.dtypes, **{name: specs[entry].dtype for name, entry in shown.taps.items()}}
+        wiring = Wiring(Parcel(shown.graph), dtypes, wiring.accumulated, [*wiring.watched_inputs, *shown.taps])
+        self._wired, self._monitor = self.weights.bind(wiring, reuses=False), monitor
 
     def forward(self, batch: Any, is_train: bool, keeps_values: bool) -> None:
-        feeds = self._feeds(batch)
-        key = current_stream().next_key()
-        self._receive(self.weights.call_with_shards("forward", self._number, feeds, key, is_train, keeps_values))
-        self._awaits_backward = keeps_values
+        self._receive(self._start("forward", batch, is_train, keeps_values))
+        self.weights.awaiting_backward = self._turn if keeps_values else None
         self.weights.is_stale |= is_train
 
     def backward(self, out_grads: Sequence[Any]) -> None:
-        if not self._awaits_backward:
-            raise MXNetError("backward needs the values of a forward with is_train=True. Call that first.")
+        if self.weights.awaiting_backward is not self._turn:
+            raise MXNetError(
+                "backward needs the values of a forward with is_train=True. Call that first, with no other forward "
+                "between, of this module or of one that shares its weights."
+            )
         heads: dict[int, list[np.ndarray | None]] = {shard: [] for shard in self.cut.rows}
         for index, (gradient, axis) in enumerate(zip(out_grads, self.inputs.output_axes)):
             start = 0
@@ -134,16 +135,13 @@ class Binding:
                     if len(heads) == 1
                     else part_of(on_host(gradient), axis, rows)
                 )
-        self._awaits_backward = False
-        self.input_grads = _joined(self.weights.call_with_shards("backward", self._number, heads))
+        self.weights.awaiting_backward = None
+        self._receive_gradients(self.weights.call_with_shards("backward", self._wired.number, heads))
 
     def forward_backward(self, batch: Any) -> None:
-        answers = self.weights.call_with_shards(
-            "forward_backward", self._number, self._feeds(batch), current_stream().next_key()
-        )
+        answers = self._start("forward_backward", batch)
         self._receive([outputs for outputs, _ in answers])
-        self.input_grads = _joined([grads for _, grads in answers])
-        self._awaits_backward = False
+        self._receive_gradients([grads for _, grads in answers])
         self.weights.is_stale = True
 
     def score(self, metric: Any, labels: Any, pre_sliced: bool) -> None:
@@ -177,6 +175,11 @@ class Binding:
             own_labels = {name: real(array, axes[name]) for name, array in parts[shard].items()}
             score_shard(metric, own_labels, {name: real(array, axis) for name, array, axis in named}, by_head)
 
+    def _start(self, method: str, batch: Any, *modes: bool) -> list[Any]:
+        feeds = self._feeds(batch)
+        self.weights.before_forward()
+        return self.weights.call_with_shards(method, self._wired.number, feeds, current_stream().next_key(), *modes)
+
     def _feeds(self, batch: Any) -> dict[int, HostArrays]:
         inputs = self.inputs
         if isinstance(batch, list):
@@ -196,7 +199,10 @@ class Binding:
                 specs = inputs.specs(_shapes(arrays))
                 own |= {name: np.zeros(*specs[Entry(inputs.graph.variables[name])]) for name in missing}
             feeds[shard] = {name: own[name] for name in self._fed}
-        self.first_feeds = feeds.get(0, {})
+            if shard == 0:
+                self.first_feeds = dict(feeds[0])
+            for name, entry in self._watched.taps.items():
+                feeds[shard][name] = np.zeros(*inputs.specs(_shapes(arrays))[entry])
         return feeds
 
     def _by_name(self, batch: Any) -> HostArrays:
@@ -214,9 +220,19 @@ class Binding:
     def _receive(self, answers: Sequence[Results]) -> None:
         count, every = len(self.inputs.graph.outputs), _joined(answers)
         self.outputs = [outputs[:count] for outputs in every]
-        for outputs in every if self._monitor else ():
-            for name, array in zip(self._internal_names, outputs[count:]):
-                self._monitor(name, array)  # type: ignore[misc]
+        self._show(self._watched.inner_names, [outputs[count:] for outputs in every])
+
+    def _receive_gradients(self, answers: Sequence[Results]) -> None:
+        count, every = len(self._wiring.watched_inputs), _joined(answers)
+        self.input_grads = [grads[:count] for grads in every]
+        self.weights.after_backward()
+        self._show(list(self._watched.taps), [grads[count:] for grads in every])
+
+    def _show(self, names: Sequence[str], by_shard: Results) -> None:
+        if self._monitor is not None:
+            for arrays in by_shard:
+                for name, array in zip(names, arrays, strict=True):
+                    self._monitor(name, array)
 
 
 def _joined(answers: Sequence[Results]) -> Results:

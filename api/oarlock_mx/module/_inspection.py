@@ -1,49 +1,106 @@
-"""A Module's arrays, for monitors and for the programs that reach into `_exec_group`."""
+"""A Module's insides, for monitors and for the programs that reach into `_exec_group` and `_updater`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from oarlock_engine.arrays import Array
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.module._binding import Binding
+from oarlock_mx.module._parameters import fill_parameters, refuse_extra
+from oarlock_mx.module._weights import Weights
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.optimizer import Optimizer, Updater
+
+_AS_THE_MODULES = """
+    backward forward get_input_grads get_outputs get_states install_monitor reshape set_states update_metric
+"""
 
 
 class GroupView:
-    """A worker's shards share their weights and sum their gradients, so each list of arrays by device has just one."""
+    """All shards share their weights and sum their gradients, so each list of those by context has just one array.
 
-    def __init__(self, binding: Binding, param_names: Sequence[str]) -> None:
-        self._binding = binding
-        self._replica = binding.weights.runner.replica
-        self.param_names = list(param_names)
-        self.batch_size = sum(map(len, binding.cut.rows.values()))
+    It also stands for the one executor in `execs`.
+    """
+
+    def __init__(self, module: Any, plain: Any) -> None:
+        """`plain` is the class whose methods do the work. A subclass's would call back into this."""
+        self._module, self._plain = module, plain
+        self._binding: Binding = module._bound()
+        self._weights = self._binding.weights
+        self._replica = self._weights.runner.replica
+        self.param_names, self.aux_names = list(module._param_names), list(module._aux_names)
+        self.batch_size = sum(map(len, self._binding.cut.rows.values()))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _AS_THE_MODULES.split():
+            raise AttributeError(refusal(f"{name!r} of a Module's executor group"))
+        return getattr(self._plain, name).__get__(self._module)
 
     @property
     def execs(self) -> list["GroupView"]:
-        self._require_one_worker()
         return [self]
 
     @property
-    def grad_dict(self) -> dict[str, NDArray]:
-        return self._wrapped(self._replica.gradients)
+    def outputs(self) -> list[NDArray]:
+        return self.get_outputs()
+
+    @property
+    def output_dict(self) -> dict[str, NDArray]:
+        return dict(zip(self._module.output_names, self.outputs))
 
     @property
     def arg_dict(self) -> dict[str, NDArray]:
+        self._weights.lend_parameters()
         inputs = {name: NDArray(values, cpu()) for name, values in self._binding.first_feeds.items()}
         return inputs | self._wrapped(self._replica.parameters)
+
+    @property
+    def grad_dict(self) -> dict[str, NDArray]:
+        self._weights.lend_gradients()
+        return self._wrapped({name: self._replica.gradients[name] for name in self._binding.trained})
 
     @property
     def aux_dict(self) -> dict[str, NDArray]:
         return self._wrapped(self._replica.aux[0])
 
     @property
-    def param_arrays(self) -> list[list[NDArray | None]]:
-        return self._by_device(self._replica.parameters)
+    def param_arrays(self) -> list[list[NDArray]]:
+        arrays = self.arg_dict
+        return [[arrays[name]] for name in self.param_names]
 
     @property
     def grad_arrays(self) -> list[list[NDArray | None]]:
-        return self._by_device(self._replica.gradients)
+        arrays = self.grad_dict
+        return [[arrays.get(name)] for name in self.param_names]
+
+    @property
+    def aux_arrays(self) -> list[list[NDArray]]:
+        """Each shard has its own."""
+        if self._weights.is_spread:
+            raise NotImplementedError(refusal("aux_arrays of a module that spreads over several workers"))
+        self._weights.lend_aux()
+        shards = [self._wrapped(arrays) for arrays in self._replica.aux.values()]
+        return [[arrays[name] for arrays in shards] for name in self.aux_names]
+
+    @property
+    def _total_exec_bytes(self) -> int:
+        """The working memory that this worker has needed so far."""
+        return self._weights.runner.working_bytes()
+
+    def get_output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
+        return self._plain.output_shapes.fget(self._module)
+
+    def get_params(self, arg_params: Mapping[str, NDArray], aux_params: Mapping[str, NDArray]) -> None:
+        """Fill the given arrays."""
+        for targets, own in zip((arg_params, aux_params), self._plain.get_params(self._module)):
+            for name, values in own.items():
+                targets[name][:] = values
+
+    def set_params(self, arg_params: Any, aux_params: Any, allow_extra: bool = False) -> None:
+        if not allow_extra:
+            refuse_extra(self._module._symbol, self._weights, arg_params, aux_params)
+        fill_parameters(self._module._symbol, self._weights, None, arg_params, aux_params, allow_missing=True)
 
     def set_monitor_callback(self, callback: Callable[[str, NDArray], Any], monitor_all: bool = False) -> None:
         self._binding.watch(lambda name, values: callback(name, NDArray(values, cpu())), monitor_all)
@@ -52,13 +109,27 @@ class GroupView:
         context = Context(self._replica.device.kind, self._replica.device.index)
         return {name: NDArray(array, context) for name, array in arrays.items()}
 
-    def _by_device(self, arrays: Mapping[str, Array]) -> list[list[NDArray | None]]:
-        self._require_one_worker()
-        wrapped = self._wrapped(arrays)
-        return [[wrapped.get(name)] for name in self.param_names]
 
-    def _require_one_worker(self) -> None:
-        if self._binding.weights.is_spread:
-            raise NotImplementedError(refusal("Reaching into the arrays of a module that spreads over several workers"))
-        # The caller may well write to them.
-        self._binding.weights.is_stale = True
+class UpdaterView(Updater):
+    """Its states are the ones that the workers update with."""
+
+    def __init__(self, optimizer: Optimizer, weights: Weights) -> None:
+        self.optimizer = optimizer
+        self._weights = weights
+        self._direct = Updater(optimizer)
+        """Serves a program that calls the updater itself, in place of `update`."""
+
+    @property
+    def states(self) -> dict[Any, Any]:  # type: ignore[override]
+        return self._weights.updater.states() | self._direct.states
+
+    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        if not self._direct.states:
+            self._direct.states = {key: state for key, state in self.states.items() if state is not None}
+        self._direct(index, grad, weight)
+
+    def set_states(self, states: bytes) -> None:
+        loaded = Updater(self.optimizer)
+        loaded.set_states(states)
+        self._weights.call("load_optimizer_states", self._weights.updater.flattened(loaded.states))
+        self._direct = Updater(self.optimizer)

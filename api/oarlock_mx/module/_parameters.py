@@ -1,4 +1,4 @@
-"""Filling a Module's host parameters from given arrays and an initializer."""
+"""Setting a Module's parameters from given arrays and an initializer."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,9 +32,18 @@ def fill_parameters(
         problems += [f"Not in the model: {', '.join(extra)}."] * bool(extra)
         raise MXNetError("The parameters do not fit the model.\n  " + "\n  ".join(problems))
 
+    # The given arrays may be the very ones that `get_params` lent, which a download would overwrite.
+    weights.download(sparing={name for _, given in roles for name in given or ()})
     for own, given in roles:
         for name in sorted(own):
             if given and name in given:
                 own[name][:] = given[name]
             elif initializer is not None:
                 initialize(initializer, symbol._graph, name, own[name])
+    weights.upload()
+
+
+def refuse_extra(symbol: Any, weights: Weights, arg_params: Any, aux_params: Any) -> None:
+    known = {*symbol.list_inputs(), *weights.arg_params}
+    if extra := [name for name in (*(arg_params or ()), *(aux_params or ())) if name not in known]:
+        raise ValueError(f"The model has no {', '.join(extra)}. Pass allow_extra=True to leave them out.")

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,13 @@ def _device_of(contexts: Sequence[Context]) -> Device:
     return contexts[0]._device
 
 
+class Wired:
+    """The number by which the workers know a graph, for as long as this lives."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
 class Weights:
     def __init__(
         self,
@@ -67,6 +74,12 @@ class Weights:
         self.runner: ShardRunner = self._squad.local
         self._numbers = itertools.count()
         self._abandoned: list[int] = []
+        self._wired: weakref.WeakValueDictionary[Hashable, Wired] = weakref.WeakValueDictionary()
+        self._lent: set[str] = set()
+        """The kinds of arrays that the script has been handed, and so may read or change at any time."""
+        self._gradients_are_gathered = True
+        self.awaiting_backward: object = None
+        """The modules share their working memory too, so only the latest forward's values are there."""
 
     @property
     def is_spread(self) -> bool:
@@ -89,14 +102,41 @@ class Weights:
         parts = ({shard: by_shard[shard] for shard in shards if shard in by_shard} for shards in self._dealt)
         return self._squad.call(method, [(number, part, *arguments) for part in parts])
 
-    def bind(self, wiring: Wiring, owner: object) -> int:
-        """The number by which the workers know this graph, for as long as `owner` lives."""
+    def bind(self, wiring: Wiring, reuses: bool) -> Wired:
+        """Programs make a module for each new shape. With `reuses`, those of one symbol share its plans."""
+        key = (wiring.parcel.graph, *map(tuple, (wiring.dtypes.items(), wiring.accumulated, wiring.watched_inputs)))
+        if reuses and (known := self._wired.get(key)):
+            return known
         if abandoned := [self._abandoned.pop() for _ in list(self._abandoned)]:
             self.call("unbind", abandoned)
-        number = next(self._numbers)
-        self.call("bind", number, wiring)
-        weakref.finalize(owner, self._abandoned.append, number)
-        return number
+        wired = Wired(next(self._numbers))
+        self.call("bind", wired.number, wiring)
+        weakref.finalize(wired, self._abandoned.append, wired.number)
+        self._wired[key] = wired
+        return wired
+
+    def lend_parameters(self) -> None:
+        self._lent.add("parameters")
+
+    def lend_aux(self) -> None:
+        self._lent.add("aux")
+
+    def lend_gradients(self) -> None:
+        self._lent.add("gradients")
+        if self.is_spread and self.layout.size and not self._gradients_are_gathered:
+            self._squad.call("gather_gradients", [(rank == 0,) for rank in range(len(self._dealt))])
+        self._gradients_are_gathered = True
+
+    def before_forward(self) -> None:
+        self.awaiting_backward = None
+        if self.is_spread and "parameters" in self._lent:
+            values = self.runner.replica.host_parameters()
+            self._squad.call("take_parameters", [({},), *[(values,)] * (len(self._dealt) - 1)])
+
+    def after_backward(self) -> None:
+        self._gradients_are_gathered = False
+        if "gradients" in self._lent:
+            self.lend_gradients()
 
     def upload(self, with_aux: bool = True) -> None:
         replica = self.runner.replica
@@ -108,14 +148,26 @@ class Weights:
             master = replica.device.to_host(replica.parameters[name])
             values[name] = np.where(master.astype(values[name].dtype) == values[name], master, values[name])
         self.call("assign", values)
-
-    def download(self) -> None:
-        """Auxiliary states come as the mean over the shards that have trained, which each keep their own."""
-        if not self.is_stale:
-            return
-        states = [each for worker in self.call("trained_aux") for each in worker]
-        self._take(self.runner.replica.host_parameters() | (mean_of(states) if states else {}))
         self.is_stale = False
+
+    def download(self, sparing: Collection[str] = ()) -> None:
+        """Auxiliary states come as the mean over the shards that have trained, which each keep their own."""
+        if not self.is_stale and self._lent <= {"gradients"}:
+            return
+        replica = self.runner.replica
+        states = [each for worker in self.call("trained_aux") for each in worker]
+        if not states and "aux" in self._lent:
+            states = [
+                {name: replica.device.to_host(array) for name, array in own.items()} for own in replica.aux.values()
+            ]
+        values = replica.host_parameters() | (mean_of(states) if states else {})
+        self._take({name: value for name, value in values.items() if name not in sparing})
+        self.is_stale = bool(sparing)
+
+    @property
+    def updater(self) -> WeightUpdater:
+        assert self.runner.updater is not None
+        return self.runner.updater
 
     def set_optimizer(self, optimizer: Optimizer, peers: Peers | None) -> None:
         runner = self.runner
@@ -128,10 +180,9 @@ class Weights:
             self._take(peers.gather(own if peers.rank == 0 else None)[0])
             self.upload(with_aux=False)
 
-    def update(self) -> None:
-        assert self.runner.updater is not None
+    def update(self, trained: Collection[str]) -> None:
         if self.layout.size:
-            self.call("update", self.runner.updater.next_scalars())
+            self.call("update", self.updater.next_scalars(), sorted(self.layout.shapes.keys() - trained))
             self.is_stale = True
 
     def _take(self, values: HostArrays) -> None:

@@ -4,15 +4,18 @@ import inspect
 import itertools
 import logging
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oarlock_mx import metric as metrics
+from oarlock_mx._jobs.model import did_you_mean
 from oarlock_mx._launch import launch
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.initializer import Uniform
-from oarlock_mx.io import DataBatch
+from oarlock_mx.io import DataBatch, DataDesc
 from oarlock_mx.model import BatchEndParam
+from oarlock_mx.module._batches import descriptions
 from oarlock_mx.ndarray.creation import array, concatenate, load, save
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -24,6 +27,27 @@ DEFAULT_OPTIMIZER_PARAMS = (("learning_rate", 0.01),)
 
 def _as_list(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _check_input_names(symbol: Any, names: Sequence[str], typename: str, throw: bool) -> None:
+    """Without `throw`, a name that the symbol lacks is only warned of."""
+    arguments = symbol.list_arguments()
+    for name in (name for name in names if name not in arguments):
+        message = f"The module's {typename}_names has {name!r}, but the symbol has no such input. "
+        message += did_you_mean(name, arguments)
+        if throw:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=2)
+
+
+def _parse_data_desc(
+    data_names: Sequence[str], label_names: Sequence[str] | None, data_shapes: Any, label_shapes: Any
+) -> tuple[list[DataDesc], list[DataDesc] | None]:
+    """Pairs of a name and a shape, as `DataDesc`s. The labels need not all be there."""
+    data = descriptions(data_shapes)
+    if sorted(found := [each.name for each in data]) != sorted(data_names):
+        raise ValueError(f"The data has {found}, but the module's data_names are {list(data_names)}.")
+    return data, None if label_shapes is None else descriptions(label_shapes)
 
 
 def _call_with_what_it_takes(method: Any, *args: Any, **options: Any) -> Any:

@@ -14,19 +14,26 @@ from oarlock_engine.formats.atomic import replacing
 from oarlock_engine.graph import Entry
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
-from oarlock_mx._jobs.model import did_you_mean, used_variables
+from oarlock_mx._jobs.model import used_variables
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.io import DataDesc
 from oarlock_mx.model import load_checkpoint
-from oarlock_mx.module._batches import descriptions, on_host
+from oarlock_mx.module._batches import gradient_requests, on_host
 from oarlock_mx.module._binding import Binding, Inputs
-from oarlock_mx.module._inspection import GroupView
-from oarlock_mx.module._parameters import fill_parameters
+from oarlock_mx.module._inspection import GroupView, UpdaterView
+from oarlock_mx.module._parameters import fill_parameters, refuse_extra
 from oarlock_mx.module._runner import Results
 from oarlock_mx.module._weights import Weights
-from oarlock_mx.module.base_module import DEFAULT_INITIALIZER, DEFAULT_OPTIMIZER_PARAMS, BaseModule, _as_list
+from oarlock_mx.module.base_module import (
+    DEFAULT_INITIALIZER,
+    DEFAULT_OPTIMIZER_PARAMS,
+    BaseModule,
+    _as_list,
+    _check_input_names,
+    _parse_data_desc,
+)
 from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = ["Module"]
@@ -64,11 +71,8 @@ class Module(BaseModule):
         self._data_names, self._label_names = list(data_names or ()), list(label_names or ())
         self._state_names, self._fixed_param_names = list(state_names or ()), list(fixed_param_names or ())
         arguments = symbol.list_arguments()
-        for name in (*self._data_names, *self._state_names, *self._fixed_param_names):
-            if name not in arguments:
-                raise ValueError(
-                    f"The module names {name!r}, but the symbol has no such input. {did_you_mean(name, arguments)}"
-                )
+        for role in ("data", "state", "fixed_param"):
+            _check_input_names(symbol, getattr(self, f"_{role}_names"), role, throw=True)
         fed = {*self._data_names, *self._label_names, *self._state_names}
         # A label that was not named, as when only predicting, is fed zeros: its shape follows the batch's.
         self._param_names = [name for name in arguments if name not in fed and not name.endswith("_label")]
@@ -78,6 +82,8 @@ class Module(BaseModule):
         self._binding: Any = None
         self._optimizer: Any = None
         self._kvstore: Any = None
+        self._updater: Any = None
+        self._update_on_kvstore = False
         self._preload_opt_states: str | None = None
 
     @staticmethod
@@ -125,7 +131,7 @@ class Module(BaseModule):
 
     @property
     def _exec_group(self) -> GroupView:
-        return GroupView(self._bound(), self._param_names)
+        return GroupView(self, Module)
 
     def bind(
         self,
@@ -148,7 +154,7 @@ class Module(BaseModule):
         graph, inputs = self._symbol._graph, self._inputs(data_shapes, label_shapes)
         found = inputs.shard_specs(inputs.cut().rows[0])
         specs = {name: found[Entry(node)] for name, node in graph.variables.items()}
-        self._grad_req, requests = grad_req, self._requests(grad_req)
+        self._grad_req, requests = grad_req, gradient_requests(grad_req, graph.argument_names, self._param_names)
         used = used_variables(graph) - set(self._fixed_param_names) if for_training else set()
         trained = [
             name for name in requests if name in used and requests[name] != "null" and is_float(specs[name].dtype)
@@ -169,7 +175,8 @@ class Module(BaseModule):
             raise NotImplementedError(refusal("grad_req='add' on a module that spreads over several workers"))
 
         dtypes = {name: spec.dtype for name, spec in specs.items()}
-        self._binding = Binding(inputs, weights, dtypes, accumulated, self._data_names if inputs_need_grad else ())
+        watched = self._data_names if inputs_need_grad else ()
+        self._binding = Binding(inputs, weights, dtypes, trained, accumulated, watched, shared_module is not None)
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
         is_new = shared_module is None and self._arg_params is not weights.arg_params
         earlier = (self._arg_params, self._aux_params) if self.params_initialized and is_new else None
@@ -177,7 +184,7 @@ class Module(BaseModule):
         if earlier is not None:
             Module.set_params(self, *earlier, allow_extra=True)
             if self.optimizer_initialized:
-                weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
+                self._start_optimizer()
         if shared_module is not None:
             self.params_initialized = True
             if shared_module.optimizer_initialized:
@@ -204,10 +211,7 @@ class Module(BaseModule):
         if self.params_initialized and not force_init:
             warnings.warn("The parameters are already set, and stay so. Pass force_init=True.", stacklevel=2)
             return
-        weights = self._bound().weights
-        weights.download()
-        fill_parameters(self._symbol, weights, initializer, arg_params, aux_params, allow_missing)
-        weights.upload()
+        fill_parameters(self._symbol, self._bound().weights, initializer, arg_params, aux_params, allow_missing)
         self.params_initialized = True
 
     def set_params(
@@ -220,9 +224,7 @@ class Module(BaseModule):
     ) -> None:
         """With `allow_missing`, parameters that are not given keep their values."""
         if allow_missing and not allow_extra:
-            known = self._symbol.list_inputs() + list(self._bound().weights.arg_params)
-            if extra := [name for name in (*(arg_params or ()), *(aux_params or ())) if name not in known]:
-                raise ValueError(f"The model has no {', '.join(extra)}. Pass allow_extra=True to leave them out.")
+            refuse_extra(self._symbol, self._bound().weights, arg_params, aux_params)
         super().set_params(arg_params, aux_params, allow_missing, force_init)
 
     def init_optimizer(
@@ -248,35 +250,28 @@ class Module(BaseModule):
             message = f"The optimizer's rescale_grad is {optimizer.rescale_grad:g}, not 1 / batch size ({rescale:g})."
             warnings.warn(message, stacklevel=2)
         optimizer.idx2name = optimizer.idx2name or names
-        binding.weights.set_optimizer(optimizer, peers)
-        self._optimizer, self.optimizer_initialized = optimizer, True
+        self._optimizer = optimizer
+        self._start_optimizer()
         if self._preload_opt_states:
             self.load_optimizer_states(self._preload_opt_states)
             self._preload_opt_states = None
 
     def borrow_optimizer(self, shared_module: "Module") -> None:
-        self._optimizer, self._kvstore, self.optimizer_initialized = (
-            shared_module._optimizer,
-            shared_module._kvstore,
-            True,
-        )
-        if self._bound().weights is not shared_module._bound().weights:
-            self._binding.weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
-
-    @property
-    def _updater(self) -> Any:
-        updater = optimizers.get_updater(self._optimizer)
-        updater.states = self._optimizing().runner.updater.states()
-        return updater
+        shared_module._optimizing()
+        self._optimizer, self._kvstore = shared_module._optimizer, shared_module._kvstore
+        if self._bound().weights is shared_module._bound().weights:
+            self._updater, self.optimizer_initialized = shared_module._updater, True
+        else:
+            self._start_optimizer()
 
     def save_optimizer_states(self, fname: str | os.PathLike[str]) -> None:
+        self._optimizing()
         with replacing(fname) as file:
             file.write(self._updater.get_states())
 
     def load_optimizer_states(self, fname: str | os.PathLike[str]) -> None:
-        weights, updater = self._optimizing(), optimizers.get_updater(self._optimizer)
-        updater.set_states(Path(fname).read_bytes())
-        weights.call("load_optimizer_states", weights.runner.updater.flattened(updater.states))
+        self._optimizing()
+        self._updater.set_states(Path(fname).read_bytes())
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         is_train = self.for_training if is_train is None else bool(is_train)
@@ -294,7 +289,7 @@ class Module(BaseModule):
             super().forward_backward(data_batch)
 
     def update(self) -> None:
-        self._optimizing().update()
+        self._optimizing().update(self._binding.trained)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         binding = self._bound(initialized=True)
@@ -333,28 +328,22 @@ class Module(BaseModule):
             raise MXNetError(f"The module is not ready: call {'init_params' if self.binded else 'bind'} first.")
         return self._binding
 
+    def _start_optimizer(self) -> None:
+        weights = self._binding.weights
+        weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
+        self._updater, self.optimizer_initialized = UpdaterView(self._optimizer, weights), True
+        if isinstance(self._kvstore, kvstores.KVStore):
+            # Programs save and load the states through either.
+            self._kvstore._set_updater(self._updater)
+
     def _optimizing(self) -> Any:
         if not self.optimizer_initialized:
             raise MXNetError("The module has no optimizer: call init_optimizer first.")
         return self._binding.weights
 
     def _inputs(self, data_shapes: Any, label_shapes: Any) -> Inputs:
-        data, labels = descriptions(data_shapes), descriptions(label_shapes)
-        if sorted(each.name for each in data) != sorted(self._data_names):
-            raise ValueError(
-                f"The data has {[each.name for each in data]}, but the module's data_names are {self._data_names}."
-            )
-        return Inputs(self._symbol._graph, data, labels, len(self._context))
-
-    def _requests(self, grad_req: Any) -> dict[str, str]:
-        if isinstance(grad_req, list | tuple):
-            grad_req = dict(zip(self._symbol.list_arguments(), grad_req))
-        requests = {
-            name: grad_req if isinstance(grad_req, str) else grad_req.get(name, "write") for name in self._param_names
-        }
-        if not set(requests.values()) <= {"write", "add", "null"}:
-            raise ValueError(f"grad_req must be 'write', 'add' or 'null', not {grad_req!r}.")
-        return requests
+        data, labels = _parse_data_desc(self._data_names, self._label_names, data_shapes, label_shapes)
+        return Inputs(self._symbol._graph, data, labels or (), len(self._context))
 
     def _states(self) -> dict[int, dict[str, np.ndarray]]:
         binding, variables = self._bound(), self._symbol._graph.variables
