@@ -17,7 +17,16 @@ LEAST_SHARE = 200_000
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Cached on disk. Sums may be reordered, but NaN and infinity keep their meaning."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+    return _cached(function, fastmath={"contract", "reassoc", "nsz"})
+
+
+def compiled_exactly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Each operation is rounded as it is written, for loops in which the last bit decides between equals."""
+    return _cached(function, fastmath=False)
+
+
+def _cached(function: Callable[..., Any], fastmath: set[str] | bool) -> Callable[..., Any]:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:

@@ -4,12 +4,15 @@ from oarlock_engine.kernels.choice import KernelTable
 from oarlock_engine.kernels.cuda.batch_norm import CudaBatchNorm
 from oarlock_engine.kernels.cuda.elementwise import CudaDropout, CudaElementwise
 from oarlock_engine.kernels.cuda.formulas import FORMULAS
+from oarlock_engine.kernels.cuda.greedy import GreedyOnHost
 from oarlock_engine.kernels.cuda.layers import CublasFullyConnected, CudnnConvolution
 from oarlock_engine.kernels.cuda.pooling import CudaPooling
 from oarlock_engine.kernels.cuda.softmax import CudaSoftmax, CudaSoftmaxLoss
 from oarlock_engine.operators.batch_norm import FusedBatchNorm
 from oarlock_engine.operators.chain import Chain
 from oarlock_engine.operators.registry import OPERATORS
+
+_GREEDY = ("MultiBoxTarget", "MultiBoxDetection", "Proposal", "MultiProposal", "box_nms", "bipartite_matching")
 
 KERNELS: KernelTable = {
     FusedBatchNorm: [CudaBatchNorm],
@@ -20,6 +23,7 @@ KERNELS: KernelTable = {
     OPERATORS["Pooling"]: [CudaPooling],
     OPERATORS["Dropout"]: [CudaDropout],
     OPERATORS["SoftmaxOutput"]: [CudaSoftmaxLoss],
+    **{OPERATORS[f"_contrib_{name}"]: [GreedyOnHost] for name in _GREEDY},
     **{OPERATORS[name]: [CudaSoftmax] for name in ("softmax", "softmin", "log_softmax", "SoftmaxActivation")},
     **{OPERATORS[name]: [CudaElementwise] for name in (*FORMULAS, "Activation", "LeakyReLU") if name in OPERATORS},
 }
