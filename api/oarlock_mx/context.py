@@ -1,5 +1,6 @@
 """Contexts: MXNet's names for devices."""
 
+import contextvars
 import functools
 import warnings
 from typing import Self
@@ -34,6 +35,8 @@ class Context:
     def _device(self) -> Device:
         if self.device_type != "gpu":
             return HOST
+        if pretended := _pretended_gpu.get():
+            return pretended
         if launch.device_kind is None:
             return cuda_device(self.device_id)
         if self.device_id and launch.team is not None:
@@ -67,6 +70,8 @@ def _warn_that_only_modules_spread() -> None:
 
 
 _contexts = ScopeStack("context", Context("cpu"))
+_pretended_gpu = contextvars.ContextVar[Device | None]("pretended_gpu", default=None)
+"""What `check_op` puts in the place of every GPU."""
 
 
 def cpu(device_id: int = 0) -> Context:
