@@ -9,6 +9,8 @@ from oarlock._job import Job, Result
 from oarlock._local import local
 from oarlock._records import EpochResult, JobStatus, LogLine, Progress, StateChange
 from oarlock_mx._function_ops.decorator import custom_op
+from oarlock_mx._op_check.checking import check_op
+from oarlock_mx._op_check.report import OpReport
 
 __all__ = [
     "Client",
@@ -21,10 +23,12 @@ __all__ = [
     "JobStatus",
     "LogLine",
     "OarlockError",
+    "OpReport",
     "Progress",
     "Result",
     "ServiceError",
     "StateChange",
+    "check_op",
     "connect",
     "custom_op",
     "local",

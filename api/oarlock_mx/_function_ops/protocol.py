@@ -12,7 +12,7 @@ from oarlock_mx._custom import OperatorMistake
 from oarlock_mx._function_ops import probing
 from oarlock_mx._function_ops.definition import Definition
 from oarlock_mx._function_ops.literals import from_text
-from oarlock_mx._function_ops.results import gradients_of, outputs_of, shape_of
+from oarlock_mx._function_ops.results import WrongShape, gradients_of, outputs_of, shape_of
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.operator import CustomOp, CustomOpProp
@@ -123,7 +123,7 @@ class FunctionOperator(CustomOp):
         returned = definition.forward(self._values(definition.forward.names, in_data))
         for name, request, target, result in zip(definition.outputs, req, out_data, outputs_of(definition, returned)):
             if shape_of(result) != target.shape:
-                raise OperatorMistake(
+                raise WrongShape(
                     f"forward gave shape {result.shape} for {name!r}, but {target.shape} was declared, or found on "
                     f"made-up inputs. {_FIXED_SHAPES}"
                 )

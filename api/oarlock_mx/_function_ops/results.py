@@ -11,6 +11,10 @@ from oarlock_mx._custom import OperatorMistake
 from oarlock_mx._function_ops.definition import Definition
 
 
+class WrongShape(OperatorMistake):
+    pass
+
+
 def outputs_of(definition: Definition, returned: Any) -> list[Any]:
     results = _listed(returned)
     if returned is not None and len(results) != len(definition.outputs):
@@ -35,7 +39,7 @@ def gradients_of(definition: Definition, returned: Any, shapes: Sequence[Shape])
         if results[at] is not None:
             results[at] = _array(results[at], f"backward must return an array or None for {name!r}")
             if shape_of(results[at]) != shape:
-                raise OperatorMistake(
+                raise WrongShape(
                     f"backward gave shape {results[at].shape} for {name!r}, which has {shape}. Gradients come in the "
                     "order of the inputs, and that of a broadcast input must be summed back to its shape."
                 )
