@@ -13,6 +13,7 @@ from oarlock_engine.executor import Executor
 from oarlock_engine.graph import Entry, Graph, Node
 from oarlock_engine.kernels.base import Site
 from oarlock_engine.kernels.choice import tuned_chooser
+from oarlock_engine.kernels.greedy import gpu_complaint
 from oarlock_engine.kernels.trial import Trial
 from oarlock_engine.operators.base import Operator
 from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm
@@ -73,6 +74,7 @@ def _checks(device: Device) -> Iterator[tuple[str, Check]]:
                 yield f"{family}, {dtype} ({kernel.name})", check
     yield "optimizer update", lambda: update_complaint(device, tuned_update(device))
     if device.kind == "gpu":
+        yield "box suppression and matching", lambda: gpu_complaint(device)
         yield "CUDA graphs", lambda: _graph_complaint(device)
 
 

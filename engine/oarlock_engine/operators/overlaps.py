@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from oarlock_engine.arrays import Array, DType, Shape
 from oarlock_engine.errors import EngineError
 from oarlock_engine.kernels import greedy
@@ -17,6 +19,7 @@ from oarlock_engine.operators.registry import register
 Format = Literal["corner", "center"]
 _PAIRS_AT_ONCE = {"cpu": 1 << 15, "gpu": 1 << 23}
 """Few enough for a core's cache, and enough to fill a card."""
+_SHORT_AXIS = 256
 
 
 def _as_batch(data: Array) -> Array:
@@ -125,14 +128,15 @@ class BoxIou(BoxOperator):
         overlaps = xp.empty((rows, columns), inputs[0].dtype)
         table = overlaps
         # NumPy is quick only along a long last axis.
-        if columns < rows and call.device.kind == "cpu":
+        if columns < min(rows, _SHORT_AXIS) and call.device.kind == "cpu":
             first, second, rows, columns, table = second, first, columns, rows, overlaps.T
         step = max(_PAIRS_AT_ONCE[call.device.kind] // max(columns, 1), 1)
         for start in range(0, rows, step):
             left, top, right, bottom, area = (values[start : start + step, None] for values in first)
             shared = xp.maximum(xp.minimum(right, second[2]) - xp.maximum(left, second[0]), 0)
             shared *= xp.maximum(xp.minimum(bottom, second[3]) - xp.maximum(top, second[1]), 0)
-            table[start : start + step] = xp.where(shared <= 0, 0, shared / (area + second[4] - shared))
+            # Boxes that share nothing may have any union, even none.
+            table[start : start + step] = shared / xp.maximum(area + second[4] - shared, np.finfo(shared.dtype).tiny)
         return [overlaps]
 
     def _with_areas(self, xp: Any, data: Array) -> Box:
