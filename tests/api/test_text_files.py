@@ -48,6 +48,7 @@ def test_a_list_reads_the_same_however_it_is_saved(tmp_path_factory, headings, e
     [
         "1,5;-2;30\n0,25;1080,5;6\n",
         '"1,5",-2,30\n"0,25","1080,5",6\n',
+        "\uff11\uff0e\uff15,\uff0d\uff12,30\n0.25,1080.5,6\n",
         "sep=;\n1.5;\u22122;3e1;\n;;;\n# remark\n.25;1080.5;+6;\n",
     ],
 )
@@ -75,6 +76,10 @@ def test_columns_are_chosen(tmp_path, text, options):
     [
         (through_iterator, "a,b,c\n\n1,,3\n", r"line 3: column 2 \('b'\) is empty"),
         (through_iterator, "1,x,3\n", "line 1: column 2 holds 'x'"),
+        *(
+            (through_source, f"{cell}\n1\n2\n", "line 1: column 1 holds")
+            for cell in ("(2)", "2-", "5%", "$3", "#DIV/0!")
+        ),
         (through_iterator, "1,2,3\n#N/A,2,3\n", "line 2: column 1 holds '#N/A'"),
         (through_iterator, "1,2,3\n1,2,3,4\n", "line 2: it has 4 values, but line 1 has 3"),
         (through_iterator, "1,2\n", r"line 1: it has 2 value.*data_shape \(3,\)"),
@@ -99,13 +104,20 @@ def test_failures_give_the_line_and_the_cause(tmp_path, read, text, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-@pytest.mark.parametrize("read", [through_iterator, read_list])
-def test_damaged_text_is_read_or_refused(tmp_path, read, encoding):
-    intact, rng, refusals = 'a,b,c\r\n1,"2",3\r\n4,5.5,6\r\n'.encode(encoding), np.random.default_rng(0), 0
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        (through_iterator, 'a,b,c\r\n1,"2",3\r\n4,5.5,6\r\n'),
+        (read_list, "0\t1\ta b.jpg\n1\t2\t5\t0\t0.1\t0.2\t0.5\t0.6\té.png\n"),
+        (read_list, '0 1 "a b.jpg"\n1 2 c d.png\n'),
+    ],
+)
+def test_damaged_text_is_read_or_refused(tmp_path, read, text, encoding):
+    intact, rng, refusals = text.encode(encoding), np.random.default_rng(0), 0
     for _ in range(200):
         (tmp_path / "file").write_bytes(damaged(intact, rng))
         try:
             read(tmp_path / "file")
         except mx.MXNetError:
             refusals += 1
-    assert refusals > 50
+    assert 50 < refusals < 200

@@ -123,7 +123,8 @@ class ImageFolders:
 
 
 def read_listed(root: PathName, name: str) -> bytes:
-    """A list that was written on Windows has backslashes."""
+    """A list that was written on Windows has backslashes. Names on disk are UTF-8, whatever the locale."""
+    name = os.fsdecode(name.encode(errors="surrogateescape"))
     path = Path(root, name)
     return (path if "\\" not in name or path.exists() else Path(root, name.replace("\\", "/"))).read_bytes()
 

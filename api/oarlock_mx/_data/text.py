@@ -25,7 +25,13 @@ _DELIMITER_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
 _WITH_COMMA = re.compile(r"[-+\u2212]?\d*,\d+([eE][-+]?\d+)?")
 _PERHAPS_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2},\d{3}")
-_VALUE_LIKE = re.compile(r"[-+\u2212]?([.,]?\d[\d.,]*(e[-+]?\d+)?|inf|infinity)|nan|#?n/?a|null|\?", re.IGNORECASE)
+_SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+# Also as accountants write numbers, and what stands in for a missing one. Not all of these can be read.
+_VALUE_LIKE = re.compile(
+    rf"[-+($€£¥]*([.,]?\d[\d.,]*(e[-+]?\d+)?|inf|infinity)[-)%€]?|nan|n/?a|null|\?|{_SPREADSHEET_ERROR}", re.IGNORECASE
+)
+# The minus sign of typesetting, and the wide forms that East Asian keyboards type.
+_PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
 _BLANKS = " \t\r\n\xa0\ufeff\x1a"
 
 
@@ -39,7 +45,7 @@ class Row(NamedTuple):
     @property
     def is_heading(self) -> bool:
         """One wrong value does not make a row a heading, since it would then be dropped in silence."""
-        return not any(_VALUE_LIKE.fullmatch(cell.strip(_BLANKS)) for cell in self.cells)
+        return not any(_VALUE_LIKE.fullmatch(_plain(cell)) for cell in self.cells)
 
 
 class TextFile(SharedFile):
@@ -124,7 +130,7 @@ class DelimitedFile(TextFile):
 
     def _respelt(self, cell: str) -> str:
         """`cell` as Python spells numbers. A point among decimal commas may mark thousands, so it is spoilt."""
-        cell = cell.strip(_BLANKS).replace("\u2212", "-")
+        cell = _plain(cell)
         return cell.replace(".", "?").replace(",", ".") if self._decimal_comma else cell
 
     def number(self, cell: str, line: int, column: str) -> float:
@@ -170,6 +176,10 @@ class DelimitedFile(TextFile):
         return None
 
 
+def _plain(cell: str) -> str:
+    return cell.strip(_BLANKS).translate(_PLAIN_SIGNS)
+
+
 def _is_remark(line: str) -> bool:
     """Spreadsheets write failed formulas as `#N/A`, `#DIV/0!` or `#NAME?`, and those rows are data."""
-    return line.startswith("#") and not re.match(r"#(N/A|[A-Z/0]+[!?]|#+[,;\t])", line)
+    return line.startswith("#") and not re.match(rf"{_SPREADSHEET_ERROR}|##+[,;\t]", line)
