@@ -1,7 +1,6 @@
 """Finite differences that know how far they can be trusted, in float32 and beside kinks and jumps."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ Terms = Callable[[np.ndarray], np.ndarray]
 _STEPS = (1e-2, 1e-3, 1e-4, 1e-5)
 _SAMPLES = 24
 _TOLERANCE = 0.005
+_GROSSLY = 10
 
 
 class Slopes(NamedTuple):
@@ -59,7 +59,7 @@ def measure(terms: Terms, values: np.ndarray, gradient: np.ndarray, rounding: fl
     largest = shuffled[np.argsort(-np.abs(claimed[shuffled]), kind="stable")[: _SAMPLES // 2]]
     positions = np.concatenate([largest, shuffled[~np.isin(shuffled, largest)]])[:_SAMPLES]
     middle = terms(values)
-    found = np.array([_best(_estimates(terms, values, middle, position, rounding)) for position in positions])
+    found = np.array([_best(list(_estimates(terms, values, middle, at, rounding))) for at in positions])
     return Slopes(positions, claimed[positions], found[:, 0], found[:, 1])
 
 
@@ -83,13 +83,18 @@ def _estimates(terms: Terms, values: np.ndarray, middle: np.ndarray, at: int, ro
         yield _Estimate((slopes[0] + slopes[1]) / 2, abs(slopes[0] - slopes[1]) / 2, noise)
 
 
-def _best(estimates: Iterator[_Estimate]) -> tuple[float, float]:
-    """An estimate is also doubted as far as the next smaller step contradicts it."""
+def _best(estimates: Sequence[_Estimate]) -> tuple[float, float]:
+    """An estimate is also doubted as far as smaller steps contradict it: it may have stepped over a pole.
+
+    The smallest steps are mostly rounding, of which an operator's own sums add more, so those must differ grossly.
+    """
     slope, doubt = 0.0, np.inf
-    for estimate, finer in itertools.pairwise(estimates):
-        own = estimate.bend + estimate.noise + np.maximum(abs(estimate.slope - finer.slope) - finer.noise, 0)
+    for at, estimate in enumerate(estimates[:-1]):
+        contradictions = [
+            abs(estimate.slope - finer.slope) - finer.noise * (_GROSSLY if further else 1)
+            for further, finer in enumerate(estimates[at + 1 :])
+        ]
+        own = estimate.bend + estimate.noise + np.max([0, *contradictions])
         if own < doubt:
             slope, doubt = estimate.slope, own
-        if doubt <= max(_TOLERANCE * abs(slope), finer.noise):
-            break
     return slope, doubt
