@@ -184,7 +184,9 @@ def add_lighting(image: np.ndarray, amounts: np.ndarray, eigenvalues: Any, eigen
     return image + (np.asarray(eigenvectors) @ (amounts * eigenvalues)).astype(np.float32)
 
 
-def shift_hls(image: np.ndarray, hue: float, lightness: float, saturation: float) -> np.ndarray:
+def shift_hls(
+    image: np.ndarray, hue: float, lightness: float, saturation: float, *, hue_wraps: bool = False
+) -> np.ndarray:
     """In OpenCV's units for bytes: a hue from 0 to 180, and the others from 0 to 255."""
     red, green, blue = np.moveaxis(image, 2, 0).astype(np.float32, order="C") / 255
     high, low = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
@@ -194,7 +196,8 @@ def shift_hls(image: np.ndarray, hue: float, lightness: float, saturation: float
         (green - blue) / spread,
         np.where(high == green, (blue - red) / spread + 2, (red - green) / spread + 4),
     )
-    sixths = np.clip(np.where(sixths < 0, sixths + 6, sixths) + hue / 30, 0, 6)
+    sixths = np.where(sixths < 0, sixths + 6, sixths) + hue / 30
+    sixths = sixths % 6 if hue_wraps else np.clip(sixths, 0, 6)
     light = np.clip((high + low) / 2 + lightness / 255, 0, 1)
     vivid = np.clip((high - low) / np.maximum(1 - np.abs(high + low - 1), 1e-6) + saturation / 255, 0, 1)
     reach = vivid * np.minimum(light, 1 - light) * 255

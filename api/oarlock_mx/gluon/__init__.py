@@ -2,7 +2,7 @@
 
 from oarlock_mx._absent import absent_module
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.gluon import block, data, loss, nn, parameter, trainer, utils
+from oarlock_mx.gluon import block, contrib, data, loss, model_zoo, nn, parameter, trainer, utils
 from oarlock_mx.gluon.block import Block, HybridBlock, SymbolBlock
 from oarlock_mx.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
 from oarlock_mx.gluon.trainer import Trainer
@@ -17,12 +17,14 @@ __all__ = [
     "SymbolBlock",
     "Trainer",
     "block",
+    "contrib",
     "data",
     "loss",
+    "model_zoo",
     "nn",
     "parameter",
     "trainer",
     "utils",
 ]
-globals().update({_name: absent_module(f"mx.gluon.{_name}") for _name in ("contrib", "model_zoo", "rnn")})
+rnn = absent_module("mx.gluon.rnn")
 __getattr__ = missing_attribute(__name__)

@@ -1,21 +1,15 @@
 """Batches from MNIST's files."""
 
 import dataclasses
-import gzip
-import math
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.errors import FormatError
+from oarlock_mx._data.mnist import read_idx
 from oarlock_mx._data.options import parse
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io._base import DataDesc
 from oarlock_mx.io._files import HINTS, FileOptions, MXDataIter, Rows, Selection
-
-_CHUNK = 2**22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,7 +28,7 @@ class MNISTIter(MXDataIter):
     def __init__(self, **kwargs: Any) -> None:
         # Programs often state the shape, which the file and `flat` decide.
         options = parse("MNISTIter", _Options, kwargs, (*HINTS, "input_shape", "data_shape"))
-        images, self._labels = _read_idx(options.image, 3), _read_idx(options.label, 1)
+        images, self._labels = read_idx(options.image, 3), read_idx(options.label, 1)
         count, size = len(images), options.batch_size
         if count != len(self._labels):
             raise MXNetError(f"{options.image} has {count} images, but {options.label} has {len(self._labels)} labels.")
@@ -54,21 +48,3 @@ class MNISTIter(MXDataIter):
     def _read(self, selection: Selection) -> Rows:
         data, label = self._images[selection.rows] / np.float32(256), self._labels[selection.rows]
         return data.astype(self._dtype, copy=False), label.astype(self._dtype), selection.rows.astype(np.uint64)
-
-
-def _read_idx(path: str, rank: int) -> np.ndarray:
-    """An IDX file of bytes, gzipped or not. It is read in pieces, so that a wrong header allocates nothing."""
-    with open(path, "rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-        try:
-            header = file.read(4 + 4 * rank)
-            if len(header) < 4 + 4 * rank or header[:4] != bytes([0, 0, 8, rank]):
-                raise FormatError(f"{path} is not a file of MNIST {'labels' if rank == 1 else 'images'}.")
-            shape, values = struct.unpack_from(f">{rank}I", header, 4), bytearray()
-            while piece := file.read(min(_CHUNK, math.prod(shape) - len(values))):
-                values += piece
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FormatError(f"{path} is truncated or damaged: {error}.") from None
-    if not values or len(values) < math.prod(shape):
-        raise FormatError(f"{path} is truncated or damaged: it claims the shape {shape}, but has {len(values)} values.")
-    return np.frombuffer(values, np.uint8).reshape(shape)

@@ -1,14 +1,17 @@
 """Datasets: samples by index."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._data.files import PathName
 from oarlock_mx.gluon.data.sampler import FilterSampler
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.recordio import MXIndexedRecordIO
 
-__all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
+__all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
 
 
 class Dataset:
@@ -97,6 +100,20 @@ class ArrayDataset(Dataset):
 
     def __len__(self) -> int:
         return len(self._data[0])
+
+
+class RecordFileDataset(Dataset):
+    """The records of a RecordIO file, as bytes. Its `.idx` lies beside it."""
+
+    def __init__(self, filename: PathName) -> None:
+        self.filename, self.idx_file = os.fspath(filename), os.path.splitext(filename)[0] + ".idx"
+        self._record = MXIndexedRecordIO(self.idx_file, self.filename, "r")
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self._record.read_idx(self._record.keys[idx])
+
+    def __len__(self) -> int:
+        return len(self._record.keys)
 
 
 __getattr__ = missing_attribute(__name__)

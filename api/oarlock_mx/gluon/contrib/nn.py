@@ -1,0 +1,81 @@
+"""`mx.gluon.contrib.nn`: branches side by side, and pixel shuffles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock_mx import ndarray
+from oarlock_mx._absent import absent
+from oarlock_mx._calling import missing_attribute
+from oarlock_mx.gluon.block import HybridBlock
+from oarlock_mx.gluon.nn import HybridSequential, Sequential
+
+__all__ = ["Concurrent", "HybridConcurrent", "Identity", "PixelShuffle1D", "PixelShuffle2D", "PixelShuffle3D"]
+
+SparseEmbedding = absent("mx.gluon.contrib.nn.SparseEmbedding")
+SyncBatchNorm = absent("mx.gluon.contrib.nn.SyncBatchNorm")
+
+
+class Concurrent(Sequential):
+    """Gives its input to each block that was added, and joins their outputs along `axis`."""
+
+    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
+        super().__init__(prefix, params)
+        self.axis = axis
+
+    def forward(self, x: Any) -> Any:
+        return ndarray.concat(*[branch(x) for branch in self], dim=self.axis)
+
+
+class HybridConcurrent(HybridSequential):
+    """A Concurrent that can be hybridized."""
+
+    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
+        super().__init__(prefix, params)
+        self.axis = axis
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.concat(*[branch(x) for branch in self], dim=self.axis)
+
+
+class Identity(HybridBlock):
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return x
+
+
+class _PixelShuffle(HybridBlock):
+    """Makes each spatial axis `factor` times as long, out of neighbouring channels."""
+
+    _rank: int
+
+    def __init__(self, factor: int | Sequence[int]) -> None:
+        super().__init__()
+        self._factors = tuple(map(int, factor if isinstance(factor, Sequence) else [factor] * self._rank))
+        if len(self._factors) != self._rank or min(self._factors) < 1:
+            raise ValueError(f"{type(self).__name__} takes a factor from 1 up, or one for each axis, not {factor}.")
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        rank = self._rank
+        # The last axis's factor varies fastest among the channels, so it is taken out first.
+        for axis, factor in reversed(list(enumerate(self._factors))):
+            x = F.reshape(x, shape=(0, -4, -1, factor, -2))
+            x = F.transpose(x, axes=(0, 1, *range(3, 4 + axis), 2, *range(4 + axis, 3 + rank)))
+            x = F.reshape(x, shape=(*[0] * (2 + axis), -3, -2))
+        return x
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._factors if self._rank > 1 else self._factors[0]})"
+
+
+class PixelShuffle1D(_PixelShuffle):
+    _rank = 1
+
+
+class PixelShuffle2D(_PixelShuffle):
+    _rank = 2
+
+
+class PixelShuffle3D(_PixelShuffle):
+    _rank = 3
+
+
+__getattr__ = missing_attribute(__name__)

@@ -1,0 +1,94 @@
+import hashlib
+
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from oarlock_mx.gluon.data import DataLoader, vision
+from oarlock_mx.gluon.model_zoo import model_store
+from oarlock_mx.gluon.model_zoo import vision as models
+from tests.data_files import image_records, picture
+
+T = vision.transforms
+
+
+def test_pretrained_weights_come_from_the_models_folder_or_not_at_all(tmp_path, monkeypatch):
+    monkeypatch.setenv("MXNET_HOME", str(tmp_path))
+    with pytest.raises(mx.MXNetError, match=rf"not at {tmp_path}/models/squeezenet1\.1-\w{{8}}\.params"):
+        models.squeezenet1_1(pretrained=True)
+
+    net = models.squeezenet1_1()
+    net.initialize()
+    net.infer_shape(mx.nd.zeros((1, 3, 224, 224)))
+    for parameter in net.collect_params().values():
+        parameter._finish_deferred_init()
+    net.save_parameters(tmp_path / "saved")
+    content = (tmp_path / "saved").read_bytes()
+    monkeypatch.setitem(model_store._SHORT_HASHES, "squeezenet1.1", hashlib.sha1(content).hexdigest()[:8])
+    path = tmp_path / f"models/squeezenet1.1-{model_store.short_hash('squeezenet1.1')}.params"
+    path.parent.mkdir()
+    path.write_bytes(content)
+    loaded = models.get_model("SqueezeNet1.1", pretrained=True, ctx=mx.cpu(1))
+    np.testing.assert_array_equal(loaded.output[0].weight.data(mx.cpu(1)), net.output[0].weight.data())
+
+    path.write_bytes(content[:-1])
+    with pytest.raises(mx.MXNetError, match="damaged"):
+        models.squeezenet1_1(pretrained=True, root=path.parent)
+
+
+def test_a_small_resnet_learns_from_transformed_records(tmp_path):
+    mx.random.seed(0)
+    steps = T.Compose([T.Resize(10), T.CenterCrop(8), T.RandomBrightness(0.1), T.ToTensor(), T.Normalize(0.5, 0.25)])
+    loader = DataLoader(vision.ImageRecordDataset(image_records(tmp_path, 4)[0]).transform_first(steps), 4)
+    net = models.ResNetV2(models.BasicBlockV2, [1], [8, 16], classes=4, thumbnail=True)
+    net.initialize(mx.init.Xavier())
+    net.hybridize()
+    trainer = mx.gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.03})
+    for _ in range(30):
+        ((images, labels),) = loader
+        with mx.autograd.record():
+            loss = mx.gluon.loss.SoftmaxCrossEntropyLoss()(net(images), labels)
+        loss.backward()
+        trainer.step(4)
+    assert loss.mean().asscalar() < 0.2
+
+
+def test_random_transforms_follow_the_seed_and_not_the_threads(tmp_path):
+    steps = T.Compose([T.RandomResizedCrop(8), T.RandomFlipLeftRight(), T.RandomColorJitter(0.3, 0.3, 0.3, 0.3)])
+    dataset = vision.ImageRecordDataset(image_records(tmp_path)[0]).transform_first(steps)
+
+    def pixels(seed, workers):
+        mx.random.seed(seed)
+        return [images.asnumpy().tobytes() for images, _ in DataLoader(dataset, 2, num_workers=workers)]
+
+    assert pixels(0, 0) == pixels(0, 3) != pixels(1, 0)
+
+
+def test_saturation_moves_colours_along_the_line_to_their_grey():
+    image = picture(0).astype(np.float32)
+    grey = (image @ [0.299, 0.587, 0.114])[..., None]
+    before, after = image - grey, T.RandomSaturation(0.5)(mx.nd.array(image)).asnumpy() - grey
+    factor = (before * after).sum() / (before**2).sum()
+    assert 0.5 <= factor <= 1.5 and factor != 1
+    np.testing.assert_allclose(after, factor * before, atol=1e-3)
+
+
+def test_an_exported_model_carries_its_normalisation(tmp_path):
+    net = mx.gluon.nn.HybridSequential()
+    net.add(T.ToTensor(), T.Normalize((0.1, 0.2, 0.3), 2))
+    batch = mx.nd.array(picture(0)[None], dtype="uint8")
+    (result,) = mx.sym.load_json(net(mx.sym.var("data", dtype="uint8")).tojson()).eval(data=batch)
+    np.testing.assert_allclose(result[0], ((picture(0) / 255 - (0.1, 0.2, 0.3)) / 2).transpose(2, 0, 1), atol=1e-6)
+
+
+def test_missing_and_broken_files_are_named(tmp_path):
+    (tmp_path / "test_batch.bin").write_bytes(bytes(3000))
+    for attempt, message in (
+        (lambda: vision.FashionMNIST(tmp_path), r"train-images-idx3-ubyte\.gz is missing.* FashionMNIST"),
+        (lambda: vision.CIFAR10(tmp_path, train=False), r"test_batch\.bin is truncated"),
+        (lambda: vision.ImageRecordDataset(image_records(tmp_path, broken=2)[0])[2], r"Image 2 of .*images\.rec"),
+    ):
+        with pytest.raises(mx.MXNetError, match=message):
+            attempt()
+    with pytest.raises(ValueError, match="resnet50_v2"):
+        models.get_model("resnet50")
