@@ -48,6 +48,13 @@ def _families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Sp
     chain = Chain((Link(_operator("sigmoid"), (0,)), Link(_operator("elemwise_mul"), (PREVIOUS, 0))))
     yield "elementwise chain", chain, [images], [images]
     yield "dropout", _operator("Dropout"), [images], [images]
+    if dtype == FLOAT32:
+        bins, (rois, pooled) = {"pooled_size": (2, 2), "spatial_scale": 0.5}, specs((8, 5), (8, 16, 2, 2))
+        winners = Spec(pooled.shape, np.dtype("int32"))
+        yield "region maximum", _operator("ROIPooling", **bins), [images, rois], [pooled, winners]
+        yield "region average", _operator("_contrib_ROIAlign", **bins), [images, rois], [pooled]
+        moved = [images, *specs((4, 18, 12, 12)), *layer[1:]]
+        yield "deformable convolution", _operator("_contrib_DeformableConvolution", **filters), moved, [images]
 
 
 def _graph_complaint(device: Device) -> str | None:

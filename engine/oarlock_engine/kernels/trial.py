@@ -55,6 +55,8 @@ class Trial:
                 self._made_up(spec, ranges[index].size if index in ranges else None, index >= self._first_aux)
                 for index, spec in enumerate(site.inputs)
             ]
+            for index, values in op.trial_inputs([spec.shape for spec in site.inputs], self._rng).items():
+                self._inputs[index] = self._device.array(values.astype(FLOAT32), site.inputs[index].dtype)
             self._has_backward = any(site.needs_grad) and not op.passes_gradient
             self._grads = [self._made_up(spec) for spec in site.outputs[: op.visible_outputs() * self._has_backward]]
         self._tolerance = max(TOLERANCES.get(spec.dtype, 0) for spec in site.inputs + site.outputs)

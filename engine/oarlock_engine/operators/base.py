@@ -160,6 +160,10 @@ class Operator:
         """The inputs, by position, for which a value out of range is a mistake in the data."""
         return {}
 
+    def trial_inputs(self, shapes: Shapes, rng: Any) -> Mapping[int, Array]:
+        """Host arrays for the inputs, by position, on which small random numbers would not test a tuned kernel."""
+        return {}
+
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         raise NotImplementedError
 

@@ -79,10 +79,19 @@ def _run(xp: Any, first: Array, counts: Array, longest: int, length: int) -> Lin
 
 
 class _Axis(NamedTuple):
-    """The samples of moved bins along one axis, and how they change with the bins' shifts."""
+    """The samples of moved bins along one axis."""
 
     line: Line
-    change: Line
+    positions: Array
+    shares: Array
+    extent: Array
+    length: int
+
+    def change(self, xp: Any) -> Line:
+        """The derivative by a bin's shift. As in MXNet, a sample that is exactly on a pixel has none."""
+        positions = self.positions
+        is_sloped = (positions > 0) & (positions < self.length - 1) & (positions != xp.floor(positions))
+        return slope(xp, self.line, self.shares * is_sloped * self.extent)
 
 
 @register("_contrib_DeformablePSROIPooling")
@@ -145,13 +154,13 @@ class DeformablePSROIPooling(PositionSensitive):
         by_bin = xp.empty((*planes.shape, 2), grad.dtype)
         for rois, down, across in self._samples(call, boxes, inputs):
             values = as_table(xp, grad[rois])
-            for coordinate, lines in enumerate([(down.line, across.change), (down.change, across.line)]):
+            for coordinate, lines in enumerate([(down.line, across.change(xp)), (down.change(xp), across.line)]):
                 taps = sums(xp, planes[rois], *lines, inputs[0].shape[2:])
                 by_bin[rois, ..., coordinate] = taps.project(values, table).reshape(-1, *planes.shape[1:])
         total, part = xp.zeros((self.part_count,) * 2 + inputs[2].shape[:2], grad.dtype), self._part_of_bin(xp, grad)
         by_bin = by_bin.reshape(*planes.shape[:3], inputs[2].shape[1]).transpose(1, 2, 0, 3)
         xp.add.at(total, (part[:, None], part[None]), by_bin)
-        return total.transpose(2, 3, 0, 1)
+        return total.transpose(2, 3, 0, 1) * self.trans_std
 
     def _part_of_bin(self, xp: Any, like: Array) -> Array:
         """In floating point, as MXNet finds it: for some sizes that is not the exact quotient."""
@@ -171,13 +180,11 @@ class DeformablePSROIPooling(PositionSensitive):
             yield rois, down, self._axis(xp, boxes.across[rois], boxes.real[rois], steps[:, None], shift_x, width)
 
     def _axis(self, xp: Any, corners: Array, real: Array, steps: Array, shifts: Array, length: int) -> _Axis:
-        start, extent = (values[..., None, None, None] for values in self._span(xp, corners, 0.5))
-        size = divided(xp, extent, self.pooled_size)
-        firsts = steps[..., None] * size + start + shifts[..., None] * extent
-        positions = firsts + xp.arange(self.sample_per_part, dtype=size.dtype) * divided(xp, size, self.sample_per_part)
+        start, extent = (values[..., None, None] for values in self._span(xp, corners, 0.5))
+        size, count = divided(xp, extent, self.pooled_size), self.sample_per_part
+        # The samples' axis is first in memory, since NumPy is slow along a short last one.
+        samples = xp.arange(count, dtype=size.dtype).reshape(-1, 1, 1, 1, 1) * divided(xp, size, count)
+        positions = xp.moveaxis(xp.ascontiguousarray(steps * size + start + shifts * extent) + samples, 0, -1)
         counted = real[:, None, None, None, None] & (positions >= -0.5) & (positions <= length - 0.5)
-        shares = counted / xp.maximum(counted.sum(axis=-1, keepdims=True), 1).astype(size.dtype)
-        line = between(xp, positions, shares, length)
-        # MXNet gives no gradient to a sample that is exactly on a pixel.
-        is_sloped = (positions > 0) & (positions < length - 1) & (positions != xp.floor(positions))
-        return _Axis(line, slope(xp, line, shares * is_sloped * extent * self.trans_std))
+        shares = counted / xp.maximum(counted.sum(axis=-1, keepdims=True, dtype=size.dtype), 1)
+        return _Axis(between(xp, positions, shares, length), positions, shares, extent[..., None], length)

@@ -1,7 +1,7 @@
 """What the operators over regions of interest share. A roi is a row (image, left, top, right, bottom)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -67,6 +67,11 @@ class RegionOperator(Operator):
             raise EngineError(f"data must not be empty, but its shape is {data}.")
         if rois[1:] != (5,):
             raise EngineError(f"rois must have shape (R, 5), with rows (image, x1, y1, x2, y2), not {rois}.")
+
+    def trial_inputs(self, shapes: Shapes, rng: Any) -> Mapping[int, Array]:
+        (images, _, height, width), count = shapes[0], shapes[1][0]
+        corners = np.sort(rng.uniform(-0.1, 1.1, (count, 2, 2)), axis=1) * (width, height) / (self.spatial_scale or 1)
+        return {1: np.column_stack([rng.integers(0, images, count), corners.reshape(count, 4)])}
 
     def boxes(self, call: Call, rois: Array) -> Boxes:
         """A bad roi is refused on the host. On a GPU it is padding, since looking would stall the stream."""

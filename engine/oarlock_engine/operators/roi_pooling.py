@@ -95,7 +95,7 @@ def _alike(call: Call, areas: Array, channels: int) -> Iterator[tuple[Array, int
     """The bins that are not empty, in groups of about one area, each with its largest."""
     order = call.xp.argsort(-areas)
     falling = call.device.to_host(areas[order])
-    start, end = 0, np.count_nonzero(falling)
+    start, end = 0, int(np.count_nonzero(falling))
     while start < end:
         area = int(falling[start])
         stop = min(start + max(_GATHERED[call.device.kind] // (area * channels), 1), end)

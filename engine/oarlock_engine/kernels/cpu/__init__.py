@@ -5,8 +5,11 @@ from oarlock_engine.kernels.cpu.batch_norm import RowwiseBatchNorm
 from oarlock_engine.kernels.cpu.elementwise import FlatActivation, FlatAdd, HashedDropout
 from oarlock_engine.kernels.cpu.layers import BlasFullyConnected, DirectConvolution
 from oarlock_engine.kernels.cpu.pooling import LanewisePooling
+from oarlock_engine.kernels.cpu.roi_pooling import CompiledROIPooling
+from oarlock_engine.kernels.cpu.taps import LanewiseTaps
 from oarlock_engine.operators.batch_norm import FusedBatchNorm
-from oarlock_engine.operators.registry import find_operator
+from oarlock_engine.operators.registry import OPERATORS, find_operator
+from oarlock_engine.operators.taps import TapOperator
 
 KERNELS: KernelTable = {
     FusedBatchNorm: [RowwiseBatchNorm],
@@ -14,6 +17,8 @@ KERNELS: KernelTable = {
     find_operator("Deconvolution"): [DirectConvolution],
     find_operator("FullyConnected"): [BlasFullyConnected],
     find_operator("Pooling"): [LanewisePooling],
+    find_operator("ROIPooling"): [CompiledROIPooling],
+    **{operator: [LanewiseTaps] for operator in OPERATORS.values() if issubclass(operator, TapOperator)},
     find_operator("Dropout"): [HashedDropout],
     find_operator("elemwise_add"): [FlatAdd],
     **{find_operator(name): [FlatActivation] for name in ("Activation", "relu", "tanh", "sigmoid")},

@@ -2,11 +2,13 @@
 
 from oarlock_engine.kernels.choice import KernelTable
 from oarlock_engine.kernels.cuda.batch_norm import CudaBatchNorm
+from oarlock_engine.kernels.cuda.deformable import CudaDeformable
 from oarlock_engine.kernels.cuda.elementwise import CudaDropout, CudaElementwise
 from oarlock_engine.kernels.cuda.formulas import FORMULAS
 from oarlock_engine.kernels.cuda.greedy import GreedyOnHost
 from oarlock_engine.kernels.cuda.layers import CublasFullyConnected, CudnnConvolution
 from oarlock_engine.kernels.cuda.pooling import CudaPooling
+from oarlock_engine.kernels.cuda.regions import CudaRegionAverage, CudaROIPooling
 from oarlock_engine.kernels.cuda.softmax import CudaSoftmax, CudaSoftmaxLoss
 from oarlock_engine.operators.batch_norm import FusedBatchNorm
 from oarlock_engine.operators.chain import Chain
@@ -21,6 +23,10 @@ KERNELS: KernelTable = {
     OPERATORS["Deconvolution"]: [CudnnConvolution],
     OPERATORS["FullyConnected"]: [CublasFullyConnected],
     OPERATORS["Pooling"]: [CudaPooling],
+    OPERATORS["ROIPooling"]: [CudaROIPooling],
+    **{OPERATORS[f"_contrib_{name}"]: [CudaRegionAverage] for name in ("ROIAlign", "PSROIPooling")},
+    OPERATORS["_contrib_DeformablePSROIPooling"]: [CudaRegionAverage],
+    **{OPERATORS[f"_contrib_{kind}DeformableConvolution"]: [CudaDeformable] for kind in ("", "Modulated")},
     OPERATORS["Dropout"]: [CudaDropout],
     OPERATORS["SoftmaxOutput"]: [CudaSoftmaxLoss],
     **{OPERATORS[f"_contrib_{name}"]: [GreedyOnHost] for name in _GREEDY},

@@ -52,6 +52,9 @@ inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline float __fmul_rn(float x, float y) { volatile float product = x * y; return product; }
+// Threads take turns only at barriers, so a plain addition is atomic.
+inline float atomicAdd(float* total, float term) { const float old = *total; *total = old + term; return old; }
 
 // The linker defines these.
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], __bss_start[], _end[];
