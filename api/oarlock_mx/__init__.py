@@ -28,6 +28,7 @@ from oarlock_mx import (
     profiler,
     random,
     recordio,
+    rnn,
     runtime,
     symbol,
     test_utils,
@@ -63,7 +64,7 @@ sym = symbol
 __version__ = "1.9.1"
 """The MXNet whose API this is. Programs compare it to choose what to call."""
 
-_ABSENT = ("library", "np", "npx", "numpy", "numpy_extension", "onnx", "rnn", "rtc")
+_ABSENT = ("library", "np", "npx", "numpy", "numpy_extension", "onnx", "rtc")
 globals().update({_name: _absent_module(f"mx.{_name}") for _name in _ABSENT})
 __getattr__ = _missing_attribute(__name__)
 
@@ -113,6 +114,7 @@ __all__ = [
     "random",
     "recordio",
     "rnd",
+    "rnn",
     "runtime",
     "set_np_shape",
     "sym",

@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock_engine import randomness
 from oarlock_engine.arrays import Shape
+from oarlock_mx._fused_layout import FusedLayout
 from oarlock_mx._registry import Registry
 from oarlock_mx.base import MXNetError
 from oarlock_mx.ndarray.creation import load
@@ -20,6 +21,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 __all__ = [
     "Bilinear",
     "Constant",
+    "FusedRNN",
     "InitDesc",
     "Initializer",
     "LSTMBias",
@@ -330,6 +332,35 @@ class LSTMBias(Initializer):
         units = arr.shape[0] // 4
         arr[:] = 0
         arr[units : 2 * units] = self.forget_bias
+
+
+@register
+class FusedRNN(Initializer):
+    """For the flat parameter of a fused RNN: each gate's part is filled by `init`, or by the model's initializer."""
+
+    def __init__(
+        self,
+        init: Any,
+        num_hidden: int,
+        num_layers: int,
+        mode: str,
+        bidirectional: bool = False,
+        forget_bias: float = 1.0,
+    ) -> None:
+        self._init = None if init is None else create(init)
+        sizes = {"num_hidden": num_hidden, "num_layers": num_layers, "mode": mode, "bidirectional": bidirectional}
+        super().__init__(init=self._init and self._init.dumps(), **sizes, forget_bias=forget_bias)
+        self._layout, self._forget_bias = FusedLayout(num_hidden, num_layers, mode, bidirectional), forget_bias
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        fill = self._init or getattr(name, "global_init", None)
+        if fill is None or isinstance(fill, FusedRNN):
+            raise ValueError(f"FusedRNN needs init= to fill {name!r}, since the model has no other initializer.")
+        for part, view in self._layout.views(arr).items():
+            if part.endswith("_f_bias"):
+                view[:] = self._forget_bias
+            else:
+                fill(InitDesc(part, global_init=fill), view)
 
 
 class Load:
