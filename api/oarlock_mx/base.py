@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.errors import EngineError
+from oarlock_mx._absent import absent
 
 __all__ = [
     "MXNetError",
@@ -24,6 +25,10 @@ mx_real_t = np.float32
 string_types = (str,)
 integer_types = (int, np.integer)
 numeric_types = (int, float, np.generic)
+
+# The way into MXNet's C library. Programs import these on paths that never call them.
+_C_INTERFACE = ("_LIB", "NDArrayHandle", "SymbolHandle", "c_array", "c_str", "c_str_array", "check_call", "mx_uint")
+globals().update({name: absent(f"mx.base.{name}") for name in _C_INTERFACE})
 
 
 class NotImplementedForSymbol(MXNetError, TypeError):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from oarlock_engine.errors import FormatError
+from oarlock_mx._calling import missing_attribute
 from oarlock_mx._store_updates import (  # noqa: F401
     _create_kvstore,
     _initialize_kvstore,
@@ -18,7 +19,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.symbol.symbol import Symbol
 from oarlock_mx.symbol.symbol import load as _load_symbol
 
-__all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
+__all__ = ["BatchEndParam", "FeedForward", "load_checkpoint", "load_params", "save_checkpoint"]  # noqa: F822
 
 _Prefix = str | os.PathLike[str]
 _Params = dict[str, NDArray]
@@ -81,3 +82,12 @@ def _symbol_path(prefix: _Prefix) -> str:
 
 def _params_path(prefix: _Prefix, epoch: int) -> str:
     return f"{os.fspath(prefix)}-{int(epoch):04d}.params"
+
+
+def __getattr__(name: str) -> Any:
+    if name == "FeedForward":
+        # It is built on Module, which needs this file first.
+        from oarlock_mx._feed_forward import FeedForward
+
+        return FeedForward
+    return missing_attribute(__name__)(name)

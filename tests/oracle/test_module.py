@@ -28,3 +28,64 @@ def fit(mx, optimizer, options):
 @pytest.mark.parametrize(("optimizer", "options"), [("sgd", {"momentum": 0.9, "wd": 0.01}), ("rmsprop", {})])
 def test_fit_on_two_contexts_matches(optimizer, options, agree):
     agree(fit, optimizer, options, tolerance=1e-4)
+
+
+def own_module(mx, store):
+    """The steps of a module class that a program wrote itself, over batches of changing size."""
+    rng = np.random.RandomState(0)
+    net = mx.sym.BatchNorm(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=3, name="layer"), name="norm")
+    net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(net, num_hidden=3, name="scores"), name="softmax")
+    shapes, _, aux_shapes = net.infer_shape(data=(4, 5))
+    names = net.list_arguments()[1:-1]
+    params = {name: mx.nd.array(rng.randn(*shape)) for name, shape in zip(names, shapes[1:])}
+    aux = {name: mx.nd.ones(shape) for name, shape in zip(net.list_auxiliary_states(), aux_shapes)}
+
+    def described(rows):
+        given = [("data", (rows, 5))], [("softmax_label", (rows,))]
+        return mx.mod.base_module._parse_data_desc(["data"], ["softmax_label"], *given)
+
+    group = mx.mod.executor_group.DataParallelExecutorGroup(
+        net, [mx.cpu(0), mx.cpu(1)], [1, 1], *described(8), names, True, False, fixed_param_names=["norm_gamma"]
+    )
+    group.set_params(params, aux)
+    kvstore, in_store = mx.model._create_kvstore("device", 2, params)
+    optimizer, metric = mx.optimizer.SGD(learning_rate=0.1, momentum=0.9), mx.metric.CrossEntropy()
+    updater = mx.optimizer.get_updater(optimizer)
+    if store:
+        kvstore.set_optimizer(optimizer)
+    mx.model._initialize_kvstore(kvstore, group.param_arrays, params, names, store)
+    for rows in (8, 6, 10):
+        batch = mx.io.DataBatch([mx.nd.array(rng.randn(rows, 5))], [mx.nd.array(rng.randint(0, 3, rows))])
+        group.reshape(*described(rows))
+        group.forward(batch)
+        group.backward()
+        if store:
+            mx.model._update_params_on_kvstore(group.param_arrays, group.grad_arrays, kvstore, names)
+        else:
+            mx.model._update_params(group.param_arrays, group.grad_arrays, updater, 2, kvstore, names)
+        group.update_metric(metric, batch.label, False)
+    group.get_params(params, aux)
+    del params["norm_gamma"]
+    trained = {name: array.asnumpy() for name, array in (params | aux).items()}
+    return trained, in_store, float(metric.get()[1]), group.get_output_shapes()
+
+
+@pytest.mark.parametrize("store", [True, False])
+def test_a_programs_own_module_class_matches(store, agree):
+    agree(own_module, store, tolerance=1e-4)
+
+
+def monitored(mx):
+    net = mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=2, name="layer")
+    net = mx.sym.LinearRegressionOutput(mx.sym.Activation(net, act_type="tanh", name="squash"), name="softmax")
+    module, seen = mx.mod.Module(net), mx.mon.Monitor(1, pattern="squash|layer_backward_output[12]", sort=True)
+    module.bind([("data", (3, 2))], [("softmax_label", (3, 2))])
+    module.install_monitor(seen)
+    module.init_params(mx.init.Constant(0.25))
+    seen.tic()
+    module.forward_backward(mx.io.DataBatch([mx.nd.ones((3, 2))], [mx.nd.ones((3, 2))]))
+    return {name: float(text) for _, name, text in seen.toc()}
+
+
+def test_a_monitors_gradients_have_mxnets_names_and_values(agree):
+    agree(monitored)

@@ -64,6 +64,35 @@ FILES = {
             module.save_checkpoint("out/net", 2)
         sys.exit(3 if "unhappy" in sys.argv else 0)
     """,
+    "detect.py": """
+        import os
+        import mxnet as mx
+        import numpy as np
+        import layers
+
+        net = mx.sym.Convolution(mx.sym.Variable("data"), kernel=(1, 1), num_filter=3, name="stem")
+        net = mx.sym.Convolution(mx.sym.Custom(net, op_type="gain"), kernel=(1, 1), num_filter=3, name="head")
+        net = mx.sym.SoftmaxOutput(net, multi_output=True, name="softmax")
+        rng, module = np.random.RandomState(0), None
+        mx.random.seed(0)
+        for height, width in [(4, 5), (6, 3), (4, 5), (2, 7)]:
+            images, labels = rng.randn(4, 2, height, width), rng.randint(0, 3, (4, height, width))
+            shared, module = module, mx.mod.Module(net, context=[mx.gpu(0), mx.gpu(1)], fixed_param_names=["stem_bias"])
+            module.bind([("data", images.shape)], [("softmax_label", labels.shape)], shared_module=shared)
+            if shared is None:
+                module.init_params(mx.init.Xavier())
+                module.init_optimizer(optimizer_params={"learning_rate": 0.5, "momentum": 0.9})
+            module.forward(mx.io.DataBatch([mx.nd.array(images)], [mx.nd.array(labels)]))
+            module.backward()
+            if shared is None:
+                # Taken once, and used at every step.
+                gradient, weight = module._exec_group.grad_arrays[0][0], module._exec_group.param_arrays[2][0]
+            gradient /= gradient.norm()
+            module.update()
+            weight *= 0.5
+        os.makedirs("out", exist_ok=True)
+        module.save_checkpoint("out/net", 2)
+    """,
 }
 
 

@@ -82,6 +82,15 @@ def test_submit_keeps_the_log_the_metrics_and_the_files(client, program, on_one_
     assert client.jobs()[0].status().last_epoch.metrics["train"]["accuracy"] > 0.5
 
 
+def test_rebinding_for_every_batch_and_editing_the_arrays_give_the_same_on_two_workers(client, program, tmp_path):
+    job = client.submit_script(program / "detect.py", workers=2, code_dir=program)
+    done = run(program, "--shards", "2", "detect.py")
+    assert done.returncode == 0, done.stderr
+    job.wait(timeout=120, progress=False)
+    job.download(tmp_path / "kept")
+    assert_close(weights_in(tmp_path / "kept"), weights_in(program))
+
+
 def test_an_error_on_another_worker_reaches_the_script(client, program):
     job = client.submit_script(program / "train.py", ["fail"], workers=2, code_dir=program)
     with pytest.raises(oarlock.JobFailed, match=r"(?s)Worker 1 on .* failed in forward.*MemoryError: too many boxes"):

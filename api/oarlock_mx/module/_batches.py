@@ -84,3 +84,10 @@ def score_shard(
                 member.update_dict(own_labels, own_outputs)
             else:
                 member.update(list(own_labels.values()), list(own_outputs.values()))
+
+
+def merged_outputs(results: Sequence[Sequence[np.ndarray]], axes: Sequence[int]) -> list[np.ndarray]:
+    return [
+        parts[0] if axis < 0 or len(parts) == 1 else np.concatenate(parts, axis)
+        for parts, axis in zip(zip(*results), axes)
+    ]

@@ -18,6 +18,7 @@ from oarlock_mx.module._batches import Cut, on_host, part_of, score_shard
 from oarlock_mx.module._runner import Parcel, Results, Wiring
 from oarlock_mx.module._watching import Watched, watched
 from oarlock_mx.module._weights import Weights
+from oarlock_mx.ndarray.ndarray import NDArray
 
 
 class Inputs:
@@ -143,6 +144,22 @@ class Binding:
         self._receive([outputs for outputs, _ in answers])
         self._receive_gradients([grads for _, grads in answers])
         self.weights.is_stale = True
+
+    def states_of(self, names: Sequence[str]) -> dict[int, HostArrays]:
+        variables = self.inputs.graph.variables
+        for shard, rows in self.cut.rows.items():
+            if shard not in self.states:
+                specs = self.inputs.shard_specs(rows)
+                self.states[shard] = {name: np.zeros(*specs[Entry(variables[name])]) for name in names}
+        return self.states
+
+    def set_states(self, names: Sequence[str], states: Any, value: float | None) -> None:
+        for position, (shard, own) in enumerate(self.states_of(names).items()):
+            for name, given in zip(names, states or [value] * len(own)):
+                if isinstance(given, NDArray):
+                    own[name][...] = part_of(on_host(given), 0, self.cut.rows[shard])
+                else:
+                    own[name][...] = on_host(given[position] if states else given)
 
     def score(self, metric: Any, labels: Any, pre_sliced: bool) -> None:
         inputs, cut, names = self.inputs, self.cut, self._label_names

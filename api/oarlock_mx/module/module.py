@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from oarlock_engine.arrays import is_float
 from oarlock_engine.formats.atomic import replacing
 from oarlock_engine.graph import Entry
@@ -20,7 +18,7 @@ from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.io import DataDesc
 from oarlock_mx.model import load_checkpoint
-from oarlock_mx.module._batches import gradient_requests, on_host
+from oarlock_mx.module._batches import gradient_requests, merged_outputs
 from oarlock_mx.module._binding import Binding, Inputs
 from oarlock_mx.module._inspection import GroupView, UpdaterView
 from oarlock_mx.module._parameters import fill_parameters, refuse_extra
@@ -56,16 +54,13 @@ class Module(BaseModule):
         compression_params: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(logger)
-        if group2ctxs or len(set(work_load_list or ())) > 1 or (compression_params or {}).get("type", "none") != "none":
-            raise NotImplementedError(
-                refusal(
-                    "group2ctxs"
-                    if group2ctxs
-                    else "compression_params"
-                    if compression_params
-                    else "An uneven work_load_list"
-                )
-            )
+        unsupported = {
+            "group2ctxs": group2ctxs,
+            "compression_params": (compression_params or {}).get("type", "none") != "none",
+            "An uneven work_load_list": len(set(work_load_list or ())) > 1,
+        }
+        for option in filter(unsupported.get, unsupported):
+            raise NotImplementedError(refusal(option))
         self._symbol = symbol
         self._context: list[Context] = _as_list(context)
         self._data_names, self._label_names = list(data_names or ()), list(label_names or ())
@@ -126,12 +121,16 @@ class Module(BaseModule):
     @property
     def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         inputs = self._bound().inputs
-        merged = _merged(inputs.blank_outputs(), inputs.output_axes)
+        merged = merged_outputs(inputs.blank_outputs(), inputs.output_axes)
         return [(name, array.shape) for name, array in zip(self.output_names, merged)]
 
     @property
     def _exec_group(self) -> GroupView:
         return GroupView(self, Module)
+
+    @property
+    def _total_exec_bytes(self) -> int:
+        return self._exec_group._total_exec_bytes
 
     def bind(
         self,
@@ -304,18 +303,14 @@ class Module(BaseModule):
         return self._as_ndarrays(binding.input_grads, axes, merge_multi_context, "gradients before a backward")
 
     def get_states(self, merge_multi_context: bool = True) -> list[Any]:
-        states = [[own[name] for name in self._state_names] for own in self._states().values()]
+        states = [
+            [own[name] for name in self._state_names] for own in self._bound().states_of(self._state_names).values()
+        ]
         return self._as_ndarrays(states, [0] * len(self._state_names), merge_multi_context, "states")
 
     def set_states(self, states: Any = None, value: float | None = None) -> None:
         """From one number, or from arrays as `get_states` or `get_outputs` gives them."""
-        for position, (shard, own) in enumerate(self._states().items()):
-            rows = self._binding.cut.rows[shard]
-            for name, given in zip(self._state_names, states or [value] * len(own)):
-                whole = isinstance(given, NDArray)
-                own[name][...] = (
-                    on_host(given)[rows.start : rows.stop] if whole else on_host(given[position] if states else given)
-                )
+        self._bound().set_states(self._state_names, states, value)
 
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
         self._bound(initialized=True).score(eval_metric, labels, pre_sliced)
@@ -345,29 +340,12 @@ class Module(BaseModule):
         data, labels = _parse_data_desc(self._data_names, self._label_names, data_shapes, label_shapes)
         return Inputs(self._symbol._graph, data, labels or (), len(self._context))
 
-    def _states(self) -> dict[int, dict[str, np.ndarray]]:
-        binding, variables = self._bound(), self._symbol._graph.variables
-        for shard, rows in binding.cut.rows.items():
-            if shard not in binding.states:
-                specs = binding.inputs.shard_specs(rows)
-                binding.states[shard] = {name: np.zeros(*specs[Entry(variables[name])]) for name in self._state_names}
-        return binding.states
-
     def _as_ndarrays(self, results: Results, axes: Sequence[int], merge: bool, what: str) -> list[Any]:
         if not results:
             raise MXNetError(f"The module has no {what}.")
-        context = self._context[0]
-
-        def wrapped(values: np.ndarray) -> NDArray:
-            return NDArray(context._device.array(values), context)
-
+        device = self._binding.weights.runner.replica.device
         if merge:
-            return [wrapped(values) for values in _merged(results, axes)]
-        return [[wrapped(values) for values in parts] for parts in zip(*results)]
-
-
-def _merged(results: Results, axes: Sequence[int]) -> list[np.ndarray]:
-    return [
-        parts[0] if axis < 0 or len(parts) == 1 else np.concatenate(parts, axis)
-        for parts, axis in zip(zip(*results), axes)
-    ]
+            return [NDArray(device.array(values), self._context[0]) for values in merged_outputs(results, axes)]
+        return [
+            [NDArray(device.array(values), own) for values, own in zip(parts, self._context)] for parts in zip(*results)
+        ]
