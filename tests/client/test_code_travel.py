@@ -366,6 +366,17 @@ def test_compiled_extensions_load_from_inside_the_directory_and_are_refused_outs
         assert "compiled extension fast" in arrived[case] and "code_dir=" in arrived[case]
 
 
+def test_a_compiled_package_that_pip_put_on_the_python_path_counts_as_installed(tmp_path):
+    files = {"vision/__init__.py": "", "vision-1.dist-info/RECORD": "vision/__init__.py,,\nvision/_core.so,,"}
+    write(tmp_path / "packages", files | {"plain/__init__.py": "", "plain-1.dist-info/RECORD": "plain/__init__.py,,"})
+    program = (
+        "import pathlib, plain, vision; from oarlock_mx._shipping.users_code import UsersCode; "
+        "print({'plain', 'vision'} & set(UsersCode(pathlib.Path()).modules))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "packages")}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=120) == b"{'plain'}\n"
+
+
 def archived(folder, chosen_by_user):
     with (folder.parent / "code.zip").open("w+b") as file:
         _code_archive.write_archive(file, folder, chosen_by_user)

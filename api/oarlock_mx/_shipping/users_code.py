@@ -6,17 +6,28 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 _OUR_PACKAGES = ("oarlock", "oarlock_mx", "oarlock_engine", "oarlock_proto")
+_COMPILED = (".so", ".pyd")
 
 
 @functools.cache
 def _installed_folders() -> tuple[Path, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    folders += _compiled_packages(os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return tuple(Path(folder).resolve() for folder in folders)
+
+
+def _compiled_packages(search_path: Sequence[str]) -> Iterator[str]:
+    """Those that `pip install --target` put there, such as OpenCV. Unlike pure Python, they cannot go by value."""
+    for record in (file for entry in search_path if entry for file in Path(entry).glob("*.dist-info/RECORD")):
+        files = [line.partition(",")[0] for line in record.read_text(errors="replace").splitlines()]
+        if any(file.endswith(_COMPILED) for file in files):
+            tops = {file.partition("/")[0] for file in files} - {"", ".", ".."}
+            yield from (str(record.parent.parent / top) for top in tops)
 
 
 def is_installed(path: Path) -> bool:
@@ -44,7 +55,7 @@ def _is_users_module(namespace: Mapping[str, Any]) -> bool:
 
 
 def is_compiled(module: types.ModuleType) -> bool:
-    return str(vars(module).get("__file__")).endswith((".so", ".pyd"))
+    return str(vars(module).get("__file__")).endswith(_COMPILED)
 
 
 class UsersCode:
