@@ -12,7 +12,7 @@ ORACLE := .venv-oracle/installed
 CUDA_TOOLS := .venv/cuda-tools
 PROTOC := .venv-protoc/installed
 
-.PHONY: install demo test test-oracle test-simulated gpu-check lint bench proto docs
+.PHONY: install demo test test-oracle test-simulated test-recovery chaos gpu-check lint bench proto docs
 
 install: $(INSTALLED)
 
@@ -27,6 +27,13 @@ test-oracle: $(INSTALLED) $(ORACLE)
 
 test-simulated: $(CUDA_TOOLS)
 	$(BIN)/pytest -q -m "not oracle" tests/simulated_gpu
+
+test-recovery: $(INSTALLED)
+	$(BIN)/pytest -q -m recovery tests/recovery
+
+# Another run: make chaos SEED=2 FAULTS=100
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.recovery.chaos --seed $(or $(SEED),1) --faults $(or $(FAULTS),50)
 
 # It installs nothing, since GPU hosts often have no network.
 gpu-check:

@@ -7,6 +7,7 @@ pinned host memory while the one before it trains. PyTorch runs channels-last, w
 import argparse
 import json
 import time
+from pathlib import Path
 
 import networks
 import numpy as np
@@ -23,6 +24,7 @@ def oarlock_side(name, images, labels):
     from oarlock_engine.exchange import SoloExchange
     from oarlock_mx._jobs import arguments
     from oarlock_mx._jobs.recipe import Settings
+    from oarlock_workers.shelf import Shelf
     from oarlock_workers.training import Trainer, gradient_layout
 
     class SameBatch:
@@ -37,7 +39,7 @@ def oarlock_side(name, images, labels):
     symbol, device = networks.WORK[name][0](mx), mx.gpu()._device
     recipe = arguments.recipe(symbol, SameBatch(), None, settings, "sgd", options, mx.init.Xavier(), "accuracy")
     layout = gradient_layout(recipe)
-    trainer = Trainer(recipe, device, SoloExchange(device, layout), lambda report: None)
+    trainer = Trainer(recipe, device, SoloExchange(device, layout), lambda report: None, Shelf(Path()), Path())
     batches = trainer._batches(recipe.train, False, 0)
 
     def details():

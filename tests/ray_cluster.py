@@ -3,9 +3,9 @@
 import contextlib
 import os
 import re
-import select
 import subprocess
 import sys
+import tempfile
 import time
 
 import oarlock
@@ -16,32 +16,41 @@ TOKEN = "a-token-for-tests"
 @contextlib.contextmanager
 def ray_nodes(*nodes):
     """Gives the address. Each node is a dict of options such as `num_cpus`."""
+    with ray_cluster(*nodes) as cluster:
+        yield cluster.address
+
+
+def add_node(cluster, **options):
+    return cluster.add_node(include_dashboard=False, object_store_memory=200 * 2**20, **options)
+
+
+@contextlib.contextmanager
+def ray_cluster(*nodes):
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
     try:
         for node in nodes:
-            cluster.add_node(include_dashboard=False, object_store_memory=200 * 2**20, **node)
-        yield cluster.address
+            add_node(cluster, **node)
+        yield cluster
     finally:
         cluster.shutdown()
 
 
 @contextlib.contextmanager
 def served(state, *flags, environment=(("OARLOCK_TOKEN", TOKEN),)):
-    """`oarlock serve` on a free port. Gives its process and address."""
+    """`oarlock serve` on a free port. Gives its process, whose `said()` is its log, and its address."""
     command = [sys.executable, "-m", "oarlock", "serve", "--listen", "127.0.0.1:0", "--state", str(state), *flags]
-    process = subprocess.Popen(command, env={**os.environ, **dict(environment)}, stderr=subprocess.PIPE, bufsize=0)
-    try:
-        said = b""
-        while not (ready := re.search(rb"Serving on (\S+) with", said)):
-            assert select.select([process.stderr], [], [], 120)[0], said
-            said += (more := process.stderr.read(4096))
-            assert more, said
-        yield process, ready[1].decode()
-    finally:
-        process.terminate()
-        process.communicate(timeout=60)
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, env={**os.environ, **dict(environment)}, stderr=log)
+        process.said = lambda: os.pread(log.fileno(), 2**24, 0).decode()
+        try:
+            eventually(lambda: process.poll() is not None or "Serving on" in process.said(), 120)
+            assert (ready := re.search(r"Serving on (\S+) with", process.said())), process.said()
+            yield process, ready[1]
+        finally:
+            process.terminate()
+            process.wait(90)
 
 
 @contextlib.contextmanager

@@ -78,6 +78,19 @@ class WeightUpdater:
                 buffer[part] = array.asnumpy().reshape(-1)
         return list(buffers)
 
+    def fresh_states(self) -> dict[Any, Any]:
+        """What a user's optimizer starts from. A built-in one starts from nothing."""
+        if self._is_built_in():
+            return {}
+        with self._context:
+            weights = (NDArray(values, self._context) for values in self._layout.views(self._flat.weights).values())
+            return {
+                at: self._optimizer.create_state_multi_precision(at, each) for at, each in zip(self._indices, weights)
+            }
+
+    def load(self, states: Mapping[Any, Any]) -> None:
+        self._flat.states = [self._flat.device.array(buffer) for buffer in self.flattened(states)]
+
     def _by_index(self, states: Mapping[Any, Any]) -> dict[Any, Any]:
         """MXNet saves states by name if a kvstore updated them, and otherwise a copy for each context in turn."""
         index_of = {name: index for index, name in self._optimizer.idx2name.items()}

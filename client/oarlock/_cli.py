@@ -13,7 +13,7 @@ import click
 from oarlock._client import connect
 from oarlock._defaults import DEFAULT_ADDRESS, default_state
 from oarlock._errors import JobFailed, OarlockError
-from oarlock._local import server_command
+from oarlock._local import pipe_holding, server_command, server_environment
 
 _device = click.option(
     "--device",
@@ -22,6 +22,20 @@ _device = click.option(
     show_default=True,
     help="What workers compute on. 'auto' takes GPUs if there are any.",
 )
+
+
+def _limit(flag: str, field: str, default: float, unit: str, help: str, least: int = 1) -> Callable[[Any], Any]:
+    """An option of `serve` that sets a field of the server's `Limits`."""
+    return click.option(
+        flag,
+        f"limit_{field}",
+        type=click.FloatRange(0, min_open=True) if unit == "SECONDS" else click.IntRange(least),
+        metavar=unit,
+        default=default,
+        show_default=True,
+        callback=lambda context, option, value: value << 20 if unit == "MIB" else value,
+        help=help,
+    )
 
 
 @contextlib.contextmanager
@@ -73,33 +87,36 @@ def demo(workers: int, device: str, output: Path) -> None:
 @click.option("--ray", "ray_address", metavar="ADDRESS", help="Use this Ray cluster, of which this host is a node.")
 @_device
 @click.option(
-    "--step-deadline",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    default=600,
-    show_default=True,
-    help="A job fails if one step takes longer.",
+    "--max-workers", type=click.IntRange(1), help="With --ray: the cluster scales itself, up to this many workers."
 )
 @click.option(
-    "--max-upload",
-    type=click.IntRange(1),
-    metavar="MIB",
-    default=65536,
-    show_default=True,
-    help="The most that one job may upload.",
+    "--tls-cert", type=click.Path(exists=True, dir_okay=False), help="The server's certificate chain, as PEM."
 )
+@click.option("--tls-key", type=click.Path(exists=True, dir_okay=False), help="Its private key.")
 @click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback, although nothing is encrypted.")
-def serve(state: Path, workers: int | None, ray_address: str | None, max_upload: int, **settings: object) -> None:
+@_limit("--step-deadline", "step_seconds", 600.0, "SECONDS", "A step that takes longer counts as a lost worker.")
+@_limit("--checkpoint-interval", "checkpoint_seconds", 300.0, "SECONDS", "Between a model job's checkpoints.")
+@_limit("--max-retries", "retries", 3, "N", "After lost workers, with no new checkpoint between them.", least=0)
+@_limit("--max-upload", "upload_bytes", 65536, "MIB", "For one job.")
+@_limit("--max-log", "log_bytes", 32, "MIB", "For one job.")
+@_limit("--max-nodes", "graph_nodes", 100_000, "N", "In a model job's graph.")
+@_limit("--max-nesting", "graph_nesting", 16, "N", "Of control flow in a model job's graph.", least=0)
+@_limit("--max-queue", "queued_jobs", 10_000, "N", "Jobs that wait.")
+@_limit("--max-streams", "streams", 512, "N", "Of events, logs and downloads, open at once.")
+def serve(state: Path, **settings: Any) -> None:
     """Run the service until it is stopped.
 
     Clients need its token: OARLOCK_TOKEN if that is set, or else the one in the state folder's file 'token'.
     """
-    if workers and ray_address:
+    if settings["workers"] and settings["ray_address"]:
         raise click.UsageError("--workers starts a Ray of its own, so it cannot be combined with --ray.")
-    command = server_command(
-        state=str(state), workers=workers, ray_address=ray_address, max_upload_bytes=max_upload << 20, **settings
-    )
-    os.execv(command[0], command)
+    if settings["max_workers"] and not settings["ray_address"]:
+        raise click.UsageError("--max-workers is for a cluster that scales itself, so it needs --ray.")
+    limits = {name.removeprefix("limit_"): settings.pop(name) for name in list(settings) if name.startswith("limit_")}
+    with _without_traceback():
+        token = pipe_holding(os.environ.get("OARLOCK_TOKEN", "").strip())
+    command = server_command(state=str(state), token_descriptor=token, limits=limits, **settings)
+    os.execve(command[0], command, server_environment())
 
 
 @main.command()
@@ -120,6 +137,7 @@ def _script_command(function: Callable[..., None]) -> click.Command:
         click.option(
             "--replicas", type=click.IntRange(1), default=1, help="Run this many copies, with a dist_sync kvstore."
         ),
+        click.option("--stop-at-nan", is_flag=True, help="Fail at the first NaN or infinity, and name its node."),
         click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module's name, as for python -m."),
         click.argument("script"),
         click.argument("arguments", nargs=-1, type=click.UNPROCESSED),
@@ -139,6 +157,9 @@ def _script_command(function: Callable[..., None]) -> click.Command:
     default=600,
     show_default=True,
     help="The longest that one worker waits for another.",
+)
+@click.option(
+    "--profile", type=click.Path(dir_okay=False), help="Time each node: print a table, and write a Chrome trace here."
 )
 def run(**settings: Any) -> None:
     """Run an MXNet program here, as python would, with `import mxnet` giving Oarlock.

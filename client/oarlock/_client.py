@@ -2,15 +2,19 @@
 
 import contextlib
 import os
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from oarlock._connection import Connection, transfer_seconds
+from oarlock._connection import Connection, Tls, transfer_seconds
 from oarlock._defaults import DEFAULT_ADDRESS, default_state
 from oarlock._errors import JobRefused, ServiceError
 from oarlock._job import Job
 from oarlock_proto.v1 import training_pb2 as pb
+
+if TYPE_CHECKING:
+    from oarlock._packing import Upload
 
 _CONNECT_SECONDS = 10.0
 
@@ -36,6 +40,7 @@ class Client:
         validation: Any = None,
         seed: int = 0,
         workers: int | None = None,
+        min_workers: int | None = None,
         shards: int | None = None,
         optimizer: Any = "sgd",
         optimizer_params: Mapping[str, Any] | None = None,
@@ -48,8 +53,12 @@ class Client:
         dtype: Any = "float32",
         kvstore: str = "device",
         deterministic: bool = False,
+        checkpoint_every: int | None = None,
+        stop_at_nan: bool = False,
+        profile_steps: int = 0,
         priority: int = 0,
         name: str = "",
+        request_id: str | None = None,
         code_dir: str | os.PathLike[str] | None = None,
     ) -> Job:
         """Check a model job, upload it, and return once the server has stored it. Raises `JobRefused` if it is wrong.
@@ -61,11 +70,11 @@ class Client:
         # Imported late, so that commands which submit nothing start quickly.
         from oarlock._packing import pack
         from oarlock_mx._jobs import arguments
-        from oarlock_mx._jobs.recipe import Settings
+        from oarlock_mx._jobs.recipe import Settings, require_count
         from oarlock_mx.base import MXNetError
 
         if workers is None:
-            workers = max(self._connection.call("GetCluster", pb.GetClusterRequest()).workers, 1)
+            workers = max(self._connection.call("GetCluster", pb.GetClusterRequest()).max_workers, 1)
             workers = min(workers, shards) if isinstance(shards, int) and shards > 0 else workers
         with contextlib.ExitStack() as files:
             try:
@@ -79,18 +88,23 @@ class Client:
                     dtype=arguments.dtype_name(dtype),
                     kvstore=kvstore,
                     deterministic=bool(deterministic),
+                    checkpoint_every=checkpoint_every,
+                    profile_steps=profile_steps,
+                    stop_at_nan=bool(stop_at_nan),
                 )
+                if min_workers is not None:
+                    require_count("min_workers", min_workers, most=workers)
                 recipe = arguments.recipe(
                     symbol, train, validation, settings, optimizer, optimizer_params, initializer, metrics
                 )
                 arguments.set_params(recipe, params, allow_missing, allow_extra)
                 recipe.check()
                 upload = pack(recipe, name, priority, code_dir, files)
+                upload.request.min_workers = min_workers or 0
             except (ValueError, TypeError, MXNetError) as error:
                 # Where the user's own code raised it, that traceback is worth keeping.
                 raise JobRefused(str(error)) from error.__cause__
-            stored = self._connection.call("SubmitJob", upload.messages(), transfer_seconds(upload.size))
-        return Job(self._connection, stored.id)
+            return self._send(upload, request_id)
 
     def submit_script(
         self,
@@ -101,8 +115,10 @@ class Client:
         workers: int | None = None,
         shards: int | None = None,
         replicas: int = 1,
+        stop_at_nan: bool = False,
         priority: int = 0,
         name: str = "",
+        request_id: str | None = None,
         code_dir: str | os.PathLike[str] | None = None,
     ) -> Job:
         """Run an MXNet program on the service, in a copy of `code_dir`: by default, the current directory.
@@ -119,13 +135,13 @@ class Client:
                     priority=priority,
                     workers=replicas if workers is None else workers,
                     shards=shards,
+                    stop_at_nan=bool(stop_at_nan),
                     script=job,
                 )
                 upload = pack_script(request, script, code_dir, files)
             except (ValueError, TypeError) as error:
                 raise JobRefused(str(error)) from None
-            stored = self._connection.call("SubmitJob", upload.messages(), transfer_seconds(upload.size))
-        return Job(self._connection, stored.id)
+            return self._send(upload, request_id)
 
     def job(self, id: str) -> Job:
         """Raises `JobNotFound` if the server has no such job."""
@@ -147,6 +163,14 @@ class Client:
         self._connection.close()
         self._on_close()
 
+    def _send(self, upload: "Upload", request_id: str | None) -> Job:
+        if not isinstance(request_id, str | None):
+            raise JobRefused(f"request_id must be a string, not {request_id!r}.")
+        upload.request.request_id = request_id or uuid.uuid4().hex
+        connection, seconds = self._connection, transfer_seconds(upload.size)
+        stored = connection.persisting(lambda: connection.call_once("SubmitJob", upload.messages(), seconds))
+        return Job(connection, stored.id)
+
     def __enter__(self) -> Self:
         return self
 
@@ -157,20 +181,28 @@ class Client:
         return f"<oarlock.Client {self.address}>"
 
 
-def connect(address: str | None = None, token: str | None = None) -> Client:
+def connect(
+    address: str | None = None, token: str | None = None, *, tls: Tls | None = None, reconnect_seconds: float = 120
+) -> Client:
     """A client of a standing server. Raises `ServiceError` at once if it does not answer, or refuses the token.
 
     The defaults are `OARLOCK_ADDRESS` and `OARLOCK_TOKEN`, and after those what a plain `oarlock serve` uses.
+    `tls` is True, False, or the file of a certificate authority to trust. It defaults to `OARLOCK_TLS` ("on", "off" or
+    a file), and after that to True for any address but loopback. A server that goes away later is waited for, for
+    `reconnect_seconds`.
     """
     address = address or os.environ.get("OARLOCK_ADDRESS") or DEFAULT_ADDRESS
     token = token or os.environ.get("OARLOCK_TOKEN")
     if not token and address == DEFAULT_ADDRESS:
         with contextlib.suppress(OSError):
             token = (default_state() / "token").read_text()
-    connection = Connection(address, (token or "").strip())
+    if tls is None and (setting := os.environ.get("OARLOCK_TLS")):
+        tls = {"on": True, "off": False}.get(setting, setting)
+    connection = Connection(address, (token or "").strip(), tls)
     try:
         connection.call("GetCluster", pb.GetClusterRequest(), _CONNECT_SECONDS)
     except ServiceError:
         connection.close()
         raise
+    connection.reconnect_seconds = float(reconnect_seconds)
     return Client(connection)

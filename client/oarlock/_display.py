@@ -38,6 +38,9 @@ class Display:
         match event:
             case StateChange(state="running"):
                 self._print(f"Job {self._job_id} is running on {event.detail}.")
+            case StateChange(state="queued") if event.detail:
+                self._print(f"Job {self._job_id} is back in the queue. {event.detail}")
+                self._bar.update(self._task, description=event.state)
             case StateChange():
                 self._bar.update(self._task, description=event.state)
             case Progress():

@@ -10,7 +10,7 @@ class ServiceError(OarlockError):
 
 
 class JobRefused(OarlockError, ValueError):
-    """The job is wrong, or can never run on this cluster. Nothing was stored."""
+    """The job is wrong, can never run on this cluster, or is in no state for what was asked. Nothing was changed."""
 
 
 class JobNotFound(OarlockError, LookupError):

@@ -21,11 +21,27 @@ from oarlock._errors import ServiceError
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
+_LONGEST_TOKEN = 4096
 
 
 def server_command(**settings: Any) -> list[str]:
     # -P keeps the current directory off the path, so that no file of the user's can shadow a module.
     return [sys.executable, "-P", "-m", "oarlock_services", json.dumps(settings)]
+
+
+def server_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "OARLOCK_TOKEN"}
+
+
+def pipe_holding(token: str) -> int:
+    """A descriptor from which the server reads its token. Its jobs could read its arguments and its environment."""
+    if len(token) > _LONGEST_TOKEN or not (token.isascii() and token.isprintable()):
+        raise ServiceError(f"The token must be printable ASCII, of at most {_LONGEST_TOKEN} characters.")
+    reading, writing = os.pipe()
+    os.write(writing, token.encode())
+    os.close(writing)
+    os.set_inheritable(reading, True)
+    return reading
 
 
 def local(workers: int | None = None, device: str = "auto") -> Client:
@@ -40,17 +56,17 @@ def local(workers: int | None = None, device: str = "auto") -> Client:
         raise ValueError(f"device must be 'auto', 'cpu' or 'gpu', not {device!r}.")
     token, state = secrets.token_urlsafe(32), Path(tempfile.mkdtemp(prefix="oarlock-"))
     lifeline, far_end = socket.socketpair()
-    with far_end, tempfile.TemporaryFile() as log:
+    with far_end, tempfile.TemporaryFile() as log, open(pipe_holding(token)) as pipe:
         settings = {"listen": "127.0.0.1:0", "workers": workers, "device": device, "parent_socket": far_end.fileno()}
         # In a session of its own, Ctrl-C reaches the client alone, which then stops it in good order.
         process = subprocess.Popen(
-            server_command(state=str(state), **settings),
-            env={**os.environ, "OARLOCK_TOKEN": token},
+            server_command(state=str(state), token_descriptor=pipe.fileno(), **settings),
+            env=server_environment(),
             cwd=state,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            pass_fds=[far_end.fileno()],
+            pass_fds=[far_end.fileno(), pipe.fileno()],
             start_new_session=True,
         )
         far_end.close()

@@ -1,7 +1,6 @@
 """Turning a checked recipe into a request and its files."""
 
 import contextlib
-import functools
 import io
 import numbers
 import os
@@ -42,8 +41,10 @@ class Upload:
         file = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         write(file)
         self.request.files.add(name=name, size=file.tell())
-        file.seek(0)
-        self._contents.append(lambda: iter(functools.partial(file.read, _CHUNK), b""))
+        file.flush()
+        # By position, since an upload that broke off may still be reading when the next begins.
+        starts = range(0, file.tell(), _CHUNK)
+        self._contents.append(lambda: (os.pread(file.fileno(), _CHUNK, start) for start in starts))
 
     def add_array(self, name: str, array: np.ndarray) -> None:
         header = io.BytesIO()
@@ -118,12 +119,15 @@ def pack(
         dtype=settings.dtype,
         kvstore=settings.kvstore,
         deterministic=settings.deterministic,
+        checkpoint_every=settings.checkpoint_every,
+        profile_steps=settings.profile_steps,
         optimizer=_optimizer(upload, recipe.optimizer),
         initializer=upload.add_component("initializer", initializer, describe(initializer)) if initializer else None,
         metrics=[
             upload.add_component(f"metric {at}", each, describe(each)) for at, each in enumerate(recipe.metrics, 1)
         ],
     )
+    upload.request.stop_at_nan = settings.stop_at_nan
     upload.request.MergeFrom(
         pb.JobRequest(name=name, priority=priority, workers=settings.workers, shards=settings.shards, model=model)
     )

@@ -61,7 +61,13 @@ class JobStatus:
     detail: str
     priority: int
     workers: int
+    min_workers: int
+    running_workers: int
     shards: int
+    checkpoint_step: int
+    """The step that it would go on from."""
+    restarts: int
+    """How often it has been started after the first time."""
     submitted_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
@@ -123,7 +129,11 @@ def job_status(job: pb.Job) -> JobStatus:
         detail=job.detail,
         priority=job.priority,
         workers=job.workers,
+        min_workers=job.min_workers,
+        running_workers=job.running_workers,
         shards=job.shards,
+        checkpoint_step=job.checkpoint_step,
+        restarts=job.restarts,
         submitted_at=job.submitted_at.ToDatetime(UTC),
         started_at=job.started_at.ToDatetime(UTC) if job.HasField("started_at") else None,
         ended_at=job.ended_at.ToDatetime(UTC) if job.HasField("ended_at") else None,

@@ -18,6 +18,8 @@ class Exchange(abc.ABC):
     """Whether buckets that are pushed early travel while backward goes on."""
     gradients: Array
     """The flat buffer, on this worker's device, that its executor group writes. `pull` may overwrite it."""
+    word: Any = None
+    """Each `pull` and `gather` gives every worker's `word` the value that rank 0's had."""
 
     @abc.abstractmethod
     def push(self, bucket: int) -> None:

@@ -1,5 +1,7 @@
 """Dynamic loss scaling, which keeps float16 gradients from vanishing or overflowing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from oarlock_engine.arrays import FLOAT32, Array
@@ -23,6 +25,13 @@ class LossScaler:
         self.verdict = device.zeros((2,), FLOAT32)
         """The factor that undoes the last step's scale, or 0 to skip that step; and the number of steps skipped."""
         self._good_steps = device.zeros((1,), FLOAT32)
+
+    def state(self) -> list[np.ndarray]:
+        return [self._device.to_host(array) for array in (self.scale, self.verdict, self._good_steps)]
+
+    def load(self, state: Sequence[np.ndarray]) -> None:
+        for array, values in zip((self.scale, self.verdict, self._good_steps), state, strict=True):
+            self._device.copy(array, values)
 
     def judge(self, total: Array) -> Array:
         """The verdict on the workers' summed gradients. `scale` is then the next step's."""

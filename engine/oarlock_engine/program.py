@@ -112,7 +112,7 @@ class Program:
                     raise NodeError(f"{item.step.label}: {type(error).__name__}: {error}{advice}") from error
 
     def close(self) -> None:
-        """Let go of the memory now. A program and its work refer to each other, and the collector may not run for long."""
+        """Let go of the memory now: a program and its work refer to each other, and the collector is seldom run."""
         self.forward, self.backward, self.whole_step, self.memory = [], [], None, None
         self._arrays.clear()
 

@@ -1,6 +1,7 @@
 """One worker's copy of a model: the weights that its shards share, and each shard's auxiliary states."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,11 @@ from oarlock_engine.exchange import Exchange
 from oarlock_engine.flat import FlatLayout
 
 HostArrays = dict[str, np.ndarray]
+
+
+class ShardState(NamedTuple):
+    aux: HostArrays
+    has_trained: bool
 
 
 def mean_of(every: Sequence[HostArrays]) -> HostArrays:
@@ -59,6 +65,16 @@ class Replica:
 
     def trained_aux(self) -> list[HostArrays]:
         return [self._on_host(self.aux[shard]) for shard in sorted(self.trained_shards)]
+
+    def shard_states(self) -> dict[int, ShardState]:
+        return {shard: ShardState(self._on_host(aux), shard in self.trained_shards) for shard, aux in self.aux.items()}
+
+    def load_shard_states(self, states: Sequence[ShardState]) -> None:
+        """`states` are those of all workers' shards."""
+        for shard, aux in self.aux.items():
+            for name, array in aux.items():
+                self.device.copy(array, states[shard].aux[name])
+        self.trained_shards = {shard for shard in self.aux if states[shard].has_trained}
 
     def average_aux(self) -> HostArrays:
         """Give every shard, on every worker, the mean of the states of the shards that trained since the last time."""

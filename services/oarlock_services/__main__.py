@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 import shutil
 import signal
 import socket
@@ -11,14 +10,15 @@ import sys
 import threading
 from pathlib import Path
 
+from oarlock_services import state_folder
 from oarlock_services.settings import ServerSettings, StartupError
 from oarlock_workers import local_ray
 
 
 def main(settings: ServerSettings) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    # Taken out before Ray starts, so that no job inherits it.
-    token = os.environ.pop("OARLOCK_TOKEN", "")
+    with open(settings.token_descriptor) as pipe:
+        token = pipe.read()
     parent = None if settings.parent_socket is None else socket.socket(fileno=settings.parent_socket)
     stopping = threading.Event()
     if parent:
@@ -31,17 +31,16 @@ def main(settings: ServerSettings) -> int:
                 parent.sendall(json.dumps(message).encode() + b"\n")
 
     with contextlib.ExitStack() as cleanup:
-        temp_folder = None
-        if parent:
-            cleanup.callback(shutil.rmtree, settings.state, ignore_errors=True)
-        if not settings.ray_address:
-            temp_folder = local_ray.make_temp_folder(Path(settings.state) if parent else Path("/tmp"))
-            cleanup.callback(shutil.rmtree, temp_folder, ignore_errors=True)
-        local_ray.prepare_environment(temp_folder)
-        # Only now, since it imports Ray.
-        from oarlock_services.server import serving
-
+        state = Path(settings.state).absolute()
         try:
+            cleanup.enter_context(state_folder.locked(state))
+            if parent:
+                cleanup.callback(shutil.rmtree, state, ignore_errors=True)
+            own_ray = state_folder.ray_folder(state, state if parent else Path("/tmp"))
+            local_ray.prepare_environment(None if settings.ray_address else cleanup.enter_context(own_ray))
+            # Only now, since it imports Ray.
+            from oarlock_services.server import serving
+
             address, description = cleanup.enter_context(serving(settings, token))
         except StartupError as error:
             tell_parent(error=str(error))

@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import os
 import secrets
+import ssl
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,27 @@ def stored_token(state: Path) -> str:
     if not path.exists() or not path.read_text().strip():
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             file.write(secrets.token_urlsafe(32) + "\n")
+    path.chmod(0o600)
     logging.info("Clients need the token in %s.", path)
     return path.read_text().strip()
 
 
-def check_listen_address(listen: str, allow_plaintext: bool) -> str:
+def tls_credentials(cert: str | None, key: str | None) -> grpc.ServerCredentials | None:
+    if not cert and not key:
+        return None
+    if not cert or not key:
+        raise StartupError("--tls-cert and --tls-key go together.")
+    try:
+        # gRPC would only say that it cannot listen.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise StartupError(
+            f"{cert} and {key} must be a PEM certificate and its key, without a password: {error}"
+        ) from None
+    return grpc.ssl_server_credentials([(Path(key).read_bytes(), Path(cert).read_bytes())])
+
+
+def check_listen_address(listen: str, may_leave_host: bool) -> str:
     """The host of HOST:PORT."""
     host, _, port = listen.rpartition(":")
     if not host or not port.isdigit() or int(port) > 65535:
@@ -35,10 +52,10 @@ def check_listen_address(listen: str, allow_plaintext: bool) -> str:
         is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         is_loopback = host == "localhost"
-    if not is_loopback and not allow_plaintext:
+    if not is_loopback and not may_leave_host:
         raise StartupError(
             f"Listening on {host} would send the token over the network unencrypted. "
-            "Use an SSH tunnel to a loopback address, or pass --allow-plaintext on a network that you trust."
+            "Pass --tls-cert and --tls-key, or --allow-plaintext on a network that you trust."
         )
     return host
 

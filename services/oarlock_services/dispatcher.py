@@ -1,143 +1,231 @@
-"""Acting on the scheduler's decisions: a thread and a crew for each running job, and its story kept in the store."""
+"""Acting on the scheduler's decisions, with a thread for each attempt, and deciding what follows when one ends."""
 
+import collections
+import contextlib
 import dataclasses
-import functools
 import logging
+import math
 import threading
-import traceback
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services import translation
-from oarlock_services.scheduler import Scheduler
-from oarlock_services.store import ENDED, JobStore
+from oarlock_services.attempt import Attempt
+from oarlock_services.scheduler import Claim, Scheduler
+from oarlock_services.store import DISK_ERRORS, ENDED, JobStore
 from oarlock_workers.cluster import Cluster
-from oarlock_workers.crew import CancelledError, Crew, Limits
-from oarlock_workers.reports import Failure, Output, Report
+from oarlock_workers.limits import Limits
+from oarlock_workers.reports import Failure, Finished, Outcome, Stopped
 
-STOP_SECONDS = 30.0
-_CAPACITY_CHECK_SECONDS = 5.0
-_SERVER_STOPPED = Failure("The server stopped while the job was running. Submit it again.")
+_STOP_SECONDS = 40.0
+_CANCEL_GRACE = 3.0
+"""How long a cancelled job has to reach a checkpoint."""
+_TICK = 1.0
+_SERVER_STOPPED = "The server stopped."
+_SCRIPT_CUT_OFF = Failure("The server stopped while the script was running. Submit it again.")
+_NO_ROOM = "The server's disk is full. Delete jobs, or make room in another way."
 
 
-@dataclasses.dataclass
-class _Attempt:
-    thread: threading.Thread
-    cancelled: threading.Event
+class WrongStateError(Exception):
+    pass
 
 
 class Dispatcher:
+    """Every change of a job's state happens under its lock, apart from those of an attempt under way."""
+
     def __init__(self, store: JobStore, cluster: Cluster, limits: Limits) -> None:
         self._store = store
         self._cluster = cluster
         self._limits = limits
         self._scheduler = Scheduler()
         self._lock = threading.RLock()
-        self._attempts: dict[str, _Attempt] = {}
+        self._attempts: dict[str, tuple[Attempt, threading.Thread | None]] = {}
+        self._unrecorded: list[tuple[Attempt, Outcome]] = []
+        """Attempts that have ended, which the disk has yet to take."""
+        self._losses: collections.Counter[str] = collections.Counter()
         self._closing = threading.Event()
+        self._has_room = store.files.has_room()
+        self._asked_for = 0
         self.capacity = cluster.capacity()
         for job in store.unfinished():
-            if job.state == pb.JOB_STATE_QUEUED:
-                self._scheduler.enqueue(job.id, job.workers, job.priority)
-            else:
-                self._record_failure(job.id, _SERVER_STOPPED)
+            self._take_over(job)
         self._dispatch()
-        self._watcher = threading.Thread(target=self._watch_capacity, name="capacity", daemon=True)
+        self._watcher = threading.Thread(target=self._watch, name="dispatcher", daemon=True)
         self._watcher.start()
 
     @property
-    def free_workers(self) -> int:
-        with self._lock:
-            return max(self.capacity - self._scheduler.busy_workers, 0)
+    def max_workers(self) -> int:
+        return (self._cluster.limit or 0) if self._cluster.autoscales else self.capacity
 
-    def enqueue(self, job: pb.Job) -> None:
+    @property
+    def free_workers(self) -> int:
+        return max(self.capacity - self._scheduler.busy_workers, 0)
+
+    @property
+    def waiting_jobs(self) -> int:
+        return self._scheduler.waiting_jobs
+
+    def enqueue(self, job_id: str) -> None:
         with self._lock:
-            # It may have been cancelled in the moment since it was stored.
-            if self._store.job(job.id).state == pb.JOB_STATE_QUEUED:
-                self._scheduler.enqueue(job.id, job.workers, job.priority)
+            # It may have been cancelled, or submitted again, in the moment since it was stored.
+            job = self._store.job(job_id)
+            if job.state == pb.JOB_STATE_QUEUED and job_id not in self._scheduler.claims:
+                self._scheduler.enqueue(self._claim(job))
                 self._dispatch()
 
     def explained(self, job: pb.Job) -> pb.Job:
         """`job`, saying what it waits for if it does."""
-        if job.state == pb.JOB_STATE_QUEUED:
-            with self._lock:
-                job.detail = self._scheduler.reason_for_waiting(job.id, self.capacity)
+        if job.state == pb.JOB_STATE_QUEUED and (claim := self._scheduler.claims.get(job.id)):
+            reason = claim.reason if self._has_room else _NO_ROOM
+            if self._cluster.autoscales and self.capacity < self._asked_for:
+                reason += f" Ray has been asked for room for {self._asked_for}."
+            job.detail = f"{job.detail} {reason}".lstrip()
         return job
 
     def cancel(self, job_id: str) -> None:
         with self._lock:
-            attempt = self._attempts.get(job_id)
-            if attempt is None:
+            if job_id not in self._attempts:
                 if self._store.job(job_id).state not in ENDED:
-                    self._store.record(job_id, translation.state_event(pb.JOB_STATE_CANCELLED))
-                    self._scheduler.forget(job_id)
+                    self._end(job_id, pb.JOB_STATE_CANCELLED)
                     self._dispatch()
                 return
-        attempt.cancelled.set()
-        attempt.thread.join(STOP_SECONDS)
+            attempt, thread = self._attempts[job_id]
+            attempt.cancel(_CANCEL_GRACE)
+        if thread:
+            thread.join(_STOP_SECONDS)
 
-    def close(self) -> None:
-        """Running jobs fail. Waiting ones stay in the store, for the next server."""
+    def resume(self, job_id: str, request: pb.JobRequest) -> None:
+        with self._lock:
+            self.require_ended(job_id)
+            self._store.reopen(job_id, request)
+            self._store.files.of(job_id).withdraw_unfinished()
+            self.enqueue(job_id)
+
+    def delete(self, job_id: str) -> None:
+        with self._lock:
+            self.require_ended(job_id)
+            self._store.delete(job_id)
+        self._store.files.of(job_id).remove()
+
+    def require_ended(self, job_id: str) -> pb.Job:
+        if (job := self._store.job(job_id)).state not in ENDED:
+            raise WrongStateError(f"Job {job_id} has not ended. Cancel it first.")
+        return job
+
+    def close(self, grace: float) -> None:
+        """Model jobs get `grace` seconds to reach a checkpoint, and then wait for the next server. Scripts fail."""
         with self._lock:
             self._closing.set()
             attempts = list(self._attempts.values())
-        for attempt in attempts:
-            attempt.cancelled.set()
-        for thread in (self._watcher, *(attempt.thread for attempt in attempts)):
-            thread.join(STOP_SECONDS)
+        for attempt, _ in attempts:
+            attempt.pause(_SERVER_STOPPED, grace)
+        for thread in (self._watcher, *(thread for _, thread in attempts if thread)):
+            thread.join(_STOP_SECONDS + grace)
+        if self._asked_for:
+            self._cluster.ask_for(0)
 
-    def _watch_capacity(self) -> None:
-        while not self._closing.wait(_CAPACITY_CHECK_SECONDS):
+    def _take_over(self, job: pb.Job) -> None:
+        """From an earlier server."""
+        self._scheduler.enqueue(claim := self._claim(job))
+        if job.state != pb.JOB_STATE_QUEUED:
+            attempt = Attempt(self._store, job.id, job.running_workers)
+            attempt.reason_for_pausing, attempt.has_started = _SERVER_STOPPED, job.state == pb.JOB_STATE_RUNNING
+            claim.held = job.running_workers
+            self._attempts[job.id] = attempt, None
+            self._conclude(attempt, Stopped())
+
+    def _claim(self, job: pb.Job) -> Claim:
+        sizes = {"workers": job.workers, "min_workers": job.min_workers}
+        ticket = self._store.ticket(job.id)
+        return Claim(job_id=job.id, priority=job.priority, ticket=ticket, can_pause=job.kind == "model", **sizes)
+
+    def _watch(self) -> None:
+        while not self._closing.wait(_TICK):
             try:
-                self.capacity = self._cluster.capacity()
-                self._dispatch()
+                self._look_around()
             except Exception:
-                logging.exception("The cluster's size could not be read.")
+                logging.exception("The cluster could not be reached.")
+
+    def _look_around(self) -> None:
+        capacity, has_room = self._cluster.capacity(), self._store.files.has_room()
+        with self._lock:
+            self.capacity, self._has_room = capacity, has_room
+            unrecorded, self._unrecorded = self._unrecorded, []
+            for attempt, outcome in unrecorded:
+                self._conclude(attempt, outcome)
+            self._dispatch()
+            wanted = min(self._scheduler.wanted_workers, self.max_workers)
+        if self._cluster.autoscales and wanted != self._asked_for:
+            self._cluster.ask_for(wanted)
+            self._asked_for = wanted
 
     def _dispatch(self) -> None:
+        if self._closing.is_set() or not self._has_room:
+            return
+        decisions = self._scheduler.decide(self.capacity)
+        for job_id, reason in decisions.pause.items():
+            # A step's own deadline bounds the wait.
+            self._attempts[job_id][0].pause(reason, math.inf)
+        for job_id, workers in decisions.start.items():
+            attempt = Attempt(self._store, job_id, workers)
+            thread = threading.Thread(target=self._run, args=(attempt, self.capacity), name=job_id, daemon=True)
+            self._attempts[job_id] = attempt, thread
+            thread.start()
+
+    def _run(self, attempt: Attempt, capacity: int) -> None:
+        outcome = attempt.run(self._cluster, capacity, self._limits)
+        with contextlib.suppress(Exception):
+            self.capacity = self._cluster.capacity()
         with self._lock:
-            for job_id in () if self._closing.is_set() else self._scheduler.start_next(self.capacity):
-                cancelled = threading.Event()
-                thread = threading.Thread(target=self._run, args=(job_id, cancelled), name=job_id, daemon=True)
-                self._attempts[job_id] = _Attempt(thread, cancelled)
-                thread.start()
+            self._has_room = self._store.files.has_room()
+            self._conclude(attempt, outcome)
+            self._dispatch()
 
-    def _run(self, job_id: str, cancelled: threading.Event) -> None:
+    def _conclude(self, attempt: Attempt, outcome: Outcome) -> None:
         try:
-            self._attempt(job_id, cancelled)
-        except Exception as error:
-            logging.exception("Job %s could not be supervised.", job_id)
-            self._record_failure(job_id, Failure(f"The server failed: {error}", traceback=traceback.format_exc()))
-        finally:
-            with self._lock:
-                del self._attempts[job_id]
-                self._scheduler.forget(job_id)
-                self._dispatch()
-
-    def _attempt(self, job_id: str, cancelled: threading.Event) -> None:
-        store = self._store
-        store.record(job_id, translation.state_event(pb.JOB_STATE_STARTING))
-        spec = translation.job_spec(store.request(job_id))
-        crew = Crew(self._cluster, spec, self._limits, functools.partial(self._record_report, job_id), cancelled)
-        try:
-            failure = crew.run(store.inputs(job_id), store.outputs(job_id))
-        except CancelledError:
-            if not self._closing.is_set():
-                store.record(job_id, translation.state_event(pb.JOB_STATE_CANCELLED), files=store.list_outputs(job_id))
-                return
-            failure = _SERVER_STOPPED
-        if failure:
-            self._record_failure(job_id, failure)
+            self._act_on(attempt, outcome)
+        except DISK_ERRORS as error:
+            logging.error("The end of job %s cannot be stored yet: %s", attempt.job_id, error)
+            self._unrecorded.append((attempt, outcome))
         else:
-            store.record(job_id, translation.state_event(pb.JOB_STATE_SUCCEEDED), files=store.list_outputs(job_id))
+            del self._attempts[attempt.job_id]
 
-    def _record_report(self, job_id: str, report: Report) -> None:
-        if isinstance(report, Output):
-            self._store.append_log(job_id, report.worker, report.text)
+    def _act_on(self, attempt: Attempt, outcome: Outcome) -> None:
+        job_id = attempt.job_id
+        # A script's side effects are its own, so one that has begun is never run again unasked.
+        may_restart = self._scheduler.claims[job_id].can_pause or not attempt.has_started
+        losses = 0 if attempt.has_checkpointed else self._losses[job_id]
+        if isinstance(outcome, Finished):
+            self._end(job_id, pb.JOB_STATE_SUCCEEDED)
+        elif attempt.is_cancelled:
+            self._end(job_id, pb.JOB_STATE_CANCELLED)
+        elif not isinstance(outcome, Failure):
+            if may_restart:
+                self._requeue(job_id, attempt.reason_for_pausing, losses)
+            else:
+                self._end(job_id, pb.JOB_STATE_FAILED, _SCRIPT_CUT_OFF)
+        elif not (outcome.is_loss and may_restart):
+            self._end(job_id, pb.JOB_STATE_FAILED, outcome)
+        elif losses < self._limits.retries:
+            self._requeue(job_id, f"{_headline(outcome)} Retry {losses + 1} of {self._limits.retries}.", losses + 1)
         else:
-            self._store.record(job_id, translation.report_event(report))
+            tries = f" It was tried {losses + 1} times without reaching a new checkpoint." if losses else ""
+            self._end(job_id, pb.JOB_STATE_FAILED, dataclasses.replace(outcome, message=outcome.message + tries))
 
-    def _record_failure(self, job_id: str, failure: Failure) -> None:
-        event = translation.state_event(pb.JOB_STATE_FAILED, failure.message.partition("\n")[0][:300])
+    def _requeue(self, job_id: str, why: str, losses: int) -> None:
+        self._store.record(job_id, translation.state_event(pb.JOB_STATE_QUEUED, why))
+        self._scheduler.requeue(job_id)
+        self._losses[job_id] = losses
+
+    def _end(self, job_id: str, state: pb.JobState, failure: Failure | None = None) -> None:
         self._store.record(
-            job_id, event, failure=translation.failure_message(failure), files=self._store.list_outputs(job_id)
+            job_id,
+            translation.state_event(state, _headline(failure) if failure else ""),
+            failure=failure and translation.failure_message(failure),
+            files=self._store.files.of(job_id).publish(is_finished=state == pb.JOB_STATE_SUCCEEDED),
         )
+        self._scheduler.forget(job_id)
+        del self._losses[job_id]
+
+
+def _headline(failure: Failure) -> str:
+    return failure.message.partition("\n")[0][:300]

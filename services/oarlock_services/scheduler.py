@@ -1,64 +1,166 @@
-"""Which waiting jobs start. It decides and does nothing else, so a test can step it without a cluster."""
+"""Which jobs start, and which give way. It decides and does nothing else, so a test can step it without a cluster.
 
+Jobs take turns by priority and then by age, and each starts whole. Workers that a job cannot use yet go to later ones,
+which cannot starve it: a model job gives them back when that lets it start, and a script, which cannot, gets only
+workers that it will never need.
+"""
+
+import bisect
 import dataclasses
-import itertools
+from collections.abc import Sequence
 
 
-@dataclasses.dataclass(frozen=True)
-class _Waiting:
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Claim:
     job_id: str
-    workers: int
     priority: int
-    arrival: int
+    ticket: int
+    """Lower is older. A job keeps it when it gives way."""
+    workers: int
+    min_workers: int
+    can_pause: bool
+    held: int = 0
+    is_leaving: bool = False
+    """It has been asked to pause, and then waits again."""
+    reason: str = "Just queued."
+    """What it waits for."""
+
+    @property
+    def turn(self) -> tuple[int, int]:
+        return -self.priority, self.ticket
+
+
+@dataclasses.dataclass
+class Decisions:
+    start: dict[str, int] = dataclasses.field(default_factory=dict)
+    """With how many workers."""
+    pause: dict[str, str] = dataclasses.field(default_factory=dict)
+    """And why."""
 
 
 class Scheduler:
-    """Jobs start whole, by priority and then by age. None overtakes, so small jobs cannot starve a large one."""
-
     def __init__(self) -> None:
-        self._waiting: dict[str, _Waiting] = {}
-        self._running: dict[str, int] = {}
-        self._arrivals = itertools.count()
+        self._in_turn: list[Claim] = []
+        self.claims: dict[str, Claim] = {}
 
     @property
     def busy_workers(self) -> int:
-        return sum(self._running.values())
+        return sum(claim.held for claim in self._in_turn)
 
-    def enqueue(self, job_id: str, workers: int, priority: int) -> None:
-        self._waiting[job_id] = _Waiting(job_id, workers, priority, next(self._arrivals))
+    @property
+    def wanted_workers(self) -> int:
+        return sum(claim.workers for claim in self._in_turn)
+
+    @property
+    def waiting_jobs(self) -> int:
+        return sum(not claim.held for claim in self._in_turn)
+
+    def enqueue(self, claim: Claim) -> None:
+        self.claims[claim.job_id] = claim
+        bisect.insort(self._in_turn, claim, key=lambda each: each.turn)
+
+    def requeue(self, job_id: str) -> None:
+        """Its workers are free, and it waits for others."""
+        claim = self.claims[job_id]
+        claim.held, claim.is_leaving = 0, False
 
     def forget(self, job_id: str) -> None:
-        """The job has ended, or was cancelled while it waited."""
-        self._waiting.pop(job_id, None)
-        self._running.pop(job_id, None)
+        if claim := self.claims.pop(job_id, None):
+            self._in_turn.remove(claim)
 
-    def start_next(self, capacity: int) -> list[str]:
-        """The jobs that start now, which count as running from here on."""
-        started = []
-        for job in self._queue():
-            # The cluster has shrunk since it was accepted. It waits for the nodes to return, but holds nobody up.
-            if job.workers > capacity:
-                continue
-            if job.workers > capacity - self.busy_workers:
-                break
-            self._running[job.job_id] = self._waiting.pop(job.job_id).workers
-            started.append(job.job_id)
-        return started
-
-    def reason_for_waiting(self, job_id: str, capacity: int) -> str:
-        job = self._waiting.get(job_id)
-        if job is None:
-            return ""
-        if job.workers > capacity:
-            return f"Needs {job.workers} workers, and the cluster now has {capacity}."
-        ahead = sum(other.workers <= capacity and _turn(other) < _turn(job) for other in self._waiting.values())
-        if ahead:
-            return f"Behind {ahead} other waiting job{'s' * (ahead > 1)}."
-        return f"Needs {job.workers} of the {capacity} workers, and {max(capacity - self.busy_workers, 0)} are free."
-
-    def _queue(self) -> list[_Waiting]:
-        return sorted(self._waiting.values(), key=_turn)
+    def decide(self, capacity: int) -> Decisions:
+        """Jobs that start hold their workers from here on."""
+        deal = _Deal(capacity, [claim for claim in self._in_turn if claim.held])
+        for claim in self._in_turn:
+            deal.serve(claim)
+        return deal.decisions
 
 
-def _turn(job: _Waiting) -> tuple[int, int]:
-    return -job.priority, job.arrival
+class _Deal:
+    """One pass over the jobs, in their turn."""
+
+    def __init__(self, capacity: int, running: Sequence[Claim]) -> None:
+        self.decisions = Decisions()
+        self._capacity = capacity
+        self._later = list(running)
+        """The running jobs whose turn has not come."""
+        self._free = capacity - sum(claim.held for claim in running)
+        """It is negative from when a node is lost until its jobs have noticed."""
+        self._soon_free = sum(claim.held for claim in running if claim.is_leaving)
+        self._for_scripts = capacity
+        """What jobs that cannot pause may still take, so that every job that was passed over can start in the end."""
+        self._passed_over = 0
+
+    def serve(self, claim: Claim) -> None:
+        if claim.held:
+            self._later.pop(0)
+        if claim.held and not claim.is_leaving:
+            self._grow(claim)
+        elif claim.min_workers > self._capacity:
+            # It waits for nodes to come, and holds nobody up.
+            claim.reason = f"Needs {claim.min_workers} workers, and the cluster now has {self._capacity}."
+        elif not claim.can_pause and claim.workers > self._for_scripts:
+            self._pass_over(claim, f"Behind {_jobs(self._passed_over)}.")
+        elif self._make_room(claim):
+            self._start_or_reserve(claim)
+        elif self._passed_over:
+            self._pass_over(claim, f"Behind {_jobs(self._passed_over)}.")
+        else:
+            free = max(self._free, 0)
+            self._pass_over(claim, f"Needs {claim.min_workers} of the {self._capacity} workers, and {free} are free.")
+
+    @property
+    def _obtainable(self) -> int:
+        return self._free + self._soon_free
+
+    def _grow(self, claim: Claim) -> None:
+        if (extra := min(self._obtainable, claim.workers - claim.held)) <= 0:
+            return
+        if extra <= self._free:
+            claim.is_leaving = True
+            self.decisions.pause[claim.job_id] = f"Growing from {claim.held} to {claim.held + extra} workers."
+        self._reserve(extra)
+
+    def _make_room(self, claim: Claim) -> bool:
+        lacking = claim.min_workers - self._obtainable
+        if lacking <= 0:
+            return True
+        leaving = [other for other in self._later if other.can_pause and not other.is_leaving]
+        surplus = sum(other.held for other in leaving) - lacking
+        if surplus < 0:
+            return False
+        for other in leaving:
+            # The earliest that can be spared are.
+            if other.held <= surplus:
+                surplus -= other.held
+            else:
+                other.is_leaving = True
+                self._soon_free += other.held
+                self.decisions.pause[other.job_id] = f"Giving way to job {claim.job_id}."
+        return True
+
+    def _start_or_reserve(self, claim: Claim) -> None:
+        workers = min(self._obtainable, claim.workers)
+        if not claim.can_pause:
+            self._for_scripts -= workers if self._passed_over else 0
+        if claim.held or workers > self._free:
+            claim.reason = "Waiting for jobs to reach a checkpoint and give up their workers."
+            self._reserve(workers)
+        else:
+            self.decisions.start[claim.job_id] = claim.held = workers
+            self._free -= workers
+
+    def _reserve(self, workers: int) -> None:
+        later = min(workers, self._soon_free)
+        self._soon_free -= later
+        self._free -= workers - later
+
+    def _pass_over(self, claim: Claim, reason: str) -> None:
+        claim.reason = reason
+        self._passed_over += 1
+        pinned = sum(other.held for other in self._later if not other.can_pause)
+        self._for_scripts = min(self._for_scripts, self._capacity - claim.min_workers - pinned)
+
+
+def _jobs(count: int) -> str:
+    return f"{count} other waiting job{'s' * (count > 1)}"

@@ -16,11 +16,12 @@ from oarlock_services.front_end import FrontEnd
 from oarlock_services.settings import ServerSettings, StartupError
 from oarlock_services.store import JobStore
 from oarlock_workers import cluster as clusters
-from oarlock_workers.crew import Limits
+from oarlock_workers.limits import Limits
 
 SERVICE_NAME = training_pb2.DESCRIPTOR.services_by_name["Training"].full_name
-MOST_CALLS = 512
-"""Each open stream holds a thread. A call past this many is refused at once."""
+_CALLS_BESIDES_STREAMS = 64
+"""Each call holds a thread. These are kept from streams, so that a crowd of watchers cannot lock out a cancel."""
+_SHUTDOWN_GRACE = 10.0
 _OPTIONS = [
     # Otherwise a second server would share the port without a word.
     ("grpc.so_reuseport", 0),
@@ -34,29 +35,32 @@ _OPTIONS = [
 @contextlib.contextmanager
 def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
     """Gives the address, and the cluster in words. Whatever can be refused is, before Ray takes seconds to start."""
-    host = access.check_listen_address(settings.listen, settings.allow_plaintext)
-    state = Path(settings.state).absolute()
+    credentials = access.tls_credentials(settings.tls_cert, settings.tls_key)
+    host = access.check_listen_address(settings.listen, settings.allow_plaintext or credentials is not None)
+    state, limits = Path(settings.state).absolute(), Limits(**settings.limits)
     with contextlib.ExitStack() as stack:
         try:
-            state.mkdir(0o700, parents=True, exist_ok=True)
             store = stack.enter_context(contextlib.closing(JobStore(state)))
             interceptor = access.TokenInterceptor(token or access.stored_token(state))
         except OSError as error:
             raise StartupError(f"Cannot keep jobs in {state}: {error.strerror}.") from None
-        threads = ThreadPoolExecutor(MOST_CALLS, "call")
-        server = grpc.server(threads, interceptors=[interceptor], options=_OPTIONS, maximum_concurrent_rpcs=MOST_CALLS)
+        calls = limits.streams + _CALLS_BESIDES_STREAMS
+        threads = ThreadPoolExecutor(calls, "call")
+        server = grpc.server(threads, interceptors=[interceptor], options=_OPTIONS, maximum_concurrent_rpcs=calls)
         try:
-            port = server.add_insecure_port(settings.listen)
+            listen = settings.listen
+            port = server.add_secure_port(listen, credentials) if credentials else server.add_insecure_port(listen)
         except RuntimeError:
             raise StartupError(f"Cannot listen on {settings.listen}. Is another server using that port?") from None
 
         cluster = stack.enter_context(contextlib.closing(_cluster(settings)))
-        dispatcher = Dispatcher(store, cluster, Limits(step_seconds=settings.step_deadline))
+        dispatcher = Dispatcher(store, cluster, limits)
         # Jobs end before the streams do, so that those who are watching learn why.
         stack.callback(lambda: server.stop(grace=1).wait())
-        stack.callback(dispatcher.close)
+        # A local cluster's jobs are deleted with it, so they need no checkpoint.
+        stack.callback(dispatcher.close, _SHUTDOWN_GRACE if settings.parent_socket is None else 0)
 
-        front_end = FrontEnd(store, dispatcher, cluster, settings.max_upload_bytes)
+        front_end = FrontEnd(store, dispatcher, cluster, limits)
         training_pb2_grpc.add_TrainingServicer_to_server(front_end, server)
         checks = health.HealthServicer()
         checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
@@ -70,7 +74,7 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
 def _cluster(settings: ServerSettings) -> clusters.Cluster:
     try:
         if settings.ray_address:
-            return clusters.join(settings.ray_address, settings.device)
+            return clusters.join(settings.ray_address, settings.device, settings.max_workers)
         return clusters.start_local(settings.workers, settings.device)
     except clusters.ClusterError as error:
         raise StartupError(str(error)) from None

@@ -1,6 +1,8 @@
-"""How a server is configured. The client passes these as JSON, and the token in `OARLOCK_TOKEN`."""
+"""How a server is configured. The client passes these as JSON."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 
 class StartupError(Exception):
@@ -11,11 +13,16 @@ class StartupError(Exception):
 class ServerSettings:
     state: str
     listen: str
+    token_descriptor: int
+    """A pipe with the token, or with nothing. Jobs could read an environment variable, even one that was unset."""
     workers: int | None = None
     ray_address: str | None = None
+    max_workers: int | None = None
     device: str = "auto"
+    tls_cert: str | None = None
+    tls_key: str | None = None
     allow_plaintext: bool = False
-    step_deadline: float = 600
-    max_upload_bytes: int = 64 * 2**30
+    limits: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Fields of `Limits`."""
     parent_socket: int | None = None
     """For `local()`: the server reports its start on this descriptor, and stops when the other end closes."""

@@ -1,34 +1,32 @@
-"""The job store: a SQLite file, and a folder for each job's files. What a method has returned from is on disk.
+"""The job store's records, in SQLite. What a method has returned from is on disk.
 
-jobs.sqlite      `user_version` is the format's version; rows hold messages of the v1 protocol
-jobs/ID/inputs   what was uploaded
-jobs/ID/outputs  what can be downloaded
-uploads/         submissions under way, which a restart clears
+`user_version` is the version of the whole store's format, `job_files` included. Rows hold messages of the v1 protocol.
 """
 
+import collections
 import contextlib
-import fcntl
 import logging
-import os
 import secrets
-import shutil
 import sqlite3
-import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_services.job_files import StoredFiles
 from oarlock_services.settings import StartupError
 
 FORMAT_VERSION = 1
 ENDED = (pb.JOB_STATE_SUCCEEDED, pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED)
+DISK_ERRORS = (OSError, sqlite3.OperationalError)
+T = TypeVar("T")
 
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE jobs (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, state INTEGER NOT NULL,
-    job BLOB NOT NULL, request BLOB NOT NULL
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, request_id TEXT UNIQUE,
+    state INTEGER NOT NULL, ticket INTEGER NOT NULL UNIQUE, job BLOB NOT NULL, request BLOB NOT NULL
 );
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE TABLE events (job TEXT NOT NULL, sequence INTEGER NOT NULL, message BLOB NOT NULL, PRIMARY KEY (job, sequence));
@@ -36,6 +34,7 @@ CREATE TABLE logs (job TEXT NOT NULL, sequence INTEGER NOT NULL, message BLOB NO
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_NEXT_TICKET = "(SELECT coalesce(max(ticket), 0) + 1 FROM jobs)"
 _LARGEST_INTEGER = 2**63 - 1
 
 
@@ -44,95 +43,76 @@ class UnknownJobError(LookupError):
 
 
 class JobStore:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._lock_file = (folder / "lock").open("w")
-        try:
-            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock_file.close()
-            raise StartupError(f"Another server is using {folder}. Stop it, or choose another --state.") from None
-        try:
-            self._database = self._open(folder / "jobs.sqlite")
-        except BaseException:
-            self._lock_file.close()
-            raise
-        shutil.rmtree(folder / "uploads", ignore_errors=True)
-        for part in ("uploads", "jobs"):
-            (folder / part).mkdir(0o700, exist_ok=True)
-        self._changed = threading.Condition(threading.RLock())
-        self.version = 0
-        """Rises with every change."""
+    """Reads have a connection of their own, so that none waits for a write to reach the disk."""
 
-    @staticmethod
-    def _open(path: Path) -> sqlite3.Connection:
-        path.touch(0o600)
-        database = sqlite3.connect(path, check_same_thread=False)
-        try:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise StartupError(
-                    f"{path} has format {version}, from a newer Oarlock. This one reads {FORMAT_VERSION}."
-                )
-            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;" + _SCHEMA * (version == 0))
-        except sqlite3.DatabaseError as error:
-            raise StartupError(f"{path} cannot be opened as a job store: {error}.") from None
-        return database
+    def __init__(self, folder: Path) -> None:
+        path = folder / "jobs.sqlite"
+        self._writer, self._reader = _open(path), _open(path)
+        self._writing, self._reading = threading.Lock(), threading.Lock()
+        self._watchers: dict[str, set[threading.Event]] = collections.defaultdict(set)
+        self._watching = threading.Lock()
+        self.files = StoredFiles(folder, [job_id for (job_id,) in self._query("SELECT id FROM jobs")])
 
     def close(self) -> None:
-        with self._changed:
-            self._database.close()
-        self._lock_file.close()
+        with self._writing, self._reading:
+            self._reader.close()
+            self._writer.close()
 
-    def inputs(self, job_id: str) -> Path:
-        return self._folder / "jobs" / job_id / "inputs"
-
-    def outputs(self, job_id: str) -> Path:
-        return self._folder / "jobs" / job_id / "outputs"
-
-    def list_outputs(self, job_id: str) -> list[pb.FileInfo]:
-        folder = self.outputs(job_id)
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
-        return [pb.FileInfo(name=path.relative_to(folder).as_posix(), size=path.stat().st_size) for path in files]
-
-    @contextlib.contextmanager
-    def upload(self) -> Iterator[Path]:
-        """An empty folder, which is removed unless `add` has taken it."""
-        folder = Path(tempfile.mkdtemp(dir=self._folder / "uploads"))
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    def add(self, request: pb.JobRequest, files: Path) -> pb.Job:
-        job = pb.Job(id=secrets.token_hex(6), name=request.name, priority=request.priority, workers=request.workers)
-        job.shards = request.shards or request.workers // (request.script.replicas or 1)
-        job.kind = request.WhichOneof("kind") or ""
+    def add(self, request: pb.JobRequest, uploaded: Path) -> pb.Job:
+        """The new job; or, if another call has just added one with this `request_id`, that one."""
+        job = pb.Job(id=secrets.token_hex(6), name=request.name, kind=request.WhichOneof("kind") or "")
         job.submitted_at.GetCurrentTime()
-        inputs = self.inputs(job.id)
-        self.outputs(job.id).mkdir(parents=True)
-        files.rename(inputs)
+        _take_sizes(job, request)
+
+        def insert() -> pb.Job:
+            self._writer.execute(
+                f"INSERT INTO jobs VALUES (NULL, ?, ?, 0, {_NEXT_TICKET}, '', ?)",
+                (job.id, request.request_id or None, request.SerializeToString()),
+            )
+            return self._apply(job, pb.Event(state=pb.StateChange(state=pb.JOB_STATE_QUEUED)))
+
         try:
-            for path in (*inputs.iterdir(), inputs, inputs.parent, inputs.parent.parent):
-                _sync(path)
-            with self._changing():
-                row = (job.id, job.state, job.SerializeToString(), request.SerializeToString())
-                self._database.execute("INSERT INTO jobs (id, state, job, request) VALUES (?, ?, ?, ?)", row)
-                return self._apply(job, pb.Event(state=pb.StateChange(state=pb.JOB_STATE_QUEUED)))
-        except BaseException:
-            shutil.rmtree(inputs.parent, ignore_errors=True)
+            self.files.of(job.id).create(uploaded)
+            return self._change(job.id, insert)
+        except BaseException as error:
+            self.files.of(job.id).remove()
+            if isinstance(error, sqlite3.IntegrityError) and (earlier := self.with_request_id(request.request_id)):
+                return earlier
             raise
 
-    def record(self, job_id: str, event: pb.Event, **fields: object) -> pb.Job:
-        """Append an event, and bring the job up to date with it and with any other `fields`, all at once."""
-        with self._changing():
+    def reopen(self, job_id: str, request: pb.JobRequest) -> pb.Job:
+        """Queue an ended job again, as the youngest, with this request in place of its own."""
+
+        def update() -> pb.Job:
             job = self.job(job_id)
-            job.MergeFrom(pb.Job(**fields))  # type: ignore[arg-type]
+            for field in ("failure", "ended_at", "files"):
+                job.ClearField(field)
+            _take_sizes(job, request)
+            row = (request.SerializeToString(), job_id)
+            self._writer.execute(f"UPDATE jobs SET ticket = {_NEXT_TICKET}, request = ? WHERE id = ?", row)
+            return self._apply(job, pb.Event(state=pb.StateChange(state=pb.JOB_STATE_QUEUED, detail="Resumed.")))
+
+        return self._change(job_id, update)
+
+    def record(self, job_id: str, event: pb.Event, **fields: Any) -> pb.Job:
+        """Append an event, and bring the job up to date with it and with any other `fields`, all at once."""
+
+        def update() -> pb.Job:
+            job = self.job(job_id)
+            job.MergeFrom(pb.Job(**fields))
             return self._apply(job, event)
 
+        return self._change(job_id, update, is_vital=event.HasField("state"))
+
     def append_log(self, job_id: str, worker: int, text: str) -> None:
-        with self._changing():
-            self._append("logs", job_id, pb.LogChunk(worker=worker, text=text))
+        self._change(job_id, lambda: self._append("logs", job_id, pb.LogChunk(worker=worker, text=text)))
+
+    def delete(self, job_id: str) -> None:
+        def remove_rows() -> None:
+            for table, column in (("jobs", "id"), ("events", "job"), ("logs", "job")):
+                self._writer.execute(f"DELETE FROM {table} WHERE {column} = ?", (job_id,))
+
+        self._change(job_id, remove_rows, is_vital=True)
 
     def job(self, job_id: str) -> pb.Job:
         return pb.Job.FromString(self._column("job", job_id))
@@ -140,9 +120,19 @@ class JobStore:
     def request(self, job_id: str) -> pb.JobRequest:
         return pb.JobRequest.FromString(self._column("request", job_id))
 
+    def ticket(self, job_id: str) -> int:
+        """Its place among the jobs of its priority."""
+        return self._column("ticket", job_id)
+
+    def with_request_id(self, request_id: str) -> pb.Job | None:
+        rows = self._query("SELECT job FROM jobs WHERE request_id = ?", request_id)
+        return pb.Job.FromString(rows[0][0]) if rows else None
+
+    def log_bytes(self, job_id: str) -> int:
+        return self._query("SELECT coalesce(sum(length(message)), 0) FROM logs WHERE job = ?", job_id)[0][0]
+
     def unfinished(self) -> list[pb.Job]:
-        """The oldest first."""
-        rows = self._query("SELECT job FROM jobs WHERE state NOT IN (?, ?, ?) ORDER BY number", *ENDED)
+        rows = self._query("SELECT job FROM jobs WHERE state NOT IN (?, ?, ?)", *ENDED)
         return [pb.Job.FromString(job) for (job,) in rows]
 
     def page(self, before: int | None, size: int) -> list[tuple[int, pb.Job]]:
@@ -156,19 +146,35 @@ class JobStore:
         return [pb.Event.FromString(message) for message in self._after("events", job_id, after, 256)]
 
     def logs(self, job_id: str, after: int) -> list[pb.LogChunk]:
-        return [pb.LogChunk.FromString(message) for message in self._after("logs", job_id, after, 8)]
-
-    def wait_for_change(self, seen: int, timeout: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self.version != seen, timeout)
+        return [pb.LogChunk.FromString(message) for message in self._after("logs", job_id, after, 4)]
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
-        with self._changed:
-            with self._database:
-                yield
-            self.version += 1
-            self._changed.notify_all()
+    def watching(self, job_id: str) -> Iterator[threading.Event]:
+        """An event that is set whenever this job changes."""
+        changed = threading.Event()
+        with self._watching:
+            self._watchers[job_id].add(changed)
+        try:
+            yield changed
+        finally:
+            with self._watching:
+                self._watchers[job_id].discard(changed)
+                if not self._watchers[job_id]:
+                    del self._watchers[job_id]
+
+    def _change(self, job_id: str, write: Callable[[], T], is_vital: bool = False) -> T:
+        try:
+            with self._writing, self._writer:
+                result = write()
+        except sqlite3.OperationalError:
+            if not is_vital:
+                raise
+            self.files.give_up_reserve()
+            return self._change(job_id, write)
+        with self._watching:
+            for changed in self._watchers.get(job_id, ()):
+                changed.set()
+        return result
 
     def _apply(self, job: pb.Job, event: pb.Event) -> pb.Job:
         event.time.GetCurrentTime()
@@ -176,49 +182,67 @@ class JobStore:
             case "progress":
                 job.progress.CopyFrom(event.progress)
             case "epoch":
+                # A job that goes on from a checkpoint trains some epochs again, to the same result.
+                if job.kind == "model" and event.epoch.epoch <= job.last_epoch.epoch:
+                    return job
                 job.last_epoch.CopyFrom(event.epoch)
             case "kernels":
                 job.kernels.CopyFrom(event.kernels)
+            case "checkpoint":
+                job.checkpoint_step = event.checkpoint.step
             case "state":
-                job.state, job.detail = event.state.state, event.state.detail
-                logging.info(
-                    "Job %s: %s. %s", job.id, pb.JobState.Name(job.state).rpartition("_")[2].lower(), job.detail
-                )
-                if job.state == pb.JOB_STATE_STARTING:
-                    job.started_at.CopyFrom(event.time)
-                elif job.state in ENDED:
-                    job.ended_at.CopyFrom(event.time)
+                _change_state(job, event)
         self._append("events", job.id, event)
-        self._database.execute(
-            "UPDATE jobs SET state = ?, job = ? WHERE id = ?", (job.state, job.SerializeToString(), job.id)
-        )
+        row = (job.state, job.SerializeToString(), job.id)
+        self._writer.execute("UPDATE jobs SET state = ?, job = ? WHERE id = ?", row)
         return job
 
     def _append(self, table: str, job_id: str, message: pb.Event | pb.LogChunk) -> None:
-        ((latest,),) = self._query(f"SELECT max(sequence) FROM {table} WHERE job = ?", job_id)
+        (latest,) = self._writer.execute(f"SELECT max(sequence) FROM {table} WHERE job = ?", (job_id,)).fetchone()
         message.sequence = (latest or 0) + 1
-        self._database.execute(
-            f"INSERT INTO {table} VALUES (?, ?, ?)", (job_id, message.sequence, message.SerializeToString())
-        )
+        row = (job_id, message.sequence, message.SerializeToString())
+        self._writer.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", row)
 
     def _after(self, table: str, job_id: str, after: int, count: int) -> list[bytes]:
         query = f"SELECT message FROM {table} WHERE job = ? AND sequence > ? ORDER BY sequence LIMIT ?"
         return [message for (message,) in self._query(query, job_id, min(after, _LARGEST_INTEGER), count)]
 
-    def _column(self, column: str, job_id: str) -> bytes:
+    def _column(self, column: str, job_id: str) -> Any:
         rows = self._query(f"SELECT {column} FROM jobs WHERE id = ?", job_id)
         if not rows:
             raise UnknownJobError(f"There is no job {job_id[:80]!r}.")
         return rows[0][0]
 
     def _query(self, query: str, *values: object) -> list[tuple]:
-        with self._changed:
-            return self._database.execute(query, values).fetchall()
+        with self._reading:
+            return self._reader.execute(query, values).fetchall()
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _open(path: Path) -> sqlite3.Connection:
+    if not path.exists():
+        path.touch(0o600)
+    database = sqlite3.connect(path, check_same_thread=False)
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise StartupError(f"{path} has format {version}, from a newer Oarlock. This one reads {FORMAT_VERSION}.")
+        database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;" + _SCHEMA * (version == 0))
+    except sqlite3.DatabaseError as error:
+        raise StartupError(f"{path} cannot be opened as a job store: {error}.") from None
+    return database
+
+
+def _take_sizes(job: pb.Job, request: pb.JobRequest) -> None:
+    job.priority, job.shards = request.priority, request.shards
+    job.workers, job.min_workers = request.workers, request.min_workers or request.workers
+
+
+def _change_state(job: pb.Job, event: pb.Event) -> None:
+    job.state, job.detail, job.running_workers = event.state.state, event.state.detail, event.state.workers
+    logging.info("Job %s: %s. %s", job.id, pb.JobState.Name(job.state).rpartition("_")[2].lower(), job.detail)
+    if job.state == pb.JOB_STATE_STARTING and job.HasField("started_at"):
+        job.restarts += 1
+    elif job.state == pb.JOB_STATE_STARTING:
+        job.started_at.CopyFrom(event.time)
+    elif job.state in ENDED:
+        job.ended_at.CopyFrom(event.time)

@@ -1,6 +1,5 @@
 """Between the protocol's messages and the workers' plain values."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,16 +8,29 @@ from oarlock_workers import reports
 from oarlock_workers.admission import Component, DataSpec, JobSpec, ScriptSpec, Settings
 
 
-def job_spec(request: pb.JobRequest) -> JobSpec | ScriptSpec:
-    """Raises ValueError for a request that is wrong in itself."""
+def with_defaults(request: pb.JobRequest) -> pb.JobRequest:
+    """Its shards are fixed at submission, since results depend on them and its workers may change."""
+    request.shards = request.shards or request.workers // (request.script.replicas or 1) or 1
+    return request
+
+
+def job_spec(request: pb.JobRequest, workers: int) -> JobSpec | ScriptSpec:
+    """For an attempt on so many `workers`. Raises ValueError for a request that is wrong in itself."""
+    if request.min_workers > request.workers:
+        raise ValueError(f"min_workers={request.min_workers} is more than workers={request.workers}.")
     if request.HasField("script"):
-        job, replicas = request.script, request.script.replicas or 1
-        sizes = {
-            "workers": request.workers,
-            "shards": request.shards or request.workers // replicas or 1,
-            "replicas": replicas,
-        }
-        return ScriptSpec(script=job.script, is_module=job.is_module, arguments=list(job.arguments), **sizes)
+        if request.min_workers not in (0, request.workers):
+            raise ValueError("min_workers is for model jobs: a script cannot change its workers.")
+        job = request.script
+        return ScriptSpec(
+            script=job.script,
+            is_module=job.is_module,
+            arguments=list(job.arguments),
+            workers=workers,
+            shards=request.shards,
+            replicas=job.replicas or 1,
+            stop_at_nan=request.stop_at_nan,
+        )
     if not request.HasField("model"):
         raise ValueError("The request describes no job: set its `model` or its `script`.")
     model, optimizer = request.model, request.model.optimizer
@@ -28,12 +40,15 @@ def job_spec(request: pb.JobRequest) -> JobSpec | ScriptSpec:
             batch_size=model.batch_size,
             epochs=model.epochs,
             seed=model.seed,
-            workers=request.workers,
-            shards=request.shards or request.workers,
+            workers=workers,
+            shards=request.shards,
             shuffle=model.shuffle,
             dtype=model.dtype or "float32",
             kvstore=model.kvstore or "device",
             deterministic=model.deterministic,
+            checkpoint_every=model.checkpoint_every or None,
+            profile_steps=model.profile_steps,
+            stop_at_nan=request.stop_at_nan,
         ),
         train=_data("train", model.train, uploaded),
         validation=_data("validation", model.validation, uploaded) if model.HasField("validation") else None,
@@ -74,13 +89,11 @@ def _metrics(values: Mapping[str, float]) -> list[pb.Metric]:
     return [pb.Metric(name=name, value=value) for name, value in values.items()]
 
 
-def state_event(state: pb.JobState, detail: str = "") -> pb.Event:
-    return pb.Event(state=pb.StateChange(state=state, detail=detail))
+def state_event(state: pb.JobState, detail: str = "", workers: int = 0) -> pb.Event:
+    return pb.Event(state=pb.StateChange(state=state, detail=detail, workers=workers))
 
 
-def report_event(report: reports.Started | reports.Progress | reports.EpochResult | reports.Kernels) -> pb.Event:
-    if isinstance(report, reports.Started):
-        return state_event(pb.JOB_STATE_RUNNING, report.detail)
+def report_event(report: reports.Progress | reports.EpochResult | reports.Kernels) -> pb.Event:
     if isinstance(report, reports.Kernels):
         uses = [
             pb.KernelUse(operator=operator, kernel=kernel, nodes=count)
@@ -96,4 +109,4 @@ def report_event(report: reports.Started | reports.Progress | reports.EpochResul
 
 
 def failure_message(failure: reports.Failure) -> pb.Failure:
-    return pb.Failure(**dataclasses.asdict(failure))
+    return pb.Failure(message=failure.message, worker=failure.worker, traceback=failure.traceback)

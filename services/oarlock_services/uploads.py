@@ -1,13 +1,44 @@
 """Receiving a job's files."""
 
+import contextlib
 import re
-from collections.abc import Iterable, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from oarlock_proto.v1 import training_pb2 as pb
 
 MOST_FILES = 1024
+LONGEST_SILENCE = 300.0
 _FILE_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,127}")
+
+
+@contextlib.contextmanager
+def without_stalls(
+    parts: Iterable[pb.SubmitJobRequest], cancel: Callable[[], object]
+) -> Iterator[Iterator[pb.SubmitJobRequest]]:
+    """The same parts. A client that stops sending them is cut off, since it holds a thread and disk space."""
+    done, last_heard = threading.Event(), time.monotonic()
+
+    def heard() -> Iterator[pb.SubmitJobRequest]:
+        nonlocal last_heard
+        for part in parts:
+            last_heard = time.monotonic()
+            yield part
+        done.set()
+
+    def watch() -> None:
+        while not done.wait(last_heard + LONGEST_SILENCE - time.monotonic()):
+            if time.monotonic() - last_heard >= LONGEST_SILENCE:
+                cancel()
+                return
+
+    threading.Thread(target=watch, name="upload", daemon=True).start()
+    try:
+        yield heard()
+    finally:
+        done.set()
 
 
 def check_manifest(files: Sequence[pb.FileInfo]) -> None:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.formats.symbol_json import operators_named
+from oarlock_engine.formats.symbol_json import outline
 from oarlock_mx._jobs.arguments import custom_operators
 from tests import control_flow, jobs
 from tests.compare import assert_close
@@ -145,7 +145,7 @@ def test_a_job_finds_the_custom_operators_in_nested_bodies():
     identity = passing_through(lambda *_: None)
     net, _ = foreach(lambda row, _: (cond(n, lambda: identity(row), lambda: row), []), x, [])
     assert list(custom_operators(net)) == [identity.keywords["op_type"]]
-    assert "Custom" in operators_named(net.tojson(), "net")
+    assert "Custom" in outline(net.tojson(), "net").operators
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 import ctypes
 import itertools
+import json
 import os
+import re
 import sys
 import time
 
@@ -78,7 +80,7 @@ def test_an_exception_fails_the_job_with_node_worker_and_traceback(phase, client
         oarlock.JobFailed, match=f"Worker 1 on .* step 2: .* 'trap' failed in {phase}.*MemoryError"
     ) as failure:
         jobs.train(client, **on_second_worker(phase, run_out_of_memory))
-    assert failure.value.worker == 1
+    assert (failure.value.worker, client.jobs()[0].status().restarts) == (1, 0)
     assert "in run_out_of_memory" in failure.value.traceback
 
 
@@ -86,9 +88,10 @@ def test_a_crash_fails_the_job_and_its_stack_comes_along(client):
     def read_from_nowhere():
         ctypes.string_at(0)
 
-    with pytest.raises(oarlock.JobFailed, match="Worker 1 died") as failure:
+    with pytest.raises(oarlock.JobFailed, match="Worker 1 on .* died") as failure:
         jobs.train(client, **on_second_worker("forward", read_from_nowhere))
     assert "read_from_nowhere" in failure.value.traceback
+    assert client.jobs()[0].status().restarts == 0
 
 
 def test_an_exit_fails_the_job(client):
@@ -176,3 +179,23 @@ def test_arrays_and_models_larger_than_a_message_go_through(client):
     start = {"layer_weight": np.zeros((3, 400_000)), "layer_bias": np.zeros(3)}
     result = jobs.train(client, net, train=(data, [0, 1, 2]), params=start, optimizer_params={"learning_rate": 3})
     assert_close(result.params["layer_weight"], (np.eye(3) - 1 / 3) @ data, dtypes=False)
+
+
+def test_the_first_nan_fails_the_job_at_its_node_and_step(client):
+    root = mx.sym.sqrt(mx.sym.Variable("data") * mx.sym.var("gain", shape=(1, 1), init=mx.init.One()), name="root")
+    data = np.array([[4.0], [4.0], [4.0], [-4.0]])
+    with pytest.raises(oarlock.JobFailed, match=r"Worker 1 on .* at step 2: sqrt 'root' gave an output with NaN"):
+        jobs.train(client, mx.sym.MakeLoss(root), train=data, batch_size=2, workers=2, shuffle=False, stop_at_nan=True)
+
+
+def test_a_profile_covers_every_worker(client, tmp_path):
+    net = jobs.classifier(lambda data: passing_through(lambda *_: None)(data, name="mine"))
+    job = client.submit(net, train=jobs.rows(), batch_size=8, epochs=3, workers=2, profile_steps=4)
+    job.wait(progress=False)
+    job.download(tmp_path)
+    table = (tmp_path / "profile.txt").read_text()
+    assert len(re.findall(r"'mine' +(?:for|back)ward +python +4 ", table)) == 4
+    assert all(part in table for part in ("Worker 1, over 4 steps", "Exchanging gradients", "Waiting for data"))
+    assert any(line.text.startswith("Custom operators took") for line in job.logs())
+    events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
+    assert {event["pid"] for event in events if event.get("cat") == "custom operator"} == {0, 1}

@@ -1,6 +1,8 @@
 """The v1 protocol, as a client in another language would speak it."""
 
 import io
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -8,13 +10,16 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+import oarlock_mx as mx
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_proto.v1.training_pb2_grpc import TrainingStub
+from oarlock_services import uploads
 from tests import jobs
 from tests.custom_operators import passing_through
-from tests.ray_cluster import TOKEN, served
+from tests.ray_cluster import TOKEN, eventually, served
 
 AUTHORIZED = {"metadata": [("authorization", f"Bearer {TOKEN}")], "timeout": 120}
+LIMITS = ["--max-upload=1", "--max-nodes=50", "--max-nesting=0", "--max-queue=3", "--max-streams=2"]
 Code = grpc.StatusCode
 
 
@@ -25,7 +30,7 @@ def state(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def channel(state):
-    with served(state, "--workers", "2", "--device", "cpu", "--max-upload", "1") as (_, address):
+    with served(state, "--workers", "2", "--device", "cpu", *LIMITS) as (_, address):
         yield grpc.insecure_channel(address)
 
 
@@ -92,7 +97,25 @@ def put(name, data):
     return lambda request, files: files.update({name: data})
 
 
+def archive(name, data=b""):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped:
+        zipped.writestr(name, data)
+    return put("code.zip", file.getvalue())
+
+
+def graph(middle):
+    return put("symbol.json", jobs.classifier(middle).tojson().encode())
+
+
+def looping(data):
+    return mx.sym.contrib.foreach(lambda row, states: (row + 1, states), data, [])[0]
+
+
 BAD_SUBMISSIONS = {
+    "'../up.py', which lies outside": archive("../up.py"),
+    "'/root.py', which lies outside": archive("/root.py"),
+    "min_workers=2 is more than": lambda request, files: setattr(request, "min_workers", 2),
     "batch_size must be": lambda request, files: setattr(request.model, "batch_size", 0),
     "no optimizer called 'sdg'": lambda request, files: setattr(request.model.optimizer.rule, "name", "sdg"),
     "has no option 'lr'": lambda request, files: setattr(request.model.optimizer.rule.options["lr"], "number", 1),
@@ -124,8 +147,11 @@ def test_the_server_checks_jobs_itself_and_keeps_nothing_of_a_bad_one(complaint,
         (submission() + submission()[-1:], Code.INVALID_ARGUMENT, "longer than"),
         (submission(put("big", bytes(2**20))), Code.RESOURCE_EXHAUSTED, "--max-upload"),
         (submission(put("objects.pickle", b".")), Code.FAILED_PRECONDITION, "pickled by Python"),
+        (submission(archive("zeros", bytes(2**21))), Code.RESOURCE_EXHAUSTED, "unpacks to 2097152 bytes"),
+        (submission(graph(lambda data: sum([data] * 60))), Code.RESOURCE_EXHAUSTED, "--max-nodes allows 50"),
+        (submission(graph(looping)), Code.RESOURCE_EXHAUSTED, "--max-nesting allows 0"),
     ],
-    ids=["empty", "cut short", "too long", "over the limit", "another Python"],
+    ids=["empty", "cut short", "too long", "over the limit", "another Python", "swelling", "large graph", "deep graph"],
 )
 def test_a_bad_upload_is_refused(messages, code, complaint, stub):
     got, details = refusal(lambda: stub.SubmitJob(iter(messages), **AUTHORIZED))
@@ -163,3 +189,51 @@ def test_an_unknown_job_is_not_found(stub):
         (stub.StreamLogs, pb.StreamLogsRequest),
     ):
         assert refusal(lambda: call(request(job_id="' OR 1=1 --"), **AUTHORIZED))[0] == Code.NOT_FOUND  # noqa: B023
+
+
+def test_a_submit_that_is_retried_makes_one_job(stub):
+    messages = submission(lambda request, files: setattr(request, "request_id", "once"))
+    with ThreadPoolExecutor(4) as callers:
+        (job_id,) = set(callers.map(lambda _: stub.SubmitJob(iter(messages), **AUTHORIZED).id, range(4)))
+    stub.CancelJob(pb.CancelJobRequest(job_id=job_id), **AUTHORIZED)
+    again = stub.SubmitJob(iter(messages[:1]), **AUTHORIZED)
+    assert (again.id, again.state) == (job_id, pb.JOB_STATE_CANCELLED)
+
+
+def test_a_full_queue_and_too_many_streams_are_refused_and_cancel_still_works(stub):
+    def endless(request, files):
+        request.workers, request.model.epochs = 2, 10**6
+
+    submitted = [stub.SubmitJob(iter(submission(endless)), **AUTHORIZED).id for _ in range(4)]
+    code, details = refusal(lambda: stub.SubmitJob(iter(submission()), **AUTHORIZED))
+    assert (code, "--max-queue allows 3" in details) == (Code.RESOURCE_EXHAUSTED, True)
+
+    def watch():
+        return stub.StreamEvents(pb.StreamEventsRequest(job_id=submitted[-1], follow=True), **AUTHORIZED)
+
+    streams = [watch(), watch()]
+    assert [next(stream).sequence for stream in streams] == [1, 1]
+    code, details = refusal(watch)
+    assert (code, "--max-streams allows 2" in details) == (Code.RESOURCE_EXHAUSTED, True)
+    for job_id in reversed(submitted):
+        stub.CancelJob(pb.CancelJobRequest(job_id=job_id), **AUTHORIZED)
+    assert [list(stream)[-1].state.state for stream in streams] == [pb.JOB_STATE_CANCELLED] * 2
+
+
+def test_a_deleted_job_leaves_nothing(stub, state):
+    job_id = stub.SubmitJob(iter(submission()), **AUTHORIZED).id
+    delete = pb.DeleteJobRequest(job_id=job_id)
+    assert refusal(lambda: stub.DeleteJob(delete, **AUTHORIZED))[0] == Code.FAILED_PRECONDITION
+    stub.CancelJob(pb.CancelJobRequest(job_id=job_id), **AUTHORIZED)
+    stub.DeleteJob(delete, **AUTHORIZED)
+    assert not (state / "jobs" / job_id).exists()
+    assert refusal(lambda: stub.StreamEvents(pb.StreamEventsRequest(job_id=job_id), **AUTHORIZED))[0] == Code.NOT_FOUND
+
+
+def test_an_upload_that_stalls_is_cut_off(monkeypatch):
+    monkeypatch.setattr(uploads, "LONGEST_SILENCE", 0.05)
+    cancelled = []
+    with uploads.without_stalls([1, 2], lambda: cancelled.append("stalled")) as parts:
+        next(parts)
+        eventually(lambda: cancelled)
+    assert cancelled == ["stalled"]

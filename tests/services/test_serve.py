@@ -1,5 +1,6 @@
 """A standing server, started and stopped as users do."""
 
+import re
 import socket
 import sqlite3
 import stat
@@ -29,7 +30,7 @@ def refusal_to_start(*flags):
 
 def test_jobs_outlive_their_server(tmp_path):
     state, no_token = tmp_path / "state", {"OARLOCK_TOKEN": ""}
-    endless = jobs.classifier(passing_through(lambda *_: time.sleep(600)))
+    endless = jobs.classifier(passing_through(lambda *_: time.sleep(0.01)))
     with served(state, *FLAGS, environment=no_token) as (process, address):
         token = (state / "token").read_text()
         assert {
@@ -45,7 +46,8 @@ def test_jobs_outlive_their_server(tmp_path):
         client = oarlock.connect(address, token)
         net = jobs.classifier()
         finished, running, waiting = (
-            client.submit(each, train=jobs.rows(), batch_size=8) for each in (net, endless, net)
+            client.submit(each, train=jobs.rows(), batch_size=8, epochs=epochs)
+            for each, epochs in ((net, 1), (endless, 10**6), (net, 1))
         )
         params = finished.wait(progress=False).params
         eventually(lambda: running.status().state == "running")
@@ -53,17 +55,15 @@ def test_jobs_outlive_their_server(tmp_path):
     with pytest.raises(oarlock.ServiceError, match="No server answers"):
         oarlock.connect(address, token)
 
-    with served(state, *FLAGS, "--step-deadline", "8", environment=no_token) as (_, address):
+    with served(state, *FLAGS, environment=no_token) as (_, address):
         client = oarlock.connect(address, token)
         assert [job.id for job in client.jobs()] == [waiting.id, running.id, finished.id]
+        running = client.job(running.id)
+        eventually(lambda: running.status().state == "running")
+        assert re.search(r"from the checkpoint of step [1-9]", running.status().detail)
+        running.cancel()
         for job in (finished, waiting):
             assert_close(client.job(job.id).wait(progress=False).params, params, 0)
-        with pytest.raises(oarlock.JobFailed, match="The server stopped while the job was running"):
-            client.job(running.id).wait(progress=False)
-        with pytest.raises(
-            oarlock.JobFailed, match=r"(?s)No step was finished within the deadline of 8 s.*in <lambda>"
-        ):
-            jobs.train(client, endless)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +71,9 @@ def test_jobs_outlive_their_server(tmp_path):
     [
         (["--listen", "0.0.0.0:0"], "--allow-plaintext"),
         (["--listen", "7270"], "HOST:PORT"),
+        (["--tls-cert", __file__], "go together"),
+        (["--tls-cert", __file__, "--tls-key", __file__], "must be a PEM certificate"),
+        (["--max-workers", "2"], "needs --ray"),
         (["--workers", "2", "--ray", "auto"], "cannot be combined"),
     ],
 )

@@ -1,29 +1,41 @@
 """Checking a job in the front end, which must never run any of the job's code."""
 
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from oarlock_engine.errors import EngineError
-from oarlock_engine.formats.symbol_json import operators_named
+from oarlock_engine.formats.symbol_json import outline
 from oarlock_mx import initializer, metric
 from oarlock_mx._jobs.recipe import Settings
 from oarlock_mx._jobs.spec import CODE_FILE, OBJECTS_FILE, SYMBOL_FILE, Component, DataSpec, JobSpec
+from oarlock_workers.limits import Limits
 from oarlock_workers.script_order import ScriptSpec
 
-__all__ = ["OBJECTS_FILE", "Component", "DataSpec", "JobSpec", "ScriptSpec", "Settings", "check_job"]
+__all__ = ["OBJECTS_FILE", "Component", "DataSpec", "JobSpec", "OverLimitError", "ScriptSpec", "Settings", "check_job"]
 
 
-def check_job(spec: JobSpec | ScriptSpec, folder: Path) -> None:
+_BYTES_PER_NODE = 500
+"""Several times what a node takes in a symbol file. It bounds what is parsed to count them."""
+
+
+class OverLimitError(ValueError):
+    """The job or the queue is past a limit that the server's flags set."""
+
+
+def check_job(spec: JobSpec | ScriptSpec, folder: Path, limits: Limits) -> None:
     """Raise ValueError if the job is wrong. With user code in it, only the built-in parts can be checked here; the
     client, which has that code, checks the whole.
     """
     if isinstance(spec, ScriptSpec):
-        _check_script(spec, folder)
+        if spec.script not in _check_archive(folder, limits) and not spec.is_module:
+            raise ValueError(f"The script {spec.script!r} is not in the job's directory.")
         return
+    if (folder / CODE_FILE).exists():
+        _check_archive(folder, limits)
     if not (folder / SYMBOL_FILE).exists():
         raise ValueError(f"The job has no {SYMBOL_FILE}.")
     try:
-        has_operators = "Custom" in operators_named((folder / SYMBOL_FILE).read_bytes(), SYMBOL_FILE)
+        has_operators = "Custom" in _check_graph(folder / SYMBOL_FILE, limits)
         if not has_operators and not spec.object_keys():
             spec.build(folder, {}).check()
             return
@@ -41,11 +53,33 @@ def check_job(spec: JobSpec | ScriptSpec, folder: Path) -> None:
         raise ValueError(str(error).replace(f"{folder}/", "")) from None
 
 
-def _check_script(spec: ScriptSpec, folder: Path) -> None:
+def _check_graph(path: Path, limits: Limits) -> set[str]:
+    """The names of its operators."""
+    allowed = f"the server's --max-nodes allows {limits.graph_nodes}"
+    if (size := path.stat().st_size) > max(limits.graph_nodes * _BYTES_PER_NODE, 2**20):
+        raise OverLimitError(f"{SYMBOL_FILE} has {size} bytes, and {allowed} nodes of {_BYTES_PER_NODE} bytes.")
+    graph = outline(path.read_bytes(), SYMBOL_FILE)
+    if graph.nodes > limits.graph_nodes:
+        raise OverLimitError(f"The graph has {graph.nodes} nodes, and {allowed}.")
+    if graph.nesting > limits.graph_nesting:
+        raise OverLimitError(
+            f"The graph nests {graph.nesting} deep, and the server's --max-nesting allows {limits.graph_nesting}."
+        )
+    return graph.operators
+
+
+def _check_archive(folder: Path, limits: Limits) -> set[str]:
+    """The names in it."""
     try:
         with zipfile.ZipFile(folder / CODE_FILE) as archive:
-            names = archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        raise ValueError(f"A script job needs its directory as {CODE_FILE}, which is missing or damaged.") from None
-    if not spec.is_module and spec.script not in names:
-        raise ValueError(f"The script {spec.script!r} is not in the job's directory.")
+            members = archive.infolist()
+    except (OSError, zipfile.BadZipFile, NotImplementedError):
+        raise ValueError(f"The job's directory, {CODE_FILE}, is missing or damaged.") from None
+    for member in members:
+        if member.filename.startswith("/") or ".." in PurePosixPath(member.filename).parts:
+            raise ValueError(f"{CODE_FILE} has {member.filename[:200]!r}, which lies outside the job's directory.")
+    if (size := sum(member.file_size for member in members)) > limits.upload_bytes:
+        raise OverLimitError(
+            f"{CODE_FILE} unpacks to {size} bytes, and the server's --max-upload allows {limits.upload_bytes}."
+        )
+    return {member.filename for member in members}

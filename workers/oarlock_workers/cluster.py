@@ -24,6 +24,8 @@ class Cluster:
     threads: int = 1
     """For each worker's kernels."""
     limit: int | None = None
+    autoscales: bool = False
+    """Ray adds nodes on request, until there is room for `limit` workers."""
 
     @property
     def worker_resources(self) -> dict[str, float]:
@@ -39,10 +41,17 @@ class Cluster:
         fitting = sum(math.floor(amount / self.share + 1e-6) for amount in amounts)
         return fitting if self.limit is None else min(fitting, self.limit)
 
+    def ask_for(self, workers: int) -> None:
+        """Tell the autoscaler how many workers there is work for."""
+        from ray.autoscaler.sdk import request_resources
+
+        request_resources(bundles=[{self.device.upper(): 1}] * workers)
+
     def describe(self) -> str:
         count = self.capacity()
         sharing = f", {round(1 / self.share)} to a card" if self.share < 1 else ""
-        return f"{count} {self.device.upper()} worker{'s' * (count != 1)}{sharing}"
+        growing = f", and room to grow to {self.limit}" if self.autoscales else ""
+        return f"{count} {self.device.upper()} worker{'s' * (count != 1)}{sharing}{growing}"
 
     def close(self) -> None:
         ray.shutdown()
@@ -73,11 +82,12 @@ def start_local(workers: int | None, device: str, shows_output: bool = False) ->
     return Cluster(device, share, max(1, cores // workers), workers)
 
 
-def join(address: str, device: str) -> Cluster:
+def join(address: str, device: str, max_workers: int | None) -> Cluster:
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from None
-    return Cluster(
-        _choose_device(device, ray.cluster_resources().get("GPU", 0), lambda: "no node of the cluster has one.")
-    )
+    # A cluster that has yet to grow may have no GPU now.
+    gpus = ray.cluster_resources().get("GPU", 0) or (max_workers if device == "gpu" else 0)
+    device = _choose_device(device, gpus or 0, lambda: "no node has one. If it scales itself, pass --max-workers.")
+    return Cluster(device, limit=max_workers, autoscales=max_workers is not None)

@@ -10,9 +10,11 @@ from typing import Any
 import ray
 import threadpoolctl
 
+from oarlock_engine import probes
 from oarlock_engine.devices import HOST, Device, cuda_device
 from oarlock_engine.exchange import Exchange, SoloExchange
 from oarlock_engine.flat import FlatLayout
+from oarlock_engine.probes.finite import FiniteGuard
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._legacy import restore_removed_names
 from oarlock_workers.kvstore_exchange import kvstore_exchange
@@ -45,6 +47,9 @@ class Follower:
         if card is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = card
         os.chdir(folder)
+
+    def stop_at_nan(self) -> None:
+        probes.active.append(FiniteGuard())
 
     def build(self, number: int, order: bytes, kvstore: Any, deadline: float) -> None:
         def construct() -> None:

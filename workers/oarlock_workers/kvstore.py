@@ -42,6 +42,7 @@ class Answer(NamedTuple):
     values: list[Any]
     total: "ray.ObjectRef[np.ndarray] | None"
     """The sum, for a worker that does not share memory."""
+    word: Any
 
 
 @dataclasses.dataclass
@@ -52,6 +53,7 @@ class _Round:
     sums_gradients: bool = False
     complete: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
     total: Any = None
+    word: Any = None
 
 
 class KVStore:
@@ -92,15 +94,26 @@ class KVStore:
         self._see_if_complete(meeting)
 
     async def meet(
-        self, number: int, rank: int, parts: Parts | None, value: Any, wants_values: bool, wants_total: bool
+        self,
+        number: int,
+        rank: int,
+        parts: Parts | None,
+        value: Any,
+        wants_values: bool,
+        wants_total: bool,
+        word: Any = None,
     ) -> Answer:
-        """Wait for the round. If it sums gradients, `parts` are those not yet pushed. Asking again changes nothing."""
+        """Wait for the round. If it sums gradients, `parts` are those not yet pushed. Asking again changes nothing.
+
+        Every worker is answered with rank 0's `word`.
+        """
         if number < self._finished:
             raise ExchangeAbortedError(f"Worker {rank} is at round {number}, but the others are past it.", rank)
         meeting = self._rounds.setdefault(number, _Round())
         if self._aborted is not None and rank not in meeting.values:
             raise self._aborted
         meeting.values.setdefault(rank, value)
+        meeting.word = meeting.word if rank else word
         meeting.sums_gradients |= parts is not None
         await self.push(number, rank, parts or {})
         await self._wait_for(meeting)
@@ -114,7 +127,7 @@ class KVStore:
         if wants_total and meeting.total is None:
             meeting.total = ray.put(self._rows[-1])
         values = [meeting.values[at] for at in range(self._workers)] if wants_values else []
-        return Answer(values, meeting.total if wants_total else None)
+        return Answer(values, meeting.total if wants_total else None, meeting.word)
 
     async def branch(self, number: int) -> Any:
         """Another kvstore for the same workers, with rounds of its own. It ends, or aborts, with this one."""

@@ -28,6 +28,7 @@ class Meetings:
         self._buckets = buckets
         self._round = 0
         self._pushed = 0
+        self.word: Any = None
 
     def gather(self, value: Any, to_all: bool = True) -> list[Any]:
         return self._meet(None, value, to_all or self.rank == 0).values
@@ -43,9 +44,11 @@ class Meetings:
 
     def _meet(self, parts: Parts | None, value: Any, wants_values: bool, wants_total: bool = False) -> Answer:
         self._round += 1
-        return self.answer(
-            self._kvstore.meet.remote(self._round - 1, self.rank, parts, value, wants_values, wants_total)
+        answer = self.answer(
+            self._kvstore.meet.remote(self._round - 1, self.rank, parts, value, wants_values, wants_total, self.word)
         )
+        self.word = answer.word
+        return answer
 
     def answer(self, reference: Any) -> Any:
         try:

@@ -67,6 +67,8 @@ def _supervise(order: ScriptOrder, gpus: int) -> int:
             actor = FollowerActor.options(name=order.worker_name(rank), namespace=NAMESPACE)
             followers.append(actor.remote(rank, order.device, cluster.threads))
             followers[-1].take_place.remote(os.getcwd(), cards[rank])
+            if order.stop_at_nan:
+                followers[-1].stop_at_nan.remote()
         for replica, card in enumerate(cards[: order.replicas]):
             own = {"OMP_NUM_THREADS": str(cluster.threads)} | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
             children.append(

@@ -3,19 +3,24 @@
 import faulthandler
 import io
 import os
+import signal
 import sys
 from pathlib import Path
 
+STACK_SIGNAL = signal.SIGUSR2
 _MOST_AT_A_TIME = 2**19
 
 
-def capture_output(path: Path) -> None:
+def capture_output(path: Path, stacks: Path) -> None:
+    """Stacks have a file of their own, since the log may be full. They are written even if the interpreter is held."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(descriptor, number)
         raw = io.FileIO(number, "w", closefd=False)
         setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", line_buffering=True))
-    faulthandler.enable()
+    stacks_descriptor = os.open(stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    faulthandler.enable(stacks_descriptor)
+    faulthandler.register(STACK_SIGNAL, stacks_descriptor)
 
 
 def read_output(path: Path, offset: int, limit: int, final: bool) -> bytes:

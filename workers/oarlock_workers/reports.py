@@ -48,6 +48,19 @@ class Failure:
     message: str
     worker: int | None = None
     traceback: str = ""
+    is_loss: bool = False
+    """A worker, the kvstore or a node was lost or stalled, so another try may well succeed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Finished:
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Stopped:
+    """Before its end, but through no fault: it was told to, or its workers were taken away before it began."""
 
 
 Report = Started | Progress | EpochResult | Kernels | Output
+Outcome = Finished | Stopped | Failure

@@ -11,7 +11,10 @@ import time
 import traceback
 from collections.abc import Sequence
 
+from oarlock_engine import probes
 from oarlock_engine.devices import cuda_device
+from oarlock_engine.probes.finite import FiniteGuard
+from oarlock_mx import profiler
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import DEVICES_VARIABLE, launch
 from oarlock_mx._legacy import restore_removed_names
@@ -65,7 +68,18 @@ def run_order(order: ScriptOrder) -> int:
         signal.signal(signal.SIGTERM, handler)
     if order.epochs_file is not None:
         launch.report_epoch = functools.partial(_append_epoch, order.epochs_file)
-    return run_script(order.script, order.is_module, order.arguments)
+    if order.stop_at_nan:
+        probes.active.append(FiniteGuard())
+    if order.profile is None or order.replica:
+        return run_script(order.script, order.is_module, order.arguments)
+    trace = os.path.abspath(order.profile)
+    profiler.set_state("run")
+    try:
+        return run_script(order.script, order.is_module, order.arguments)
+    finally:
+        profiler.set_config(filename=trace)
+        profiler.dump()
+        print(f"{profiler.dumps()}The trace is in {trace}.", file=sys.stderr)
 
 
 def _append_epoch(path: str, *result: object) -> None:

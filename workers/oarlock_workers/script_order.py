@@ -19,6 +19,7 @@ class ScriptSpec:
     workers: int
     shards: int
     replicas: int
+    stop_at_nan: bool = False
 
     def __post_init__(self) -> None:
         if not self.script:
@@ -41,6 +42,8 @@ class ScriptOrder(ScriptSpec):
     prefix: str = ""
     epochs_file: str | None = None
     """Where a job's script appends a line of JSON for each epoch that `fit` finishes."""
+    profile: str | None = None
+    """Where to write the trace of the whole script."""
 
     @property
     def peers_name(self) -> str:

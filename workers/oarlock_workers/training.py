@@ -1,32 +1,38 @@
 """The training loop of a model job. Every worker runs it, and they meet at the exchange."""
 
+import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import numpy as np
-
+from oarlock_engine import probes
 from oarlock_engine.arrays import FLOAT16, FLOAT32, FLOAT64, as_dtype
 from oarlock_engine.devices import Device
 from oarlock_engine.errors import EngineError
 from oarlock_engine.exchange import Exchange
 from oarlock_engine.flat import FlatLayout
-from oarlock_engine.formats.params import save_params
 from oarlock_engine.group import ExecutorGroup, Fetches, ShardBatch, split_evenly
 from oarlock_engine.loss_scaling import LossScaler
 from oarlock_engine.planning.planner import Mode, Planner
+from oarlock_engine.probes.finite import FiniteGuard
 from oarlock_engine.randomness import RandomStream, drawing_from
 from oarlock_engine.replica import Replica
 from oarlock_engine.transfers import Parts, inbox_for
 from oarlock_engine.updates import best_update
+from oarlock_mx._jobs.checkpoint import Checkpoint
 from oarlock_mx._jobs.data import ArraySource, Batch, Dataset, Feeds, Purpose
 from oarlock_mx._jobs.parameters import starting_values
 from oarlock_mx._jobs.recipe import Recipe
 from oarlock_mx._jobs.scoring import Note, Scoreboard
+from oarlock_mx._jobs.snapshots import restore, restore_states, snapshot
 from oarlock_mx._updating import WeightUpdater
+from oarlock_mx.context import Context
 from oarlock_workers.prefetch import prefetched
+from oarlock_workers.profiling import StepProfiler
 from oarlock_workers.reports import EpochResult, Kernels, Progress, Report
+from oarlock_workers.shelf import Position, Shelf, Wish
 
 _SHORTEST_REPORT_GAP, _LONGEST_REPORT_GAP = 0.25, 10.0
 Staged = AbstractContextManager[Parts]
@@ -39,12 +45,23 @@ def gradient_layout(recipe: Recipe) -> FlatLayout:
 
 
 class Trainer:
-    """Only rank 0 keeps the metrics, and only it reports.
+    """Only rank 0 keeps the metrics, and only it reports. It also says when all are to checkpoint or pause.
 
     Metrics run one batch behind: by the time that a batch's outputs are looked at, a GPU is busy with the next.
     """
 
-    def __init__(self, recipe: Recipe, device: Device, exchange: Exchange, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        device: Device,
+        exchange: Exchange,
+        report: Callable[[Report], None],
+        shelf: Shelf,
+        outputs: Path,
+        start: Checkpoint | None = None,
+    ) -> None:
+        """Rank 0 puts checkpoints on the `shelf`, the last with the trained model, and a profile in `outputs`."""
+        self._shelf = shelf
         self._recipe = recipe
         self._settings = settings = recipe.settings
         self._device = device
@@ -54,7 +71,8 @@ class Trainer:
         model, layout = recipe.model, gradient_layout(recipe)
         half = None if settings.dtype == "float32" else as_dtype(settings.dtype)
         self._scaler = LossScaler(device) if half is not None and half == FLOAT16 else None
-        values = starting_values(model, recipe.initializer, recipe.params, settings.seed)
+        given = start.params | start.shards[0].aux if start else recipe.params
+        values = starting_values(model, recipe.initializer, given, settings.seed)
         self._replica = Replica(device, self._shards, values, model.graph.aux_names, layout, exchange)
         planner = Planner(model.graph, device, model.dtypes, Mode(half, settings.deterministic))
         self._group = ExecutorGroup(planner, self._replica, self._scaler.scale if self._scaler else None)
@@ -62,53 +80,118 @@ class Trainer:
         self._inbox = inbox_for(device)
         self._scores = Scoreboard(model, recipe.metrics)
         self._unscored: list[tuple[Feeds, Fetches]] = []
-        self._aux: dict[str, np.ndarray] = {}
-        self.step = 0
+        self._profiler = StepProfiler(settings.profile_steps, device, exchange, outputs)
+        self.step = self._epochs_done = 0
         self.batches_done = 0
         """Of training and of validation: it shows that the job is alive."""
-        self.activity = "at step 1"
-        self._began = self._reported = time.monotonic()
+        self._began = self._epoch_began = self._reported = time.monotonic()
         self._rows_unreported = 0
         self._kernels = Kernels({})
+        if start:
+            self._go_on_from(start)
+        self._first_step = self.step + 1
+        self.activity = f"at step {self._first_step}"
 
-    def run(self) -> None:
-        for epoch in range(1, self._settings.epochs + 1):
-            began = time.monotonic()
+    def run(self) -> bool:
+        """Whether it has finished. Otherwise it has paused."""
+        guard = FiniteGuard(checks_gradients=self._scaler is None, names_steps=False)
+        with probes.probing(guard) if self._settings.stop_at_nan else contextlib.nullcontext():
+            while self._epochs_done < self._settings.epochs:
+                if not self._train_epoch():
+                    return False
+                self._end_epoch()
+        self._profiler.finish()
+        self._checkpoint()
+        return True
+
+    def _train_epoch(self) -> bool:
+        settings, train = self._settings, self._recipe.train
+        first = self.step - self._epochs_done * train.steps(settings.batch_size)
+        if not first:
+            self._epoch_began = time.monotonic()
             self._scores.reset()
-            for batch, staged in self._batches(self._recipe.train, self._settings.shuffle, epoch - 1):
+        batches = self._batches(train, settings.shuffle, self._epochs_done, first)
+        with contextlib.closing(self._profiler.steps(batches)) as steps:
+            for batch, staged in steps:
                 self._train(batch, staged)
-                self._report_progress(epoch)
-            self.activity = f"at the end of epoch {epoch}"
-            trained = self._final_metrics()
-            self._aux = self._replica.average_aux()
-            self._stop_if_diverged()
-            self.activity = f"in validation after epoch {epoch}"
-            validated = self._validate(self._recipe.validation) if self._recipe.validation else {}
-            self._report(EpochResult(epoch, time.monotonic() - began, trained, validated, *self._loss_scaling()))
-            self.activity = f"at step {self.step + 1}"
-        self.activity = "while saving the model"
+                wish = self._exchange.word
+                self._report_progress(is_last=wish is Wish.PAUSE)
+                if wish or not self.step % (settings.checkpoint_every or math.inf):
+                    self._checkpoint()
+                if wish is Wish.PAUSE:
+                    return False
+        return True
 
-    def export(self, folder: Path) -> None:
-        """Write the pair of files that MXNet's `load_checkpoint("model", epochs)` reads."""
-        model = self._recipe.model
-        values = self._replica.host_parameters() | self._aux
-        roles = dict.fromkeys(values, "arg") | dict.fromkeys(self._aux, "aux")
-        arrays = {f"{roles[name]}:{name}": values[name].astype(spec.dtype) for name, spec in model.parameters.items()}
-        self._recipe.symbol.save(folder / "model-symbol.json")
-        save_params(folder / f"model-{self._settings.epochs:04d}.params", arrays)
+    def _end_epoch(self) -> None:
+        epoch = self._epochs_done + 1
+        self.activity = f"at the end of epoch {epoch}"
+        trained = self._final_metrics()
+        self._replica.average_aux()
+        self._stop_if_diverged()
+        self.activity = f"in validation after epoch {epoch}"
+        validated = self._validate(self._recipe.validation) if self._recipe.validation else {}
+        seconds = time.monotonic() - self._epoch_began
+        self._report(EpochResult(epoch, seconds, trained, validated, *self._loss_scaling()))
+        self._epochs_done = epoch
+        self.activity = f"at step {self.step + 1}"
+
+    def _checkpoint(self) -> None:
+        self.activity = f"while saving step {self.step}"
+        # The last good checkpoint must not give way to one that is of no use.
+        self._stop_if_diverged()
+        self._score_the_rest()
+        shards = self._exchange.gather(self._replica.shard_states(), to_all=False)
+        if self._exchange.rank == 0:
+            state = Checkpoint(
+                step=self.step,
+                epochs_done=self._epochs_done,
+                epoch_seconds=time.monotonic() - self._epoch_began,
+                rows=len(self._recipe.train.source),
+                params=self._replica.host_parameters(),
+                shards=[shard for of_worker in shards for shard in of_worker.values()],
+                optimizer=snapshot(self._recipe.optimizer),
+                optimizer_states=snapshot(self._updater.states()),
+                metrics=snapshot(self._recipe.metrics),
+                has_scores=not self._scores.is_empty,
+                loss_scaler=self._scaler.state() if self._scaler else None,
+            )
+            with self._shelf.writing(Position(self.step, self._epochs_done)) as folder:
+                state.write(folder, self._recipe)
+        self.activity = f"at step {self.step + 1}"
+
+    def _go_on_from(self, start: Checkpoint) -> None:
+        context = Context(self._device.kind, self._device.index)
+        self.step, self._epochs_done = start.step, start.epochs_done
+        self._epoch_began -= start.epoch_seconds
+        self._replica.load_shard_states(start.shards)
+        # Before the optimizer's own counts, which making states may change.
+        states = restore_states(self._updater.fresh_states(), start.optimizer_states, context)
+        restore(self._recipe.optimizer, start.optimizer, context)
+        self._updater.load(states)
+        if self._exchange.rank == 0:
+            restore(self._recipe.metrics, start.metrics, context)
+            self._scores.is_empty = not start.has_scores
+        if self._scaler and start.loss_scaler:
+            self._scaler.load(start.loss_scaler)
 
     def _train(self, batch: Batch, staged: Staged) -> None:
         with staged as parts:
             shards = self._shard_batches(batch, parts, Purpose.TRAINING, self.step)
             outputs = self._group.forward_backward(shards, self._scores.wanted)
-        total, notes = self._exchange.pull(self._earlier_notes(batch, outputs))
+        with self._profiler.span("Metrics"):
+            earlier = self._earlier_notes(batch, outputs)
+        self._exchange.word = self._shelf.wish()
+        with self._profiler.span("Exchanging gradients"):
+            total, notes = self._exchange.pull(earlier)
         optimizer = self._recipe.optimizer
         if not optimizer._rescale_given:
             optimizer.rescale_grad = 1 / batch.rows
         # Every worker makes the same update, so an optimizer that draws random numbers must draw the same ones.
-        with drawing_from(RandomStream(self._settings.seed, Purpose.UPDATE, self.step, seeds_user_code=True)):
+        stream = RandomStream(self._settings.seed, Purpose.UPDATE, self.step, seeds_user_code=True)
+        with drawing_from(stream), self._profiler.span("Updating weights"):
             self._updater.update(total, self._scaler.judge(total) if self._scaler else None)
-        self._record(notes)
+        with self._profiler.span("Metrics"):
+            self._record(notes)
         self.step += 1
         self.activity = f"at step {self.step + 1}"
         self._rows_unreported += batch.rows
@@ -123,9 +206,11 @@ class Trainer:
             self._record(self._exchange.gather(self._earlier_notes(batch, outputs), to_all=False))
         return self._final_metrics()
 
-    def _batches(self, dataset: Dataset, shuffle: bool, epoch: int) -> Iterator[tuple[Batch, Staged]]:
+    def _batches(self, dataset: Dataset, shuffle: bool, epoch: int, first: int = 0) -> Iterator[tuple[Batch, Staged]]:
         settings, model = self._settings, self._recipe.model
-        batches = dataset.batches(settings.batch_size, settings.shards, self._shards, shuffle, settings.seed, epoch)
+        batches = dataset.batches(
+            settings.batch_size, settings.shards, self._shards, shuffle, settings.seed, epoch, first
+        )
 
         def checked_and_staged(batch: Batch) -> tuple[Batch, Staged]:
             # Arrays were checked whole, before the job was accepted.
@@ -160,15 +245,18 @@ class Trainer:
             self._scores.record(note)
         self.batches_done += 1
 
-    def _final_metrics(self) -> dict[str, float]:
+    def _score_the_rest(self) -> None:
         self._record(self._exchange.gather(self._earlier_notes(None, []), to_all=False))
+
+    def _final_metrics(self) -> dict[str, float]:
+        self._score_the_rest()
         return self._scores.values()
 
     def _stop_if_diverged(self) -> None:
         if name := self._replica.first_not_finite():
             raise EngineError(
                 f"{name!r} holds NaN or infinity, so training cannot recover. "
-                "Look for such values in the data, or lower the learning rate."
+                "Look for such values in the data, or lower the learning rate. stop_at_nan=True finds the first."
             )
 
     def _loss_scaling(self) -> tuple[float | None, int]:
@@ -176,16 +264,19 @@ class Trainer:
             return None, 0
         return float(self._device.to_host(self._scaler.scale)[0]), int(self._device.to_host(self._scaler.verdict)[1])
 
-    def _report_progress(self, epoch: int) -> None:
+    def _report_progress(self, is_last: bool) -> None:
         now, steps = time.monotonic(), self._recipe.train.steps(self._settings.batch_size) * self._settings.epochs
         # Reports thin out as a job ages, since every one is stored.
         gap = min(max((now - self._began) / 200, _SHORTEST_REPORT_GAP), _LONGEST_REPORT_GAP)
-        if self._exchange.rank != 0 or (now - self._reported < gap and self.step not in (1, steps)):
+        if self._exchange.rank != 0 or (
+            now - self._reported < gap and self.step not in (self._first_step, steps) and not is_last
+        ):
             return
         kernels = Kernels({**self._group.kernels(), ("optimizer", self._updater.kernel): 1})
         if kernels != self._kernels:
             self._kernels = kernels
             self._report(kernels)
         speed, rate = self._rows_unreported / (now - self._reported), float(self._recipe.optimizer.learning_rate)
+        epoch = self._epochs_done + 1
         self._report(Progress(epoch, self._settings.epochs, self.step, steps, speed, rate, self._scores.values()))
         self._reported, self._rows_unreported = now, 0

@@ -2,49 +2,47 @@
 
 import collections
 import contextlib
-import faulthandler
 import os
 import pickle
 import socket
 import sys
-import tempfile
+import threading
 import traceback
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 import ray
 
 from oarlock_engine.devices import Device
 from oarlock_engine.errors import EngineError
 from oarlock_engine.exchange import Exchange, SoloExchange
 from oarlock_mx._jobs.arrival import explain_missing
+from oarlock_mx._jobs.checkpoint import Checkpoint
 from oarlock_mx._jobs.recipe import Recipe
 from oarlock_mx._jobs.spec import CODE_FILE, OBJECTS_FILE, JobSpec
 from oarlock_workers.follower import Follower
 from oarlock_workers.kvstore import ExchangeAbortedError
 from oarlock_workers.kvstore_exchange import kvstore_exchange
+from oarlock_workers.limits import Limits
 from oarlock_workers.output_log import capture_output, read_output
-from oarlock_workers.reports import Failure, Report, Started
+from oarlock_workers.reports import Failure, Finished, Outcome, Report, Started, Stopped
+from oarlock_workers.scratch import Whereabouts, take_folder
 from oarlock_workers.script_order import ScriptOrder
 from oarlock_workers.script_process import ScriptProcess
+from oarlock_workers.shelf import Position, Shelf
 from oarlock_workers.training import Trainer, gradient_layout
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4_000, 60_000
-
-
-class Whereabouts(NamedTuple):
-    node: str
-    folder: Path
-    """This job's scratch folder on the node, which its workers there share."""
-    log: Path
-    sees_inputs: bool
 
 
 class Poll(NamedTuple):
     reports: list[Report]
     output: bytes
     batches_done: int
+    checkpoint: Position | None
 
 
 class Worker(Follower):
@@ -55,30 +53,34 @@ class Worker(Follower):
     def __init__(self, rank: int, device_kind: str, threads: int) -> None:
         super().__init__(rank, device_kind, threads)
         self._script: ScriptProcess | None = None
-        self._outputs: dict[str, Path] = {}
+        self._offered: dict[str, Path] = {}
         self._reports: collections.deque[Report] = collections.deque()
+        self._unacknowledged: list[Report] = []
+        self._acknowledged = 0
+        self._polling = threading.Lock()
         self._trainer: Trainer | None = None
 
     def settle(self, attempt: str, inputs: Path) -> Whereabouts:
         node = ray.get_runtime_context().get_node_id()
-        self._folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()) / f"oarlock-{attempt}-{node[:8]}"
-        self._folder.mkdir(0o700, exist_ok=True)
-        for part in ("inputs", "outputs", f"code-{self._rank}"):
-            (self._folder / part).mkdir(exist_ok=True)
-        self._log = self._folder / f"worker-{self._rank}.log"
-        capture_output(self._log)
-        return Whereabouts(node, self._folder, self._log, os.access(inputs, os.R_OK))
+        self._folder = folder = take_folder(attempt, node)
+        for part in ("inputs", "start", "outputs", f"code-{self._rank}"):
+            (folder / part).mkdir(exist_ok=True)
+        self._log, stacks = folder / f"worker-{self._rank}.log", folder / f"worker-{self._rank}.stacks"
+        capture_output(self._log, stacks)
+        self._shelf = Shelf(folder / "checkpoints")
+        process = (os.getpid(), psutil.Process().create_time())
+        return Whereabouts(node, socket.gethostname(), process, folder, self._log, stacks, os.access(inputs, os.R_OK))
 
-    def receive(self, name: str, data: bytes) -> None:
-        with (self._folder / "inputs" / name).open("ab") as file:
+    def receive(self, part: str, name: str, data: bytes) -> None:
+        with (self._folder / part / name).open("ab") as file:
             file.write(data)
 
-    def run(self, spec: JobSpec, inputs: Path, kvstore: Any, deadline: float) -> Failure | None:
-        """Failures come back as text: the server must never unpickle a user's exception."""
+    def run(self, spec: JobSpec, inputs: Path, start: Path | None, kvstore: Any, limits: Limits) -> Outcome:
+        """`start` is a checkpoint. Failures come back as text: the server must never unpickle a user's exception."""
         try:
-            self._train(spec, inputs, kvstore, deadline)
+            return Finished() if self._train(spec, inputs, start, kvstore, limits) else Stopped()
         except ExchangeAbortedError as error:
-            return Failure(error.message, error.worker)
+            return Failure(error.message, error.worker, is_loss=True)
         except BaseException as error:
             activity = self._trainer.activity if self._trainer else "while loading the job"
             cause = str(error) if isinstance(error, EngineError) else f"{type(error).__name__}: {error}"
@@ -91,7 +93,9 @@ class Worker(Follower):
         finally:
             sys.stdout.flush()
             sys.stderr.flush()
-        return None
+
+    def pause(self) -> None:
+        self._shelf.pause.set()
 
     def unpack(self, inputs: Path) -> None:
         code = self._folder / f"code-{self._rank}"
@@ -105,47 +109,51 @@ class Worker(Follower):
                     )
         os.chdir(code)
 
-    def run_script(self, order: ScriptOrder) -> Failure | None:
+    def run_script(self, order: ScriptOrder) -> Outcome:
         os.environ["OMP_NUM_THREADS"] = str(self._threads)
         self._script = ScriptProcess(order, Path.cwd(), self._folder / f"epochs-{self._rank}")
-        return self._script.run()
+        return self._script.run() or Finished()
 
-    def poll(self, offset: int, limit: int, final: bool) -> Poll:
-        reports = [self._reports.popleft() for _ in range(len(self._reports))]
-        reports += self._script.new_epochs() if self._script else []
-        return Poll(
-            reports, read_output(self._log, offset, limit, final), self._trainer.batches_done if self._trainer else 0
-        )
+    def poll(self, reports_seen: int, offset: int, limit: int, final: bool) -> Poll:
+        """Nothing is lost if the answer is. Every report that was made before the checkpoint comes no later than it."""
+        checkpoint = self._shelf.claim()
+        with self._polling:
+            reports = self._unacknowledged[reports_seen - self._acknowledged :]
+            reports += [self._reports.popleft() for _ in range(len(self._reports))]
+            reports += self._script.new_epochs() if self._script else []
+            self._unacknowledged, self._acknowledged = reports, reports_seen
+        batches_done = self._trainer.batches_done if self._trainer else 0
+        return Poll(reports, read_output(self._log, offset, limit, final), batches_done, checkpoint)
 
-    def print_stacks(self) -> None:
-        faulthandler.dump_traceback()
-
-    def list_outputs(self) -> dict[str, int]:
-        model = {path.name: path for path in (self._folder / "outputs").iterdir()}
-        self._outputs = self._script.outputs() if self._script else model
-        return {name: path.stat().st_size for name, path in self._outputs.items()}
+    def offer(self, part: str) -> dict[str, int]:
+        """The sizes of the files of its "outputs" or its "checkpoint", which `send` then reads."""
+        folder = self._shelf.claimed if part == "checkpoint" else self._folder / "outputs"
+        self._offered = self._script.outputs() if self._script else {path.name: path for path in folder.iterdir()}
+        return {name: path.stat().st_size for name, path in self._offered.items()}
 
     def send(self, name: str, offset: int, size: int) -> bytes:
-        with self._outputs[name].open("rb") as file:
+        with self._offered[name].open("rb") as file:
             file.seek(offset)
             return file.read(size)
 
-    def _train(self, spec: JobSpec, inputs: Path, kvstore: Any, deadline: float) -> None:
+    def _train(self, spec: JobSpec, inputs: Path, start: Path | None, kvstore: Any, limits: Limits) -> bool:
         device = self._device()
         recipe = spec.build(inputs, self._load_code(inputs))
-        with contextlib.closing(self._exchange(recipe, device, kvstore, deadline)) as exchange:
+        with contextlib.closing(self._exchange(recipe, device, kvstore, limits.step_seconds)) as exchange:
             routes = collections.Counter(route for route in exchange.gather(exchange.route) if route)
-            self._trainer = Trainer(recipe, device, exchange, self._reports.append)
+            self._shelf.interval = limits.checkpoint_seconds
+            self._trainer = Trainer(
+                recipe,
+                device,
+                exchange,
+                self._reports.append,
+                self._shelf,
+                self._folder / "outputs",
+                Checkpoint.read(start, recipe) if start else None,
+            )
             if self._rank == 0:
-                workers = spec.settings.workers
-                detail = f"{workers} {device.kind.upper()} worker{'s' * (workers > 1)}"
-                ways = " and ".join(
-                    f"{route} ({count})" if len(routes) > 1 else route for route, count in routes.items()
-                )
-                self._reports.append(Started(f"{detail}, exchanging through {ways}" if ways else detail))
-            self._trainer.run()
-        if self._rank == 0:
-            self._trainer.export(self._folder / "outputs")
+                self._reports.append(Started(_describe(spec.workers, device, routes, self._trainer.step)))
+            return self._trainer.run()
 
     def _exchange(self, recipe: Recipe, device: Device, kvstore: Any, deadline: float) -> Exchange:
         layout = gradient_layout(recipe)
@@ -164,6 +172,16 @@ class Worker(Follower):
             return {}
         with (inputs / OBJECTS_FILE).open("rb") as file:
             return pickle.load(file)
+
+
+def _describe(workers: int, device: Device, routes: Mapping[str, int], step: int) -> str:
+    ways = " and ".join(f"{route} ({count})" if len(routes) > 1 else route for route, count in routes.items())
+    parts = [
+        f"{workers} {device.kind.upper()} worker{'s' * (workers > 1)}",
+        f"exchanging through {ways}" if ways else "",
+        f"from the checkpoint of step {step}" if step else "",
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def _cut(text: str, longest: int) -> str:

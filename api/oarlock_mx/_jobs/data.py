@@ -95,14 +95,14 @@ class Dataset:
         return sorted({len(part) for rows in batches for part in split_evenly(rows, shards)} - {0}, reverse=True)
 
     def batches(
-        self, batch_size: int, shards: int, own: Iterable[int], shuffle: bool, seed: int, epoch: int
+        self, batch_size: int, shards: int, own: Iterable[int], shuffle: bool, seed: int, epoch: int, first: int = 0
     ) -> Iterator[Batch]:
-        """One epoch, of which only the rows of the shards in `own` are read."""
+        """One epoch from its step `first`, of which only the rows of the shards in `own` are read."""
         order = np.arange(len(self.source))
         if shuffle:
             # RandomState, unlike Generator, is promised to give the same order in every NumPy version.
             np.random.RandomState(divmod(derive_key(seed, Purpose.ORDER, epoch), 2**32)).shuffle(order)
-        for step in range(self.steps(batch_size)):
+        for step in range(first, self.steps(batch_size)):
             rows = order[step * batch_size : (step + 1) * batch_size]
             parts = split_evenly(len(rows), shards)
             chosen = {shard: rows[parts[shard].start : parts[shard].stop] for shard in own if parts[shard]}

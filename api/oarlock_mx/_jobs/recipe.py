@@ -39,6 +39,9 @@ class Settings:
     dtype: str = "float32"
     kvstore: str = "device"
     deterministic: bool = False
+    checkpoint_every: int | None = None
+    profile_steps: int = 0
+    stop_at_nan: bool = False
 
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
@@ -46,6 +49,9 @@ class Settings:
         require_count("seed", self.seed, 0, 2**63 - 1)
         require_count("workers", self.workers, most=MOST_SHARDS)
         require_count("shards", self.shards, most=MOST_SHARDS)
+        require_count("profile_steps", self.profile_steps, 0)
+        if self.checkpoint_every is not None:
+            require_count("checkpoint_every", self.checkpoint_every)
         for name, choices in (("dtype", ("float32", "bfloat16", "float16")), ("kvstore", ("device", "nccl"))):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}.")

@@ -42,7 +42,7 @@ class Scoreboard:
         used = {name for _, _, outputs in self._built_in for name in outputs}
         self.wanted = [index for index, name in enumerate(names) if self._users or name in used]
         """The outputs that must be copied to the host."""
-        self._is_empty = True
+        self.is_empty = True
         first = model.output_specs()[0].dtype
         self._label_dtype = widened(first) if is_float(first) else FLOAT32
         for metric in self._users:
@@ -96,7 +96,7 @@ class Scoreboard:
         return Note(tallies, ({name: feeds[name].astype(dtypes[name]) for name in self._model.labels}, outputs))
 
     def record(self, note: Note) -> None:
-        self._is_empty = False
+        self.is_empty = False
         for (metric, _, _), tally in zip(self._built_in, note.tallies, strict=True):
             metric._absorb(tally)
         with cpu() as host:
@@ -108,7 +108,7 @@ class Scoreboard:
 
     def values(self) -> dict[str, float]:
         """By name. A name that is taken gets a number after it. There are none until a note is recorded."""
-        if self._is_empty:
+        if self.is_empty:
             return {}
         found: dict[str, float] = {}
         for name, value in (pair for metric in self._metrics for pair in metric.get_name_value()):
@@ -117,7 +117,7 @@ class Scoreboard:
         return found
 
     def reset(self) -> None:
-        self._is_empty = True
+        self.is_empty = True
         for metric in self._metrics:
             metric.reset()
 

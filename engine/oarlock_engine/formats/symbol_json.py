@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock_engine.body import Body
 from oarlock_engine.errors import EngineError, FormatError
@@ -11,7 +11,7 @@ from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.operators.registry import find_operator
 
 _WRITTEN_VERSION = 10901
-_DEEPEST_NESTING = 16
+_DEEPEST_NESTING = 64
 
 
 def graph_to_json(graph: Graph) -> str:
@@ -70,12 +70,21 @@ def _check_outline(document: Any, source: str, depth: int) -> None:
             _check_outline(subgraph, source, depth + 1)
 
 
-def operators_named(text: str | bytes, source: str) -> set[str]:
-    """The operators in a symbol file and in its subgraphs, found without building any."""
-    nodes = list(_parsed(text, source)["nodes"])
-    for node in nodes:
-        nodes.extend(inner for subgraph in node["subgraphs"] for inner in subgraph["nodes"])
-    return {node["op"] for node in nodes} - {"null"}
+class Outline(NamedTuple):
+    """Of a symbol file, with its subgraphs."""
+
+    operators: set[str]
+    nodes: int
+    nesting: int
+
+
+def outline(text: str | bytes, source: str) -> Outline:
+    """Found without building any node."""
+    nodes = [(node, 0) for node in _parsed(text, source)["nodes"]]
+    for node, depth in nodes:
+        nodes.extend((inner, depth + 1) for subgraph in node["subgraphs"] for inner in subgraph["nodes"])
+    operators = {node["op"] for node, _ in nodes} - {"null"}
+    return Outline(operators, len(nodes), max((depth for _, depth in nodes), default=0))
 
 
 def graph_from_json(text: str | bytes, source: str) -> Graph:

@@ -41,7 +41,7 @@ class FileChunk(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class JobRequest(_message.Message):
-    __slots__ = ("name", "priority", "workers", "shards", "files", "python_version", "model", "script")
+    __slots__ = ("name", "priority", "workers", "shards", "files", "python_version", "model", "script", "request_id", "min_workers", "stop_at_nan")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,9 @@ class JobRequest(_message.Message):
     PYTHON_VERSION_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    MIN_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    STOP_AT_NAN_FIELD_NUMBER: _ClassVar[int]
     name: str
     priority: int
     workers: int
@@ -58,7 +61,10 @@ class JobRequest(_message.Message):
     python_version: str
     model: ModelJob
     script: ScriptJob
-    def __init__(self, name: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., python_version: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ...) -> None: ...
+    request_id: str
+    min_workers: int
+    stop_at_nan: bool
+    def __init__(self, name: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., python_version: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ..., request_id: _Optional[str] = ..., min_workers: _Optional[int] = ..., stop_at_nan: bool = ...) -> None: ...
 
 class ScriptJob(_message.Message):
     __slots__ = ("script", "is_module", "arguments", "replicas")
@@ -73,7 +79,7 @@ class ScriptJob(_message.Message):
     def __init__(self, script: _Optional[str] = ..., is_module: bool = ..., arguments: _Optional[_Iterable[str]] = ..., replicas: _Optional[int] = ...) -> None: ...
 
 class ModelJob(_message.Message):
-    __slots__ = ("train", "validation", "batch_size", "epochs", "seed", "shuffle", "optimizer", "initializer", "metrics", "dtype", "kvstore", "deterministic")
+    __slots__ = ("train", "validation", "batch_size", "epochs", "seed", "shuffle", "optimizer", "initializer", "metrics", "dtype", "kvstore", "deterministic", "checkpoint_every", "profile_steps")
     TRAIN_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +92,8 @@ class ModelJob(_message.Message):
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     KVSTORE_FIELD_NUMBER: _ClassVar[int]
     DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_EVERY_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_STEPS_FIELD_NUMBER: _ClassVar[int]
     train: Dataset
     validation: Dataset
     batch_size: int
@@ -98,7 +106,9 @@ class ModelJob(_message.Message):
     dtype: str
     kvstore: str
     deterministic: bool
-    def __init__(self, train: _Optional[_Union[Dataset, _Mapping]] = ..., validation: _Optional[_Union[Dataset, _Mapping]] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., seed: _Optional[int] = ..., shuffle: bool = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Component, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Component, _Mapping]]] = ..., dtype: _Optional[str] = ..., kvstore: _Optional[str] = ..., deterministic: bool = ...) -> None: ...
+    checkpoint_every: int
+    profile_steps: int
+    def __init__(self, train: _Optional[_Union[Dataset, _Mapping]] = ..., validation: _Optional[_Union[Dataset, _Mapping]] = ..., batch_size: _Optional[int] = ..., epochs: _Optional[int] = ..., seed: _Optional[int] = ..., shuffle: bool = ..., optimizer: _Optional[_Union[Optimizer, _Mapping]] = ..., initializer: _Optional[_Union[Component, _Mapping]] = ..., metrics: _Optional[_Iterable[_Union[Component, _Mapping]]] = ..., dtype: _Optional[str] = ..., kvstore: _Optional[str] = ..., deterministic: bool = ..., checkpoint_every: _Optional[int] = ..., profile_steps: _Optional[int] = ...) -> None: ...
 
 class Dataset(_message.Message):
     __slots__ = ("array_files", "object_key", "label_names")
@@ -181,7 +191,7 @@ class OptionList(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind")
+    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind", "min_workers", "running_workers", "checkpoint_step", "restarts")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +208,10 @@ class Job(_message.Message):
     FILES_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
+    MIN_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_STEP_FIELD_NUMBER: _ClassVar[int]
+    RESTARTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     state: JobState
@@ -214,7 +228,11 @@ class Job(_message.Message):
     files: _containers.RepeatedCompositeFieldContainer[FileInfo]
     kernels: KernelUses
     kind: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ...) -> None: ...
+    min_workers: int
+    running_workers: int
+    checkpoint_step: int
+    restarts: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ..., min_workers: _Optional[int] = ..., running_workers: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., restarts: _Optional[int] = ...) -> None: ...
 
 class KernelUses(_message.Message):
     __slots__ = ("uses",)
@@ -293,28 +311,38 @@ class Failure(_message.Message):
     def __init__(self, message: _Optional[str] = ..., worker: _Optional[int] = ..., traceback: _Optional[str] = ...) -> None: ...
 
 class StateChange(_message.Message):
-    __slots__ = ("state", "detail")
+    __slots__ = ("state", "detail", "workers")
     STATE_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
     state: JobState
     detail: str
-    def __init__(self, state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ...) -> None: ...
+    workers: int
+    def __init__(self, state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., workers: _Optional[int] = ...) -> None: ...
+
+class Checkpoint(_message.Message):
+    __slots__ = ("step",)
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    step: int
+    def __init__(self, step: _Optional[int] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("sequence", "time", "state", "progress", "epoch", "kernels")
+    __slots__ = ("sequence", "time", "state", "progress", "epoch", "kernels", "checkpoint")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     time: _timestamp_pb2.Timestamp
     state: StateChange
     progress: Progress
     epoch: EpochResult
     kernels: KernelUses
-    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[StateChange, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ...) -> None: ...
+    checkpoint: Checkpoint
+    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[StateChange, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
 
 class LogChunk(_message.Message):
     __slots__ = ("sequence", "worker", "text")
@@ -354,6 +382,30 @@ class CancelJobRequest(_message.Message):
     job_id: str
     def __init__(self, job_id: _Optional[str] = ...) -> None: ...
 
+class ResumeJobRequest(_message.Message):
+    __slots__ = ("job_id", "epochs", "workers", "min_workers", "priority")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    MIN_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    epochs: int
+    workers: int
+    min_workers: int
+    priority: int
+    def __init__(self, job_id: _Optional[str] = ..., epochs: _Optional[int] = ..., workers: _Optional[int] = ..., min_workers: _Optional[int] = ..., priority: _Optional[int] = ...) -> None: ...
+
+class DeleteJobRequest(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+
+class DeleteJobResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class StreamEventsRequest(_message.Message):
     __slots__ = ("job_id", "after", "follow")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
@@ -387,11 +439,13 @@ class GetClusterRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Cluster(_message.Message):
-    __slots__ = ("device", "workers", "free_workers")
+    __slots__ = ("device", "workers", "free_workers", "max_workers")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     FREE_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    MAX_WORKERS_FIELD_NUMBER: _ClassVar[int]
     device: str
     workers: int
     free_workers: int
-    def __init__(self, device: _Optional[str] = ..., workers: _Optional[int] = ..., free_workers: _Optional[int] = ...) -> None: ...
+    max_workers: int
+    def __init__(self, device: _Optional[str] = ..., workers: _Optional[int] = ..., free_workers: _Optional[int] = ..., max_workers: _Optional[int] = ...) -> None: ...

@@ -56,6 +56,16 @@ class TrainingStub(object):
                 request_serializer=oarlock__proto_dot_v1_dot_training__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.Job.FromString,
                 _registered_method=True)
+        self.ResumeJob = channel.unary_unary(
+                '/oarlock.v1.Training/ResumeJob',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.ResumeJobRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.Job.FromString,
+                _registered_method=True)
+        self.DeleteJob = channel.unary_unary(
+                '/oarlock.v1.Training/DeleteJob',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteJobRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteJobResponse.FromString,
+                _registered_method=True)
         self.StreamEvents = channel.unary_stream(
                 '/oarlock.v1.Training/StreamEvents',
                 request_serializer=oarlock__proto_dot_v1_dot_training__pb2.StreamEventsRequest.SerializeToString,
@@ -86,7 +96,7 @@ class TrainingServicer(object):
     def SubmitJob(self, request_iterator, context):
         """Takes one JobRequest, then the chunks of the job's files. The job is on disk when this returns.
         INVALID_ARGUMENT: the job is wrong. FAILED_PRECONDITION: this cluster can never run it.
-        RESOURCE_EXHAUSTED: the upload is over the server's limit, or its disk is full.
+        RESOURCE_EXHAUSTED: the job or the queue is over one of the server's limits, or its disk is full.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -112,8 +122,24 @@ class TrainingServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResumeJob(self, request, context):
+        """Queues a model job that has ended, to go on from its last checkpoint. The errors are those of SubmitJob, and
+        FAILED_PRECONDITION if it has not ended, is a script, or has nothing left to train.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteJob(self, request, context):
+        """Removes a job with its events, log and files. FAILED_PRECONDITION if it has not ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def StreamEvents(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """To go on after a broken stream, ask again with the last sequence number that arrived.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -159,6 +185,16 @@ def add_TrainingServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.CancelJobRequest.FromString,
                     response_serializer=oarlock__proto_dot_v1_dot_training__pb2.Job.SerializeToString,
+            ),
+            'ResumeJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeJob,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.ResumeJobRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.Job.SerializeToString,
+            ),
+            'DeleteJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteJob,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteJobRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteJobResponse.SerializeToString,
             ),
             'StreamEvents': grpc.unary_stream_rpc_method_handler(
                     servicer.StreamEvents,
@@ -291,6 +327,60 @@ class Training(object):
             '/oarlock.v1.Training/CancelJob',
             oarlock__proto_dot_v1_dot_training__pb2.CancelJobRequest.SerializeToString,
             oarlock__proto_dot_v1_dot_training__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/ResumeJob',
+            oarlock__proto_dot_v1_dot_training__pb2.ResumeJobRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/DeleteJob',
+            oarlock__proto_dot_v1_dot_training__pb2.DeleteJobRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.DeleteJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

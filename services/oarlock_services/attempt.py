@@ -1,0 +1,81 @@
+"""One attempt at a job, as the server sees it: its crew's story goes into the store."""
+
+import contextlib
+import dataclasses
+import logging
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_services import translation
+from oarlock_services.store import DISK_ERRORS, JobStore
+from oarlock_workers.cluster import Cluster
+from oarlock_workers.crew import Crew
+from oarlock_workers.limits import Limits
+from oarlock_workers.reports import Failure, Outcome, Output, Report, Started
+from oarlock_workers.shelf import Position
+from oarlock_workers.waiting import Halt
+
+_LEAST_LOG_PER_WORKER = 2**14
+"""For an attempt whose earlier ones have filled the log, so that its failure can still be explained."""
+
+
+class Attempt:
+    def __init__(self, store: JobStore, job_id: str, workers: int) -> None:
+        self.job_id = job_id
+        self.halt = Halt()
+        self.is_cancelled = False
+        self.reason_for_pausing = "The cluster shrank while its workers were being placed."
+        self.has_started = False
+        self.has_checkpointed = False
+        self._store = store
+        self._workers = workers
+        self._files = store.files.of(job_id)
+        self.inputs, self.outputs = self._files.inputs, self._files.outputs
+
+    def pause(self, reason: str, grace: float) -> None:
+        self.reason_for_pausing = reason
+        self._stop(grace)
+
+    def cancel(self, grace: float) -> None:
+        self.is_cancelled = True
+        self._stop(grace)
+
+    def run(self, cluster: Cluster, capacity: int, limits: Limits) -> Outcome:
+        store = self._store
+        try:
+            store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
+            spec = translation.job_spec(store.request(self.job_id), self._workers)
+            log_bytes = max(limits.log_bytes - store.log_bytes(self.job_id), _LEAST_LOG_PER_WORKER * self._workers)
+            own_limits = dataclasses.replace(limits, log_bytes=log_bytes)
+            return Crew(cluster, spec, own_limits, self, self._report, self.halt).run(capacity)
+        except DISK_ERRORS as error:
+            logging.error("Job %s could not be stored: %s", self.job_id, error)
+            return Failure(f"The server's disk is full or failing ({error}). What it had stored is intact.")
+        except Exception as error:
+            logging.exception("Job %s could not be supervised.", self.job_id)
+            return Failure(f"The server failed: {error}", traceback=traceback.format_exc())
+
+    def checkpoint(self) -> Path | None:
+        return self._files.checkpoint()
+
+    @contextlib.contextmanager
+    def receiving(self, position: Position) -> Iterator[Path]:
+        with self._files.receiving(position) as folder:
+            yield folder
+        self.has_checkpointed = True
+        self._store.record(self.job_id, pb.Event(checkpoint=pb.Checkpoint(step=position.step)))
+
+    def _stop(self, grace: float) -> None:
+        # One that is still loading has nothing to save.
+        self.halt.ask(grace if self.has_started else 0)
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, Output):
+            self._store.append_log(self.job_id, report.worker, report.text)
+        elif isinstance(report, Started):
+            self.has_started = True
+            self._store.record(self.job_id, translation.state_event(pb.JOB_STATE_RUNNING, report.detail, self._workers))
+        else:
+            self._store.record(self.job_id, translation.report_event(report))

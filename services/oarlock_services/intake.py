@@ -1,0 +1,104 @@
+"""Taking a job into the queue, new or resumed, unless it is wrong, impossible or over a limit."""
+
+import sys
+from collections.abc import Iterator
+
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_services import translation, uploads
+from oarlock_services.dispatcher import Dispatcher, WrongStateError
+from oarlock_services.store import JobStore
+from oarlock_workers.admission import OBJECTS_FILE, OverLimitError, check_job
+from oarlock_workers.cluster import Cluster
+from oarlock_workers.limits import Limits
+
+_LONGEST_NAME = 200
+_LONGEST_REQUEST_ID = 128
+
+
+class ImpossibleJobError(Exception):
+    """This cluster can never run it."""
+
+
+class Intake:
+    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: Cluster, limits: Limits) -> None:
+        self._store = store
+        self._dispatcher = dispatcher
+        self._cluster = cluster
+        self._limits = limits
+
+    def submit(self, parts: Iterator[pb.SubmitJobRequest]) -> pb.Job:
+        """Whatever can be refused from the request alone is, before the upload."""
+        first = next(parts, None)
+        if first is None or not first.HasField("job"):
+            raise ValueError("The first message must be the JobRequest.")
+        request = translation.with_defaults(first.job)
+        if len(request.name) > _LONGEST_NAME or not request.name.isprintable():
+            raise ValueError(f"A job's name is one line of at most {_LONGEST_NAME} characters.")
+        if len(request.request_id) > _LONGEST_REQUEST_ID:
+            raise ValueError(f"A request_id has at most {_LONGEST_REQUEST_ID} characters.")
+        if (job := self._store.with_request_id(request.request_id)) is None:
+            uploads.check_manifest(request.files)
+            spec = translation.job_spec(request, request.workers)
+            self._check_fit(request)
+            self._check_size(sum(file.size for file in request.files))
+            with self._store.files.temporary() as folder:
+                uploads.receive(request.files, parts, folder)
+                check_job(spec, folder, self._limits)
+                job = self._store.add(request, folder)
+        self._dispatcher.enqueue(job.id)
+        return job
+
+    def resume(self, changes: pb.ResumeJobRequest) -> None:
+        job = self._dispatcher.require_ended(changes.job_id)
+        if job.kind != "model":
+            raise WrongStateError(f"Job {job.id} is a script, which keeps its own checkpoints. Submit it again.")
+        request = self._store.request(job.id)
+        if changes.HasField("epochs"):
+            request.model.epochs = changes.epochs
+        if changes.HasField("workers"):
+            request.workers, request.min_workers = changes.workers, 0
+        if changes.HasField("min_workers"):
+            request.min_workers = changes.min_workers
+        if changes.HasField("priority"):
+            request.priority = changes.priority
+        translation.job_spec(request, request.workers)
+        begun = max(job.progress.epoch, job.last_epoch.epoch)
+        if job.state == pb.JOB_STATE_SUCCEEDED and request.model.epochs <= begun:
+            raise WrongStateError(f"Job {job.id} has finished {begun} epoch(s). Resume it with more epochs than that.")
+        if request.model.epochs < begun:
+            raise WrongStateError(
+                f"Job {job.id} has reached epoch {begun}, so it cannot end at {request.model.epochs}."
+            )
+        self._check_fit(request)
+        self._dispatcher.resume(job.id, request)
+
+    def _check_fit(self, request: pb.JobRequest) -> None:
+        most, least = self._dispatcher.max_workers, request.min_workers or request.workers
+        if least > most:
+            advice = f" Submit with workers={most} and shards={request.shards} for the same result." if most else ""
+            has = "can grow to" if self._cluster.autoscales else "has"
+            raise ImpossibleJobError(
+                f"Job asks for {least} {self._cluster.device.upper()} workers; the cluster {has} {most}.{advice}"
+            )
+        if request.model.kvstore == "nccl" and not self._cluster.has_a_card_for_each:
+            raise ImpossibleJobError(
+                f"kvstore='nccl' needs a GPU for each worker, and the cluster has {self._cluster.describe()}."
+            )
+        own_python = f"{sys.version_info.major}.{sys.version_info.minor}"
+        if any(file.name == OBJECTS_FILE for file in request.files) and request.python_version != own_python:
+            raise ImpossibleJobError(
+                f"The job's code was pickled by Python {request.python_version[:20]}, but workers run {own_python}."
+            )
+        if self._dispatcher.waiting_jobs >= self._limits.queued_jobs:
+            raise OverLimitError(f"The queue is full: the server's --max-queue allows {self._limits.queued_jobs} jobs.")
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.upload_bytes:
+            raise OverLimitError(
+                f"The job's files have {size} bytes, and the server's --max-upload allows {self._limits.upload_bytes}."
+            )
+        if size > (room := self._store.files.room()):
+            raise OverLimitError(
+                f"The job's files have {size} bytes, and the server's disk has room for {max(room, 0)}. "
+                "Delete old jobs to make more."
+            )

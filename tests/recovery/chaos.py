@@ -1,0 +1,214 @@
+"""Seeded faults at random moments, on a Ray cluster of three nodes, while jobs and their watchers keep coming.
+
+It fails unless every job ends with the weights and history of an unbroken run, every watcher saw each event once, and no
+worker, shared memory or scratch folder is left.
+"""
+
+import argparse
+import collections
+import contextlib
+import os
+import random
+import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+import oarlock
+from oarlock_workers import local_ray
+from tests import jobs
+from tests.ray_cluster import add_node, eventually, ray_cluster
+from tests.recovery.service import Service, actors, result
+
+JOBS_AT_ONCE = 3
+PATIENCE = 600
+FLAGS = ("--step-deadline=12", "--max-retries=1000")
+
+
+class Chaos:
+    def __init__(self, cluster, service, scratch, seed):
+        self.cluster, self.service, self.scratch = cluster, service, scratch
+        self.random = random.Random(seed)
+        self.submitted = []
+        self._watchers = ThreadPoolExecutor(1000)
+
+    def unfinished(self):
+        return [job for job, *_ in self.submitted if job.status().state not in ("succeeded", "failed")]
+
+    def submit(self, priority=0):
+        workers, least = self.random.choice([(1, 1), (2, 2), (2, 2), (3, 1)])
+        every = self.random.choice([1, 1, 4])
+        job = self.service.submit(0.25, workers=workers, min_workers=least, checkpoint_every=every, priority=priority)
+        self.submitted.append((job, workers if workers == least else None, self._watchers.submit(self._watch, job)))
+
+    def _watch(self, job):
+        """All that one stream gave. It ends early if the job is cancelled."""
+        return list(job.events())
+
+    def top_up(self):
+        while len(self.unfinished()) < JOBS_AT_ONCE:
+            self.submit()
+
+    def wait_for(self, find):
+        """The first thing that `find` gives. It looks without pause, since a checkpoint is written in milliseconds."""
+        give_up = time.monotonic() + PATIENCE
+        while time.monotonic() < give_up:
+            self.top_up()
+            look_until = time.monotonic() + 1
+            while time.monotonic() < look_until:
+                with contextlib.suppress(OSError):
+                    if found := list(find()):
+                        return self.random.choice(found)
+                time.sleep(0.001)
+        raise AssertionError("The jobs are hung.")
+
+    def harm(self, kind, act):
+        def find():
+            time.sleep(0.1)
+            return actors(kind)
+
+        with contextlib.suppress(psutil.NoSuchProcess):
+            act(self.wait_for(find))
+
+    def kill_a_worker(self):
+        self.harm("Worker", psutil.Process.kill)
+
+    def kill_the_kvstore(self):
+        self.harm("KVStore", psutil.Process.kill)
+
+    def freeze_a_worker(self):
+        self.harm("Worker.", psutil.Process.suspend)
+
+    def freeze_the_kvstore(self):
+        self.harm("KVStore", psutil.Process.suspend)
+
+    def kill_workers_as_one_writes_a_checkpoint(self):
+        known, looked = [], 0
+
+        def find():
+            nonlocal known, looked
+            if time.monotonic() - looked > 0.5:
+                known, looked = actors("Worker"), time.monotonic()
+            return self.scratch.glob("oarlock-attempt-*/checkpoints/writing") if known else ()
+
+        self.wait_for(find)
+        for worker in known:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.kill()
+
+    def kill_the_server_as_it_stores_a_checkpoint(self):
+        self.wait_for(lambda: self.service.state.glob("uploads/*/*model*"))
+        self.kill_the_server()
+
+    def kill_the_server(self):
+        self.service.kill()
+        self.service.start()
+
+    def stop_the_server(self):
+        self.service.start()
+
+    def kill_a_node(self):
+        nodes = sorted(self.cluster.worker_nodes, key=lambda node: node.node_id)
+        self.cluster.remove_node(self.random.choice(nodes), allow_graceful=False)
+        time.sleep(self.random.uniform(0, 8))
+        add_node(self.cluster, num_cpus=1)
+
+    def cancel_and_resume(self):
+        job = self.wait_for(self.unfinished)
+        if job.cancel().state == "cancelled":
+            job.resume()
+
+    def preempt(self):
+        self.submit(priority=1)
+
+
+FAULTS = [
+    Chaos.kill_a_worker,
+    Chaos.kill_the_kvstore,
+    Chaos.freeze_a_worker,
+    Chaos.freeze_the_kvstore,
+    Chaos.kill_workers_as_one_writes_a_checkpoint,
+    Chaos.kill_the_server_as_it_stores_a_checkpoint,
+    Chaos.kill_the_server,
+    Chaos.stop_the_server,
+    Chaos.kill_a_node,
+    Chaos.cancel_and_resume,
+    Chaos.preempt,
+]
+
+
+def run(chaos, faults):
+    service = chaos.service
+    unbroken = {workers: result(service.submit(workers=workers)) for workers in (1, 2)}
+    counts = collections.Counter()
+    for number, fault in enumerate(chaos.random.sample(FAULTS * -(-faults // len(FAULTS)), faults), 1):
+        chaos.top_up()
+        time.sleep(chaos.random.uniform(0, 10))
+        print(f"{number:3}  {fault.__name__.replace('_', ' ')}", flush=True)
+        fault(chaos)
+        counts[fault.__name__] += 1
+
+    for job, workers, watcher in chaos.submitted:
+        trained = job.wait(timeout=PATIENCE, progress=False)
+        jobs.assert_same_training(trained, unbroken[workers or 1], 0 if workers else 1e-4)
+        seen = watcher.result(PATIENCE)
+        assert seen == list(job.events())[: len(seen)]
+        assert isinstance(seen[-1], oarlock.StateChange)
+        assert seen[-1].state in ("succeeded", "cancelled")
+    assert len(service.client.jobs()) == len(chaos.submitted) + len(unbroken)
+
+    # The next worker on a node clears what a killed server left there.
+    time.sleep(10)
+    result(service.submit(workers=3))
+    eventually(lambda: not actors("Worker") + actors("KVStore"))
+    eventually(lambda: not list(chaos.scratch.glob("oarlock-attempt-*")))
+    assert os.listdir(service.state / "uploads") == []
+    restarts = sum(job.status().restarts for job, *_ in chaos.submitted)
+    exact = sum(workers is not None for _, workers, _ in chaos.submitted)
+    print(f"{faults} faults, {len(chaos.submitted)} jobs, {restarts} restarts.")
+    print(f"{exact} jobs ended bit-identical to an unbroken run, and the elastic ones within 1e-4.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--faults", type=int, default=50)
+    options = parser.parse_args()
+    scratch = local_ray.make_temp_folder(Path("/tmp"))
+    local_ray.prepare_environment(scratch)
+    with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cluster = stack.enter_context(ray_cluster(*[{"num_cpus": 1}] * 3))
+        flags = ("--ray", cluster.address, "--max-workers=3", *FLAGS)
+        service = stack.enter_context(contextlib.closing(Service(state, *flags)))
+        try:
+            run(Chaos(cluster, service, scratch, options.seed), options.faults)
+        except BaseException:
+            print(service.process.said()[-6000:])
+            raise
+        assert not [process for process in descendants(scratch) if holds_gradients(process)]
+    eventually(lambda: not descendants(scratch), 90)
+    print("No process or shared memory is left.")
+
+
+def descendants(scratch):
+    """By what they inherited, since the children of a killed process are no longer ours."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            found += [process] * (process.environ().get("RAY_TMPDIR") == str(scratch))
+    return found
+
+
+def holds_gradients(process):
+    with contextlib.suppress(OSError):
+        return "oarlock-gradients" in Path(f"/proc/{process.pid}/maps").read_text()
+    return False
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""A job that stops and goes on from its checkpoint ends as one that never stopped."""
+
+import collections
+import types
+
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from oarlock_mx._jobs.snapshots import restore, snapshot
+from oarlock_mx.optimizer import _states
+from tests import jobs
+from tests.compare import assert_close
+from tests.training import fit
+
+
+class Drifting(mx.optimizer.Optimizer):
+    """It keeps state in an object of its own, and in itself."""
+
+    def create_state(self, index, weight):
+        return types.SimpleNamespace(mean=mx.nd.zeros_like(weight), steps=0)
+
+    def update(self, index, weight, grad, state):
+        self._update_count(index)
+        self.calls = getattr(self, "calls", 0) + 1
+        state.steps += 1
+        state.mean = 0.5 * state.mean + grad * self.rescale_grad
+        weight -= self._get_lr(index) * state.mean / (state.steps + self.calls)
+
+
+class Decaying(mx.lr_scheduler.LRScheduler):
+    done = 0
+
+    def __call__(self, num_update):
+        while self.done < num_update:
+            self.done, self.base_lr = self.done + 1, self.base_lr * 0.9
+        return self.base_lr
+
+
+VARIANTS = {
+    "adam": dict,
+    "momentum": lambda: {"optimizer": "sgd", "optimizer_params": {"momentum": 0.9}},
+    "plain sgd": lambda: {"optimizer": "sgd", "optimizer_params": None},
+    "nadam": lambda: {"optimizer": "nadam", "optimizer_params": None},
+    "the user's": lambda: {"optimizer": Drifting(lr_scheduler=Decaying(0.1)), "optimizer_params": None},
+    "float16": lambda: {"dtype": "float16"},
+}
+
+
+def run(variant=dict, **changes):
+    symbol, settings = jobs.recoverable_job(epochs=2)
+    return fit(symbol, **settings | {"shuffle": True} | variant() | changes)
+
+
+def assert_same(result, expected):
+    assert_close(result.params, expected.params, 0)
+    for field in ("train", "validation", "loss_scale", "skipped_steps"):
+        assert getattr(result, field) == getattr(expected, field)
+
+
+@pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
+def test_pausing_again_and_again_changes_nothing(variant, tmp_path):
+    start = None
+    for step in range(2, 15, 2):
+        assert run(variant, start=start, keep=tmp_path / str(step), pause_after_first=True).step == step
+        start = tmp_path / str(step)
+    assert_same(run(variant, start=start), run(variant))
+
+
+def test_taking_checkpoints_changes_nothing():
+    assert_same(run(checkpoint_every=1), run())
+
+
+def test_a_finished_job_goes_on_for_more_epochs(tmp_path):
+    run(epochs=1, keep=tmp_path / "first")
+    assert_same(run(start=tmp_path / "first"), run())
+
+
+def test_weights_that_the_model_file_rounds_are_kept_whole(tmp_path):
+    net = mx.sym.FullyConnected(mx.sym.var("data", dtype="float16"), num_hidden=3, name="layer")
+    job = (mx.sym.SoftmaxOutput(net, name="softmax"), jobs.rows(), 8)
+    assert fit(*job, keep=tmp_path / "first").params["layer_weight"].dtype == np.float16
+    assert_close(fit(*job, epochs=9, start=tmp_path / "first").params, fit(*job, epochs=9).params, 0)
+
+
+def test_a_checkpoint_that_cannot_serve_is_refused_by_its_cause(tmp_path):
+    run(epochs=1, keep=tmp_path / "first")
+    with pytest.raises(ValueError, match="had 110 rows at the checkpoint and has 50 now"):
+        run(start=tmp_path / "first", train=jobs.rows(50))
+    state = tmp_path / "first/model.state"
+    whole = state.read_bytes()
+    state.write_bytes(_states.to_bytes(_states.from_bytes(whole) | {"version": 99}))
+    with pytest.raises(mx.MXNetError, match="format 99, from a newer Oarlock"):
+        run(start=tmp_path / "first")
+    state.write_bytes(whole[:-9])
+    with pytest.raises(mx.MXNetError, match=r"model\.state is damaged"):
+        run(start=tmp_path / "first")
+
+
+class Meter:
+    def __init__(self):
+        self.counts = collections.defaultdict(list)
+        self.window = collections.deque(maxlen=2)
+        self.score = abs
+
+
+def through_a_file(value):
+    return _states.from_bytes(_states.to_bytes(snapshot(value)))
+
+
+def test_a_snapshot_keeps_containers_dtypes_and_functions():
+    used = Meter()
+    used.counts[1, "a"].append(np.float32(0.1))
+    used.window.extend([np.array(True), np.zeros((0, 2), np.uint16)])
+    used.seen, used.itself = {2**70, float("inf")}, None
+    fresh = restore(Meter(), through_a_file(used), mx.cpu())
+    assert repr(vars(fresh) | {"seen": sorted(fresh.seen)}) == repr(vars(used) | {"seen": sorted(used.seen)})
+
+
+def test_what_cannot_be_rebuilt_is_named():
+    used = Meter()
+    used.late = Meter()
+    with pytest.warns(UserWarning, match=r"Meter\.late starts afresh: it held a Meter"):
+        assert not hasattr(restore(Meter(), through_a_file(used), mx.cpu()), "late")

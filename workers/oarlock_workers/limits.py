@@ -1,0 +1,22 @@
+"""What a server allows its jobs."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limits:
+    step_seconds: float = 600
+    """For one step, and for loading the job."""
+    start_seconds: float = 600
+    """For placing the workers, and for each piece of a file on its way to or from them."""
+    checkpoint_seconds: float = 300
+    retries: int = 3
+    """After losses with no checkpoint between them."""
+    log_bytes: int = 32 * 2**20
+    """For one job, shared among its workers."""
+    upload_bytes: int = 64 * 2**30
+    """It also holds for a job's archive once unpacked."""
+    graph_nodes: int = 100_000
+    graph_nesting: int = 16
+    queued_jobs: int = 10_000
+    streams: int = 512

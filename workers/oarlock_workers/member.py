@@ -1,0 +1,107 @@
+"""One worker, as its crew sees it."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from oarlock_workers import scratch
+from oarlock_workers.reports import Output, Report
+from oarlock_workers.scratch import Whereabouts
+from oarlock_workers.shelf import Position
+from oarlock_workers.worker import Poll
+
+_LAST_WORDS = 12_000
+_VISIT_SECONDS = 8.0
+
+
+class Member:
+    def __init__(
+        self, rank: int, actor: Any, place: Whereabouts, log_limit: int, report: Callable[[Report], None]
+    ) -> None:
+        self.rank = rank
+        self.actor = actor
+        self.place = place
+        self.is_beside_server = place.sees_inputs and place.node == ray.get_runtime_context().get_node_id()
+        self.checkpoint: Position | None = None
+        """What it has put out to be fetched. That stays there until it is next polled."""
+        self.last_words = ""
+        self._report = report
+        self._log_limit = log_limit
+        self._log_offset = self._reports_seen = self._batches_done = 0
+        self._polling: Any = None
+
+    def __str__(self) -> str:
+        return f"Worker {self.rank} on {self.place.host}"
+
+    def ask(self, final: bool = False) -> None:
+        if self._polling is None:
+            self._polling = self.actor.poll.remote(self._reports_seen, self._log_offset, self._log_limit, final)
+
+    def listen(self) -> bool:
+        """Whether it has moved on. This never blocks: user code can hold a worker's interpreter for a long time."""
+        before = self._batches_done
+        with contextlib.suppress(ray.exceptions.RayError):
+            if self._polling is not None and ray.wait([self._polling], timeout=0)[0]:
+                self._take_answer(0)
+        return self._batches_done > before
+
+    def drain(self, seconds: float) -> None:
+        """Pass on all that it has yet to say. Raises a `RayError` if it is dead, or silent for `seconds`."""
+        if self._polling is not None:
+            self._take_answer(seconds)
+        self.ask(final=True)
+        while self._take_answer(seconds).output:
+            self.ask(final=True)
+
+    def examine(self) -> str:
+        """Its Python stacks, if its node still answers. The rest of its log is passed on."""
+        # Its answer would repeat what is read here.
+        self._polling = None
+        arguments = (self._log_offset, self._log_limit)
+        try:
+            if self.is_beside_server:
+                remains = scratch.examine(self.place, *arguments)
+            else:
+                remains = ray.get(self._on_node(scratch.examine, *arguments), timeout=_VISIT_SECONDS)
+        except ray.exceptions.RayError:
+            return ""
+        self._pass_on_output(remains.output)
+        return remains.stacks
+
+    def remove_folder(self) -> None:
+        if self.is_beside_server:
+            scratch.remove_folder(self.place)
+        else:
+            self._on_node(scratch.remove_folder)
+
+    def _on_node(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        there = NodeAffinitySchedulingStrategy(self.place.node, soft=False)
+        return _visit.options(scheduling_strategy=there).remote(function, self.place, *arguments)
+
+    def _take_answer(self, seconds: float) -> Poll:
+        polling, self._polling = self._polling, None
+        poll: Poll = ray.get(polling, timeout=seconds)
+        self._batches_done = poll.batches_done
+        for report in poll.reports:
+            self._report(report)
+            self._reports_seen += 1
+        self._pass_on_output(poll.output)
+        self.checkpoint = poll.checkpoint
+        return poll
+
+    def _pass_on_output(self, output: bytes) -> None:
+        if output:
+            self._log_offset += len(output)
+            text = output.decode(errors="replace")
+            if self._log_offset >= self._log_limit:
+                text += f"\n[The log stops here: a worker of this job may print {self._log_limit} bytes.]\n"
+            self.last_words = (self.last_words + text)[-_LAST_WORDS:]
+            self._report(Output(self.rank, text))
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _visit(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)

@@ -1,0 +1,65 @@
+"""Worker 0's checkpoints, between the training loop that writes them and the crew that takes them to the job store."""
+
+import contextlib
+import enum
+import math
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Wish(enum.Enum):
+    CHECKPOINT = enum.auto()
+    PAUSE = enum.auto()
+    """After a checkpoint."""
+
+
+class Position(NamedTuple):
+    step: int
+    epochs_done: int
+
+
+class Shelf:
+    """Training never waits for the crew: a checkpoint that it has not yet claimed gives way to a newer one."""
+
+    def __init__(self, folder: Path) -> None:
+        self.interval = math.inf
+        """The seconds after which it wishes for another checkpoint."""
+        self.claimed = folder / "claimed"
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._latest: Position | None = None
+        self._claimed: Position | None = None
+        self._last_written = time.monotonic()
+        self.pause = threading.Event()
+
+    def wish(self) -> Wish | None:
+        if self.pause.is_set():
+            return Wish.PAUSE
+        return Wish.CHECKPOINT if time.monotonic() - self._last_written >= self.interval else None
+
+    @contextlib.contextmanager
+    def writing(self, position: Position) -> Iterator[Path]:
+        folder = self._folder / "writing"
+        folder.mkdir(parents=True)
+        yield folder
+        with self._lock:
+            _move(folder, self._folder / "latest")
+            self._latest = position
+        self._last_written = time.monotonic()
+
+    def claim(self) -> Position | None:
+        """What is in `claimed`, once the newest checkpoint has been moved there."""
+        with self._lock:
+            if self._latest:
+                _move(self._folder / "latest", self.claimed)
+                self._claimed, self._latest = self._latest, None
+        return self._claimed
+
+
+def _move(source: Path, target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+    source.rename(target)
