@@ -143,6 +143,7 @@ RIGHT = {
     "large values": lambda: function(lambda x: np.exp(8 * x), lambda grad, output: 8 * grad * output),
     "an offset": lambda: function(lambda x: x + 100, lambda grad: grad),
     "jumps": lambda: function(lambda x: x % 0.1, lambda grad: grad),
+    "a generator": lambda: function(lambda x, xp: x + xp.random.default_rng(0).random(3), lambda grad: grad),
     "host indices": lambda: function(lambda x: x[np.array([0, 0, 2])] * np.float32(1), scattering),
     "host code": lambda: function(lambda x: np.asarray(x) * np.arange(3), lambda grad: grad * [0, 1, 2], on_host=True),
 }
@@ -206,6 +207,8 @@ FAULTS = [
     ("written", "warning", "is_train=False", lambda: square(only_in_training)),
     ("inputs", "failed", "backward changes its input 'data'", lambda: square(backward=reusing_the_input)),
     ("inputs", "failed", "forward changes its input 'x'", lambda: function(clipping_in_place)),
+    ("inputs", "failed", "forward changed its input 'x'", lambda: function(lambda x: np.add(x, 1, out=x))),
+    ("runs", "failed", "must be of integer", lambda: function(lambda x: x[x[0]])),
     ("reads", "failed", r"out_grad\[0\].*need_top_grad=True", lambda: square(need_top_grad=False)),
     ("reads", "warning", r"in_data\[0\]", lambda: square(**dependencies(lambda grads, inputs, outputs: grads))),
     ("gradient", "failed", "is 0.5 times", lambda: function(lambda x: x**2, lambda grad, x: grad * x)),

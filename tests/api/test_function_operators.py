@@ -98,7 +98,16 @@ def test_in_a_block_under_autograd(ctx, hybrid):
     assert_close([results[0].asnumpy(), x.grad.asnumpy()], [results[1].asnumpy(), twin.grad.asnumpy()])
 
 
-def test_in_a_loop_whose_state_has_no_batch_size_yet():
+def test_in_the_body_of_a_loop(ctx):
+    def scanned(activate):
+        data = mx.sym.Variable("data")
+        rows, _ = mx.sym.contrib.foreach(lambda row, state: (activate(row + state), row), data, mx.sym.zeros(3))
+        return trained(mx.sym.MakeLoss(rows), ctx)
+
+    assert_close(scanned(swish), scanned(lambda x: x * x.sigmoid()))
+
+
+def test_on_a_recurrent_state_that_has_no_batch_size_yet():
     sizes = []
 
     @oarlock.custom_op

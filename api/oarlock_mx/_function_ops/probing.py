@@ -20,6 +20,10 @@ class ProbeFailed(OperatorMistake):
     pass
 
 
+class InputChanged(OperatorMistake):
+    pass
+
+
 def probe(definition: Definition, attributes: Mapping[str, Any], inputs: Sequence[Spec]) -> list[Spec]:
     """Ones suit a divisor or a size, and zeros an index, so it tries both."""
     errors = []
@@ -33,7 +37,7 @@ def probe(definition: Definition, attributes: Mapping[str, Any], inputs: Sequenc
             continue
         for name, array in arrays.items():
             if (array != fill).any():
-                raise OperatorMistake(f"forward changed its input {name!r}, which other nodes read. Edit a copy.")
+                raise InputChanged(f"forward changed its input {name!r}, which other nodes read. Edit a copy.")
         results = outputs_of(definition, returned)
         return [Spec(shape_of(result), _kept_dtype(np.dtype(result.dtype), inputs)) for result in results]
     given = ", ".join(f"{name} {spec.shape} {spec.dtype}" for name, spec in zip(definition.inputs, inputs))

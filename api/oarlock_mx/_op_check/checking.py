@@ -13,6 +13,7 @@ from oarlock_engine.operators.attributes import attribute_text
 from oarlock_engine.operators.rules import output_specs
 from oarlock_mx._custom import PROPERTIES, Custom
 from oarlock_mx._function_ops.decorator import FunctionOp
+from oarlock_mx._function_ops.probing import InputChanged, ProbeFailed
 from oarlock_mx._legacy import restore_removed_names
 from oarlock_mx._op_check import conduct, gradients
 from oarlock_mx._op_check.inputs import Given, filled, given_inputs, input_specs
@@ -22,6 +23,7 @@ from oarlock_mx.base import MXNetError
 from oarlock_mx.operator import CustomOpProp
 
 _CHECKS = ("runs", "shapes", "dtypes", "finite", "written", "inputs", "reads", "gradient", "grad_req", "device")
+_FOUND_BY_PROBING: dict[type, str] = {ProbeFailed: "runs", InputChanged: "inputs"}
 
 
 def check_op(
@@ -78,7 +80,8 @@ def _findings(
         specs = input_specs(op, given)
         outputs = output_specs(op, specs)
     except MXNetError as error:
-        return {"dtypes" if "infer_type" in str(error) else "shapes": Finding("failed", described(error))}
+        rule = "dtypes" if "infer_type" in str(error) else "shapes"
+        return {_FOUND_BY_PROBING.get(type(error), rule): Finding("failed", described(error))}
     trial = _first_trial(op, given, specs, outputs, seed)
     shapes = conduct.shapes(trial)
     if trial.error:

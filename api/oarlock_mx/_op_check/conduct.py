@@ -155,7 +155,7 @@ def _unwritten(trial: Trial, marked: Trial) -> Iterator[tuple[str, Watched, int]
         else:
             left = (other == np.array(mark(Spec.of(other))).astype(other.dtype)) & (array.values == 0)
         if left.any() and not marked.error:
-            yield name, array, np.count_nonzero(left)
+            yield name, array, int(left.sum())
 
 
 def _broadcasts(source: np.ndarray, target: Watched) -> bool:

@@ -127,9 +127,9 @@ def _usual_losses(trial: Trial) -> Iterator[tuple[str, Objective]]:
     label = trial.subject.inputs[1]
     for axis in dict.fromkeys((1, scores.ndim - 1)):
         if label.size * scores.shape[axis] == scores.size and np.allclose(scores.sum(axis), 1, atol=1e-3):
-            classes = np.indices(scores.shape, sparse=True)[axis]
+            classes: np.ndarray = np.indices(scores.shape, sparse=True)[axis]
             # A label that is no class, such as -1, picks nothing.
-            picked = classes == label.reshape(scores.sum(axis, keepdims=True).shape)
+            picked: np.ndarray = classes == label.reshape(scores.sum(axis, keepdims=True).shape)
             yield "the summed cross-entropy", _cross_entropy(picked)
 
 

@@ -16,6 +16,7 @@ _TAKE_HOST_ARRAYS = frozenset(
     {"array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "atleast_1d", "atleast_2d", "atleast_3d"}
     | {"full", "full_like", "zeros_like", "ones_like", "empty_like", "take", "pad", "shape", "ndim", "size", "choice"}
     | {"result_type", "can_cast", "isscalar", "allclose", "isclose", "array_equal", "append", "delete", "permutation"}
+    | {"cross", "diag", "diagflat", "diff", "einsum", "linspace", "tril", "triu"}
 )
 _NOT_IN_CUPY = frozenset(
     {"block", "emath", "errstate", "frompyfunc", "geomspace", "insert", "ma", "matrix", "matvec", "nanpercentile"}
@@ -87,6 +88,8 @@ def _on_device(function: Callable[..., Any], takes_host: bool = False) -> Callab
         return value._values if isinstance(value, DeviceArray) else value
 
     def closed(value: Any) -> Any:
+        if isinstance(value, np.random.Generator | np.random.RandomState):
+            return _Library(value)
         return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -195,11 +198,12 @@ class _Ufunc:
 
 
 class _Library:
-    """Stands for `cupy`, or for one of its modules."""
+    """Stands for `cupy`, or for one of its modules or random generators."""
 
-    def __init__(self, module: types.ModuleType) -> None:
+    __name__ = "cupy"
+
+    def __init__(self, module: Any) -> None:
         self._module = module
-        self.__name__ = module.__name__.replace("numpy", "cupy")
 
     def __getattr__(self, name: str) -> Any:
         _require_in_cupy(name)
@@ -210,7 +214,7 @@ class _Library:
         if name == "asnumpy":
             return lambda array: array.get() if isinstance(array, DeviceArray) else np.asarray(array)
         found = getattr(self._module, name)
-        if found is np.random:
+        if self._module is np.random and name not in ("default_rng", "RandomState"):
             _device().unseeded = True
         if isinstance(found, types.ModuleType):
             return _Library(found)
@@ -218,7 +222,8 @@ class _Library:
             return _Ufunc(found)
         if name in ("mgrid", "ogrid", "r_", "c_"):
             return _Indexed(found)
-        return _on_device(found) if callable(found) and not isinstance(found, type) else found
+        is_class = isinstance(found, type) and found is not np.random.RandomState
+        return _on_device(found) if callable(found) and not is_class else found
 
 
 class _Indexed:

@@ -53,7 +53,7 @@ class Watched(NDArray):
         return self.values.ndim
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if is_whole(key if isinstance(key, tuple) else (key,)) and getattr(value, "shape", ()):
+        if is_whole(key if isinstance(key, tuple) else (key,)) and getattr(value, "ndim", 0) > 0:
             self.assigned.append(np.array(self._device.take(value._data if isinstance(value, NDArray) else value)))
         super().__setitem__(key, value)
 

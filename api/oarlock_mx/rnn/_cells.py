@@ -34,7 +34,7 @@ class _DenseCell(BaseRNNCell):
         self._counter += 1
         return f"{self._prefix}t{self._counter}_"
 
-    def _project(self, inputs: Symbol, states: Sequence[Symbol], name: str) -> tuple[Symbol, Symbol]:
+    def _project(self, inputs: Symbol, states: Sequence[Symbol], name: str) -> tuple[Any, Any]:
         if len(states) != self._state_count:
             raise ValueError(f"{type(self).__name__} takes a list of {self._state_count} state(s), not {len(states)}.")
         width = self._num_hidden * len(self._gate_names)

@@ -1,7 +1,6 @@
 """Cells with no weights of their own: dropout, and those that change what another cell does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 from oarlock_mx import symbol as sym
@@ -14,8 +13,8 @@ from oarlock_mx.symbol.symbol import Symbol
 class DropoutCell(BaseRNNCell):
     def __init__(self, dropout: float, prefix: str = "dropout_", params: RNNParams | None = None) -> None:
         super().__init__(prefix, params)
-        if not isinstance(dropout, Real):
-            raise TypeError(f"dropout must be a probability, not {dropout!r}.")
+        if not 0 <= dropout <= 1:
+            raise ValueError(f"dropout must be a probability, not {dropout!r}.")
         self.dropout = dropout
 
     @property
