@@ -63,6 +63,15 @@ def test_a_backward_never_uses_the_values_of_another_modules_forward():
         first.backward()
 
 
+def test_a_batch_may_lack_a_label_whose_shape_only_the_binding_gave():
+    net = mx.sym.Group([mx.sym.Variable("data") * 2, mx.sym.Variable("boxes")])
+    module = mx.mod.Module(net, label_names=["boxes"], context=contexts(2))
+    module.bind([("data", (4, 3))], [("boxes", (4, 7, 5))])
+    module.init_params()
+    module.forward(mx.io.DataBatch([mx.nd.ones((3, 3))], []), is_train=False)
+    assert [output.shape for output in module.get_outputs()] == [(3, 3), (3, 7, 5)]
+
+
 def test_setting_the_arrays_that_get_params_gave_goes_back_to_them():
     module = training()
     before, kept = step(module), module.get_params()

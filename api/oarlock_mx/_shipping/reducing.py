@@ -95,6 +95,8 @@ class CodePickler(cloudpickle.Pickler):
         return importlib.import_module if importable else types.ModuleType, (module.__name__,)
 
     def _reduce_definition(self, value: Any) -> Any:
+        if extension := self._renamed_extension(value.__module__):
+            return operator.call, (operator.attrgetter(value.__qualname__), extension)
         home = self.code.modules.get(value.__module__)
         if home and is_compiled(home):
             # cloudpickle would take it by value, as it does all that is inside a package that is registered.
@@ -112,6 +114,8 @@ class CodePickler(cloudpickle.Pickler):
     def _reduce_named(self, value: Any, name: str) -> Any:
         """For an object that asks to be looked up in its module."""
         owner = pickle.whichmodule(value, name)  # type: ignore[attr-defined]
+        if extension := self._renamed_extension(owner):
+            return operator.call, (operator.attrgetter(name), extension)
         home = self.code.modules.get(owner)
         if home and is_compiled(home):
             self._require_extension(home)
@@ -127,6 +131,13 @@ class CodePickler(cloudpickle.Pickler):
                 f"{name!r} is pickled by name, and the workers' __main__ does not have it. Define it in a module"
             )
         return name
+
+    def _renamed_extension(self, name: str) -> types.ModuleType | None:
+        """One that was built as `nms` and imported as `lib.nms`. Its contents go by a name that no import finds."""
+        module = sys.modules.get(name)
+        if type(module) is not types.ModuleType or module.__name__ == name:
+            return None
+        return module if is_compiled(module) and self.code.is_importable(module) else None
 
     def _is_installed_under_its_name(self, cached: Any) -> bool:
         owner = cached.__module__

@@ -40,8 +40,8 @@ class Inputs:
         """Describe this batch from now on. A label that it lacks keeps its other lengths."""
 
         def reshaped(old: DataDesc) -> DataDesc:
-            resized = tuple(rows if axis == self.axes[old.name] else length for axis, length in enumerate(old.shape))
-            return DataDesc(old.name, arrays[old.name].shape if old.name in arrays else resized, old.dtype, old.layout)
+            shape = arrays[old.name].shape if old.name in arrays else self._with_rows(old, rows)
+            return DataDesc(old.name, shape, old.dtype, old.layout)
 
         self.data, self.labels = list(map(reshaped, self.data)), list(map(reshaped, self.labels))
 
@@ -60,9 +60,20 @@ class Inputs:
             )
         )
 
+    def fed_specs(self, arrays: HostArrays, rows: int) -> dict[Entry, Spec]:
+        """For one shard's arrays. A label that is not among them, and does not follow from them, is as described."""
+        try:
+            return self.specs(_shapes(arrays))
+        except MXNetError:
+            absent = [(each.name, self._with_rows(each, rows)) for each in self.labels if each.name not in arrays]
+            return self.specs((*_shapes(arrays), *absent))
+
     def blank_outputs(self) -> Results:
         graph, specs = self.graph, map(self.shard_specs, self.cut().rows.values())
         return [[np.zeros(*own[graph.canonical(entry)]) for entry in graph.outputs] for own in specs]
+
+    def _with_rows(self, description: DataDesc, rows: int) -> Shape:
+        return tuple(rows if axis == self.axes[description.name] else n for axis, n in enumerate(description.shape))
 
     def _infer(self, shapes: tuple[tuple[str, Shape], ...]) -> dict[Entry, Spec]:
         return infer_specs(
@@ -212,14 +223,13 @@ class Binding:
         feeds = {}
         for shard, arrays in given.items():
             own = self.states.get(shard, {}) | arrays
-            if missing := [name for name in self._fed if name not in own]:
-                specs = inputs.specs(_shapes(arrays))
-                own |= {name: np.zeros(*specs[Entry(inputs.graph.variables[name])]) for name in missing}
+            missing, taps = [name for name in self._fed if name not in own], self._watched.taps
+            specs = inputs.fed_specs(arrays, len(self.cut.rows[shard])) if missing or taps else {}
+            own |= {name: np.zeros(*specs[Entry(inputs.graph.variables[name])]) for name in missing}
             feeds[shard] = {name: own[name] for name in self._fed}
             if shard == 0:
                 self.first_feeds = dict(feeds[0])
-            for name, entry in self._watched.taps.items():
-                feeds[shard][name] = np.zeros(*inputs.specs(_shapes(arrays))[entry])
+            feeds[shard] |= {name: np.zeros(*specs[entry]) for name, entry in taps.items()}
         return feeds
 
     def _by_name(self, batch: Any) -> HostArrays:
