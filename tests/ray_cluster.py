@@ -46,7 +46,8 @@ def served(state, *flags, environment=(("OARLOCK_TOKEN", TOKEN),)):
         process.said = lambda: os.pread(log.fileno(), 2**24, 0).decode()
         try:
             eventually(lambda: process.poll() is not None or "Serving on" in process.said(), 120)
-            assert (ready := re.search(r"Serving on (\S+) with", process.said())), process.said()
+            ready = re.search(r"Serving on (\S+) with", process.said())
+            assert ready, process.said()
             yield process, ready[1]
         finally:
             process.terminate()

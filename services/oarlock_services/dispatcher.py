@@ -44,7 +44,8 @@ class Dispatcher:
         self._losses: collections.Counter[str] = collections.Counter()
         self._closing = threading.Event()
         self._has_room = store.files.has_room()
-        self._asked_for = 0
+        self._asked_for = -1 if cluster.autoscales else 0
+        """Of the autoscaler. What a killed server asked for still stands, so at first it is unknown."""
         self.capacity = cluster.capacity()
         for job in store.unfinished():
             self._take_over(job)
@@ -134,9 +135,14 @@ class Dispatcher:
             self._conclude(attempt, Stopped())
 
     def _claim(self, job: pb.Job) -> Claim:
-        sizes = {"workers": job.workers, "min_workers": job.min_workers}
-        ticket = self._store.ticket(job.id)
-        return Claim(job_id=job.id, priority=job.priority, ticket=ticket, can_pause=job.kind == "model", **sizes)
+        return Claim(
+            job_id=job.id,
+            priority=job.priority,
+            ticket=self._store.ticket(job.id),
+            workers=job.workers,
+            min_workers=job.min_workers,
+            can_pause=job.kind == "model",
+        )
 
     def _watch(self) -> None:
         while not self._closing.wait(_TICK):

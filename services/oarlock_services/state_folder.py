@@ -56,17 +56,28 @@ def _clear(link: Path) -> None:
     folder = link.readlink()
     with contextlib.suppress(OSError):
         if (folder / "owner").read_text() == _identity(link.parent):
-            _end_processes_of(folder)
+            _end(processes_of(folder))
             shutil.rmtree(folder, ignore_errors=True)
     link.unlink(missing_ok=True)
 
 
-def _end_processes_of(folder: Path) -> None:
-    """All that this Ray started have inherited its folder's random name, and no other process has."""
-    found = []
+def processes_of(folder: Path) -> list[psutil.Process]:
+    """Those of the Ray that has this folder. They inherit its random name; or, since Ray overwrites the environment
+    of a process that it renames, they are known by the logs that they write there.
+    """
+    found, resolved = [], folder.resolve()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.pid != os.getpid() and process.environ().get("RAY_TMPDIR") == str(folder):
-                process.kill()
-                found.append(process)
-    psutil.wait_procs(found, timeout=2)
+            written = (Path(file.path) for file in process.open_files() if getattr(file, "mode", "r") != "r")
+            is_rays = process.environ().get("RAY_TMPDIR") == str(folder) or any(
+                path.is_relative_to(resolved) for path in written
+            )
+            found += [process] * (is_rays and process.pid != os.getpid())
+    return found
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    psutil.wait_procs(processes, timeout=2)

@@ -28,7 +28,8 @@ def test_a_job_that_is_preempted_cancelled_and_extended_ends_as_an_unbroken_one(
     urgent = client.submit(jobs.classifier(), train=jobs.rows(), batch_size=8, workers=4, priority=1)
     eventually(lambda: job.status().state == "queued")
     assert job.status().detail.startswith(f"Giving way to job {urgent.id}.")
-    assert 0 < (gave_way_at := job.status().checkpoint_step) == job.status().progress.step
+    gave_way_at = job.status().checkpoint_step
+    assert 0 < gave_way_at == job.status().progress.step
     urgent.cancel()
 
     eventually(lambda: job.status().progress.step > gave_way_at)

@@ -88,7 +88,7 @@ def test_a_crash_fails_the_job_and_its_stack_comes_along(client):
     def read_from_nowhere():
         ctypes.string_at(0)
 
-    with pytest.raises(oarlock.JobFailed, match="Worker 1 on .* died") as failure:
+    with pytest.raises(oarlock.JobFailed, match=r"Worker 1 on .* died") as failure:
         jobs.train(client, **on_second_worker("forward", read_from_nowhere))
     assert "read_from_nowhere" in failure.value.traceback
     assert client.jobs()[0].status().restarts == 0

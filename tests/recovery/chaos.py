@@ -1,7 +1,7 @@
 """Seeded faults at random moments, on a Ray cluster of three nodes, while jobs and their watchers keep coming.
 
-It fails unless every job ends with the weights and history of an unbroken run, every watcher saw each event once, and no
-worker, shared memory or scratch folder is left.
+It fails unless every job ends with the weights and history of an unbroken run, every watcher saw each event once, and
+no worker, shared memory or scratch folder is left.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from pathlib import Path
 import psutil
 
 import oarlock
+from oarlock_services.state_folder import processes_of
 from oarlock_workers import local_ray
 from tests import jobs
 from tests.ray_cluster import add_node, eventually, ray_cluster
@@ -190,18 +191,9 @@ def main():
         except BaseException:
             print(service.process.said()[-6000:])
             raise
-        assert not [process for process in descendants(scratch) if holds_gradients(process)]
-    eventually(lambda: not descendants(scratch), 90)
+        assert not [process for process in processes_of(scratch) if holds_gradients(process)]
+    eventually(lambda: not processes_of(scratch), 90)
     print("No process or shared memory is left.")
-
-
-def descendants(scratch):
-    """By what they inherited, since the children of a killed process are no longer ours."""
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            found += [process] * (process.environ().get("RAY_TMPDIR") == str(scratch))
-    return found
 
 
 def holds_gradients(process):

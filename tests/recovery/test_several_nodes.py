@@ -21,7 +21,7 @@ print(sum(bundles.count * bundles.bundle["CPU"] for each in demand for bundles i
 
 @pytest.fixture(scope="module")
 def cluster():
-    with ray_cluster({"num_cpus": 0}) as running:
+    with ray_cluster({"num_cpus": 0, "_system_config": {"enable_autoscaler_v2": True}}) as running:
         yield running
 
 
