@@ -9,6 +9,7 @@ BIN := .venv/bin
 comma := ,
 INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 ORACLE := .venv-oracle/installed
+TORCH := .venv-torch/installed
 CUDA_TOOLS := .venv/cuda-tools
 PROTOC := .venv-protoc/installed
 
@@ -45,7 +46,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED) $(ORACLE)
+bench: $(INSTALLED) $(ORACLE) $(TORCH)
 	$(BIN)/python benchmarks/step_time.py
 
 # The stubs refuse a grpcio or protobuf older than their generator, so that is the oldest supported.
@@ -71,6 +72,11 @@ $(CUDA_TOOLS): $(INSTALLED)
 $(ORACLE):
 	$(ORACLE_BASE_PYTHON) -m venv .venv-oracle
 	.venv-oracle/bin/pip install -q mxnet==1.9.1 numpy==1.23.5
+	touch $@
+
+$(TORCH):
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install -q torch==2.13.0 numpy
 	touch $@
 
 $(PROTOC):
