@@ -1,0 +1,91 @@
+"""`oarlock run` and `oarlock submit`: an MXNet program, here or on the service."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from oarlock._cli.conventions import device_option, without_traceback
+from oarlock._client import connect
+from oarlock._errors import JobFailed
+
+
+def _script_command(function: Callable[..., None]) -> click.Command:
+    """What `run` and `submit` share. Whatever follows the script is the script's own."""
+    shared = [
+        click.option("--workers", type=click.IntRange(1), help="How many workers a Module's contexts are dealt over."),
+        click.option(
+            "--shards", type=click.IntRange(1), help="How many GPUs the script is shown.  [default: its workers]"
+        ),
+        click.option(
+            "--replicas", type=click.IntRange(1), default=1, help="Run this many copies, with a dist_sync kvstore."
+        ),
+        click.option("--stop-at-nan", is_flag=True, help="Fail at the first NaN or infinity, and name its node."),
+        click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module's name, as for python -m."),
+        click.argument("script"),
+        click.argument("arguments", nargs=-1, type=click.UNPROCESSED),
+    ]
+    for decorate in reversed(shared):
+        function = decorate(function)
+    return click.command(context_settings={"allow_interspersed_args": False})(function)
+
+
+@_script_command
+@device_option
+@click.option(
+    "--step-deadline",
+    "deadline",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    default=600,
+    show_default=True,
+    help="The longest that one worker waits for another.",
+)
+@click.option(
+    "--profile", type=click.Path(dir_okay=False), help="Time each node: print a table, and write a Chrome trace here."
+)
+def run(**settings: Any) -> None:
+    """Run an MXNet program here, as python would, with `import mxnet` giving Oarlock.
+
+    \b
+    oarlock run train.py --lr 0.1
+    oarlock run --workers 2 train.py --gpus 0,1
+    """
+    if not settings["is_module"] and not os.path.exists(settings["script"]):
+        raise click.ClickException(f"There is no script {settings['script']}.")
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "oarlock_workers.launcher", json.dumps(settings)])
+
+
+@_script_command
+@click.option("--name", default="", help="A name for people.")
+@click.option("--priority", type=int, default=0, help="Higher starts first.")
+@click.option(
+    "--code-dir", type=click.Path(file_okay=False), help="The folder to upload and run in.  [default: this one]"
+)
+@click.option(
+    "--output", type=click.Path(file_okay=False), help="Download the files that the script wrote into this folder."
+)
+@click.option("--detach", is_flag=True, help="Print the job's id, and do not wait for it.")
+def submit(output: str | None, detach: bool, **job_settings: Any) -> None:
+    """Run an MXNet program on the service at OARLOCK_ADDRESS, and show its output until it ends."""
+    if detach and output:
+        raise click.UsageError("--output needs the job to end, so it cannot be combined with --detach.")
+    with without_traceback(), connect() as client:
+        job = client.submit_script(**job_settings)
+        click.echo(job.id if detach else f"Submitted job {job.id}. It goes on if you leave.", err=not detach)
+        if detach:
+            return
+        for line in job.logs(follow=True):
+            click.echo(line if line.worker else line.text)
+        try:
+            job.wait(progress=False)
+        except JobFailed as failure:
+            raise click.ClickException(failure.message) from None
+        finally:
+            if output:
+                with contextlib.suppress(JobFailed):
+                    click.echo(f"Saved {len(job.download(output))} file(s) in {output}", err=True)
