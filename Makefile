@@ -76,7 +76,7 @@ $(ORACLE):
 
 $(TORCH):
 	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install -q torch==2.13.0 numpy
+	.venv-torch/bin/pip install -q torch==2.13.0 numpy "ray[train]==2.61.*"
 	touch $@
 
 $(PROTOC):
