@@ -1,0 +1,213 @@
+"""Images a second from record files, in Oarlock and in MXNet, in turn.
+
+Each side runs in its own process, on the same generated files and with the same number of threads. It makes one pass to
+warm up, and then whole passes are timed. With the random steps left out, both must give the same pixels.
+"""
+
+import argparse
+import io
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+SECONDS_PER_ROUND = 0.8
+DISTINCT_IMAGES = 32
+PHOTO_SIZES = [(500, 375), (500, 333), (375, 500), (500, 375)]
+MEANS = {"mean_r": 123.68, "mean_g": 116.78, "mean_b": 103.94}
+# In levels of a byte. OpenCV resizes in fixed point, and Oarlock in floating point.
+TOLERANCE = 1.01
+
+
+class Case(NamedTuple):
+    work: str
+    iterator: str
+    file: str
+    fixed: dict
+    random: dict
+
+
+CASES = {
+    "crop": Case(
+        "ImageRecordIter: photos, 224 crop and flip",
+        "ImageRecordIter",
+        "photos",
+        {"data_shape": (3, 224, 224), "batch_size": 32},
+        {"rand_crop": True, "rand_mirror": True},
+    ),
+    "jitter": Case(
+        "ImageRecordIter: photos, random resized crop and colour jitter",
+        "ImageRecordIter",
+        "photos",
+        {"data_shape": (3, 224, 224), "batch_size": 32, "min_crop_size": 320, "max_crop_size": 320},
+        {
+            **{"random_resized_crop": True, "min_crop_size": -1, "max_crop_size": -1, "min_random_area": 0.08},
+            **{"min_aspect_ratio": 3 / 4, "max_aspect_ratio": 4 / 3, "rand_mirror": True},
+            **{"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "pca_noise": 0.1},
+        },
+    ),
+    "cifar": Case(
+        "ImageRecordIter: 32x32, pad, crop and flip",
+        "ImageRecordIter",
+        "thumbnails",
+        {"data_shape": (3, 32, 32), "batch_size": 128, "pad": 4, "fill_value": 0},
+        {"rand_crop": True, "rand_mirror": True},
+    ),
+    "ssd": Case(
+        "ImageDetRecordIter: photos, SSD's augmentation to 300",
+        "ImageDetRecordIter",
+        "scenes",
+        {"data_shape": (3, 300, 300), "batch_size": 32},
+        {
+            **{"rand_mirror_prob": 0.5, "rand_pad_prob": 0.5, "max_pad_scale": 4, "inter_method": 10},
+            **{"rand_crop_prob": 5 / 6, "num_crop_sampler": 5, "min_crop_overlaps": (0.1, 0.3, 0.5, 0.7, 0.9)},
+            **{"min_crop_scales": (0.3,), "min_crop_aspect_ratios": (0.5,), "max_crop_aspect_ratios": (2,)},
+            **{f"random_{name}_prob": 0.5 for name in ("hue", "saturation", "illumination", "contrast")},
+            **{"max_random_hue": 18, "max_random_saturation": 32, "max_random_illumination": 32},
+            "max_random_contrast": 0.5,
+        },
+    ),
+}
+
+
+def jpeg(width, height, rng):
+    """Noise at every scale, which at 500x375 takes about ImageNet's 110 kB."""
+    from PIL import Image
+
+    values = np.full((height, width, 3), 128, np.float32)
+    for grain, strength in ((64, 0.5), (16, 0.3), (4, 0.2), (1, 0.1)):
+        noise = rng.integers(256, size=(height // grain + 2, width // grain + 2, 3), dtype=np.uint8)
+        values += strength * (np.asarray(Image.fromarray(noise).resize((width, height)), np.float32) - 128)
+    stream = io.BytesIO()
+    Image.fromarray(values.clip(0, 255).astype(np.uint8)).save(stream, "JPEG", quality=95)
+    return stream.getvalue()
+
+
+def scene_label(rng):
+    corners = rng.uniform(0, 0.5, (rng.integers(1, 6), 2))
+    objects = np.column_stack([np.zeros(len(corners)), corners, corners + rng.uniform(0.1, 0.5, corners.shape)])
+    return [2, 5, *objects.ravel()]
+
+
+def write_files(folder):
+    from oarlock_mx import recordio
+
+    rng = np.random.default_rng(0)
+    photos = [jpeg(*PHOTO_SIZES[number % len(PHOTO_SIZES)], rng) for number in range(DISTINCT_IMAGES)]
+    for name, images, labels in (
+        ("photos", photos, range(384)),
+        ("thumbnails", [jpeg(32, 32, rng) for _ in range(DISTINCT_IMAGES)], range(8192)),
+        ("scenes", photos, [scene_label(rng) for _ in range(192)]),
+    ):
+        with recordio.MXRecordIO(f"{folder}/{name}.rec", "w") as writer:
+            for number, label in enumerate(labels):
+                writer.write(recordio.pack((0, label, number, 0), images[number % len(images)]))
+
+
+def opened(side, case, folder, threads, **options):
+    mx = __import__({"oarlock": "oarlock_mx", "mxnet": "mxnet"}[side])
+    common = {"path_imgrec": f"{folder}/{case.file}.rec", "preprocess_threads": threads, "verbose": False, **MEANS}
+    return getattr(mx.io, case.iterator)(**{**common, **case.fixed, **options})
+
+
+def one_pass(iterator):
+    count = 0
+    iterator.reset()
+    for batch in iterator:
+        batch.data[0].wait_to_read()
+        count += batch.data[0].shape[0]
+    return count
+
+
+def peak_megabytes():
+    """Not `ru_maxrss`, which starts from the parent's."""
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields["VmHWM"].split()[0]) * 1024 / 1e6
+
+
+def measure(side, case, folder, threads):
+    iterator, rates, costs = opened(side, case, folder, threads, shuffle=True, **case.random), [], []
+    one_pass(iterator)
+    end = time.perf_counter() + SECONDS_PER_ROUND
+    while time.perf_counter() < end:
+        start, used = time.perf_counter(), time.process_time()
+        count = one_pass(iterator)
+        rates.append(count / (time.perf_counter() - start))
+        costs.append(1000 * (time.process_time() - used) / count)
+    print(json.dumps({"rate": rates, "cpu_ms": costs, "peak_mb": [peak_megabytes()]}))
+    if not (saved := Path(folder, f"{side}.npy")).exists():
+        np.save(saved, opened(side, case, folder, threads).next().data[0].asnumpy())
+
+
+def compare(name, pythons, folder, threads, rounds):
+    """The medians of each side's figures."""
+    runs = {side: [] for side in pythons}
+    for _ in range(rounds):
+        for side, python in pythons.items():
+            command = [python, __file__, name, "--side", side, "--folder", folder, "--threads", str(threads)]
+            done = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120)
+            runs[side].append(json.loads(done.stdout))
+    saved = [Path(folder, f"{side}.npy") for side in pythons]
+    np.testing.assert_allclose(*map(np.load, saved), rtol=0, atol=TOLERANCE, err_msg=f"{name}: they disagree")
+    for path in saved:
+        path.unlink()
+    return [
+        {figure: statistics.median(value for run in found for value in run[figure]) for figure in found[0]}
+        for found in runs.values()
+    ]
+
+
+def report(names, mxnet_python, threads, rounds):
+    print(f"| work, {threads} thread(s) | images/s: Oarlock | MXNet | ratio | CPU ms an image | peak MB |")
+    print("|---|---|---|---|---|---|")
+    rows, pythons = [], {"oarlock": sys.executable, "mxnet": mxnet_python}
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(folder)
+        for name in names:
+            ours, theirs = compare(name, pythons, folder, threads, rounds)
+            ratio = ours["rate"] / theirs["rate"]
+            print(
+                f"| {CASES[name].work} | {ours['rate']:.0f} | {theirs['rate']:.0f} | {ratio:.2f}x "
+                f"| {ours['cpu_ms']:.3g} against {theirs['cpu_ms']:.3g} "
+                f"| {ours['peak_mb']:.0f} against {theirs['peak_mb']:.0f} |",
+                flush=True,
+            )
+            rows.append(
+                {
+                    "work": CASES[name].work,
+                    "unit": "images/s",
+                    "oarlock": ours["rate"],
+                    "peers": {"MXNet": theirs["rate"]},
+                    "target": "at least MXNet's",
+                    "met": ratio >= 1,
+                    "peak_mb": {"Oarlock": ours["peak_mb"], "MXNet": theirs["peak_mb"]},
+                }
+            )
+    return rows
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--threads", type=int, default=min(4, len(os.sched_getaffinity(0))))
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
+    parser.add_argument("--mxnet-python", default=Path(__file__).parents[1] / ".venv-oracle/bin/python")
+    parser.add_argument("--side", help=argparse.SUPPRESS)
+    parser.add_argument("--folder", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"There is no case {min(unknown)!r}; choose from {', '.join(CASES)}.")
+    if args.side:
+        measure(args.side, CASES[args.cases[0]], args.folder, args.threads)
+    else:
+        results = report(args.cases, args.mxnet_python, args.threads, args.rounds)
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=2) + "\n")
