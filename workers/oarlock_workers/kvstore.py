@@ -1,7 +1,8 @@
 """The kvstore actor: where workers meet, and where their gradients are summed.
 
 Each meeting is a round, numbered alike by all workers. Workers on this host leave their gradients in their own row of a
-shared matrix, and read the sum from its last row. The others send arrays, through Ray's object store.
+shared matrix, and read the sum from its last row, and they meet over a direct line. The others send arrays, through
+Ray's object store.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from oarlock_engine.arrays import DType
+from oarlock_workers.direct_line import LineAddress, listen
 from oarlock_workers.shared_memory import SharedRows
 
 _BLOCK = 2**15
@@ -67,6 +69,7 @@ class KVStore:
         self._branches: dict[int, Any] = {}
         self._abort_seen = asyncio.Event()
         self._shared: SharedRows | None = None
+        self._line: asyncio.Future[LineAddress | None] | None = None
         self._thread_count = min(os.cpu_count() or 1, _MOST_THREADS)
         self._threads = ThreadPoolExecutor(self._thread_count, "sum")
 
@@ -79,6 +82,11 @@ class KVStore:
         if (self._shared.shape[1], self._shared.dtype, self._buckets) != (size, dtype, buckets):
             raise ExchangeAbortedError("The workers do not agree on the model's parameters.")
         return ray.get_runtime_context().get_node_id(), self._shared
+
+    async def line(self) -> LineAddress | None:
+        """Where workers on this host can call `meet` without going through Ray."""
+        self._line = self._line or asyncio.ensure_future(listen(self.meet))
+        return await self._line
 
     async def push(self, number: int, rank: int, parts: Parts) -> None:
         """Start summing each bucket that is now complete. A repeated push changes nothing."""

@@ -1,7 +1,7 @@
 """A worker's side of the kvstore."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -12,6 +12,7 @@ from oarlock_engine.arrays import Array
 from oarlock_engine.devices import Device
 from oarlock_engine.exchange import Exchange
 from oarlock_engine.flat import FlatLayout
+from oarlock_workers.direct_line import DirectLine
 from oarlock_workers.kvstore import Answer, ExchangeAbortedError, Parts
 
 GRACE = 30.0
@@ -28,6 +29,7 @@ class Meetings:
         self._buckets = buckets
         self._round = 0
         self._pushed = 0
+        self._line: DirectLine | None = None
         self.word: Any = None
 
     def gather(self, value: Any, to_all: bool = True) -> list[Any]:
@@ -43,21 +45,31 @@ class Meetings:
         return remaining
 
     def _meet(self, parts: Parts | None, value: Any, wants_values: bool, wants_total: bool = False) -> Answer:
+        call = (self._round, self.rank, parts, value, wants_values, wants_total, self.word)
         self._round += 1
-        answer = self.answer(
-            self._kvstore.meet.remote(self._round - 1, self.rank, parts, value, wants_values, wants_total, self.word)
-        )
+        with self._explaining():
+            answer = self._line.call(*call) if self._line else self.answer(self._kvstore.meet.remote(*call))
         self.word = answer.word
         return answer
 
+    def _open_line(self) -> None:
+        if address := self.answer(self._kvstore.line.remote()):
+            with contextlib.suppress(OSError):
+                self._line = DirectLine(address, self._timeout)
+
     def answer(self, reference: Any) -> Any:
-        try:
+        with self._explaining():
             return ray.get(reference, timeout=self._timeout)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
-        except ray.exceptions.GetTimeoutError:
+        except TimeoutError:
             raise ExchangeAbortedError(f"The kvstore did not answer within {self._timeout:g} s.") from None
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, OSError) as error:
             raise ExchangeAbortedError(f"The kvstore was lost: {str(error).splitlines()[0]}") from None
 
 
@@ -69,6 +81,8 @@ class HostExchange(Meetings, Exchange):
         self._device = device
         node, shared = self.answer(kvstore.join.remote(layout.size, layout.dtype, self._buckets))
         self._rows = shared.open() if node == ray.get_runtime_context().get_node_id() else None
+        if self._rows is not None:
+            self._open_line()
         self.route = "the object store" if self._rows is None else "shared memory"
         self.gradients = self._outgoing = (
             np.zeros(layout.size, layout.dtype) if self._rows is None else self._rows[rank]
