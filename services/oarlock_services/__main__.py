@@ -1,6 +1,7 @@
 """The server's process."""
 
 import contextlib
+import gc
 import json
 import logging
 import shutil
@@ -49,6 +50,8 @@ def main(settings: ServerSettings) -> int:
         # After Ray has started, since it installs handlers of its own.
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: stopping.set())
+        # A full collection over all that has been imported would hold up every call for a tenth of a second.
+        gc.freeze()
         logging.info("Serving on %s with %s.", address, description)
         tell_parent(address=address, description=description)
         stopping.wait()

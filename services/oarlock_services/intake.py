@@ -53,6 +53,7 @@ class Intake:
         if job.kind != "model":
             raise WrongStateError(f"Job {job.id} is a script, which keeps its own checkpoints. Submit it again.")
         request = self._store.request(job.id)
+        only_lacks_its_end = job.state != pb.JOB_STATE_SUCCEEDED and changes.epochs in (0, request.model.epochs)
         if changes.HasField("epochs"):
             request.model.epochs = changes.epochs
         if changes.HasField("workers"):
@@ -62,13 +63,8 @@ class Intake:
         if changes.HasField("priority"):
             request.priority = changes.priority
         translation.job_spec(request, request.workers)
-        begun = max(job.progress.epoch, job.last_epoch.epoch)
-        if job.state == pb.JOB_STATE_SUCCEEDED and request.model.epochs <= begun:
-            raise WrongStateError(f"Job {job.id} has finished {begun} epoch(s). Resume it with more epochs than that.")
-        if request.model.epochs < begun:
-            raise WrongStateError(
-                f"Job {job.id} has reached epoch {begun}, so it cannot end at {request.model.epochs}."
-            )
+        if request.model.epochs <= (done := job.last_epoch.epoch) and not only_lacks_its_end:
+            raise WrongStateError(f"Job {job.id} has finished {done} epoch(s). Resume it with more epochs than that.")
         self._check_fit(request)
         self._dispatcher.resume(job.id, request)
 

@@ -82,7 +82,7 @@ class JobFiles:
             path.unlink()
 
     def list_outputs(self) -> list[pb.FileInfo]:
-        files = sorted(path for path in self.outputs.rglob("*") if path.is_file() and path.suffix != ".partial")
+        files = sorted(path for path in self.outputs.rglob("*") if path.is_file() and not path.match(".*.partial"))
         return [pb.FileInfo(name=path.relative_to(self.outputs).as_posix(), size=path.stat().st_size) for path in files]
 
     def _folder_of(self, position: Position) -> Path:

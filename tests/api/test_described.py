@@ -23,6 +23,7 @@ METRICS = [
 ]
 INITIALIZERS = [
     init.Zero(),
+    init.FusedRNN(None, 4, 1, "lstm"),
     init.One(),
     init.Constant(np.float32(0.5)),
     init.Uniform(1),
