@@ -48,4 +48,5 @@ def fit(symbol, train, batch_size, *, validation=None, optimizer="sgd", optimize
     latest = {type(report): report for report in reports}
     params = {name: array.asnumpy() for group in saved for name, array in group.items()}
     epoch = vars(latest[EpochResult]) if EpochResult in latest else {}
-    return SimpleNamespace(params=params, kernels=latest.get(Kernels, Kernels({})).nodes, step=position.step, **epoch)
+    kernels, progress = latest.get(Kernels, Kernels({})).nodes, [each for each in reports if isinstance(each, Progress)]
+    return SimpleNamespace(params=params, kernels=kernels, progress=progress, step=position.step, **epoch)

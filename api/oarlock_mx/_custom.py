@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from oarlock_engine import stopwatch
 from oarlock_engine.arrays import DType, Shape, Spec, as_dtype
 from oarlock_engine.operators.attributes import attribute_text
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
@@ -185,9 +186,15 @@ class Custom(Operator):
 
     @contextlib.contextmanager
     def _running(self, call: Call) -> Iterator[Context]:
-        current_stream().prepare_user_code()
-        with Context(call.device.kind, call.device.index) as context, _tape.modes(records=False):
-            yield context
+        watch = stopwatch.current.get()
+        earlier = watch.switch("custom_operators") if watch else None
+        try:
+            current_stream().prepare_user_code()
+            with Context(call.device.kind, call.device.index) as context, _tape.modes(records=False):
+                yield context
+        finally:
+            if watch:
+                watch.switch(earlier)
 
     def _infer_shapes(self, prop: Any, shapes: PartialShapes) -> list[list[Any]]:
         def shape_of(answer: Any) -> Shape | None:

@@ -27,6 +27,8 @@ class Progress:
     rows_per_second: float
     learning_rate: float
     metrics: dict[str, float]
+    step_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    """Worker 0's recent seconds per step: "data", "compute", "custom_operators", "exchange", "update", "metrics"."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,7 +92,7 @@ def _values(metrics: Iterable[pb.Metric]) -> dict[str, float]:
 
 def _progress(message: pb.Progress) -> Progress:
     fields = {field.name: getattr(message, field.name) for field in dataclasses.fields(Progress)}
-    fields["metrics"] = _values(message.metrics)
+    fields["metrics"], fields["step_seconds"] = _values(message.metrics), _values(message.step_seconds)
     return Progress(**fields)
 
 

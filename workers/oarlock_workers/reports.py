@@ -17,6 +17,7 @@ class Progress:
     rows_per_second: float
     learning_rate: float
     metrics: dict[str, float]
+    step_seconds: dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,6 +19,7 @@ from oarlock_engine.planning.planner import Mode, Planner
 from oarlock_engine.probes.finite import FiniteGuard
 from oarlock_engine.randomness import RandomStream, drawing_from
 from oarlock_engine.replica import Replica
+from oarlock_engine.stopwatch import Stopwatch
 from oarlock_engine.transfers import Parts, inbox_for
 from oarlock_engine.updates import best_update
 from oarlock_mx._jobs.checkpoint import Checkpoint
@@ -81,6 +82,7 @@ class Trainer:
         self._scores = Scoreboard(model, recipe.metrics)
         self._unscored: list[tuple[Feeds, Fetches]] = []
         self._profiler = StepProfiler(settings.profile_steps, device, exchange, outputs)
+        self._watch = Stopwatch()
         self.step = self._epochs_done = 0
         self.batches_done = 0
         """Of training and of validation: it shows that the job is alive."""
@@ -111,7 +113,8 @@ class Trainer:
             self._epoch_began = time.monotonic()
             self._scores.reset()
         batches = self._batches(train, settings.shuffle, self._epochs_done, first)
-        with contextlib.closing(self._profiler.steps(batches)) as steps:
+        with contextlib.closing(self._profiler.steps(batches)) as steps, self._watch.running():
+            self._watch.switch("data")
             for batch, staged in steps:
                 self._train(batch, staged)
                 wish = self._exchange.word
@@ -120,6 +123,7 @@ class Trainer:
                     self._checkpoint()
                 if wish is Wish.PAUSE:
                     return False
+                self._watch.switch("data")
         return True
 
     def _end_epoch(self) -> None:
@@ -176,13 +180,17 @@ class Trainer:
 
     def _train(self, batch: Batch, staged: Staged) -> None:
         with staged as parts:
+            self._watch.switch("compute")
             shards = self._shard_batches(batch, parts, Purpose.TRAINING, self.step)
             outputs = self._group.forward_backward(shards, self._scores.wanted)
+        self._watch.switch("metrics")
         with self._profiler.span("Metrics"):
             earlier = self._earlier_notes(batch, outputs)
+        self._watch.switch("exchange")
         self._exchange.word = self._shelf.wish()
         with self._profiler.span("Exchanging gradients"):
             total, notes = self._exchange.pull(earlier)
+        self._watch.switch("update")
         optimizer = self._recipe.optimizer
         if not optimizer._rescale_given:
             optimizer.rescale_grad = 1 / batch.rows
@@ -190,8 +198,10 @@ class Trainer:
         stream = RandomStream(self._settings.seed, Purpose.UPDATE, self.step, seeds_user_code=True)
         with drawing_from(stream), self._profiler.span("Updating weights"):
             self._updater.update(total, self._scaler.judge(total) if self._scaler else None)
+        self._watch.switch("metrics")
         with self._profiler.span("Metrics"):
             self._record(notes)
+        self._watch.end_step()
         self.step += 1
         self.activity = f"at step {self.step + 1}"
         self._rows_unreported += batch.rows
@@ -277,6 +287,6 @@ class Trainer:
             self._kernels = kernels
             self._report(kernels)
         speed, rate = self._rows_unreported / (now - self._reported), float(self._recipe.optimizer.learning_rate)
-        epoch = self._epochs_done + 1
-        self._report(Progress(epoch, self._settings.epochs, self.step, steps, speed, rate, self._scores.values()))
+        epoch, metrics, seconds = self._epochs_done + 1, self._scores.values(), self._watch.take_means()
+        self._report(Progress(epoch, self._settings.epochs, self.step, steps, speed, rate, metrics, seconds))
         self._reported, self._rows_unreported = now, 0

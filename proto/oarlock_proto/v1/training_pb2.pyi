@@ -267,7 +267,7 @@ class Metric(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("epoch", "epochs", "step", "steps", "rows_per_second", "learning_rate", "metrics")
+    __slots__ = ("epoch", "epochs", "step", "steps", "rows_per_second", "learning_rate", "metrics", "step_seconds")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -275,6 +275,7 @@ class Progress(_message.Message):
     ROWS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     epochs: int
     step: int
@@ -282,7 +283,8 @@ class Progress(_message.Message):
     rows_per_second: float
     learning_rate: float
     metrics: _containers.RepeatedCompositeFieldContainer[Metric]
-    def __init__(self, epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., rows_per_second: _Optional[float] = ..., learning_rate: _Optional[float] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ...) -> None: ...
+    step_seconds: _containers.RepeatedCompositeFieldContainer[Metric]
+    def __init__(self, epoch: _Optional[int] = ..., epochs: _Optional[int] = ..., step: _Optional[int] = ..., steps: _Optional[int] = ..., rows_per_second: _Optional[float] = ..., learning_rate: _Optional[float] = ..., metrics: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ..., step_seconds: _Optional[_Iterable[_Union[Metric, _Mapping]]] = ...) -> None: ...
 
 class EpochResult(_message.Message):
     __slots__ = ("epoch", "seconds", "train", "validation", "loss_scale", "skipped_steps")
