@@ -6,6 +6,7 @@ ORACLE_BASE_PYTHON ?= python3.11
 EXTRAS ?= dev
 
 BIN := .venv/bin
+STUBS := proto
 comma := ,
 INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 ORACLE := .venv-oracle/installed
@@ -13,6 +14,7 @@ TORCH := .venv-torch/installed
 CUDA_TOOLS := .venv/cuda-tools
 PROTOC := .venv-protoc/installed
 
+.PHONY: test-hosts test-packaging constraints
 .PHONY: install demo test test-oracle test-simulated test-recovery chaos gpu-check lint bench proto docs
 
 install: $(INSTALLED)
@@ -31,6 +33,13 @@ test-simulated: $(CUDA_TOOLS)
 
 test-recovery: $(INSTALLED)
 	$(BIN)/pytest -q -m recovery tests/recovery
+
+test-hosts: $(INSTALLED)
+	$(BIN)/pytest -q -rs -m hosts tests/hosts
+
+# With another Python: WITH_PYTHON=python3.13. With the oldest dependencies that are allowed: OLDEST=1.
+test-packaging: $(INSTALLED) $(PROTOC)
+	$(BIN)/pytest -q -m packaging tests/packaging
 
 # Another run: make chaos SEED=2 FAULTS=100
 chaos: $(INSTALLED)
@@ -51,15 +60,22 @@ bench: $(INSTALLED) $(ORACLE) $(TORCH)
 
 # The stubs refuse a grpcio or protobuf older than their generator, so that is the oldest supported.
 proto: $(PROTOC)
-	.venv-protoc/bin/python -m grpc_tools.protoc -Iproto --python_out=proto --pyi_out=proto --grpc_python_out=proto \
-		proto/oarlock_proto/v1/training.proto
+	.venv-protoc/bin/python -m grpc_tools.protoc -Iproto --python_out=$(STUBS) --pyi_out=$(STUBS) \
+		--grpc_python_out=$(STUBS) proto/oarlock_proto/v1/training.proto
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/operator_table.py > docs/operators.md
 
-$(INSTALLED): pyproject.toml
+# Pins what is new or out of range, for every supported Python. To take the newest of everything: UPGRADE=1.
+# It does not need $(INSTALLED), which cannot be made while a pin is out of range.
+constraints:
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install -q uv; }
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade) --output-file constraints.txt
+
+$(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e ".[$(EXTRAS)]"
+	$(BIN)/pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@
 
 # These import without a GPU. The front end's one large dependency serves kernels that Oarlock does not use.
