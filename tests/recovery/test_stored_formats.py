@@ -1,0 +1,53 @@
+"""What a release has stored opens whole in every later one. Add a fixture for each new version, and never remake one.
+
+`store-v1.zip` is the state folder of a server that was killed. Its checkpoints are version 1 too, and its jobs are:
+
+    finished, cancelled    the same three epochs of Adam, BatchNorm and Dropout; the second was cancelled at step 1074
+    with code              finished, with both kinds of custom operator and a metric, pickled by Python 3.11
+    script                 failed, with a log and a file
+    running, queued
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import oarlock
+from tests import jobs
+from tests.ray_cluster import eventually, served_client
+from tests.recovery.service import result
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    state = tmp_path_factory.mktemp("state")
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/store-v1.zip", state)
+    with served_client(state, "--workers=2", "--device=cpu") as client:
+        found = {job.status().name: job for job in client.jobs()}
+        eventually(lambda: found["running"].status().state == "running")
+        found["running"].cancel()
+        yield found
+
+
+def test_every_job_is_there_with_its_history_log_and_files(stored, tmp_path):
+    assert list(stored) == ["queued", "running", "script", "with code", "cancelled", "finished"]
+    assert stored["running"].status().restarts == 1
+    assert [epoch.epoch for epoch in result(stored["queued"]).history] == [1]
+    assert [epoch.epoch for epoch in result(stored["finished"]).history] == [1, 2, 3]
+    with pytest.raises(oarlock.JobFailed, match="exited with status 3"):
+        result(stored["script"])
+    assert [line.text for line in stored["script"].logs()] == ["some output"]
+    assert [path.read_text() for path in stored["script"].download(tmp_path)] == ["saved"]
+
+
+def test_a_checkpoint_goes_on_to_the_result_that_its_release_gave(stored):
+    assert stored["cancelled"].status().checkpoint_step == 1074
+    jobs.assert_same_training(result(stored["cancelled"].resume()), result(stored["finished"]), 1e-3)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="pickled code runs only on the Python that pickled it")
+def test_pickled_code_still_finds_what_it_names(stored):
+    resumed = result(stored["with code"].resume(epochs=2))
+    assert (resumed.params["scale_calls"].item(), resumed.metrics) == (20, {"train": {"rows": 40}})
