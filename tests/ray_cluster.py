@@ -42,7 +42,7 @@ def served(state, *flags, environment=(("OARLOCK_TOKEN", TOKEN),)):
     """`oarlock serve` on a free port. Gives its process, whose `said()` is its log, and its address."""
     command = [sys.executable, "-m", "oarlock", "serve", "--listen", "127.0.0.1:0", "--state", str(state), *flags]
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, env={**os.environ, **dict(environment)}, stderr=log)
+        process = subprocess.Popen(command, env={**os.environ, **dict(environment)}, stdout=log, stderr=log)
         process.said = lambda: os.pread(log.fileno(), 2**24, 0).decode()
         try:
             eventually(lambda: process.poll() is not None or "Serving on" in process.said(), 120)
