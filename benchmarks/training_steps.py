@@ -65,11 +65,11 @@ def oarlock_step(name, shape):
     return step
 
 
-def mxnet_step(name, shape):
+def mxnet_step(name, shape, contexts=1):
     import mxnet as mx
 
     symbol, values, _ = problem(mx, name)
-    module = mx.mod.Module(symbol, context=mx.cpu())
+    module = mx.mod.Module(symbol, context=[mx.cpu(number) for number in range(contexts)])
     module.bind([("data", shape)], [("softmax_label", shape[:1])])
     arrays = {key: mx.nd.array(values.pop(key)) for key in list(values)}
     module.set_params(arrays, arrays, allow_extra=True)
@@ -84,7 +84,7 @@ def mxnet_step(name, shape):
     return step
 
 
-def torch_step(name, shape, channels_last=False):
+def torch_step(name, shape, channels_last=False, wrap=lambda model: model):
     import torch
     import torch_networks
 
@@ -96,7 +96,7 @@ def torch_step(name, shape, channels_last=False):
             if layer.bias is not None:
                 layer.bias.data.zero_()
     layout = torch.channels_last if channels_last and len(shape) == 4 else torch.contiguous_format
-    model.to(memory_format=layout)
+    model = wrap(model.to(memory_format=layout))
     optimizer = torch.optim.SGD(
         model.parameters(), OPTIMIZER["learning_rate"], OPTIMIZER["momentum"], weight_decay=OPTIMIZER["wd"], fused=True
     )
