@@ -9,6 +9,7 @@ from collections.abc import Callable
 import ray
 
 from oarlock_engine.devices import gpu_count, why_no_gpu
+from oarlock_workers import standby
 
 
 class ClusterError(Exception):
@@ -26,6 +27,8 @@ class Cluster:
     limit: int | None = None
     autoscales: bool = False
     """Ray adds nodes on request, until there is room for `limit` workers."""
+    keeps_standby: bool = False
+    """Processes are started ahead of the jobs that will need them."""
 
     @property
     def worker_resources(self) -> dict[str, float]:
@@ -63,7 +66,7 @@ def _choose_device(asked: str, gpus: float, why_none: Callable[[], str]) -> str:
     return "gpu" if gpus and asked != "cpu" else "cpu"
 
 
-def start_local(workers: int | None, device: str, shows_output: bool = False) -> Cluster:
+def start_local(workers: int | None, device: str, shows_output: bool = False, keeps_standby: bool = False) -> Cluster:
     """A Ray of our own. `local_ray.prepare_environment` must have been called."""
     gpus = 0 if device == "cpu" else gpu_count()
     device = _choose_device(device, gpus, why_no_gpu)
@@ -78,8 +81,9 @@ def start_local(workers: int | None, device: str, shows_output: bool = False) ->
         include_dashboard=False,
         log_to_driver=shows_output,
         logging_level=logging.ERROR,
+        _system_config=standby.ray_settings(workers) if keeps_standby else None,
     )
-    return Cluster(device, share, max(1, cores // workers), workers)
+    return Cluster(device, share, max(1, cores // workers), workers, keeps_standby=keeps_standby)
 
 
 def join(address: str, device: str, max_workers: int | None) -> Cluster:
