@@ -164,7 +164,8 @@ def main():
     if unknown := set(names) - set(WORKS):
         parser.error(f"there is no work called {', '.join(sorted(unknown))}; choose from {', '.join(WORKS)}")
     if args.setting:
-        return measure(args.setting, WORKS[names[0]])
+        measure(args.setting, WORKS[names[0]])
+        return
 
     pythons = {"Oarlock": sys.executable, "MXNet": args.mxnet_python, "PyTorch": args.torch_python}
     print("| work | unit | Oarlock | MXNet | PyTorch | target |\n|---|---|---|---|---|---|")
