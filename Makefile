@@ -15,14 +15,15 @@ CUDA_TOOLS := .venv/cuda-tools
 PROTOC := .venv-protoc/installed
 
 .PHONY: test-hosts test-packaging constraints
-.PHONY: install demo test test-oracle test-simulated test-recovery chaos gpu-check lint bench proto docs
+.PHONY: bytecode
+.PHONY: install demo test test-oracle test-simulated test-recovery test-dashboard chaos gpu-check lint bench proto docs
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/oarlock demo
 
-test: $(INSTALLED)
+test: bytecode
 	$(BIN)/pytest -q
 
 test-oracle: $(INSTALLED) $(ORACLE)
@@ -41,6 +42,10 @@ test-hosts: $(INSTALLED)
 test-packaging: $(INSTALLED) $(PROTOC)
 	$(BIN)/pytest -q -m packaging tests/packaging
 
+# It needs Chromium on the PATH, or named in CHROMIUM.
+test-dashboard: $(INSTALLED)
+	$(BIN)/pytest -q -m dashboard tests/monitoring
+
 # Another run: make chaos SEED=2 FAULTS=100
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.recovery.chaos --seed $(or $(SEED),1) --faults $(or $(FAULTS),50)
@@ -55,8 +60,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED) $(ORACLE) $(TORCH)
-	$(BIN)/python benchmarks/step_time.py
+# It rewrites the tables and the plot of docs/performance.md. Some parts alone: make bench PARTS="exchange start"
+bench: bytecode $(ORACLE) $(TORCH)
+	$(BIN)/python benchmarks/suite.py $(PARTS)
+
+# As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every worker would otherwise compile the sources anew.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q engine api proto workers services client
 
 # The stubs refuse a grpcio or protobuf older than their generator, so that is the oldest supported.
 proto: $(PROTOC)

@@ -8,7 +8,7 @@ import secrets
 import ssl
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -28,26 +28,32 @@ def stored_token(state: Path) -> str:
     return path.read_text().strip()
 
 
-def tls_credentials(cert: str | None, key: str | None) -> grpc.ServerCredentials | None:
+class Tls(NamedTuple):
+    for_grpc: grpc.ServerCredentials
+    for_http: ssl.SSLContext
+
+
+def load_tls(cert: str | None, key: str | None) -> Tls | None:
     if not cert and not key:
         return None
     if not cert or not key:
         raise StartupError("--tls-cert and --tls-key go together.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        # gRPC would only say that it cannot listen.
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+        # First, since gRPC would only say that it cannot listen.
+        context.load_cert_chain(cert, key, password="")
     except OSError as error:
         raise StartupError(
             f"{cert} and {key} must be a PEM certificate and its key, without a password: {error}"
         ) from None
-    return grpc.ssl_server_credentials([(Path(key).read_bytes(), Path(cert).read_bytes())])
+    return Tls(grpc.ssl_server_credentials([(Path(key).read_bytes(), Path(cert).read_bytes())]), context)
 
 
-def check_listen_address(listen: str, may_leave_host: bool) -> str:
+def check_listen_address(listen: str, may_leave_host: bool, flag: str = "--listen") -> str:
     """The host of HOST:PORT."""
     host, _, port = listen.rpartition(":")
-    if not host or not port.isdigit() or int(port) > 65535:
-        raise StartupError(f"--listen must be HOST:PORT, such as 127.0.0.1:7270, not {listen!r}.")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise StartupError(f"{flag} must be HOST:PORT, such as 127.0.0.1:7270, not {listen!r}.")
     try:
         is_loopback = ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -60,13 +66,17 @@ def check_listen_address(listen: str, may_leave_host: bool) -> str:
     return host
 
 
+def is_authorized(header: str, token: str) -> bool:
+    return hmac.compare_digest(header.encode(errors="surrogateescape"), f"Bearer {token}".encode())
+
+
 class TokenInterceptor(grpc.ServerInterceptor):
     def __init__(self, token: str) -> None:
-        self._expected = f"Bearer {token}".encode()
+        self._token = token
 
     def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
         given = dict(handler_call_details.invocation_metadata).get("authorization", "")
-        if handler_call_details.method.startswith(_OPEN_TO_ALL) or hmac.compare_digest(given.encode(), self._expected):
+        if handler_call_details.method.startswith(_OPEN_TO_ALL) or is_authorized(given, self._token):
             return continuation(handler_call_details)
         # The streaming form serves every kind of call, and reads none of the request.
         return grpc.stream_stream_rpc_method_handler(_refuse)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services import translation
+from oarlock_services.monitoring.event_file import EventFile
 from oarlock_services.store import DISK_ERRORS, JobStore
 from oarlock_workers.cluster import Cluster
 from oarlock_workers.crew import Crew
@@ -32,6 +33,7 @@ class Attempt:
         self._store = store
         self._workers = workers
         self._files = store.files.of(job_id)
+        self._event_file = EventFile(store, job_id)
         self.inputs, self.outputs = self._files.inputs, self._files.outputs
 
     def pause(self, reason: str, grace: float) -> None:
@@ -46,6 +48,7 @@ class Attempt:
         store = self._store
         try:
             store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
+            self._event_file.catch_up()
             spec = translation.job_spec(store.request(self.job_id), self._workers)
             log_bytes = max(limits.log_bytes - store.log_bytes(self.job_id), _LEAST_LOG_PER_WORKER * self._workers)
             own_limits = dataclasses.replace(limits, log_bytes=log_bytes)
@@ -56,6 +59,8 @@ class Attempt:
         except Exception as error:
             logging.exception("Job %s could not be supervised.", self.job_id)
             return Failure(f"The server failed: {error}", traceback=traceback.format_exc())
+        finally:
+            self._event_file.close()
 
     def checkpoint(self) -> Path | None:
         return self._files.checkpoint()
@@ -79,3 +84,4 @@ class Attempt:
             self._store.record(self.job_id, translation.state_event(pb.JOB_STATE_RUNNING, report.detail, self._workers))
         else:
             self._store.record(self.job_id, translation.report_event(report))
+            self._event_file.catch_up()

@@ -12,6 +12,7 @@ from oarlock_services import translation
 from oarlock_services.attempt import Attempt
 from oarlock_services.scheduler import Claim, Scheduler
 from oarlock_services.store import DISK_ERRORS, ENDED, JobStore
+from oarlock_workers import standby
 from oarlock_workers.cluster import Cluster
 from oarlock_workers.limits import Limits
 from oarlock_workers.reports import Failure, Finished, Outcome, Stopped
@@ -20,6 +21,8 @@ _STOP_SECONDS = 40.0
 _CANCEL_GRACE = 3.0
 """How long a cancelled job has to reach a checkpoint."""
 _TICK = 1.0
+_TOP_UPS = 10
+"""Ticks after an attempt at which standby processes are asked for, since Ray starts only a few at a time."""
 _SERVER_STOPPED = "The server stopped."
 _SCRIPT_CUT_OFF = Failure("The server stopped while the script was running. Submit it again.")
 _NO_ROOM = "The server's disk is full. Delete jobs, or make room in another way."
@@ -46,6 +49,7 @@ class Dispatcher:
         self._has_room = store.files.has_room()
         self._asked_for = -1 if cluster.autoscales else 0
         """Of the autoscaler. What a killed server asked for still stands, so at first it is unknown."""
+        self._top_ups_left = _TOP_UPS
         self.capacity = cluster.capacity()
         for job in store.unfinished():
             self._take_over(job)
@@ -64,6 +68,9 @@ class Dispatcher:
     @property
     def waiting_jobs(self) -> int:
         return self._scheduler.waiting_jobs
+
+    def claims_in_turn(self) -> list[Claim]:
+        return self._scheduler.claims_in_turn()
 
     def enqueue(self, job_id: str) -> None:
         with self._lock:
@@ -160,9 +167,14 @@ class Dispatcher:
                 self._conclude(attempt, outcome)
             self._dispatch()
             wanted = min(self._scheduler.wanted_workers, self.max_workers)
+            # New processes would take cores from a job that is starting.
+            tops_up = self._top_ups_left > 0 and all(attempt.has_started for attempt, _ in self._attempts.values())
+            self._top_ups_left -= tops_up
         if self._cluster.autoscales and wanted != self._asked_for:
             self._cluster.ask_for(wanted)
             self._asked_for = wanted
+        if tops_up and self._cluster.keeps_standby:
+            standby.top_up(self.free_workers)
 
     def _dispatch(self) -> None:
         if self._closing.is_set() or not self._has_room:
@@ -183,6 +195,7 @@ class Dispatcher:
             self.capacity = self._cluster.capacity()
         with self._lock:
             self._has_room = self._store.files.has_room()
+            self._top_ups_left = _TOP_UPS
             self._conclude(attempt, outcome)
             self._dispatch()
 

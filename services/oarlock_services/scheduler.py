@@ -55,6 +55,9 @@ class Scheduler:
     def waiting_jobs(self) -> int:
         return sum(not claim.held for claim in self._in_turn)
 
+    def claims_in_turn(self) -> list[Claim]:
+        return self._in_turn.copy()
+
     def enqueue(self, claim: Claim) -> None:
         self.claims[claim.job_id] = claim
         bisect.insort(self._in_turn, claim, key=lambda each: each.turn)

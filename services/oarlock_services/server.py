@@ -1,6 +1,7 @@
 """Putting the service together, and taking it apart in the right order."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,8 @@ from oarlock_proto.v1 import training_pb2, training_pb2_grpc
 from oarlock_services import access
 from oarlock_services.dispatcher import Dispatcher
 from oarlock_services.front_end import FrontEnd
+from oarlock_services.monitoring import listener, prometheus, routes
+from oarlock_services.monitoring.views import Views
 from oarlock_services.settings import ServerSettings, StartupError
 from oarlock_services.store import JobStore
 from oarlock_workers import cluster as clusters
@@ -35,30 +38,34 @@ _OPTIONS = [
 @contextlib.contextmanager
 def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
     """Gives the address, and the cluster in words. Whatever can be refused is, before Ray takes seconds to start."""
-    credentials = access.tls_credentials(settings.tls_cert, settings.tls_key)
-    host = access.check_listen_address(settings.listen, settings.allow_plaintext or credentials is not None)
+    tls = access.load_tls(settings.tls_cert, settings.tls_key)
+    may_leave_host = settings.allow_plaintext or tls is not None
+    host = access.check_listen_address(settings.listen, may_leave_host)
+    is_local = settings.parent_socket is not None
+    dashboard = None if is_local else listener.chosen_address(settings.dashboard, settings.listen, may_leave_host)
     state, limits = Path(settings.state).absolute(), Limits(**settings.limits)
     with contextlib.ExitStack() as stack:
         try:
             store = stack.enter_context(contextlib.closing(JobStore(state)))
-            interceptor = access.TokenInterceptor(token or access.stored_token(state))
+            token = token or access.stored_token(state)
         except OSError as error:
             raise StartupError(f"Cannot keep jobs in {state}: {error.strerror}.") from None
         calls = limits.streams + _CALLS_BESIDES_STREAMS
-        threads = ThreadPoolExecutor(calls, "call")
+        threads, interceptor = ThreadPoolExecutor(calls, "call"), access.TokenInterceptor(token)
         server = grpc.server(threads, interceptors=[interceptor], options=_OPTIONS, maximum_concurrent_rpcs=calls)
         try:
             listen = settings.listen
-            port = server.add_secure_port(listen, credentials) if credentials else server.add_insecure_port(listen)
+            port = server.add_secure_port(listen, tls.for_grpc) if tls else server.add_insecure_port(listen)
         except RuntimeError:
             raise StartupError(f"Cannot listen on {settings.listen}. Is another server using that port?") from None
+        web_port = stack.enter_context(listener.bound(*dashboard)) if dashboard else None
 
         cluster = stack.enter_context(contextlib.closing(_cluster(settings)))
         dispatcher = Dispatcher(store, cluster, limits)
         # Jobs end before the streams do, so that those who are watching learn why.
         stack.callback(lambda: server.stop(grace=1).wait())
         # A local cluster's jobs are deleted with it, so they need no checkpoint.
-        stack.callback(dispatcher.close, _SHUTDOWN_GRACE if settings.parent_socket is None else 0)
+        stack.callback(dispatcher.close, 0 if is_local else _SHUTDOWN_GRACE)
 
         front_end = FrontEnd(store, dispatcher, cluster, limits)
         training_pb2_grpc.add_TrainingServicer_to_server(front_end, server)
@@ -68,6 +75,12 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
         stack.callback(checks.enter_graceful_shutdown)
         reflection.enable_server_reflection([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         server.start()
+        if dashboard and web_port:
+            views, registry = Views(store, dispatcher, cluster.device), prometheus.registry(store, dispatcher)
+            app = routes.application(views, registry, token)
+            stack.enter_context(listener.serving(app, web_port, tls.for_http if tls else None))
+            scheme = "https" if tls else "http"
+            logging.info("The dashboard is at %s://%s:%s/", scheme, dashboard[0], web_port.getsockname()[1])
         yield f"{host}:{port}", cluster.describe()
 
 
@@ -75,6 +88,6 @@ def _cluster(settings: ServerSettings) -> clusters.Cluster:
     try:
         if settings.ray_address:
             return clusters.join(settings.ray_address, settings.device, settings.max_workers)
-        return clusters.start_local(settings.workers, settings.device)
+        return clusters.start_local(settings.workers, settings.device, keeps_standby=True)
     except clusters.ClusterError as error:
         raise StartupError(str(error)) from None

@@ -15,6 +15,8 @@ class ServerSettings:
     listen: str
     token_descriptor: int
     """A pipe with the token, or with nothing. Jobs could read an environment variable, even one that was unset."""
+    dashboard: str | None = None
+    """HOST:PORT or "off". By default, the port after `listen`'s. A server for `local()` has none."""
     workers: int | None = None
     ray_address: str | None = None
     max_workers: int | None = None

@@ -9,7 +9,7 @@ import logging
 import secrets
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -130,6 +130,17 @@ class JobStore:
 
     def log_bytes(self, job_id: str) -> int:
         return self._query("SELECT coalesce(sum(length(message)), 0) FROM logs WHERE job = ?", job_id)[0][0]
+
+    def last_log_sequence(self, job_id: str) -> int:
+        return self._query("SELECT max(sequence) FROM logs WHERE job = ?", job_id)[0][0] or 0
+
+    def counts(self) -> dict[int, int]:
+        """Of jobs, by state."""
+        return dict(self._query("SELECT state, count(*) FROM jobs GROUP BY state"))
+
+    def existing(self, job_ids: Iterable[str]) -> list[pb.Job]:
+        rows = (row for job_id in job_ids for row in self._query("SELECT job FROM jobs WHERE id = ?", job_id))
+        return [pb.Job.FromString(job) for (job,) in rows]
 
     def unfinished(self) -> list[pb.Job]:
         rows = self._query("SELECT job FROM jobs WHERE state NOT IN (?, ?, ?)", *ENDED)

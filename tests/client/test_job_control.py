@@ -34,7 +34,7 @@ def test_a_job_that_is_preempted_cancelled_and_extended_ends_as_an_unbroken_one(
 
     eventually(lambda: job.status().progress.step > gave_way_at)
     assert job.cancel().checkpoint_step > gave_way_at
-    assert [path.name.partition("-")[0] for path in job.download(tmp_path)] == ["checkpoint"] * 2
+    assert [path.name[:6] for path in job.download(tmp_path)] == ["checkp", "checkp", "events"]
     mx.model.load_checkpoint(str(tmp_path / "checkpoint"), int(min(tmp_path.iterdir()).stem[-4:]))
 
     job.resume().wait(timeout=120, progress=False)
@@ -43,7 +43,7 @@ def test_a_job_that_is_preempted_cancelled_and_extended_ends_as_an_unbroken_one(
     with pytest.raises(oarlock.JobRefused, match="shards=4 would leave"):
         job.resume(epochs=3, workers=5)
     jobs.assert_same_training(job.resume(epochs=3).wait(timeout=120, progress=False), unbroken)
-    names = [path.name for path in job.download(tmp_path / "end")]
+    names = [path.name for path in job.download(tmp_path / "end") if "tfevents" not in path.name]
     assert (names, job.status().restarts) == (["model-0002.params", "model-0003.params", "model-symbol.json"], 3)
     job.delete()
     with pytest.raises(oarlock.JobNotFound):

@@ -50,7 +50,9 @@ def test_a_job_reports_its_story_and_leaves_a_model(client, tmp_path, capfd):
     lines = {(line.worker, line.text.removeprefix("and from compiled code")) for line in job.logs()}
     assert lines == set(itertools.product((0, 1), ("héllo from Python", "")))
 
-    assert [path.name for path in job.download(tmp_path / "new")] == ["model-0003.params", "model-symbol.json"]
+    *model, events = job.download(tmp_path / "new")
+    assert [path.name for path in model] == ["model-0003.params", "model-symbol.json"]
+    assert events.parent == tmp_path / "new/tensorboard-bold-story"
     saved = mx.model.load_checkpoint(str(tmp_path / "new/model"), 3)[1]
     assert_close({name: array.asnumpy() for name, array in saved.items()}, result.params, 0)
     with pytest.raises(oarlock.JobNotFound):

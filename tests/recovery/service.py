@@ -17,7 +17,7 @@ class Service:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.address = f"127.0.0.1:{free.getsockname()[1]}"
         self.state = state
-        self._flags = ("--listen", self.address, *flags)
+        self._flags = ("--listen", self.address, "--dashboard", "127.0.0.1:0", *flags)
         self._running = contextlib.ExitStack()
         self.start()
         self.client = oarlock.connect(self.address, TOKEN)

@@ -53,6 +53,6 @@ def test_it_learns_the_same_on_one_worker_and_on_two(client, tmp_path):
         job.wait(timeout=200, progress=False)
         losses = [float(line.text) for line in job.logs() if line.text[:1].isdigit()]
         assert len(losses) == 30 and losses[-1] < losses[0] / 2
-        (saved,) = job.download(tmp_path / job.id)
+        (saved,) = [path for path in job.download(tmp_path / job.id) if "tfevents" not in path.name]
         weights.append({name: array.asnumpy() for name, array in mx.nd.load(str(saved)).items()})
     assert_close(*weights)

@@ -78,7 +78,9 @@ def test_submit_keeps_the_log_the_metrics_and_the_files(client, program, on_one_
     assert (done.returncode, done.stdout) == (1, "copy 0 of 1 on 2\n"), done.stderr
     assert "The script exited with status 3" in done.stderr
     assert_close(weights_in(tmp_path / "kept"), on_one_worker)
-    assert sorted(path.name for path in (tmp_path / "kept").rglob("*")) == ["net-0002.params", "net-symbol.json", "out"]
+    events, *written, board = sorted(path.name for path in (tmp_path / "kept").rglob("*"))
+    assert written == ["net-0002.params", "net-symbol.json", "out"]
+    assert (events[:19], board[:12]) == ("events.out.tfevents", "tensorboard-")
     assert client.jobs()[0].status().last_epoch.metrics["train"]["accuracy"] > 0.5
 
 

@@ -29,6 +29,11 @@ def _limit(flag: str, field: str, default: float, unit: str, help: str, least: i
 @click.command()
 @click.option("--listen", metavar="HOST:PORT", envvar="OARLOCK_ADDRESS", default=DEFAULT_ADDRESS, show_default=True)
 @click.option(
+    "--dashboard",
+    metavar="HOST:PORT|off",
+    help="Where the dashboard and /metrics are served.  [default: the port after that of --listen]",
+)
+@click.option(
     "--state",
     type=click.Path(file_okay=False, path_type=Path),
     default=default_state,

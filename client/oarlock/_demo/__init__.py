@@ -51,6 +51,6 @@ def run_demo(workers: int, device: str, output: Path) -> None:
             name="demo",
         )
         accuracy = job.wait().metrics["validation"]["accuracy"]
-        files = job.download(output)
+        files = [path for path in job.download(output) if path.parent == output]
     click.echo(f"Accuracy on {len(held_out[0])} held-out digits: {accuracy:.1%}")
     click.echo(f"Saved {' and '.join(map(str, files))}")

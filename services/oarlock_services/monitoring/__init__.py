@@ -1,0 +1,1 @@
+"""Watching the service: the dashboard, the Prometheus endpoint and TensorBoard's files. Nothing here changes a job."""
