@@ -1,14 +1,14 @@
 """ImageRecordIter's way from a decoded image to a row of a batch."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
 
 from oarlock_mx._data import pixels
+from oarlock_mx._data.codec import Picture
 from oarlock_mx._data.options import require
-
-_BYTES = np.dtype(np.uint8)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,49 +87,73 @@ class Augmentation:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
+        means = self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
+        return np.broadcast_to(means[:, None, None], self.data_shape)
 
-    def augmented(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Bytes of `data_shape`, from bytes of (height, width, channels)."""
-        if self.resize > 0:
-            image = pixels.resize_short(image, self.resize, self.inter_method, rng)
-        image = self._warped(image, rng)
-        if self.pad:
-            height, width = (length + 2 * self.pad for length in image.shape[:2])
-            image = pixels.surround(image, pixels.Box(-self.pad, -self.pad, width, height), self.fill_value)
-        image = self._cropped(image, rng)
-        if image.shape[2] == 4:
-            image = np.dstack([self._recoloured(image[..., :3], rng), image[..., 3]])
+    def augmented(self, picture: Picture, rng: np.random.Generator) -> np.ndarray:
+        """Bytes of `data_shape`."""
+        if self.resize > 0 or self._warps or self.pad:
+            image = self._reshaped(picture.decoded(), rng)
+            box = self._crop_box(image, rng)
         else:
+            box = self._crop_box(picture, rng)
+            image = picture.decoded(box.y + box.height if box else None)
+        image = self._cropped(image, box, rng)
+        if self._recolours and image.shape[2] == 4:
+            image = np.dstack([self._recoloured(image[..., :3], rng), image[..., 3]])
+        elif self._recolours:
             image = self._recoloured(image, rng)
         if self.mirror or (self.rand_mirror and rng.random() < 0.5):
             image = image[:, ::-1]
         return image.transpose(2, 0, 1)
 
-    def normalized(self, image: np.ndarray, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        values = image.astype(np.float32, order="C")
-        values -= mean
+    def normalize(self, image: np.ndarray, mean: np.ndarray, rng: np.random.Generator, out: np.ndarray) -> None:
+        """From bytes to the float32 of `out`. All three arrays are of `data_shape`."""
+        contrast, light = 1.0, 0.0
         if self.max_random_contrast or self.max_random_illumination:
-            values *= 1 + self.max_random_contrast * rng.uniform(-1, 1)
-            values += self.max_random_illumination * rng.uniform(-1, 1)
-        values *= self.scale / self._by_channel(self.std_r, self.std_g, self.std_b, self.std_a)
-        return values
+            contrast += self.max_random_contrast * rng.uniform(-1, 1)
+            light += self.max_random_illumination * rng.uniform(-1, 1)
+        pixels.for_bytes().normalize(image, mean, contrast, light, self._gains, out)
 
     def _by_channel(self, *values: float) -> np.ndarray:
-        return np.array(values[: self.data_shape[0]], np.float32).reshape(-1, 1, 1)
+        return np.array(values[: self.data_shape[0]], np.float32)
 
-    @property
+    @functools.cached_property
+    def _gains(self) -> np.ndarray:
+        return self.scale / self._by_channel(self.std_r, self.std_g, self.std_b, self.std_a)
+
+    @functools.cached_property
     def _aspect_ratios(self) -> tuple[float, float]:
         if self.min_aspect_ratio is None:
             return 1 - self.max_aspect_ratio, 1 + self.max_aspect_ratio
         return self.min_aspect_ratio, self.max_aspect_ratio
 
+    @functools.cached_property
+    def _warps(self) -> bool:
+        stretches = not self.random_resized_crop and self._aspect_ratios != (1, 1)
+        sizes = self.min_random_scale, self.max_random_scale, self.min_img_size, self.max_img_size
+        turns = self.rotate > 0 or self.max_rotate_angle or self.max_shear_ratio
+        return bool(turns or stretches or sizes != (1, 1, 0, 1e10))
+
+    @functools.cached_property
+    def _recolours(self) -> bool:
+        shifts = self.random_h, self.random_s, self.random_l
+        return any((self.brightness, self.contrast, self.saturation, *shifts, self.pca_noise))
+
+    def _reshaped(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.resize > 0:
+            image = pixels.resize_short(image, self.resize, self.inter_method, rng)
+        if self._warps:
+            image = self._warped(image, rng)
+        if self.pad:
+            height, width, _ = image.shape
+            canvas = pixels.Box(-self.pad, -self.pad, width + 2 * self.pad, height + 2 * self.pad)
+            image = pixels.surround(image, canvas, self.fill_value)
+        return image
+
     def _warped(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         ratios = (1, 1) if self.random_resized_crop else self._aspect_ratios
         scales = self.min_random_scale, self.max_random_scale
-        turns = self.rotate > 0 or self.max_rotate_angle or self.max_shear_ratio
-        if not turns and ratios == scales == (1, 1) and (self.min_img_size, self.max_img_size) == (0, 1e10):
-            return image
         degrees = pixels.whole_number(rng, -self.max_rotate_angle, self.max_rotate_angle)
         angle = math.radians(self.rotate if self.rotate > 0 else degrees)
         scale, ratio = rng.uniform(*scales), max(rng.uniform(*ratios), 1e-3)
@@ -141,7 +165,8 @@ class Augmentation:
         )
         return pixels.warp(image, matrix, width, height, self.inter_method, self.fill_value)
 
-    def _cropped(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _crop_box(self, image: pixels.Shaped, rng: np.random.Generator) -> pixels.Box | None:
+        """None if the image must first be enlarged."""
         _, height, width = self.data_shape
         chance, box = rng if self.rand_crop else None, None
         areas, (narrowest, widest) = (self.min_random_area, self.max_random_area), self._aspect_ratios
@@ -154,30 +179,36 @@ class Augmentation:
             )
             side = pixels.whole_number(rng, self.min_crop_size, self.max_crop_size)
             box = pixels.placed_box(image, side, side, chance)
+        if box is None and image.shape[0] >= height and image.shape[1] >= width:
+            box = pixels.placed_box(image, width, height, chance)
+        return box
+
+    def _cropped(self, image: np.ndarray, box: pixels.Box | None, rng: np.random.Generator) -> np.ndarray:
+        _, height, width = self.data_shape
         if box is None:
             if image.shape[0] < height:
                 image = pixels.resize(image, image.shape[1] * height // image.shape[0], height, self.inter_method, rng)
             if image.shape[1] < width:
                 image = pixels.resize(image, width, image.shape[0] * width // image.shape[1], self.inter_method, rng)
-            box = pixels.placed_box(image, width, height, chance)
+            box = pixels.placed_box(image, width, height, rng if self.rand_crop else None)
         return pixels.resize(pixels.crop(image, box), width, height, self.inter_method, rng)
 
     def _recoloured(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        colours = pixels.for_bytes()
         jitters = [
-            (pixels.scale_brightness, self.brightness),
-            (pixels.scale_contrast, self.contrast),
-            (pixels.scale_saturation, self.saturation),
+            (colours.scale_brightness, self.brightness),
+            (colours.scale_contrast, self.contrast),
+            (colours.scale_saturation, self.saturation),
         ]
         if jitters := [(change, amount) for change, amount in jitters if amount]:
             for position in rng.permutation(len(jitters)):
                 change, amount = jitters[position]
-                image = pixels.saturated(change(image, 1 + amount * rng.uniform(-1, 1)), _BYTES)
+                image = change(image, 1 + amount * rng.uniform(-1, 1))
         if self.random_h or self.random_l or self.random_s:
             # MXNet's shifts favour small values: these weights give the spread that was measured there.
             shifts = rng.uniform(-1, 1, (3, 2)) @ [0.2, 0.8] * (self.random_h, self.random_l, self.random_s)
-            image = pixels.saturated(pixels.shift_hls(image, *shifts.tolist()), _BYTES)
+            image = colours.shift_hls(image, *shifts.tolist())
         if self.pca_noise:
             amounts = rng.normal(0, self.pca_noise, 3)
-            lit = pixels.add_lighting(image, amounts, pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)
-            image = pixels.saturated(lit, _BYTES)
+            image = colours.add_lighting(image, amounts, pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)
         return image

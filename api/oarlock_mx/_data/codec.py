@@ -2,11 +2,11 @@
 
 import io
 import logging
-from typing import Any
 
 import numpy as np
 
 from oarlock_engine.errors import FormatError
+from oarlock_mx._data import jpeg
 from oarlock_mx._data.pixels import saturated
 
 # Not all that Pillow knows: for some formats it starts other programs.
@@ -18,8 +18,32 @@ if logging.getLogger("PIL").level == logging.NOTSET:
     logging.getLogger("PIL").setLevel(logging.INFO)
 
 
-def decode(data: Any, channels: int | None, source: str = "The image") -> np.ndarray:
+class Picture:
+    """An image whose shape can be known before it is decoded, so that rows below a crop need not be."""
+
+    def __init__(self, data: bytes, channels: int | None, source: str) -> None:
+        self._data, self._channels, self._source = data, channels, source
+        self._layout = jpeg.read_layout(data, channels)
+        self._pixels: np.ndarray | None = None
+        self.shape = self._layout.shape if self._layout else self._whole().shape
+
+    def decoded(self, rows: int | None = None) -> np.ndarray:
+        """All of it, or at least the upper `rows`."""
+        quick = jpeg.decode(self._data, self._layout, rows or self.shape[0]) if self._layout else None
+        return self._whole() if quick is None else quick
+
+    def _whole(self) -> np.ndarray:
+        if self._pixels is None:
+            self._pixels = _through_pillow(self._data, self._channels, self._source)
+        return self._pixels
+
+
+def decode(data: bytes, channels: int | None, source: str = "The image") -> np.ndarray:
     """Grey, RGB or RGBA bytes, turned upright. With `channels` of None, the image is given as it is stored."""
+    return Picture(data, channels, source).decoded()
+
+
+def _through_pillow(data: bytes, channels: int | None, source: str) -> np.ndarray:
     from PIL import Image, ImageOps
 
     stream = io.BytesIO(data)

@@ -7,7 +7,6 @@ import numpy as np
 from oarlock_mx._data import boxes, pixels
 from oarlock_mx._data.options import require
 
-_BYTES = np.dtype(np.uint8)
 _LEAST_PAD_SCALE = 1.05
 _MOST_TRIALS = 100_000
 _CROP_RANGES = ("scales", "aspect_ratios", "overlaps", "sample_coverages", "object_coverages")
@@ -96,7 +95,8 @@ class DetectionAugmentation:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
+        means = self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
+        return np.broadcast_to(means[:, None, None], self.data_shape)
 
     def augmented(self, image: np.ndarray, objects: np.ndarray, rng: np.random.Generator) -> Scene:
         """The image is no larger than `data_shape`."""
@@ -104,7 +104,7 @@ class DetectionAugmentation:
             image = pixels.resize_short(image, self.resize, self.inter_method, rng)
         image = self._recoloured(image, rng)
         if rng.random() < self.rand_mirror_prob:
-            image, objects = image[:, ::-1], boxes.flipped(objects)
+            image, objects = pixels.for_bytes().flipped(image), boxes.flipped(objects)
         if rng.random() < self.rand_pad_prob:
             image, objects = self._padded(image, objects, rng)
         if rng.random() < self.rand_crop_prob:
@@ -112,17 +112,19 @@ class DetectionAugmentation:
         return pixels.resize(image, *self._final_size(image), self.inter_method, rng), objects
 
     def placed(self, image: np.ndarray) -> np.ndarray:
-        """Floats of `data_shape`, with `image` at the top left and black elsewhere."""
-        values = np.zeros(self.data_shape, np.float32)
-        values[:, : image.shape[0], : image.shape[1]] = image.transpose(2, 0, 1)
-        return values
+        """Bytes of `data_shape`, with `image` at the top left and black elsewhere."""
+        _, height, width = self.data_shape
+        if image.shape[:2] != (height, width):
+            image = pixels.surround(image, pixels.Box(0, 0, width, height), 0)
+        return image.transpose(2, 0, 1)
 
-    def normalized(self, values: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    def normalize(self, image: np.ndarray, mean: np.ndarray, out: np.ndarray) -> None:
+        """From bytes to the float32 of `out`. All three arrays are of `data_shape`."""
         stds = self._by_channel(*(std or 1 for std in (self.std_r, self.std_g, self.std_b, self.std_a)))
-        return (values - mean) * (self.scale / stds)
+        pixels.for_bytes().normalize(image, mean, 1.0, 0.0, self.scale / stds, out)
 
     def _by_channel(self, *values: float) -> np.ndarray:
-        return np.array(values[: self.data_shape[0]], np.float32).reshape(-1, 1, 1)
+        return np.array(values[: self.data_shape[0]], np.float32)
 
     @property
     def _hls_jitters(self) -> list[tuple[float, int]]:
@@ -135,11 +137,11 @@ class DetectionAugmentation:
     def _recoloured(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         shifts = [int(limit * rng.uniform(-1, 1)) * (rng.random() < chance) for chance, limit in self._hls_jitters]
         if any(shifts):
-            colours = pixels.saturated(pixels.shift_hls(image[..., :3], *shifts), _BYTES)
-            image = np.dstack([colours, image[..., 3:]])
+            colours = pixels.for_bytes().shift_hls(image[..., :3], *shifts)
+            image = np.dstack([colours, image[..., 3]]) if image.shape[2] == 4 else colours
         if rng.random() < self.random_contrast_prob:
             factor = 1 + self.max_random_contrast * rng.uniform(-1, 1)
-            image = pixels.saturated(pixels.scale_brightness(image, factor), _BYTES)
+            image = pixels.for_bytes().scale_brightness(image, factor)
         return image
 
     def _padded(self, image: np.ndarray, objects: np.ndarray, rng: np.random.Generator) -> Scene:

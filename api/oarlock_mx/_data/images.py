@@ -1,6 +1,7 @@
 """Labelled images by number, from a record file or from folders."""
 
 import os
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -26,9 +27,9 @@ class Sample(NamedTuple):
     """What an error calls it."""
 
     def augmented(self, augmentation: Augmentation, rng: np.random.Generator) -> np.ndarray:
-        image = codec.decode(self.encoded, augmentation.data_shape[0], self.source)
+        picture = codec.Picture(self.encoded, augmentation.data_shape[0], self.source)
         try:
-            return augmentation.augmented(image, rng)
+            return augmentation.augmented(picture, rng)
         except ValueError as error:
             raise FormatError(f"{self.source}: {error}") from error
 
@@ -41,16 +42,26 @@ class Sample(NamedTuple):
 def normalized_batch(samples: list[Sample], augmentation: Augmentation, rng: np.random.Generator) -> np.ndarray:
     """Decoded in threads. Each image has a generator of its own, so their timing changes nothing."""
     batch = np.empty((len(samples), *augmentation.data_shape), np.float32)
+    mean = augmentation.mean
 
     def fill(position: int, seed: int) -> None:
         own = np.random.default_rng(seed)
-        batch[position] = augmentation.normalized(
-            samples[position].augmented(augmentation, own), augmentation.mean, own
-        )
+        augmentation.normalize(samples[position].augmented(augmentation, own), mean, own, batch[position])
 
     with decoding_pool() as pool:
         list(pool.map(fill, range(len(samples)), rng.integers(2**63, size=len(samples)).tolist()))
     return batch
+
+
+def generators(keys: Iterable[int]) -> Iterator[np.random.Generator]:
+    """One generator, restarted from each well-mixed key in turn. Making a new one takes as long as a small image."""
+    rng = np.random.default_rng(0)
+    bits = rng.bit_generator
+    state = dict(bits.state)
+    for key in keys:
+        state["state"]["state"] = key << 64 | key
+        bits.state = state
+        yield rng
 
 
 def decoding_pool() -> ThreadPoolExecutor:
@@ -77,6 +88,10 @@ class ImageRecords:
     def __len__(self) -> int:
         return len(self._offsets)
 
+    @property
+    def bytes_per_record(self) -> float:
+        return self._file.size / len(self)
+
     def sample(self, number: int) -> Sample:
         offset = int(self._offsets[number])
         record, _ = self._file.record_at(offset)
@@ -86,7 +101,7 @@ class ImageRecords:
         except FormatError as error:
             raise FormatError(f"{source} is damaged. {error}") from None
         if self._listed is None:
-            return Sample(encoded, np.atleast_1d(header.label), header.id, source)
+            return Sample(encoded, np.array(header.label, ndmin=1), header.id, source)
         if header.id not in self._listed:
             raise FormatError(f"{source} has the id {header.id}, which the list of labels lacks.")
         return Sample(encoded, self._listed[header.id].label, header.id, source)

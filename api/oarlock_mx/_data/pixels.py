@@ -20,7 +20,16 @@ _CROP_ATTEMPTS = 10
 class Chance(Protocol):
     """A NumPy generator, or the module `random`."""
 
+    def random(self) -> Any: ...
+
     def uniform(self, low: float, high: float, /) -> Any: ...
+
+
+class Shaped(Protocol):
+    """An image, decoded or not."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
 
 
 class Box(NamedTuple):
@@ -30,9 +39,24 @@ class Box(NamedTuple):
     height: int
 
 
+class Taps(NamedTuple):
+    """For each tap of a filter: the row that each new row reads, and its weight."""
+
+    sources: np.ndarray
+    weights: np.ndarray
+
+
+@functools.cache
+def for_bytes() -> Any:
+    """The module `byte_pixels`, which is loaded at its first use."""
+    from oarlock_mx._data import byte_pixels
+
+    return byte_pixels
+
+
 def whole_number(chance: Chance, low: int, high: int) -> int:
     """Both ends are included."""
-    return min(high, low + int(chance.uniform(0, high - low + 1)))
+    return min(high, low + int(chance.random() * (high - low + 1)))
 
 
 def saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -57,6 +81,9 @@ def resize(image: np.ndarray, width: int, height: int, interpolation: int, chanc
     elif interpolation == BY_SIZE:
         grows, shrinks = width > old_width and height > old_height, width < old_width and height < old_height
         interpolation = CUBIC if grows else AREA if shrinks else LINEAR
+    if image.dtype == np.uint8:
+        taps = _taps(old_height, height, interpolation), _taps(old_width, width, interpolation)
+        return for_bytes().resampled(image, *taps)
     rows = _resampled(image, height, interpolation)
     # Whole rows are far quicker to gather than single pixels.
     columns = _resampled(_transposed(rows), width, interpolation)
@@ -69,15 +96,17 @@ def _transposed(image: np.ndarray) -> np.ndarray:
 
 
 def _resampled(image: np.ndarray, length: int, interpolation: int) -> np.ndarray:
-    if interpolation == NEAREST or length == len(image):
-        return image[(np.arange(length) * (1 / (length / len(image)))).astype(np.intp)]
-    taps = zip(*_taps(len(image), length, interpolation))
-    return functools.reduce(np.ndarray.__iadd__, (image[sources] * weights for sources, weights in taps))
+    taps = _taps(len(image), length, interpolation)
+    if len(taps.sources) == 1:
+        return image[taps.sources[0]]
+    terms = (image[sources] * weights[:, None, None] for sources, weights in zip(*taps))
+    return functools.reduce(np.ndarray.__iadd__, terms)
 
 
 @functools.lru_cache(maxsize=512)
-def _taps(old: int, new: int, interpolation: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each tap of the filter: the row that each new row reads, and its weight."""
+def _taps(old: int, new: int, interpolation: int) -> Taps:
+    if interpolation == NEAREST or old == new:
+        return Taps((np.arange(new)[None] * (1 / (new / old))).astype(np.intp), np.ones((1, new), np.float32))
     step = old / new
     if interpolation == AREA:
         starts = np.arange(new) * step
@@ -93,7 +122,7 @@ def _taps(old: int, new: int, interpolation: int) -> tuple[np.ndarray, np.ndarra
         else:
             weights = 1 - gap if interpolation == LINEAR else np.sinc(gap) * np.sinc(gap / reach)
     weights = (weights / weights.sum(axis=0)).astype(np.float32)
-    return sources.clip(0, old - 1).astype(np.intp), weights[..., None, None]
+    return Taps(sources.clip(0, old - 1).astype(np.intp), weights)
 
 
 def resize_short(image: np.ndarray, size: int, interpolation: int, chance: Chance) -> np.ndarray:
@@ -117,7 +146,7 @@ def surround(image: np.ndarray, canvas: Box, fill: Any) -> np.ndarray:
     return result
 
 
-def placed_box(image: np.ndarray, width: int, height: int, chance: Chance | None) -> Box:
+def placed_box(image: Shaped, width: int, height: int, chance: Chance | None) -> Box:
     """Anywhere in the image, or without `chance` in its centre."""
     spare_x, spare_y = image.shape[1] - width, image.shape[0] - height
     if chance is None:
@@ -126,7 +155,7 @@ def placed_box(image: np.ndarray, width: int, height: int, chance: Chance | None
 
 
 def random_sized_box(
-    image: np.ndarray, area: tuple[float, float], ratio: tuple[float, float], chance: Chance
+    image: Shaped, area: tuple[float, float], ratio: tuple[float, float], chance: Chance
 ) -> Box | None:
     """A box with a share of the image's area and a ratio of width to height in these ranges, if one is found."""
     for _ in range(_CROP_ATTEMPTS):
@@ -180,8 +209,12 @@ def turn_hue(image: np.ndarray, radians: float) -> np.ndarray:
     return image @ turn.T.astype(np.float32)
 
 
+def lighting(amounts: np.ndarray, eigenvalues: Any, eigenvectors: Any) -> np.ndarray:
+    return (np.asarray(eigenvectors) @ (amounts * eigenvalues)).astype(np.float32)
+
+
 def add_lighting(image: np.ndarray, amounts: np.ndarray, eigenvalues: Any, eigenvectors: Any) -> np.ndarray:
-    return image + (np.asarray(eigenvectors) @ (amounts * eigenvalues)).astype(np.float32)
+    return image + lighting(amounts, eigenvalues, eigenvectors)
 
 
 def shift_hls(

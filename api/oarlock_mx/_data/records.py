@@ -21,6 +21,7 @@ _PART = struct.Struct("<II")
 _ITEM = struct.Struct("<IfQQ")
 _LENGTH_BITS = 29
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_FIRST_READ = 4096
 
 
 class IRHeader(NamedTuple):
@@ -71,6 +72,12 @@ def framed(record: bytes) -> bytes:
 class RecordFile(SharedFile):
     def record_at(self, offset: int) -> tuple[bytes, int]:
         """The record that starts at `offset`, and where the next one starts."""
+        # A small record takes one system call.
+        head = self.read(offset, _FIRST_READ) if 0 <= offset < 2**62 else b""
+        if len(head) >= _PART.size:
+            magic, length = _PART.unpack_from(head)
+            if magic == _MAGIC and length <= len(head) - _PART.size:
+                return head[_PART.size : _PART.size + length], _end(offset + _PART.size, length)
         parts = list(self._parts(offset))
         return struct.pack("<I", _MAGIC).join(self.read(start, length) for start, length in parts), _end(*parts[-1])
 

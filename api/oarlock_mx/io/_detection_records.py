@@ -60,12 +60,16 @@ class ImageDetRecordIter(RecordIter):
         survey.warn()
         return max(options.label_pad_width, survey.longest_label)
 
-    def _row(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _write_row(self, sample: Sample, rng: np.random.Generator, out: np.ndarray) -> np.ndarray:
         options, (image, values) = self._options, self._augmented(sample, rng)
         label = np.full(self._label_shape, options.label_pad_value, np.float32)
         label[:_PREFIX_WIDTH] = image.shape[2], *image.shape[:2], values.size
         label[_PREFIX_WIDTH:][: values.size] = values
-        return saturated(options.normalized(options.placed(image), self._mean), options.dtype), label
+        floats = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
+        options.normalize(options.placed(image), self._mean, floats)
+        if floats is not out:
+            out[...] = saturated(floats, out.dtype)
+        return label
 
     def _unnormalized(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
         return self._options.placed(self._augmented(sample, rng)[0])

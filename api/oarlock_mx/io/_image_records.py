@@ -35,15 +35,21 @@ class ImageRecordIter(RecordIter):
         super().__init__(options, records, label_shape(options.label_width))
         self._mean = self._mean_image() if options.mean_img else options.mean
 
-    def _row(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _write_row(self, sample: Sample, rng: np.random.Generator, out: np.ndarray) -> np.ndarray:
         options = self._options
-        label, image = sample.label_of_width(options.label_width), self._unnormalized(sample, rng)
+        label, image = sample.label_of_width(options.label_width), sample.augmented(options, rng)
+        if out.dtype == np.float32:
+            options.normalize(image, self._mean, rng, out)
         # As in MXNet, bytes are left for the network to normalise, and signed bytes are only centred.
-        if options.dtype == np.int8:
-            image = image - np.rint(self._mean)
-        elif options.dtype != np.uint8:
-            image = options.normalized(image, self._mean, rng)
-        return saturated(image, options.dtype), label
+        elif out.dtype == np.uint8:
+            out[...] = image
+        elif out.dtype == np.int8:
+            out[...] = saturated(image - np.rint(self._mean), out.dtype)
+        else:
+            values = np.empty(out.shape, np.float32)
+            options.normalize(image, self._mean, rng, values)
+            out[...] = saturated(values, out.dtype)
+        return label
 
     def _unnormalized(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
         return sample.augmented(self._options, rng)

@@ -4,14 +4,14 @@ import collections
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from oarlock_engine.formats.params import load_params, save_params
 from oarlock_engine.randomness import derive_key
-from oarlock_mx._data.images import ImageRecords, Sample
+from oarlock_mx._data.images import ImageRecords, Sample, generators
 from oarlock_mx._data.options import require
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io._base import DataBatch, DataDesc
@@ -53,8 +53,8 @@ class RecordIter(MXDataIter):
         data = DataDesc(options.data_name, (size, *options.data_shape), options.dtype.type)
         super().__init__(options, data, DataDesc(options.label_name, (size, *label_shape)))
 
-    def _row(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The data and the label."""
+    def _write_row(self, sample: Sample, rng: np.random.Generator, out: np.ndarray) -> np.ndarray:
+        """Puts the data in `out`, and gives the label."""
         raise NotImplementedError
 
     def _unnormalized(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
@@ -106,22 +106,23 @@ class RecordIter(MXDataIter):
 
     def _fill(self, rows: Rows, selection: Selection, positions: range) -> None:
         data, labels, ids = rows
-        for position in positions:
-            number = int(selection.rows[position])
-            sample, rng = self._records.sample(number), self._generator(int(selection.epochs[position]), number)
-            (data[position], labels[position]), ids[position] = self._row(sample, rng), sample.id
+        epochs, numbers = selection.epochs[positions].tolist(), selection.rows[positions].tolist()
+        for position, number, rng in zip(positions, numbers, self._generators(epochs, numbers)):
+            sample = self._records.sample(number)
+            labels[position], ids[position] = self._write_row(sample, rng, data[position]), sample.id
 
-    def _generator(self, epoch: int, number: int) -> np.random.Generator:
+    def _generators(self, epochs: list[int], numbers: Iterable[int]) -> Iterator[np.random.Generator]:
         seed = self._settings.seed if self._settings.seed_aug is None else self._settings.seed_aug
-        return np.random.default_rng(derive_key(seed, _AUGMENTATION, epoch, number))
+        roots = {epoch: derive_key(seed, _AUGMENTATION, epoch) for epoch in set(epochs)}
+        return generators(derive_key(roots[epoch], number) for epoch, number in zip(epochs, numbers))
 
     def _mean_image(self) -> np.ndarray:
         """From `mean_img`, which is first made from all the records if it does not exist."""
         options, count = self._settings, len(self._records)
         if not os.path.exists(options.mean_img):
             total = np.zeros(options.data_shape)
-            for number in range(count):
-                total += self._unnormalized(self._records.sample(number), self._generator(0, number))
+            for number, rng in enumerate(self._generators([0] * count, range(count))):
+                total += self._unnormalized(self._records.sample(number), rng)
             save_params(options.mean_img, {"mean_img": (total / count).astype(np.float32)})
         contents = load_params(options.mean_img)
         arrays = list(contents.values()) if isinstance(contents, dict) else contents

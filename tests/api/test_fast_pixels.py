@@ -1,0 +1,107 @@
+"""The quick decoder and the compiled loops, against Pillow and the NumPy functions that they stand in for."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import oarlock_mx as mx
+from oarlock_mx._data import byte_pixels, codec, jpeg, pixels
+from tests.data_files import damaged
+
+BYTES = np.dtype(np.uint8)
+
+
+def noise(height, width, channels=3):
+    return np.random.default_rng(0).integers(256, size=(height, width, channels), dtype=np.uint8)
+
+
+def encoded(mode="RGB", **options):
+    stream = io.BytesIO()
+    Image.fromarray(noise(53, 37)).convert(mode).save(stream, "JPEG", **options)
+    return stream.getvalue()
+
+
+def by_pillow(data, mode="RGB"):
+    return np.atleast_3d(np.asarray(Image.open(io.BytesIO(data)).convert(mode)))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("interpolation", range(5))
+def test_bytes_are_resized_as_floats_are(channels, interpolation):
+    image = noise(31, 45, channels)[2:, :2:-1]
+    for size in ((1, 1), (9, 70), (100, 11), (42, 13), (17, 29)):
+        expected = pixels.saturated(pixels.resize(image.astype(np.float32), *size, interpolation, None), BYTES)
+        np.testing.assert_array_equal(pixels.resize(image, *size, interpolation, None), expected, strict=True)
+    np.testing.assert_array_equal(byte_pixels.flipped(image), image[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "channels", "settings"),
+    [
+        *(
+            (f"scale_{quality}", channels, (factor,))
+            for quality in ("brightness", "contrast", "saturation")
+            for channels, factor in ((1, 0.613), (3, 0.377), (3, 1.731))
+        ),
+        ("add_lighting", 3, (np.array([0.7, -2, 5]), pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)),
+        *(("shift_hls", 3, shifts) for shifts in ((0, 0, 0), (17.3, -31.7, 40.1), (-50.3, 60.3, -90.1))),
+    ],
+)
+def test_bytes_are_recoloured_as_floats_are(name, channels, settings):
+    image = noise(40, 50, channels)[:, 3:]
+    image[0, :3] = [[0], [255], [9]]
+    expected = getattr(pixels, name)(image, *settings).clip(0, 255)
+    np.testing.assert_allclose(getattr(byte_pixels, name)(image, *settings), expected, rtol=0, atol=0.51)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [*({"subsampling": kind} for kind in range(3)), {"progressive": True}, {"restart_marker_rows": 1}, {"mode": "L"}],
+    ids=str,
+)
+def test_any_upper_part_of_a_jpeg_has_pillows_pixels(options):
+    data = encoded(**options)
+    picture, expected = codec.Picture(data, 3, ""), by_pillow(data)
+    assert picture.shape == expected.shape
+    for rows in range(1, len(expected) + 1):
+        np.testing.assert_array_equal(picture.decoded(rows)[:rows], expected[:rows])
+    assert (len(picture.decoded(1)) < len(expected)) == options.keys().isdisjoint(
+        {"progressive", "restart_marker_rows"}
+    )
+    np.testing.assert_array_equal(codec.decode(data, 1), by_pillow(data, "L"), strict=True)
+
+
+def test_sideways_and_cmyk_jpegs_are_left_to_pillow():
+    tags = Image.Exif()
+    tags[0x0112] = 6
+    assert codec.Picture(encoded(exif=tags), 3, "").shape == (37, 53, 3)
+    assert jpeg.read_layout(encoded("CMYK"), 3) is None
+
+
+@pytest.mark.parametrize("ending", [b"", b"\xff\x1f\x00\x00\xff\xd9"])
+def test_a_jpeg_that_breaks_off_is_refused_even_below_the_crop(ending):
+    with pytest.raises(mx.MXNetError, match="The photo cannot be decoded"):
+        codec.Picture(encoded()[:-200] + ending, 3, "The photo").decoded(1)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_damaged_jpegs_are_read_in_their_stated_shape_or_refused():
+    intact, rng = encoded(), np.random.default_rng(0)
+    for _ in range(300):
+        try:
+            picture = codec.Picture(damaged(intact, rng), 3, "The photo")
+            assert picture.decoded(9)[:9].shape == (min(9, picture.shape[0]), *picture.shape[1:])
+        except mx.MXNetError as error:
+            assert "The photo cannot be decoded" in str(error)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_crop_from_a_partly_decoded_record_is_normalised(tmp_path, dtype):
+    with mx.recordio.MXRecordIO(str(tmp_path / "a.rec"), "w") as writer:
+        writer.write(mx.recordio.pack((0, 0, 0, 0), encoded()))
+    options = {"data_shape": (3, 9, 11), "mirror": True, "mean_g": 100, "std_b": 4, "scale": 2, "dtype": dtype}
+    batch = mx.io.ImageRecordIter(path_imgrec=tmp_path / "a.rec", batch_size=1, **options).next()
+    expected = (by_pillow(encoded())[22:31, 13:24][:, ::-1] - [0, 100, 0]) * [2, 2, 0.5]
+    np.testing.assert_array_equal(batch.data[0].asnumpy()[0], expected.transpose(2, 0, 1).astype(dtype), strict=True)
