@@ -1,20 +1,25 @@
-"""The client of Oarlock, a multi-GPU training service. Only the names listed here are public."""
+"""The client of Oarlock, a multi-GPU training service. Only the names listed here, and `testing`, are public."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from oarlock._client import Client, connect
 from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, OarlockError, ServiceError
 from oarlock._job import Job, Result
 from oarlock._local import local
-from oarlock._records import EpochResult, JobStatus, LogLine, Progress, StateChange
-from oarlock_mx._function_ops.decorator import custom_op
-from oarlock_mx._op_check.checking import check_op
-from oarlock_mx._op_check.report import OpReport
+from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange
+
+if TYPE_CHECKING:
+    from oarlock import sources
+    from oarlock._model import Model
+    from oarlock_mx._function_ops.decorator import custom_op
+    from oarlock_mx._op_check.checking import check_op
+    from oarlock_mx._op_check.report import OpReport
 
 __all__ = [
     "Client",
     "EpochResult",
+    "Failure",
     "Job",
     "JobCancelled",
     "JobFailed",
@@ -22,6 +27,7 @@ __all__ = [
     "JobRefused",
     "JobStatus",
     "LogLine",
+    "Model",
     "OarlockError",
     "OpReport",
     "Progress",
@@ -35,8 +41,22 @@ __all__ = [
     "sources",
 ]
 
+# These load every operator, which would take most of the time of a command such as `oarlock jobs`.
+_LOADED_ON_USE = {
+    "Model": "oarlock._model",
+    "OpReport": "oarlock_mx._op_check.report",
+    "check_op": "oarlock_mx._op_check.checking",
+    "custom_op": "oarlock_mx._function_ops.decorator",
+}
 
-def __getattr__(name: str) -> ModuleType:
-    if name != "sources":
+
+def __getattr__(name: str) -> Any:
+    if name in ("sources", "testing"):
+        return importlib.import_module(f"oarlock.{name}")
+    if name not in _LOADED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module("oarlock.sources")
+    return getattr(importlib.import_module(_LOADED_ON_USE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

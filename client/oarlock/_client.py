@@ -3,13 +3,13 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from oarlock._connection import Connection, Tls, transfer_seconds
-from oarlock._defaults import DEFAULT_ADDRESS, default_state
-from oarlock._errors import JobRefused, ServiceError
+from oarlock._defaults import DEFAULT_ADDRESS, default_address, default_state
+from oarlock._errors import JobNotFound, JobRefused, ServiceError
 from oarlock._job import Job
 from oarlock_proto.v1 import training_pb2 as pb
 
@@ -144,24 +144,38 @@ class Client:
             return self._send(upload, request_id)
 
     def job(self, id: str) -> Job:
-        """Raises `JobNotFound` if the server has no such job."""
+        """By its id, or the start of it. Raises `JobNotFound` unless that fits exactly one of the server's jobs."""
         if not isinstance(id, str):
             raise TypeError(f"A job's id is a string, such as job.id, not {id!r}.")
-        return Job(self._connection, self._connection.call("GetJob", pb.GetJobRequest(job_id=id)).id)
+        if not (id.isascii() and id.isalnum()):
+            raise JobNotFound(f"There is no job {id[:80]!r}.")
+        try:
+            return Job(self._connection, self._connection.call("GetJob", pb.GetJobRequest(job_id=id)).id)
+        except JobNotFound:
+            if not (fitting := [job.id for job in self._listing() if job.id.startswith(id)]):
+                raise
+        if len(fitting) > 1:
+            listed = ", ".join(fitting[:5]) + ", ..." * (len(fitting) > 5)
+            raise JobNotFound(f"{len(fitting)} jobs start with {id!r}: {listed}. Give more of the id.")
+        return Job(self._connection, fitting[0])
 
     def jobs(self) -> list[Job]:
         """Every job that the server has, the newest first."""
-        found, token = [], ""
-        while True:
-            page = self._connection.call("ListJobs", pb.ListJobsRequest(page_size=500, page_token=token))
-            found += [Job(self._connection, job.id) for job in page.jobs]
-            if not (token := page.next_page_token):
-                return found
+        return [Job(self._connection, job.id) for job in self._listing()]
 
     def close(self) -> None:
         """A local cluster stops, and its jobs are gone. Those of a standing server go on."""
         self._connection.close()
         self._on_close()
+
+    def _listing(self) -> Iterator[pb.Job]:
+        """A page at a time, without files and tracebacks."""
+        token = ""
+        while True:
+            page = self._connection.call("ListJobs", pb.ListJobsRequest(page_size=500, page_token=token))
+            yield from page.jobs
+            if not (token := page.next_page_token):
+                return
 
     def _send(self, upload: "Upload", request_id: str | None) -> Job:
         if not isinstance(request_id, str | None):
@@ -191,7 +205,7 @@ def connect(
     a file), and after that to True for any address but loopback. A server that goes away later is waited for, for
     `reconnect_seconds`.
     """
-    address = address or os.environ.get("OARLOCK_ADDRESS") or DEFAULT_ADDRESS
+    address = address or default_address()
     token = token or os.environ.get("OARLOCK_TOKEN")
     if not token and address == DEFAULT_ADDRESS:
         with contextlib.suppress(OSError):
@@ -204,5 +218,5 @@ def connect(
     except ServiceError:
         connection.close()
         raise
-    connection.reconnect_seconds = float(reconnect_seconds)
+    connection.reconnect_seconds, connection.is_to_standing_server = float(reconnect_seconds), True
     return Client(connection)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -63,6 +64,7 @@ class Connection:
         self.address = address
         self.reconnect_seconds = 0.0
         """How long a server that has gone is waited for."""
+        self.is_to_standing_server = False
         self._metadata = [("authorization", f"Bearer {token}")]
         self._tls = not _is_loopback(address) if tls is None else tls
         self._channel = _open_channel(address, self._tls)
@@ -106,6 +108,9 @@ class Connection:
             except _UnreachableError:
                 if not self.reconnect_seconds:
                     raise
+                logging.getLogger("oarlock").warning(
+                    "The server at %s has gone. Waiting up to %g s for it.", self.address, self.reconnect_seconds
+                )
                 time.sleep(_SECONDS_BETWEEN_TRIES)
                 self.persisting(reach_server)
 

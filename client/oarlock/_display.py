@@ -1,72 +1,164 @@
 """Showing a job's events: a live bar on a terminal, and plain lines anywhere else."""
 
+import collections
+import contextlib
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
+from datetime import datetime, timedelta
 from typing import Self
 
-from rich import progress as bars
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
 
-from oarlock._records import EpochResult, Event, Progress, StateChange
+from oarlock import _text
+from oarlock._errors import OarlockError
+from oarlock._records import EpochResult, Event, JobStatus, Progress, StateChange
 
 _SECONDS_BETWEEN_PLAIN_LINES = 10.0
+_SECONDS_BETWEEN_POLLS = 1.0
+_PACE_WINDOW = timedelta(minutes=10)
+_BAR_WIDTH = 20
+_NARROWEST_WITH_A_BAR = 70
 
 
-def _listed(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+class Pace:
+    """The time left, by the server's clock, so that it is also right for one who starts watching late."""
+
+    def __init__(self) -> None:
+        self._marks: collections.deque[tuple[datetime, int]] = collections.deque()
+
+    def seconds_left(self, at: datetime, progress: Progress) -> float | None:
+        self._marks.append((at, progress.step))
+        while len(self._marks) > 2 and at - self._marks[0][0] > _PACE_WINDOW:
+            self._marks.popleft()
+        since, first_step = self._marks[0]
+        if not first_step < progress.step <= progress.steps:
+            return None
+        return (at - since).total_seconds() * (progress.steps - progress.step) / (progress.step - first_step)
 
 
-class Display:
-    def __init__(self, job_id: str, enabled: bool) -> None:
-        self._job_id = job_id
-        self._console = Console(
-            stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
-        self._live = enabled and self._console.is_terminal
-        self._bar = bars.Progress(
-            bars.TextColumn("{task.description}", markup=False),
-            bars.BarColumn(bar_width=20),
-            bars.TimeRemainingColumn(),
-            bars.TextColumn("{task.fields[figures]}", markup=False),
-            console=self._console,
-            transient=True,
-        )
-        self._task = self._bar.add_task("waiting", total=None, figures="")
-        self._last_line = time.monotonic()
+class QueuePoller:
+    """Tells what a queued job waits for. That changes without an event, so it has to be asked for."""
 
-    def show(self, event: Event) -> None:
-        match event:
-            case StateChange(state="running"):
-                self._print(f"Job {self._job_id} is running on {event.detail}.")
-            case StateChange(state="queued") if event.detail:
-                self._print(f"Job {self._job_id} is back in the queue. {event.detail}")
-                self._bar.update(self._task, description=event.state)
-            case StateChange():
-                self._bar.update(self._task, description=event.state)
-            case Progress():
-                epoch = f"epoch {event.epoch}/{event.epochs}"
-                figures = f"{event.rows_per_second:,.0f} rows/s  {_listed(event.metrics)}"
-                self._bar.update(
-                    self._task, description=epoch, completed=event.step, total=event.steps, figures=figures
-                )
-                if not self._live and time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
-                    self._print(f"{epoch}  step {event.step}/{event.steps}  {figures}")
-            case EpochResult():
-                scores = "".join(f"  {role}: {_listed(values)}" for role, values in event.metrics.items() if values)
-                scaling = (
-                    f"  loss scale {event.loss_scale:g}, {event.skipped_steps} skipped" if event.loss_scale else ""
-                )
-                self._print(f"epoch {event.epoch}  {event.seconds:.1f} s{scores}{scaling}")
+    def __init__(self, ask: Callable[[], JobStatus], tell: Callable[[str], object]) -> None:
+        self._ask, self._tell = ask, tell
+        self._may_be_queued = True
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._poll, name="oarlock queue poller", daemon=True)
 
-    def _print(self, line: str) -> None:
-        self._console.print(line)
-        self._last_line = time.monotonic()
+    def look_again(self) -> None:
+        self._may_be_queued = True
+
+    def _poll(self) -> None:
+        told = ""
+        while not self._closing.wait(_SECONDS_BETWEEN_POLLS):
+            if not self._may_be_queued:
+                continue
+            # Before asking, so that a `look_again` during the call is not lost.
+            self._may_be_queued = False
+            try:
+                status = self._ask()
+            except (OarlockError, ValueError):
+                # The stream that this runs beside reports a lost server. A closed channel raises ValueError.
+                self.look_again()
+                continue
+            if status.state != "queued":
+                told = ""
+                continue
+            self.look_again()
+            if status.detail != told and not self._closing.is_set():
+                told = status.detail
+                with contextlib.suppress(OSError):
+                    self._tell(_text.safe_line(f"Job {status.id} is queued. {told}"))
 
     def __enter__(self) -> Self:
-        if self._live:
-            self._bar.start()
+        self._thread.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._live:
-            self._bar.stop()
+        self._closing.set()
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the program."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
+class Display:
+    def __init__(self, job_id: str, ask: Callable[[], JobStatus], stderr: bool = True) -> None:
+        self._job_id = job_id
+        self._console = _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+        self._is_live = self._console.is_terminal and not self._console.is_dumb_terminal
+        self._now: RenderableType = Spinner("dots", "queued")
+        self._live = Live(
+            console=self._console,
+            get_renderable=lambda: self._now,
+            transient=True,
+            # Otherwise what the user's other threads print would move to this console's stream.
+            redirect_stdout=not stderr,
+            redirect_stderr=self._console.is_terminal,
+        )
+        self._queue = QueuePoller(ask, self._print)
+        self._pace = Pace()
+        self._last_line = time.monotonic()
+        self._running = contextlib.ExitStack()
+
+    def show(self, at: datetime, event: Event) -> None:
+        match event:
+            case StateChange():
+                self._show_state(event)
+            case Progress():
+                self._show_progress(at, event)
+            case EpochResult():
+                self._print(_text.epoch_summary(event))
+
+    def _show_state(self, change: StateChange) -> None:
+        self._pace, self._now = Pace(), Spinner("dots", change.state)
+        if change.state == "running":
+            self._print(f"Job {self._job_id} is running on {change.detail}.")
+        elif change.state == "queued":
+            self._queue.look_again()
+            if change.detail:
+                self._print(f"Job {self._job_id} is back in the queue. {change.detail}")
+
+    def _show_progress(self, at: datetime, progress: Progress) -> None:
+        seconds = self._pace.seconds_left(at, progress)
+        left = "" if seconds is None else f"{_text.duration(seconds)} left"
+        figures = "  ".join(filter(None, (left, _text.speed(progress), _text.listed(progress.metrics))))
+        if self._is_live:
+            self._now = self._bar(progress, figures)
+        elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
+            self._print(f"{_text.epoch_of(progress)}  {_text.step_of(progress)}  {figures}")
+
+    def _bar(self, progress: Progress, figures: str) -> RenderableType:
+        """One line, of which a narrow terminal loses the bar and then the end."""
+        share = f"{progress.step * 100 // progress.steps}%" if progress.steps else _text.step_of(progress)
+        epoch, rest = _text.epoch_of(progress), _text.safe_line(f"{share}  {figures}")
+        if self._console.width < _NARROWEST_WITH_A_BAR:
+            return Text(f"{epoch}  {rest}", no_wrap=True, overflow="ellipsis")
+        line = Table.grid(padding=(0, 1), expand=True)
+        line.add_column(no_wrap=True)
+        line.add_column(width=_BAR_WIDTH)
+        line.add_column(no_wrap=True, ratio=1)
+        line.add_row(Text(epoch), ProgressBar(progress.steps or None, progress.step, _BAR_WIDTH), Text(rest))
+        return line
+
+    def _print(self, line: str) -> None:
+        self._console.print(_text.safe_line(line), soft_wrap=True)
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._is_live:
+            self._running.enter_context(self._live)
+        self._running.enter_context(self._queue)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._running.close()

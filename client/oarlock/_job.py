@@ -1,17 +1,32 @@
 """Job: following one job, and taking its result."""
 
+import collections
+import contextlib
 import dataclasses
+import functools
+import io
 import os
+import re
+import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 from oarlock import _records
 from oarlock._connection import CALL_SECONDS, Connection, transfer_seconds
+from oarlock._defaults import default_address
 from oarlock._errors import JobCancelled, JobFailed, JobRefused, OarlockError, ServiceError
 from oarlock._records import EpochResult, Event, JobStatus, LogLine, StateChange
 from oarlock_proto.v1 import training_pb2 as pb
+
+if TYPE_CHECKING:
+    from oarlock._display import Display
+    from oarlock._model import Model
+
+_WEIGHTS_FILE = re.compile(r"(model|checkpoint)-(\d+)\.params")
+_SCRIPTS_HAVE_NO_MODEL = "A script job has only the files that it wrote. Download them, and call oarlock.Model.load."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,6 +36,21 @@ class Result:
     history: list[EpochResult] = dataclasses.field(repr=False)
     params: dict[str, Any] = dataclasses.field(repr=False)
     """NumPy arrays by name, auxiliary states included. A script job has none: download its files."""
+    _symbol_json: str = dataclasses.field(default="", repr=False)
+
+    @functools.cached_property
+    def model(self) -> "Model":
+        """The trained model, which needs no server. Its custom operators must be registered in this process."""
+        if not self._symbol_json:
+            raise OarlockError(_SCRIPTS_HAVE_NO_MODEL)
+        return _model(self._symbol_json, self.params)
+
+
+def _model(symbol_json: str, params: dict[str, Any]) -> "Model":
+    from oarlock._model import Model
+    from oarlock_mx.symbol.symbol import load_json
+
+    return Model(load_json(symbol_json), params)
 
 
 class Job:
@@ -35,14 +65,16 @@ class Job:
 
     def events(self, follow: bool = True) -> Iterator[Event]:
         """Each `StateChange`, `Progress` and `EpochResult` from the start; with `follow`, until the job ends."""
-        return self._events(follow, None if follow else CALL_SECONDS)
+        return (event for _, event in self._timed_events(follow, None if follow else CALL_SECONDS))
 
-    def logs(self, follow: bool = False) -> Iterator[LogLine]:
-        """The lines that the workers have printed; with `follow`, until the job ends."""
-        request = pb.StreamLogsRequest(job_id=self.id, follow=follow)
-        for chunk in self._connection.follow("StreamLogs", request, None):
-            for line in chunk.text.removesuffix("\n").split("\n"):
-                yield LogLine(worker=chunk.worker, text=line)
+    def logs(self, follow: bool = False, tail: int | None = None) -> Iterator[LogLine]:
+        """The lines that the workers have printed, or the last `tail` of them; with `follow`, until the job ends."""
+        request = pb.StreamLogsRequest(job_id=self.id)
+        if tail is not None:
+            yield from collections.deque(self._lines(request), tail)
+        if follow or tail is None:
+            request.follow = follow
+            yield from self._lines(request)
 
     def cancel(self) -> JobStatus:
         """Stop the job and free its workers. One that has already ended stays as it is."""
@@ -77,26 +109,26 @@ class Job:
 
         Raises `JobFailed` or `JobCancelled`; or `TimeoutError` after `timeout` seconds, which leaves the job running.
         """
-        from oarlock._display import Display
+        with self._detaching():
+            with self._display() if progress else contextlib.nullcontext() as display:
+                history = self._follow(display.show if display else lambda at, event: None, timeout)
+            job = self._succeeded()
+            symbol_json, params = self._trained(job) if job.kind == "model" else ("", {})
+        metrics = history[-1].metrics if history else {}
+        return Result(metrics=metrics, history=history, params=params, _symbol_json=symbol_json)
 
-        history, state = [], self.status().state
-        try:
-            with Display(self.id, enabled=progress) as display:
-                for event in self._events(True, timeout):
-                    display.show(event)
-                    history += [event] if isinstance(event, EpochResult) else []
-                    state = event.state if isinstance(event, StateChange) else state
-        except TimeoutError:
-            if timeout is None:
-                raise
-            raise TimeoutError(f"Job {self.id} has not ended after {timeout:g} s. It is still {state}.") from None
-        job = self._succeeded()
-        return Result(metrics=history[-1].metrics if history else {}, history=history, params=self._params(job))
+    def model(self) -> "Model":
+        """The latest weights of a model job that has ended: its last checkpoint, if it was cancelled or failed."""
+        job = self._fetch()
+        if job.kind != "model":
+            raise OarlockError(_SCRIPTS_HAVE_NO_MODEL)
+        return _model(*self._trained(job))
 
     def download(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the job's files into `folder`, each whole or not at all.
 
-        They are the model, the last checkpoint of a job that ended early, or what a script wrote.
+        They are the model, the last checkpoint of a job that ended early, or what a script wrote; and
+        TensorBoard's file, in a folder of its own.
         """
         from oarlock_mx._jobs.files import replacing
 
@@ -121,32 +153,84 @@ class Job:
         self._fetch()
         self._connection.call_once(method, request)
 
-    def _events(self, follow: bool, timeout: float | None) -> Iterator[Event]:
-        messages = self._connection.follow(
-            "StreamEvents", pb.StreamEventsRequest(job_id=self.id, follow=follow), timeout
-        )
-        return (event for event in map(_records.event, messages) if event)
+    def _lines(self, request: pb.StreamLogsRequest) -> Iterator[LogLine]:
+        """This moves `request` on, so that it can be used again for the lines that follow."""
+        for chunk in self._connection.follow("StreamLogs", request, None):
+            for line in chunk.text.removesuffix("\n").split("\n"):
+                yield LogLine(worker=chunk.worker, text=line)
+
+    def _timed_events(self, follow: bool, timeout: float | None) -> Iterator[tuple[datetime, Event]]:
+        request = pb.StreamEventsRequest(job_id=self.id, follow=follow)
+        for message in self._connection.follow("StreamEvents", request, timeout):
+            if event := _records.event(message):
+                yield message.time.ToDatetime(UTC), event
+
+    def _follow(self, show: Callable[[datetime, Event], object], timeout: float | None) -> list[EpochResult]:
+        history, state = [], self.status().state
+        try:
+            for at, event in self._timed_events(True, timeout):
+                show(at, event)
+                history += [event] if isinstance(event, EpochResult) else []
+                state = event.state if isinstance(event, StateChange) else state
+        except TimeoutError:
+            if timeout is None:
+                raise
+            raise TimeoutError(f"Job {self.id} has not ended after {timeout:g} s. It is still {state}.") from None
+        return history
+
+    def _display(self, stderr: bool = True) -> "Display":
+        from oarlock._display import Display
+
+        return Display(self.id, self._status_now, stderr)
+
+    def _status_now(self) -> JobStatus:
+        """This does not wait for a server that has gone."""
+        return _records.job_status(self._connection.call_once("GetJob", pb.GetJobRequest(job_id=self.id)))
+
+    @contextlib.contextmanager
+    def _detaching(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt as interrupt:
+            if self._connection.is_to_standing_server:
+                interrupt.add_note(
+                    f"Job {self.id} stays on the server.\n"
+                    f"  To follow it again:  {self._command('watch')}\n"
+                    f"  To cancel it:        {self._command('cancel')}"
+                )
+            raise
+
+    def _command(self, name: str) -> str:
+        address = self._connection.address
+        return shlex.join(["oarlock", name, *(["--address", address] if address != default_address() else []), self.id])
 
     def _succeeded(self) -> pb.Job:
-        job = self._fetch()
-        if job.state == pb.JOB_STATE_CANCELLED:
-            raise JobCancelled(f"Job {self.id} was cancelled.")
-        if job.state == pb.JOB_STATE_FAILED:
-            worker = job.failure.worker if job.failure.HasField("worker") else None
-            raise JobFailed(f"Job {self.id} failed. {job.failure.message}", worker, job.failure.traceback)
-        if job.state != pb.JOB_STATE_SUCCEEDED:
-            raise OarlockError(f"Job {self.id} is still {_records.state_name(job.state)}, so it has no model yet.")
+        if (job := self._fetch()).state != pb.JOB_STATE_SUCCEEDED:
+            raise self._why_no_result(job)
         return job
 
-    def _params(self, job: pb.Job) -> dict[str, Any]:
+    def _why_no_result(self, job: pb.Job) -> OarlockError:
+        if job.state == pb.JOB_STATE_CANCELLED:
+            return JobCancelled(f"Job {self.id} was cancelled.")
+        if job.state == pb.JOB_STATE_FAILED:
+            failure = _records.failure(job.failure)
+            return JobFailed(f"Job {self.id} failed. {failure.message}", failure.worker, failure.traceback)
+        return OarlockError(f"Job {self.id} is still {_records.state_name(job.state)}, so it has no model yet.")
+
+    def _trained(self, job: pb.Job) -> tuple[str, dict[str, Any]]:
+        """The symbol, as JSON, and the latest weights."""
         from oarlock_mx._jobs.files import read_named_params
 
-        if job.kind != "model":
-            return {}
-        file = next(file for file in job.files if file.name == f"model-{job.last_epoch.epoch:04d}.params")
+        files = {file.name: file for file in job.files}
+        saved = [match for name in files if (match := _WEIGHTS_FILE.fullmatch(name))]
+        # A job that was resumed still lists the model of its earlier end.
+        if not saved or _records.state_name(job.state) not in _records.ENDED_STATES:
+            raise self._why_no_result(job)
+        latest = max(saved, key=lambda match: (match[1] == "checkpoint", int(match[2])))
+        self._copy(files[f"{latest[1]}-symbol.json"], symbol := io.BytesIO())
         with tempfile.TemporaryFile() as buffer:
-            self._copy(file, buffer)
-            return read_named_params(buffer, file.name)
+            self._copy(files[latest[0]], buffer)
+            return symbol.getvalue().decode(), read_named_params(buffer, latest[0])
 
     def _copy(self, file: pb.FileInfo, target: BinaryIO) -> None:
         request = pb.DownloadFileRequest(job_id=self.id, name=file.name)

@@ -1,26 +1,17 @@
 """A cluster on this machine, in a process of its own that ends with its client."""
 
-import contextlib
 import json
 import os
 import secrets
-import shutil
-import socket
-import subprocess
 import sys
-import tempfile
-import weakref
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import psutil
-
+from oarlock._child import Child
 from oarlock._client import Client
 from oarlock._connection import Connection
 from oarlock._errors import ServiceError
 
-_START_SECONDS = 120
-_STOP_SECONDS = 30
 _LONGEST_TOKEN = 4096
 
 
@@ -50,65 +41,31 @@ def local(workers: int | None = None, device: str = "auto") -> Client:
     `device` is "cpu", "gpu", or "auto" for GPUs if there are any. `workers` defaults to one for each GPU, or two on
     the CPU. More workers than GPUs share the cards.
     """
-    if workers is not None and not (type(workers) is int and workers > 0):
-        raise ValueError(f"workers must be a positive whole number, not {workers!r}.")
+    if workers is not None:
+        require_positive("workers", workers)
     if device not in ("auto", "cpu", "gpu"):
         raise ValueError(f"device must be 'auto', 'cpu' or 'gpu', not {device!r}.")
-    token, state = secrets.token_urlsafe(32), Path(tempfile.mkdtemp(prefix="oarlock-"))
-    lifeline, far_end = socket.socketpair()
-    with far_end, tempfile.TemporaryFile() as log, open(pipe_holding(token)) as pipe:
-        settings = {"listen": "127.0.0.1:0", "workers": workers, "device": device, "parent_socket": far_end.fileno()}
-        # In a session of its own, Ctrl-C reaches the client alone, which then stops it in good order.
-        process = subprocess.Popen(
-            server_command(state=str(state), token_descriptor=pipe.fileno(), **settings),
-            env=server_environment(),
-            cwd=state,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[far_end.fileno(), pipe.fileno()],
-            start_new_session=True,
+    return start_server({}, (), workers=workers, device=device)
+
+
+def require_positive(name: str, count: object) -> None:
+    if not (type(count) is int and count > 0):
+        raise ValueError(f"{name} must be a positive whole number, not {count!r}.")
+
+
+def start_server(environment: Mapping[str, str], descriptors: Sequence[int], **settings: Any) -> Client:
+    """On loopback, with a token and a state folder of its own. Closing the client stops it."""
+    token = secrets.token_urlsafe(32)
+    with open(pipe_holding(token)) as pipe:
+        settings |= {"listen": "127.0.0.1:0", "dashboard": "off", "token_descriptor": pipe.fileno()}
+        server = Child(
+            "The local server",
+            lambda state, lifeline: server_command(state=str(state), parent_socket=lifeline, **settings),
+            server_environment() | dict(environment),
+            [pipe.fileno(), *descriptors],
         )
-        far_end.close()
-        stop = weakref.finalize(process, _stop, os.getpid(), process, lifeline, state)
-        try:
-            return Client(Connection(_address(lifeline, log), token), stop)
-        except BaseException:
-            stop()
-            raise
-
-
-def _address(lifeline: socket.socket, log: Any) -> str:
-    lifeline.settimeout(_START_SECONDS)
     try:
-        with lifeline.makefile("rb") as lines:
-            answer = json.loads(lines.readline() or "{}")
-    except TimeoutError:
-        answer = {}
-    if "address" in answer:
-        return answer["address"]
-    log.seek(0)
-    raise ServiceError(
-        answer.get("error") or f"The local server did not start:\n{log.read()[-4000:].decode(errors='replace')}"
-    )
-
-
-def _stop(owner: int, process: subprocess.Popen[bytes], lifeline: socket.socket, state: Path) -> None:
-    if os.getpid() != owner:
-        # A fork of the client inherits its exit handlers.
-        return
-    with contextlib.suppress(OSError):
-        lifeline.shutdown(socket.SHUT_RDWR)
-    lifeline.close()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(_STOP_SECONDS)
-    # Ray's agents can outlive it, and so can what a job started. All of them are in the server's session.
-    stragglers = []
-    for other in psutil.process_iter():
-        with contextlib.suppress(OSError, psutil.Error):
-            if os.getsid(other.pid) == process.pid and other.status() != psutil.STATUS_ZOMBIE:
-                other.kill()
-                stragglers.append(other)
-    psutil.wait_procs(stragglers, timeout=2)
-    process.poll()
-    shutil.rmtree(state, ignore_errors=True)
+        return Client(Connection(server.answer()["address"], token), server.stop)
+    except BaseException:
+        server.stop()
+        raise

@@ -54,11 +54,22 @@ class LogLine:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Why a job failed. `worker` is the rank at fault, if one was, and `traceback` is that worker's."""
+
+    message: str
+    worker: int | None
+    traceback: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class JobStatus:
     """`state` is "queued", "starting", "running", "succeeded", "failed" or "cancelled", and `detail` says more."""
 
     id: str
     name: str
+    kind: str
+    """"model" or "script"."""
     state: str
     detail: str
     priority: int
@@ -75,6 +86,9 @@ class JobStatus:
     ended_at: datetime | None
     progress: Progress | None
     last_epoch: EpochResult | None
+    failure: Failure | None
+    files: dict[str, int]
+    """What can be downloaded, with the bytes of each."""
     kernels: dict[str, dict[str, int]]
     """For each operator, how many of its nodes each kernel runs. The names are for people, and may change."""
 
@@ -120,6 +134,11 @@ def event(message: pb.Event) -> Event | None:
     return None
 
 
+def failure(message: pb.Failure) -> Failure:
+    worker = message.worker if message.HasField("worker") else None
+    return Failure(message=message.message, worker=worker, traceback=message.traceback)
+
+
 def job_status(job: pb.Job) -> JobStatus:
     kernels: dict[str, dict[str, int]] = {}
     for use in job.kernels.uses:
@@ -127,6 +146,7 @@ def job_status(job: pb.Job) -> JobStatus:
     return JobStatus(
         id=job.id,
         name=job.name,
+        kind=job.kind,
         state=state_name(job.state),
         detail=job.detail,
         priority=job.priority,
@@ -141,5 +161,7 @@ def job_status(job: pb.Job) -> JobStatus:
         ended_at=job.ended_at.ToDatetime(UTC) if job.HasField("ended_at") else None,
         progress=_progress(job.progress) if job.HasField("progress") else None,
         last_epoch=epoch_result(job.last_epoch) if job.HasField("last_epoch") else None,
+        failure=failure(job.failure) if job.HasField("failure") else None,
+        files={file.name: file.size for file in job.files},
         kernels=kernels,
     )

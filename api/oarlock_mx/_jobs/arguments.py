@@ -49,8 +49,8 @@ def recipe(
         raise TypeError(f"{initializer.__name__} is a class; pass an instance, as in {initializer.__name__}().")
     return Recipe(
         symbol=symbol,
-        train=_dataset("train", train, symbol._graph),
-        validation=None if validation is None else _dataset("validation", validation, symbol._graph),
+        train=dataset("train", train, symbol._graph),
+        validation=None if validation is None else dataset("validation", validation, symbol._graph),
         settings=settings,
         optimizer=_optimizer(optimizer, dict(optimizer_params or {})),
         initializer=initializer if callable(initializer) else initializers.create(initializer),
@@ -70,7 +70,7 @@ def set_params(job: Recipe, params: Any, allow_missing: bool, allow_extra: bool)
         job.params = {name: values for name, values in given.items() if name in job.model.parameters}
 
 
-def _dataset(role: str, given: Any, graph: Graph) -> Dataset:
+def dataset(role: str, given: Any, graph: Graph) -> Dataset:
     if hasattr(given, "read") and hasattr(given, "__len__"):
         return Dataset(given)
     if isinstance(given, Mapping):

@@ -60,8 +60,14 @@ def did_you_mean(name: str, known: Collection[str]) -> str:
 
 
 class Model:
-    def __init__(self, graph: Graph, shapes: Mapping[str, Shape], named_labels: Collection[str]) -> None:
-        """`shapes` are those of one shard's inputs."""
+    def __init__(
+        self,
+        graph: Graph,
+        shapes: Mapping[str, Shape],
+        named_labels: Collection[str],
+        weight_shapes: Mapping[str, Shape] | None = None,
+    ) -> None:
+        """`shapes` are those of one shard's inputs, and `weight_shapes` those of a model that has been trained."""
         self.graph = graph
         for name in shapes:
             if name not in graph.argument_names:
@@ -75,11 +81,12 @@ class Model:
         self.inputs = [name for name in graph.argument_names if name in shapes]
         self.labels = [name for name in self.inputs if name in labels or name in named_labels]
 
-        self.specs = infer_specs(graph, shapes, {})
+        known = {**shapes, **(weight_shapes or {})}
+        self.specs = infer_specs(graph, known, {})
         self._ranges = list(self._index_ranges())
         exact = {name: np.dtype("int64") for name, _, allowed in self._ranges if allowed.size > _EXACT_IN_FLOAT32}
         if exact := {name: dtype for name, dtype in exact.items() if self.spec(name).dtype == FLOAT32}:
-            self.specs = infer_specs(graph, shapes, exact)
+            self.specs = infer_specs(graph, known, exact)
         self.dtypes: dict[str, DType] = {name: self.spec(name).dtype for name in graph.variables}
         self.parameters = {name: self.spec(name) for name in graph.variables if name not in shapes}
         """Auxiliary states too."""

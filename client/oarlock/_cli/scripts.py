@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
-from oarlock._cli.conventions import device_option, without_traceback
-from oarlock._client import connect
+from oarlock._cli import json_form
+from oarlock._cli.conventions import CommandError, address_option, connected, device_option, print_log_line
 from oarlock._errors import JobFailed
+from oarlock._job import Job
 
 
 def _script_command(function: Callable[..., None]) -> click.Command:
@@ -70,22 +71,42 @@ def run(**settings: Any) -> None:
     "--output", type=click.Path(file_okay=False), help="Download the files that the script wrote into this folder."
 )
 @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait for it.")
-def submit(output: str | None, detach: bool, **job_settings: Any) -> None:
-    """Run an MXNet program on the service at OARLOCK_ADDRESS, and show its output until it ends."""
-    if detach and output:
-        raise click.UsageError("--output needs the job to end, so it cannot be combined with --detach.")
-    with without_traceback(), connect() as client:
+@click.option("--json", "as_json", is_flag=True, help="Print the job as JSON, and do not wait for it.")
+@address_option
+def submit(output: str | None, detach: bool, as_json: bool, address: str | None, **job_settings: Any) -> None:
+    """Run an MXNet program on the server, and show its output until it ends.
+
+    The exit status is 0 if it succeeded, and 1 if it failed or was cancelled. Ctrl-C leaves it running.
+
+    \b
+    oarlock submit --workers 2 --output results train.py --gpus 0,1
+    oarlock submit --detach --name baseline train.py
+    """
+    if (detach or as_json) and output:
+        raise click.UsageError("--output needs the job to end, so it cannot be combined with --detach or --json.")
+    with connected(address) as client:
         job = client.submit_script(**job_settings)
-        click.echo(job.id if detach else f"Submitted job {job.id}. It goes on if you leave.", err=not detach)
-        if detach:
-            return
+        if as_json:
+            json_form.echo(json_form.status(job.status()))
+        elif detach:
+            click.echo(job.id)
+        else:
+            with job._detaching():
+                _see_through(job, output)
+
+
+def _see_through(job: Job, output: str | None) -> None:
+    from oarlock._display import QueuePoller
+
+    click.echo(f"Submitted job {job.id}. It goes on if you leave.", err=True)
+    with QueuePoller(job._status_now, lambda line: click.echo(line, err=True)):
         for line in job.logs(follow=True):
-            click.echo(line if line.worker else line.text)
-        try:
-            job.wait(progress=False)
-        except JobFailed as failure:
-            raise click.ClickException(failure.message) from None
-        finally:
-            if output:
-                with contextlib.suppress(JobFailed):
-                    click.echo(f"Saved {len(job.download(output))} file(s) in {output}", err=True)
+            print_log_line(line)
+    if output:
+        with contextlib.suppress(JobFailed):
+            click.echo(f"Saved {len(job.download(output))} file(s) in {output}", err=True)
+    try:
+        job._succeeded()
+    except JobFailed as failure:
+        # Its traceback has just been shown, in the log.
+        raise CommandError(failure.message) from None

@@ -18,7 +18,11 @@ from oarlock._cli.conventions import device_option, without_traceback
     help="The folder to save the model in.",
 )
 def demo(workers: int, device: str, output: Path) -> None:
-    """Train a small CNN, with a custom focal loss, on a local cluster."""
+    """Train a small CNN, with a custom focal loss, on a local cluster.
+
+    \b
+    oarlock demo --workers 2 --output digits-model
+    """
     from oarlock._demo import run_demo
 
     with without_traceback():
@@ -27,7 +31,13 @@ def demo(workers: int, device: str, output: Path) -> None:
 
 @click.command()
 def doctor() -> None:
-    """Report drivers, cards and libraries, and test each family of kernels."""
+    """Report drivers, cards and libraries, and test each family of kernels.
+
+    The exit status is 0 if every check passes.
+
+    \b
+    oarlock doctor
+    """
     from oarlock._doctor import run_doctor
 
     raise SystemExit(run_doctor())

@@ -1,0 +1,101 @@
+"""What `--json` prints. It is public: keys are only ever added, so each one is chosen here by name."""
+
+import json
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import click
+
+from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange
+
+Json = dict[str, Any]
+
+
+def echo(value: Any) -> None:
+    """On one line, in ASCII."""
+    click.echo(json.dumps(value, allow_nan=False))
+
+
+def summary(job: JobStatus) -> Json:
+    """All that a listing knows."""
+    return {
+        "id": job.id,
+        "name": job.name,
+        "kind": job.kind,
+        "state": job.state,
+        "detail": job.detail,
+        "priority": job.priority,
+        "workers": job.workers,
+        "min_workers": job.min_workers,
+        "running_workers": job.running_workers,
+        "shards": job.shards,
+        "checkpoint_step": job.checkpoint_step,
+        "restarts": job.restarts,
+        "submitted_at": _time(job.submitted_at),
+        "started_at": job.started_at and _time(job.started_at),
+        "ended_at": job.ended_at and _time(job.ended_at),
+        "progress": job.progress and _progress(job.progress),
+        "last_epoch": job.last_epoch and _epoch(job.last_epoch),
+        "failure": job.failure and {"message": job.failure.message, "worker": job.failure.worker},
+    }
+
+
+def status(job: JobStatus) -> Json:
+    whole: Json = summary(job) | {"files": [{"name": name, "bytes": size} for name, size in job.files.items()]}
+    if job.failure:
+        whole["failure"]["traceback"] = job.failure.traceback
+    return whole
+
+
+def event(at: datetime, event: Event) -> Json:
+    match event:
+        case StateChange():
+            kind, fields = "state", {"state": event.state, "detail": event.detail}
+        case Progress():
+            kind, fields = "progress", _progress(event)
+        case EpochResult():
+            kind, fields = "epoch", _epoch(event)
+    return {"type": kind, "time": _time(at), **fields}
+
+
+def log_line(line: LogLine) -> Json:
+    return {"worker": line.worker, "text": line.text}
+
+
+def _progress(progress: Progress) -> Json:
+    return {
+        "epoch": progress.epoch,
+        "epochs": progress.epochs,
+        "step": progress.step,
+        "steps": progress.steps,
+        "rows_per_second": _number(progress.rows_per_second),
+        "learning_rate": _number(progress.learning_rate),
+        "metrics": _numbers(progress.metrics),
+        "step_seconds": _numbers(progress.step_seconds),
+    }
+
+
+def _epoch(result: EpochResult) -> Json:
+    return {
+        "epoch": result.epoch,
+        "seconds": result.seconds,
+        "metrics": {role: _numbers(result.metrics.get(role, {})) for role in ("train", "validation")},
+        "loss_scale": result.loss_scale,
+        "skipped_steps": result.skipped_steps,
+    }
+
+
+def _time(at: datetime) -> str:
+    """Always of one length, so that times sort as strings."""
+    return at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _number(value: float) -> float | None:
+    """JSON has no NaN and no infinity."""
+    return value if math.isfinite(value) else None
+
+
+def _numbers(values: Mapping[str, float]) -> Json:
+    return {name: _number(value) for name, value in values.items()}

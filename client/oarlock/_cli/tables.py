@@ -1,0 +1,106 @@
+"""Jobs, laid out for people."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import click
+from rich.cells import cell_len, set_cell_size
+from rich.filesize import decimal
+
+from oarlock import _text
+from oarlock._records import ENDED_STATES, JobStatus
+
+_COLOURS = {"queued": "yellow", "starting": "cyan", "running": "cyan", "succeeded": "green", "failed": "red"}
+_HEADINGS = ("ID", "NAME", "STATE", "WORKERS", "AGE", "EPOCH", "DETAIL")
+_WIDEST_NAME = 24
+_NARROWEST_DETAIL = 12
+_MOST_FILES = 10
+
+
+def print_jobs(jobs: Sequence[JobStatus]) -> None:
+    """A line for each. Only a terminal has its names and details cut to fit."""
+    rows = [list(_HEADINGS), *([_text.safe_line(cell) or "-" for cell in _row(job)] for job in jobs)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows)]
+    if sys.stdout.isatty():
+        widths[1] = min(widths[1], _WIDEST_NAME)
+        widths[-1] = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[1:]), _NARROWEST_DETAIL)
+    for row in rows:
+        cells = [_fitted(cell, width) for cell, width in zip(row, widths)]
+        cells[2] = _coloured(cells[2], row[2])
+        click.echo("  ".join(cells).rstrip())
+
+
+def print_status(job: JobStatus) -> None:
+    for label, value in _facts(job):
+        if line := _text.safe_line(value):
+            click.echo(f"{label:<12}{_coloured(line, job.state) if label == 'State' else line}")
+    if job.failure:
+        story = f"{job.failure.message}\n\n{job.failure.traceback}".rstrip()
+        click.echo(f"\nWhy it failed:\n{textwrap.indent(_text.safe_passage(story), '  ')}")
+
+
+def _row(job: JobStatus) -> list[str]:
+    age = _text.duration((datetime.now(UTC) - job.submitted_at).total_seconds()).split()[0]
+    workers = f"{job.running_workers}/{job.workers}" if 0 < job.running_workers < job.workers else str(job.workers)
+    epoch = str(job.last_epoch.epoch) if job.last_epoch else ""
+    if job.progress:
+        epoch = f"{job.progress.epoch}/{job.progress.epochs}"
+    return [job.id, job.name, job.state, workers, age, epoch, _detail(job)]
+
+
+def _detail(job: JobStatus) -> str:
+    """Why it waits or failed, or else how well it does."""
+    if job.state in ("queued", "starting", "failed"):
+        return job.detail
+    scores = job.last_epoch.metrics if job.last_epoch else {}
+    role = "validation" if "validation" in scores else "train"
+    parts = [f"{role}: {_text.listed(scores[role])}"] if scores.get(role) else []
+    if job.state == "running" and job.progress:
+        parts.insert(0, _text.speed(job.progress))
+    return "  ".join(parts) or job.detail
+
+
+def _facts(job: JobStatus) -> list[tuple[str, str]]:
+    facts = [
+        ("Job", f"{job.id} ({job.kind})"),
+        ("Name", job.name),
+        ("State", job.state),
+        ("Runs on" if job.state == "running" else "Detail", "" if job.failure else job.detail),
+        ("Workers", f"{job.workers}" + f", or as few as {job.min_workers}" * (0 < job.min_workers < job.workers)),
+        ("Shards", str(job.shards)),
+        ("Priority", str(job.priority)),
+        ("Submitted", _clock(job.submitted_at)),
+        ("Started", _clock(job.started_at)),
+        ("Ended", _clock(job.ended_at)),
+        ("Restarts", str(job.restarts or "")),
+    ]
+    if progress := job.progress:
+        pace = [] if job.state in ENDED_STATES else [_text.speed(progress), _text.listed(progress.metrics)]
+        facts.append(("Progress", "  ".join([_text.epoch_of(progress), _text.step_of(progress), *pace]).rstrip()))
+    if job.last_epoch:
+        facts.append(("Last result", _text.epoch_summary(job.last_epoch)))
+    if job.checkpoint_step:
+        facts.append(("Checkpoint", f"step {job.checkpoint_step}"))
+    files = [f"{name} ({decimal(size)})" for name, size in job.files.items()]
+    if len(files) > _MOST_FILES:
+        files[_MOST_FILES - 1 :] = [f"and {len(files) - _MOST_FILES + 1} more"]
+    return facts + [("" if at else "Files", file) for at, file in enumerate(files)]
+
+
+def _clock(at: datetime | None) -> str:
+    if at is None:
+        return ""
+    return f"{at.astimezone():%Y-%m-%d %H:%M:%S %Z} ({_text.duration((datetime.now(UTC) - at).total_seconds())} ago)"
+
+
+def _fitted(cell: str, width: int) -> str:
+    return set_cell_size(cell, width) if cell_len(cell) <= width else f"{set_cell_size(cell, width - 3)}..."
+
+
+def _coloured(text: str, state: str) -> str:
+    """Click takes colours out again where the output is not a terminal."""
+    return click.style(text, fg=_COLOURS[state]) if state in _COLOURS and not os.environ.get("NO_COLOR") else text
