@@ -10,8 +10,14 @@ from oarlock_services.dispatcher import Dispatcher
 from oarlock_services.monitoring import listener, prometheus, routes
 from oarlock_services.monitoring.views import Views
 from oarlock_services.store import JobStore
+from oarlock_workers.cluster import Cluster
 from oarlock_workers.limits import Limits
 from tests.ray_cluster import TOKEN
+
+
+class EmptyCluster(Cluster):
+    def capacity(self):
+        return 0
 
 
 def open_store(folder):
@@ -40,7 +46,7 @@ def record_step(store, job_id, step, loss=1.0, metric="loss"):
 def idle_service(folder):
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(contextlib.closing(open_store(folder)))
-        dispatcher = Dispatcher(store, SimpleNamespace(autoscales=False, capacity=lambda: 0), Limits())
+        dispatcher = Dispatcher(store, EmptyCluster("cpu"), Limits())
         stack.callback(dispatcher.close, 0)
         app = routes.application(Views(store, dispatcher, "cpu"), prometheus.registry(store, dispatcher), TOKEN)
         bound = stack.enter_context(listener.bound("127.0.0.1", 0))

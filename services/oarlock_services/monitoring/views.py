@@ -47,7 +47,8 @@ class Views:
 
     def jobs(self, search: str, before: int | None) -> dict[str, Any]:
         """The newest that have each word of `search` in their name, id or state. `before` leads to older ones."""
-        words, found = search.casefold().split(), []
+        words = search.casefold().split()
+        found: list[dict[str, Any]] = []
         for _ in range(_JOBS_SEARCHED // _JOBS_AT_A_TIME):
             page = self._store.page(before, _JOBS_AT_A_TIME if words else PAGE + 1)
             if not page:
