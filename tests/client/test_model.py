@@ -79,6 +79,13 @@ def test_outputs_that_need_an_absent_label_are_left_out():
         oarlock.Model(loss, WEIGHTS).predict(X)
 
 
+def test_a_head_whose_label_is_computed_predicts_without_it():
+    steps = mx.sym.reshape(mx.sym.Variable("data"), (-1, 4))
+    label = mx.sym.reshape(2 - mx.sym.Variable("words"), (-1,))
+    net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(steps, num_hidden=3, name="layer"), label)
+    assert_near(oarlock.Model(net, WEIGHTS).predict(X[:21].reshape(7, 3, 4), batch_size=4), CHANCES[:21])
+
+
 @pytest.mark.parametrize("reads_label", [False, True])
 def test_a_custom_head_is_given_a_stand_in_only_if_it_ignores_it(reads_label):
     def forward(op, is_train, req, in_data, out_data, aux):

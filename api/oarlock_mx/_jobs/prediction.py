@@ -1,27 +1,24 @@
 """Running a trained graph over data in this process, batch by batch, for its outputs or for its metrics."""
 
+import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import Shape, Spec, widened
-from oarlock_engine.eager import starts_gradients
+from oarlock_engine.arrays import Spec, widened
 from oarlock_engine.executor import Executor
-from oarlock_engine.graph import Entry, Graph, Node
-from oarlock_engine.inference import infer_shapes, is_complete
+from oarlock_engine.graph import Entry, Graph
 from oarlock_engine.planning.planner import Planner
 from oarlock_mx import metric
 from oarlock_mx._custom import seeded_apart
-from oarlock_mx._jobs import arguments, parameters
+from oarlock_mx._jobs import arguments, blanks, parameters
 from oarlock_mx._jobs.data import Feeds
 from oarlock_mx._jobs.model import Model, label_like
 from oarlock_mx._jobs.recipe import require_count
 from oarlock_mx._jobs.scoring import Scoreboard, flattened
 from oarlock_mx.context import Context
-
-_ADVICE = "Give it in a dict of arrays by name, or take an earlier layer with up_to."
 
 
 class Predictor:
@@ -71,7 +68,7 @@ class Predictor:
         first = next(batches)
         key = (context, frozenset(first.feeds[0]))
         if key not in self._latest:
-            self._latest = {key: _Binding(self._graph, self.params, first.feeds[0], context)}
+            self._latest = {key: _bind(self._graph, self.params, first.feeds[0], context)}
         binding = self._latest[key]
         return binding, (
             binding.checked(batch.feeds[0], batch.indices[0]) for batch in itertools.chain([first], batches)
@@ -99,21 +96,22 @@ class Predictor:
 
 
 class _Binding:
-    """The outputs that these inputs decide, on one device."""
+    """A graph on one device, for batches with the same names as `sample`."""
 
     def __init__(self, graph: Graph, params: Mapping[str, np.ndarray], sample: Feeds, context: Context) -> None:
+        self.graph = graph
         self._names, self._context = set(sample), context
-        self.weight_shapes = {name: values.shape for name, values in params.items() if name not in sample}
-        lacking = _lacking(graph, {*sample, *params})
-        self._bind([entry for entry in graph.outputs if not lacking[entry.node]], params, sample)
-        if self.model_outputs and (kept := self._unmoved_by_blanks(sample)) != self.model_outputs:
-            self._bind(kept, params, sample)
-        if not self.model_outputs:
-            absent = [name for name in graph.variables if name not in sample and name not in params]
-            raise ValueError(
-                f"The model needs {', '.join(absent[:8])}{', ...' * (len(absent) > 8)}, and has no such weight. "
-                f"The data has only {', '.join(sample)}. {_ADVICE}"
-            )
+        self.weight_shapes = {
+            name: params[name].shape for name in graph.variables if name in params and name not in sample
+        }
+        self._blank_shapes = functools.lru_cache(4)(functools.partial(blanks.shapes_of, graph))
+        self.shapes = {name: values.shape for name, values in self._completed(sample).items()}
+        self.model = Model(graph, self.shapes, (), self.weight_shapes)
+        device = context._device
+        weights = {
+            name: device.array(params[name], parameters.stored_dtype(self.model, name)) for name in self.weight_shapes
+        }
+        self._executor = Executor(Planner(graph, device, self.model.dtypes), weights, {})
 
     def checked(self, feeds: Feeds, rows: np.ndarray) -> Feeds:
         if set(feeds) != self._names:
@@ -122,55 +120,45 @@ class _Binding:
         return feeds
 
     def run(self, feeds: Feeds, blank: int = 0) -> list[np.ndarray]:
-        device = self._context._device
-        dtypes = self.model.dtypes
+        device, dtypes = self._context._device, self.model.dtypes
         fed = {name: values.astype(dtypes[name], copy=False) for name, values in self._completed(feeds, blank).items()}
         with self._context:
             outputs = [device.fetch(output)() for output in self._executor.forward(fed, is_train=False)]
         return [np.array(output, widened(output.dtype), order="C", ndmin=1) for output in outputs]
 
-    def _bind(self, outputs: list[Entry], params: Mapping[str, np.ndarray], sample: Feeds) -> None:
-        self.model_outputs = outputs
-        if not outputs:
-            return
-        self.graph = graph = Graph(outputs)
-        self.weight_shapes = {name: shape for name, shape in self.weight_shapes.items() if name in graph.variables}
-        self._blanks = [name for name in graph.variables if name not in sample and name not in params]
-        self._blank_shapes: dict[tuple[Shape, ...], dict[str, Shape]] = {}
-        self.shapes = {name: values.shape for name, values in self._completed(sample).items()}
-        self.model = Model(graph, self.shapes, (), self.weight_shapes)
-        device = self._context._device
-        weights = {
-            name: device.array(params[name], parameters.stored_dtype(self.model, name)) for name in self.weight_shapes
-        }
-        self._executor = Executor(Planner(graph, device, self.model.dtypes), weights, {})
-
-    def _completed(self, feeds: Feeds, blank: int = 0) -> Feeds:
-        """Without what the graph does not take, and with a stand-in for each absent label."""
-        given = {name: feeds[name] for name in self.graph.variables if name in feeds}
-        key = tuple(values.shape for values in given.values())
-        if self._blanks and key not in self._blank_shapes:
-            found = infer_shapes(self.graph, self.weight_shapes | dict(zip(given, key)))
-            shapes = {name: found.get(Entry(self.graph.variables[name]), ()) for name in self._blanks}
-            self._blank_shapes = {
-                key: {name: shape if is_complete(shape) else key[0][:1] for name, shape in shapes.items()}
-            }
-        return given | {name: np.full(self._blank_shapes[key][name], blank, np.float32) for name in self._blanks}
-
-    def _unmoved_by_blanks(self, sample: Feeds) -> list[Entry]:
+    def outputs_that_ignore_blanks(self, sample: Feeds) -> tuple[Entry, ...]:
         """A built-in head ignores its label going forwards. Whether a user's does is found by trying two."""
-        heads = [node for node in self.graph.nodes if node.op and node.op.runs_user_code and _is_head(node)]
-        if not self._blanks or not heads:
-            return self.model_outputs
+        if not blanks.reach_user_code(self.graph):
+            return self.graph.outputs
         trials = []
         for blank in (0, 1):
             with seeded_apart(0):
                 trials.append(self.run(sample, blank))
-        return [
-            entry
-            for entry, one, other in zip(self.model_outputs, *trials)
-            if np.allclose(one, other, rtol=1e-4, equal_nan=True)
-        ]
+        pairs = zip(self.graph.outputs, *trials)
+        return tuple(entry for entry, one, other in pairs if np.allclose(one, other, rtol=1e-4, equal_nan=True))
+
+    def _completed(self, feeds: Feeds, blank: int = 0) -> Feeds:
+        """Without what the graph does not take, and with its blanks."""
+        given = {name: feeds[name] for name in self.graph.variables if name in feeds}
+        known = (*self.weight_shapes.items(), *((name, values.shape) for name, values in given.items()))
+        return given | {name: np.full(shape, blank, np.float32) for name, shape in self._blank_shapes(known).items()}
+
+
+def _bind(graph: Graph, params: Mapping[str, np.ndarray], sample: Feeds, context: Context) -> _Binding:
+    """Only the outputs that these inputs decide."""
+    outputs = blanks.computable(graph, {*sample, *params}).outputs
+    if outputs:
+        binding = _Binding(Graph(outputs), params, sample, context)
+        if (outputs := binding.outputs_that_ignore_blanks(sample)) == binding.graph.outputs:
+            return binding
+    if outputs:
+        return _Binding(Graph(outputs), params, sample, context)
+    absent = [name for name in graph.variables if name not in sample and name not in params]
+    raise ValueError(
+        f"The model needs {', '.join(absent[:8])}{', ...' * (len(absent) > 8)}, but the data has only "
+        f"{', '.join(sample)}, and the weights have no such name. Give it in a dict of arrays by name, or take an "
+        "earlier layer with up_to."
+    )
 
 
 class _Scored(Model):
@@ -184,16 +172,3 @@ class _Scored(Model):
 
     def spec(self, variable: str) -> Spec:
         return super().spec(variable) if variable in self.graph.variables else self._outside[variable]
-
-
-def _is_head(node: Node) -> bool:
-    return node.op is not None and starts_gradients(node.op) and not node.op.backward_reads().gradients
-
-
-def _lacking(graph: Graph, known: Collection[str]) -> dict[Node, bool]:
-    """Whether each node's value depends on a variable that has none. A head's depends only on its first input."""
-    lacking: dict[Node, bool] = {}
-    for node in graph.nodes:
-        used = node.inputs[:1] if _is_head(node) else node.inputs
-        lacking[node] = any(lacking[entry.node] for entry in used) if node.op else node.name not in known
-    return lacking
