@@ -198,3 +198,13 @@ def test_an_operators_counters_survive_a_checkpoint(tmp_path):
     module.save_checkpoint(str(tmp_path / "net"), 1)
     saved = mx.model.load_checkpoint(str(tmp_path / "net"), 1)[2]
     assert {name: array.asscalar() for name, array in saved.items()} == {"count_calls": 3, "count_rows": 12}
+
+
+def test_an_input_whose_gradient_is_not_requested_has_none():
+    net = mx.sym.MakeLoss(mx.sym.var("left") * mx.sym.var("right"))
+    module = mx.mod.Module(net, ["left", "right"], None)
+    module.bind([("left", (1, 1)), ("right", (1, 1))], inputs_need_grad=True, grad_req={"left": "null"})
+    module.init_params()
+    module.forward_backward(mx.io.DataBatch([mx.nd.array([[2]]), mx.nd.array([[3]])], []))
+    left, right = module.get_input_grads()
+    assert (left, right.asscalar()) == (None, 2)

@@ -76,3 +76,19 @@ def test_gradients_through_integers_lose_their_fractions(agree, source, middle):
         return executor.grad_arrays[0].asnumpy(), x.grad.asnumpy()
 
     agree(gradients, source, middle)
+
+
+@pytest.mark.parametrize("name", ["mul", "div", "mod", "power", "maximum", "hypot"])
+def test_slopes_among_integers_lose_their_fractions(agree, name):
+    def gradients(mx, name):
+        lhs, rhs, head = (
+            mx.nd.array(values, dtype="int32") for values in ([7, 9, 2, 5, 3], [2, 3, 4, 1, 3], [10, 20, 30, 40, 50])
+        )
+        lhs.attach_grad()
+        rhs.attach_grad()
+        with mx.autograd.record():
+            result = getattr(mx.nd, f"broadcast_{name}")(lhs, rhs)
+        result.backward(head)
+        return lhs.grad.asnumpy(), rhs.grad.asnumpy()
+
+    agree(gradients, name)

@@ -300,7 +300,9 @@ class Module(BaseModule):
         if not self.inputs_need_grad:
             raise MXNetError("Inputs have gradients only if the module is bound with inputs_need_grad=True.")
         axes = [binding.inputs.axes[name] for name in self._data_names]
-        return self._as_ndarrays(binding.input_grads, axes, merge_multi_context, "gradients before a backward")
+        grads = self._as_ndarrays(binding.input_grads, axes, merge_multi_context, "gradients before a backward")
+        requests = gradient_requests(self._grad_req, self._symbol._graph.argument_names, self._data_names)
+        return [None if request == "null" else grad for grad, request in zip(grads, requests.values())]
 
     def get_states(self, merge_multi_context: bool = True) -> list[Any]:
         states = [

@@ -31,6 +31,14 @@ class Operation:
     def __call__(self, xp: Any, lhs: Array, rhs: Array) -> Array:
         return getattr(xp, self._value)(lhs, rhs) if isinstance(self._value, str) else self._value(xp, lhs, rhs)
 
+    def gradient(self, side: str, xp: Any, grad: Array, **operands: Array) -> Array:
+        if is_float(grad.dtype):
+            return self.gradients[side](xp=xp, grad=grad, **operands)
+        # Among integers the slope loses its fraction before it meets the gradient, and a remainder has none.
+        floats = {name: None if values is None else values.astype(FLOAT64) for name, values in operands.items()}
+        slope = self.gradients[side](xp=xp, grad=xp.ones(grad.shape, FLOAT64), **floats)
+        return grad * xp.where(xp.isfinite(slope) & (self is not MODULO), slope, 0).astype(grad.dtype)
+
     def describe(self, lhs: str = "lhs", rhs: str = "rhs") -> str:
         return self._summary.format(lhs, rhs)
 
@@ -89,8 +97,8 @@ MINIMUM = Operation(
 HYPOT = Operation(
     "`sqrt({}**2 + {}**2)`",
     _through_floats("hypot"),
-    lambda grad, lhs, output: grad * lhs / output,
-    lambda grad, rhs, output: grad * rhs / output,
+    lambda xp, grad, lhs, rhs: grad * lhs / xp.hypot(lhs, rhs),
+    lambda xp, grad, lhs, rhs: grad * rhs / xp.hypot(lhs, rhs),
 )
 
 
@@ -108,8 +116,8 @@ class Pairwise(Operator):
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         values = {"xp": call.xp, "grad": grads[0], "lhs": inputs[0], "rhs": inputs[1], "output": outputs[0]}
         return [
-            sum_to_shape(gradient(**values), spec.shape) if needed else None
-            for gradient, spec, needed in zip(self.operation.gradients.values(), call.inputs, call.needs_grad)
+            sum_to_shape(self.operation.gradient(side, **values), spec.shape) if needed else None
+            for side, spec, needed in zip(self.operation.gradients, call.inputs, call.needs_grad)
         ]
 
 
@@ -169,8 +177,8 @@ class WithScalar(Operator):
         return [self.operation(call.xp, **self._operands(call, inputs[0]))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        gradient = self.operation.gradients[self.side]
-        return [gradient(xp=call.xp, grad=grads[0], output=outputs[0], **self._operands(call, inputs[0]))]
+        operands = self._operands(call, inputs[0])
+        return [self.operation.gradient(self.side, call.xp, grads[0], output=outputs[0], **operands)]
 
 
 def _pairwise(family: type[Pairwise], operation: Operation, names: str, manner: str) -> None:
