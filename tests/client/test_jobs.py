@@ -45,7 +45,7 @@ def test_a_job_reports_its_story_and_leaves_a_model(client, tmp_path, capfd):
     status = client.job(job.id).status()
     assert (status.name, status.state, status.shards, status.progress.step) == ("[bold]story", "succeeded", 2, 30)
     assert status.submitted_at <= status.started_at <= status.ended_at
-    assert status.kernels["FullyConnected"] == {"blas": 1}
+    assert status.kernels["FullyConnected"] == {"tiled": 1}
     assert job.cancel() == status
     lines = {(line.worker, line.text.removeprefix("and from compiled code")) for line in job.logs()}
     assert lines == set(itertools.product((0, 1), ("héllo from Python", "")))

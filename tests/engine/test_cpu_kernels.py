@@ -1,12 +1,14 @@
 """The tuned kernels against the portable ones, which float64 always takes, on drawn geometry."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.kernels.cpu import compiling
+from oarlock_engine.kernels.cpu import compiling, filtering, winograd
 from tests.compare import assert_close
 from tests.operators.case import Case, Draw, positive
 from tests.operators.cases.layers import convolution
@@ -43,17 +45,39 @@ def check(case, grad_req="write", tolerance=1e-5):
         {"kernel": pairs(1, 4), "stride": pairs(1, 3), "dilate": pairs(1, 2), "pad": pairs(0, 3)}
     ),
     grad_req=st.sampled_from(["write", "add"]),
+    block=st.sampled_from([1, 30, 1000]),
 )
-def test_convolution(op, batch, groups, widths, size, geometry, grad_req):
-    check(
-        convolution((batch, groups * widths[0], *size), groups * widths[1], op=op, num_group=groups, **geometry),
-        grad_req,
-    )
+def test_convolution(op, batch, groups, widths, size, geometry, grad_req, block):
+    case = convolution((batch, groups * widths[0], *size), groups * widths[1], op=op, num_group=groups, **geometry)
+    with mock.patch.multiple(filtering, STAGED_FLOATS=block, LEAST_PIXELS=block):
+        check(case, grad_req)
+
+
+@settings(max_examples=40)
+@given(
+    op=st.sampled_from(["Convolution", "Deconvolution"]),
+    batch=st.sampled_from([1, 2, 13]),
+    widths=st.tuples(*[st.sampled_from([3, 16, 35, 64])] * 2),
+    size=pairs(1, 18),
+    pad=pairs(0, 3),
+    grad_req=st.sampled_from(["write", "add"]),
+)
+def test_winograd(op, batch, widths, size, pad, grad_req):
+    with mock.patch.object(winograd, "pays", return_value=True):
+        check(convolution((batch, widths[0], *size), widths[1], (3, 3), op=op, pad=pad), grad_req)
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+@pytest.mark.parametrize(("rows", "channels", "filters"), [(1, 1, 1), (7, 600, 150), (530, 33, 47), (100, 20, 1100)])
+def test_matrix_products(rows, channels, filters, grad_req):
+    check(Case("FullyConnected", (rows, channels), (filters, channels), (filters,), num_hidden=filters), grad_req)
+    check(convolution((1, channels, rows, 2), filters, (1, 1)), grad_req)
 
 
 @pytest.mark.parametrize(("data", "filters"), [((7, 16, 40, 40), 16), ((2, 256, 6, 6), 130), ((40, 64, 3, 3), 64)])
-def test_convolution_larger_than_its_blocks(data, filters):
-    check(convolution(data, filters, (3, 3), pad=(1, 1)))
+@pytest.mark.parametrize("kernel", [(3, 3), (3, 2)])
+def test_convolution_larger_than_its_blocks(data, filters, kernel):
+    check(convolution(data, filters, kernel, pad=(1, 1)))
 
 
 @given(

@@ -134,7 +134,7 @@ def test_a_residual_block_is_fused_and_changes_layout_only_at_its_ends():
     data = mx.sym.Convolution(mx.sym.Variable("data"), kernel=(1, 1), num_filter=4)
     body = mx.sym.BatchNorm(mx.sym.Convolution(data, kernel=(1, 1), num_filter=4))
     plan = plan_of(mx.sym.relu(body + data), [], data=SHAPE)
-    assert [name for _, name in plan.kernels] == ["direct", "direct", "rowwise"]
+    assert [name for _, name in plan.kernels] == ["pointwise", "pointwise", "rowwise"]
     assert len(plan.forward) == 5
 
 

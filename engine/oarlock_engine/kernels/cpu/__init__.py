@@ -1,9 +1,14 @@
-"""Tuned float32 kernels for the CPU: Numba loops over channels-last memory, and BLAS."""
+"""Tuned float32 kernels for the CPU: Numba loops over channels-last memory."""
 
 from oarlock_engine.kernels.choice import KernelTable
 from oarlock_engine.kernels.cpu.batch_norm import RowwiseBatchNorm
 from oarlock_engine.kernels.cpu.elementwise import FlatActivation, FlatAdd, HashedDropout
-from oarlock_engine.kernels.cpu.layers import BlasFullyConnected, DirectConvolution
+from oarlock_engine.kernels.cpu.layers import (
+    DirectConvolution,
+    PointwiseConvolution,
+    TiledFullyConnected,
+    WinogradConvolution,
+)
 from oarlock_engine.kernels.cpu.pooling import LanewisePooling
 from oarlock_engine.kernels.cpu.roi_pooling import CompiledROIPooling
 from oarlock_engine.kernels.cpu.taps import LanewiseTaps
@@ -13,9 +18,9 @@ from oarlock_engine.operators.taps import TapOperator
 
 KERNELS: KernelTable = {
     FusedBatchNorm: [RowwiseBatchNorm],
-    find_operator("Convolution"): [DirectConvolution],
-    find_operator("Deconvolution"): [DirectConvolution],
-    find_operator("FullyConnected"): [BlasFullyConnected],
+    find_operator("Convolution"): [PointwiseConvolution, WinogradConvolution, DirectConvolution],
+    find_operator("Deconvolution"): [WinogradConvolution, DirectConvolution],
+    find_operator("FullyConnected"): [TiledFullyConnected],
     find_operator("Pooling"): [LanewisePooling],
     find_operator("ROIPooling"): [CompiledROIPooling],
     **{operator: [LanewiseTaps] for operator in OPERATORS.values() if issubclass(operator, TapOperator)},

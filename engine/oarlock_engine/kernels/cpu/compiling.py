@@ -1,10 +1,14 @@
-"""Compiling loops with Numba, and spreading them over this process's cores."""
+"""Compiling loops with Numba, and spreading them over this process's cores.
+
+Numba's disk cache notices edits only to a loop's own file. After editing what loops call, delete this `__pycache__`.
+"""
 
 import functools
 import itertools
 import os
+import queue
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -13,6 +17,8 @@ from oarlock_engine.kernels.base import Work
 
 LEAST_SHARE = 200_000
 """Handing work to another thread costs about as much as touching this many elements."""
+PRODUCTS_PER_ELEMENT = 32
+"""How many multiplications take as long as touching one element of memory."""
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,6 +40,11 @@ def _cached(function: Callable[..., Any], fastmath: set[str] | bool) -> Callable
         return numba.njit(**options)(function)
 
 
+def internal(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that only compiled ones call. It is cached as a part of them."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, error_model="numpy")(function)
 
@@ -48,9 +59,25 @@ def thread_count() -> int:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(max(thread_count() - 1, 1), "kernel")
+def _inbox(process: int) -> queue.SimpleQueue[tuple[Work, queue.SimpleQueue[BaseException | None]]]:
+    """Of this process's helper threads, which do not survive a fork. A step hands over too often to pay for futures."""
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def serve(work: Work, replies: queue.SimpleQueue[BaseException | None]) -> None:
+        try:
+            work()
+        except BaseException as error:
+            replies.put(error)
+        else:
+            replies.put(None)
+
+    def keep_serving() -> None:
+        while True:
+            serve(*inbox.get())
+
+    for _ in range(max(thread_count() - 1, 1)):
+        threading.Thread(target=keep_serving, name="kernel", daemon=True).start()
+    return inbox
 
 
 def shares(count: int, elements: int) -> list[slice]:
@@ -60,17 +87,25 @@ def shares(count: int, elements: int) -> list[slice]:
     return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
+def spans(count: int, elements: int) -> list[tuple[int, int]]:
+    """`shares`, as compiled loops take them."""
+    return [(share.start, share.stop) for share in shares(count, elements)]
+
+
 def together(works: Sequence[Work]) -> Work:
     if len(works) == 1:
         return works[0]
 
     def run() -> None:
-        others = [_pool(os.getpid()).submit(work) for work in works[1:]]
+        replies: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        for work in works[1:]:
+            _inbox(os.getpid()).put((work, replies))
         try:
             works[0]()
         finally:
-            for other in others:
-                other.result()
+            errors = [replies.get() for _ in works[1:]]
+        for error in filter(None, errors):
+            raise error
 
     return run
 

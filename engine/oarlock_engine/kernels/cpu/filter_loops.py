@@ -1,162 +1,146 @@
-"""The compiled loops of convolution: a few channels-last images at a time, padded into memory that stays in cache."""
+"""The compiled loops of direct convolution: a block of channels-last images at a time, padded into the cache."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from oarlock_engine.arrays import Array
-from oarlock_engine.kernels.cpu.compiling import compiled
-from oarlock_engine.kernels.cpu.lanes import WIDTH, load, multiply_add, splat, store
-from oarlock_engine.kernels.cpu.products import multiply, multiply_lanewise, pack_panels
+from oarlock_engine.kernels.cpu.compiling import compiled, internal
+from oarlock_engine.kernels.cpu.lanes import WIDTH, at, load, prefetch, splat, store
+from oarlock_engine.kernels.cpu.panels import FLOATS_AHEAD, add_to_first, pack_rows, pack_weights, unpack_weights
+from oarlock_engine.kernels.cpu.products import even_part, multiply, multiply_lanewise
 
 PIXELS_AT_A_TIME = 256
 """The depth of one product of the weight's gradient. Its strip of the image should stay in the first-level cache."""
 
 
-@compiled
-def stage(images: Array, first: int, count: int, places: Array, staged: Array, staged_size: int) -> None:
-    """Copy pixel p of each (pixels, channels) image to `places[p]` in its padded copy. The padding is left alone."""
-    pixels, channels = images.shape[1:]
+class Blocks(NamedTuple):
+    """How images of three axes are cut up. A block is several whole images, or a band of lines of the first axis."""
+
+    images: int
+    bands: int
+    """In each image."""
+    lines: int
+    """Of windows, in a band."""
+    advance: int
+    """How many of the source's lines one band starts after the last."""
+    before: tuple[int, int, int]
+    padded: tuple[int, int, int]
+    pitch: int
+
+
+@internal
+def _stage(images: Array, first: int, count: int, band: int, blocks: Blocks, staged: Array) -> None:
+    """Copy a block into its padding. Only that of the first axis moves, so the rest is left alone."""
+    _, lines, height, width, channels = images.shape
+    before, padded, pitch = blocks.before, blocks.padded, blocks.pitch
+    pieces, length = (1, width * channels) if pitch == channels else (width, channels)
     for image in range(count):
-        for pixel in range(pixels):
-            origin, target = ((first + image) * pixels + pixel) * channels, image * staged_size + places[pixel]
-            for channel in range(0, channels, WIDTH):
-                # A whole vector is stored even past the pixel's end: the excess is zeros, and the next pixel follows.
-                store(staged, target + channel, WIDTH, load(images, origin + channel, channels - channel))
+        for z in range(padded[0]):
+            line = band * blocks.advance + z - before[0]
+            inside = 0 <= line < lines
+            for y in range(height if inside or blocks.bands > 1 else 0):
+                origin = (((first + image) * lines + line) * height + y) * width * channels
+                target = (((image * padded[0] + z) * padded[1] + y + before[1]) * padded[2] + before[2]) * pitch
+                for piece in range(pieces):
+                    for place in range(0, length, WIDTH):
+                        prefetch(images, origin + piece * channels + place + FLOATS_AHEAD)
+                        value = load(images, origin + piece * channels + place, length - place) if inside else splat(0)
+                        store(staged, target + piece * pitch + place, length - place, value)
 
 
 @compiled
 def filter_images(
-    images: Array,
-    results: Array,
-    staged: Array,
-    places: Array,
-    staged_size: int,
-    chunk: int,
-    sections: Array,
-    rows: Array,
-    result_rows: Array,
-    columns: Array,
-    groups: int,
-    depthwise: bool,
-    packed: Array,
-    bias: Array,
-    accumulate: bool,
-) -> None:
-    """Each row of `sections` is a product of its own: its first row, rows per image, columns, and packed weights."""
-    channels, width = images.shape[2] // groups, results.shape[2] // groups
-    flat, target = images.reshape(images.size), results.reshape(results.size)
+    images: Array, results: Array, staged: Array, share: tuple[int, int], blocks: Blocks,
+    sections: Array, rows: Array, result_rows: Array, result_advance: int, columns: Array,
+    groups: int, depthwise: bool, packed: Array, bias: Array, accumulate: bool,
+) -> None:  # fmt: skip
+    """Each row of `sections` is a product of its own: its first row, lines, rows in a line, first column and depth."""
+    channels, width, lanes = images.shape[4] // groups, results.shape[4] // groups, np.int64(WIDTH)
+    panel, image_floats = packed.shape[1], results.size // len(results)
     staged[:] = 0
-    for first in range(0, len(images), chunk):
-        count = min(chunk, len(images) - first)
-        if len(staged):
-            stage(images, first, count, places, staged, staged_size)
-        source, origin = (staged, 0) if len(staged) else (flat, first * staged_size)
-        start = first * results.shape[1] * results.shape[2]
+    for block in range(share[0], share[1]):
+        first, band = block // blocks.bands * blocks.images, block % blocks.bands
+        count = min(blocks.images, len(images) - first)
+        _stage(images, first, count, band, blocks, staged)
+        target = at(results, first * image_floats + band * result_advance)
         for section in range(len(sections)):
-            row, per_image, column, depth, weights = sections[section]
-            reads, writes = rows[row : row + count * per_image], result_rows[row : row + count * per_image]
-            taps = columns[column : column + depth]
+            row, lines, per_line, column, depth = sections[section]
+            if depth == 0 and accumulate:
+                continue
+            stop = row + count * max(0, min(blocks.lines, lines - band * blocks.lines)) * per_line
+            reads, writes, taps = rows[row:stop], result_rows[row:stop], columns[column : column + depth]
             if depthwise:
+                right = at(packed, column * WIDTH)
                 multiply_lanewise(
-                    source, origin, reads, taps, packed, weights, groups, bias, target, start, writes, accumulate
+                    at(staged, 0), reads, taps, right, lanes, panel, groups, bias, target, writes, lanes, accumulate
                 )
                 continue
             for group in range(groups):
-                group_weights = weights + group * depth * (-(-width // WIDTH) * WIDTH)
+                right = at(packed, group * (packed.size // groups) + column * WIDTH)
                 multiply(
-                    source, origin + group * channels, reads, taps, packed, group_weights, width,
-                    bias, group * width, target, start + group * width, writes, accumulate,
+                    at(staged, group * channels), reads, taps, right, lanes, panel, width, bias[group * width :],
+                    at(target, group * width), writes, lanes, accumulate,
                 )  # fmt: skip
 
 
 @compiled
-def pack_weights(
-    weight: Array, packed: Array, sections: Array, offsets: Array, groups: int, width: int, step: int
-) -> None:
-    for section in range(len(sections)):
-        _, _, column, depth, start = sections[section]
-        for group in range(groups):
-            target = start + group * depth * (-(-width // WIDTH) * WIDTH)
-            pack_panels(
-                weight, group * (len(weight) // groups), offsets[column : column + depth], width, step, packed, target
-            )
+def pack_filters(
+    weight: Array, packed: Array, share: tuple[int, int], places: Array,
+    groups: int, width: int, step: int, run_step: int,
+) -> None:  # fmt: skip
+    """Some of the panels of `packed`, in which each group has its own."""
+    panels = len(packed) // groups
+    for panel in range(share[0], share[1]):
+        group, column = panel // panels, panel % panels * WIDTH
+        source = at(weight, group * (weight.size // groups) + column * step)
+        pack_weights(source, step, width - column, places, run_step, at(packed, panel * packed.shape[1]))
 
 
 @compiled
 def weigh_images(
-    images: Array,
-    responses: Array,
-    staged: Array,
-    packed: Array,
-    sums: Array,
-    places: Array,
-    staged_size: int,
-    chunk: int,
-    pixels: Array,
-    response_rows: Array,
-    taps: Array,
-    sum_rows: Array,
-    groups: int,
-    depthwise: bool,
-) -> None:
-    """Fill `sums`, (taps and channels of a group, responses), with the products of these images and responses."""
-    per_image, filters = responses.shape[1:]
-    channels, width = images.shape[2] // groups, filters // groups
-    flat = responses.reshape(responses.size)
+    images: Array, responses: Array, staged: Array, packed: Array, sums: Array, share: tuple[int, int], blocks: Blocks,
+    pixels: Array, taps: Array, sum_rows: Array, groups: int, depthwise: bool,
+) -> None:  # fmt: skip
+    """Fill `sums`, panels of (taps and channels of a group, filters), with the products of images and responses."""
+    _, lines, height, line_width, filters = responses.shape
+    channels, width, per_line = images.shape[4] // groups, filters // groups, height * line_width
+    right, panel, sum_panel, lanes = at(packed, 0), packed.shape[1], sums.shape[1], np.int64(WIDTH)
+    no_bias = staged[:0]
     staged[:] = 0
-    sums[:] = 0
-    for first in range(0, len(images), chunk):
-        count = min(chunk, len(images) - first)
-        stage(images, first, count, places, staged, staged_size)
-        total = count * per_image
-        depth = -(-total // -(-total // PIXELS_AT_A_TIME))
+    for block in range(share[0], share[1]):
+        first, band = block // blocks.bands * blocks.images, block % blocks.bands
+        count = min(blocks.images, len(images) - first)
+        _stage(images, first, count, band, blocks, staged)
+        total = count * min(blocks.lines, lines - band * blocks.lines) * per_line
+        depth = even_part(total, PIXELS_AT_A_TIME)
         for pixel in range(0, total, depth):
-            block, start = pixels[pixel : min(pixel + depth, total)], (first * per_image + pixel) * filters
+            part, adds = pixels[pixel : min(pixel + depth, total)], block > share[0] or pixel > 0
+            start = ((first * lines + band * blocks.lines) * per_line + pixel) * filters
             if depthwise:
-                _weigh_lanewise(staged, taps, block, flat, start, filters, sums)
+                pack_rows(at(responses, start), filters, len(part), filters, right, panel)
+                multiply_lanewise(
+                    at(staged, 0), taps, part, right, lanes, panel, filters, no_bias,
+                    at(sums, 0), sum_rows, sum_panel, adds,
+                )  # fmt: skip
                 continue
             for group in range(groups):
-                pack_panels(flat, start + group * width, response_rows[: len(block)], width, 1, packed, np.int64(0))
-                zero = np.int64(0)
+                pack_rows(at(responses, start + group * width), filters, len(part), width, right, panel)
                 multiply(
-                    staged,
-                    group * channels,
-                    taps,
-                    block,
-                    packed,
-                    zero,
-                    width,
-                    sums[:0],
-                    zero,
-                    sums,
-                    group * width,
-                    sum_rows,
-                    len(block) > 0,
-                )
+                    at(staged, group * channels), taps, part, right, lanes, panel, width, no_bias,
+                    at(sums, group * (sums.size // groups)), sum_rows, sum_panel, adds,
+                )  # fmt: skip
 
 
 @compiled
-def _weigh_lanewise(
-    staged: Array, taps: Array, pixels: Array, responses: Array, start: int, width: int, sums: Array
+def unpack_filters(
+    sums: Array, weight: Array, share: tuple[int, int], places: Array, groups: int, panel_size: int, accumulate: bool
 ) -> None:
-    for panel in range(0, width, WIDTH):
-        count = width - panel
-        for tap in range(len(taps)):
-            total = splat(0)
-            for pixel in range(len(pixels)):
-                value = load(staged, taps[tap] + pixels[pixel] + panel, count)
-                total = multiply_add(value, load(responses, start + pixel * width + panel, count), total)
-            store(sums, tap * width + panel, count, total + load(sums, tap * width + panel, count))
-
-
-@compiled
-def unpack_weights(sums: Array, weight: Array, offsets: Array, accumulate: bool) -> None:
-    """Add up the threads' (k, filters) `sums` into `weight[filter, offsets[k]]`."""
-    parts, depth, filters = sums.shape
-    for panel in range(0, filters, WIDTH):
-        for k in range(depth):
-            offset = np.uint64(offsets[k])
-            for column in range(panel, min(panel + WIDTH, filters)):
-                total = weight[column, offset] if accumulate else np.float32(0)
-                for part in range(parts):
-                    total += sums[part, k, column]
-                weight[column, offset] = total
+    """Add up some panels of the threads' `sums`, into the rows of `weight`."""
+    width = len(weight) // groups
+    panels = -(-width // WIDTH)
+    for panel in range(share[0], share[1]):
+        group, column = panel // panels, panel % panels * WIDTH
+        add_to_first(sums, panel * panel_size, len(places) * WIDTH)
+        target = at(weight, (group * width + column) * len(places))
+        unpack_weights(at(sums, panel * panel_size), places, width - column, target, accumulate)

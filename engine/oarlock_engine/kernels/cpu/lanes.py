@@ -1,20 +1,23 @@
 """Sixteen float32 values as one Numba value, which LLVM keeps in whatever vector registers the CPU has.
 
 Numba vectorises simple loops by itself, but will not hold a tile of sums in registers. Nothing here checks bounds.
-Numba's disk cache does not notice edits to this file: after one, delete the `__pycache__` beside it.
+The `emit_` functions write LLVM's code for other intrinsics; a `count` of None there means a whole vector.
 """
 
 import operator
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+Pointer: TypeAlias = Any
 WIDTH = 16
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
-_INT32 = ir.IntType(32)
+VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+INT32 = ir.IntType(32)
+FLOATS = types.CPointer(types.float32)
+PATCH_VECTORS = 36
 _ALIGNMENT = 4
 
 
@@ -29,29 +32,26 @@ _lanes = _LanesType()
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, VECTOR)
 
 
-def _repeated(builder: Any, scalar: Any) -> Any:
+def repeated(builder: Any, scalar: Any) -> Any:
     vector = ir.VectorType(scalar.type, WIDTH)
-    first = builder.insert_element(vector(ir.Undefined), scalar, _INT32(0))
-    return builder.shuffle_vector(first, vector(ir.Undefined), ir.VectorType(_INT32, WIDTH)(None))
+    first = builder.insert_element(vector(ir.Undefined), scalar, INT32(0))
+    return builder.shuffle_vector(first, vector(ir.Undefined), ir.VectorType(INT32, WIDTH)(None))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, *offsets: Any) -> Any:
-    pointer = context.make_array(array_type)(context, builder, array).data
-    for offset in offsets:
-        pointer = builder.gep(pointer, [offset])
-    return pointer
-
-
-def _vector_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.bitcast(_address(context, builder, signature.args[0], *args[:2]), _VECTOR.as_pointer())
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Of `args[0][args[1]]`, for a contiguous array or a pointer."""
+    owner, start = signature.args[0], args[0]
+    if isinstance(owner, types.Array):
+        start = context.make_array(owner)(context, builder, start).data
+    return builder.gep(start, [args[1]])
 
 
 def _first(builder: Any, count: Any) -> Any:
-    positions = ir.VectorType(_INT32, WIDTH)(list(range(WIDTH)))
-    return builder.icmp_signed("<", positions, _repeated(builder, builder.trunc(count, _INT32)))
+    positions = ir.VectorType(INT32, WIDTH)(list(range(WIDTH)))
+    return builder.icmp_signed("<", positions, repeated(builder, builder.trunc(count, INT32)))
 
 
 def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
@@ -59,19 +59,65 @@ def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     return builder.call(function, args)
 
 
-@intrinsic
-def splat(typing: Any, value: Any) -> Any:
-    return _lanes(types.float32), lambda context, builder, signature, args: _repeated(builder, args[0])
+def emit_load(builder: Any, address: Any, count: Any = None) -> Any:
+    address = builder.bitcast(address, VECTOR.as_pointer())
+    if count is None:
+        return builder.load(address, align=_ALIGNMENT)
+    result = cgutils.alloca_once(builder, VECTOR)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), likely=True) as (whole, part):
+        with whole:
+            builder.store(builder.load(address, align=_ALIGNMENT), result)
+        with part:
+            operands = [address, INT32(_ALIGNMENT), _first(builder, count), VECTOR(None)]
+            builder.store(_call(builder, f"llvm.masked.load.v{WIDTH}f32.p0", VECTOR, operands), result)
+    return builder.load(result)
+
+
+def emit_store(builder: Any, address: Any, value: Any, count: Any = None) -> None:
+    address = builder.bitcast(address, VECTOR.as_pointer())
+    if count is None:
+        builder.store(value, address, align=_ALIGNMENT)
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), likely=True) as (whole, part):
+        with whole:
+            builder.store(value, address, align=_ALIGNMENT)
+        with part:
+            operands = [value, address, INT32(_ALIGNMENT), _first(builder, count)]
+            _call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), operands)
+
+
+def emit_multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", VECTOR, [first, second, addend])
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    for_reading_soon = [INT32(0), INT32(3), INT32(1)]
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [builder.bitcast(address, cgutils.voidptr_t), *for_reading_soon])
+
+
+def whole_lanes(count: int) -> int:
+    return -(-count // WIDTH) * WIDTH
 
 
 @intrinsic
-def splat_at(typing: Any, array: Any, row: Any, column: Any) -> Any:
-    """`array[row + column]` in every lane."""
+def at(typing: Any, array: Any, offset: Any) -> Any:
+    """A pointer to an element. It does not keep the array alive, so use it only on a function's arguments."""
+    return types.CPointer(array.dtype)(array, types.int64), _address
+
+
+@intrinsic
+def patch(typing: Any) -> Any:
+    """A pointer to `PATCH_VECTORS` vectors on the stack."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeated(builder, builder.load(_address(context, builder, array, *args)))
+        return builder.bitcast(cgutils.alloca_once(builder, VECTOR, PATCH_VECTORS), VECTOR.element.as_pointer())
 
-    return _lanes(array, types.int64, types.int64), generate
+    return FLOATS(), generate
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    return _lanes(types.float32), lambda context, builder, signature, args: repeated(builder, args[0])
 
 
 @intrinsic
@@ -79,14 +125,7 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     """The next `count` values of a contiguous array, or `WIDTH` if that is fewer. Other lanes are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, result = _vector_address(context, builder, signature, args), cgutils.alloca_once(builder, _VECTOR)
-        with builder.if_else(builder.icmp_signed(">=", args[2], args[2].type(WIDTH)), likely=True) as (whole, part):
-            with whole:
-                builder.store(builder.load(address, align=_ALIGNMENT), result)
-            with part:
-                operands = [address, _INT32(_ALIGNMENT), _first(builder, args[2]), _VECTOR(None)]
-                builder.store(_call(builder, f"llvm.masked.load.v{WIDTH}f32.p0", _VECTOR, operands), result)
-        return builder.load(result)
+        return emit_load(builder, _address(context, builder, signature, args), args[2])
 
     return _lanes(array, types.int64, types.int64), generate
 
@@ -94,24 +133,24 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector_address(context, builder, signature, args)
-        with builder.if_else(builder.icmp_signed(">=", args[2], args[2].type(WIDTH)), likely=True) as (whole, part):
-            with whole:
-                builder.store(args[3], address, align=_ALIGNMENT)
-            with part:
-                operands = [args[3], address, _INT32(_ALIGNMENT), _first(builder, args[2])]
-                _call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), operands)
-        return context.get_dummy_value()
+        emit_store(builder, _address(context, builder, signature, args), args[3], args[2])
 
     return types.none(array, types.int64, types.int64, _lanes), generate
 
 
 @intrinsic
-def multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", _VECTOR, list(args))
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """A hint, which may point anywhere."""
 
-    return _lanes(_lanes, _lanes, _lanes), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        emit_prefetch(builder, _address(context, builder, signature, args))
+
+    return types.none(array, types.int64), generate
+
+
+@intrinsic
+def multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
+    return _lanes(_lanes, _lanes, _lanes), lambda context, builder, signature, args: emit_multiply_add(builder, *args)
 
 
 @intrinsic

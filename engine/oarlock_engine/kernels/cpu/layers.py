@@ -1,15 +1,17 @@
-"""The layers with weights: convolution by our own loops, and FullyConnected by BLAS."""
+"""The layers with weights: convolutions and FullyConnected."""
 
 import functools
+import math
+from typing import Any, ClassVar
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, Array, Layout
+from oarlock_engine.arrays import FLOAT32, Array, Layout, Shape, channels_last
 from oarlock_engine.kernels.base import Kernel, Operands, Site, Work, in_turn
+from oarlock_engine.kernels.cpu import filtering, winograd
 from oarlock_engine.kernels.cpu.compiling import compiled
-from oarlock_engine.kernels.cpu.filtering import NO_BIAS, FilterPass, WeightPass, pixels_of
+from oarlock_engine.kernels.cpu.matrices import NO_BIAS, MatrixProduct
 from oarlock_engine.operators.convolution import Deconvolution, FilterLayer
-from oarlock_engine.operators.dense import FullyConnected
 
 _ROWS_PER_PARTIAL_SUM = 256
 
@@ -38,28 +40,47 @@ def _bias_gradient(rows: Array, operands: Operands) -> list[Work]:
     ]
 
 
-class DirectConvolution(Kernel[FilterLayer]):
-    name = "direct"
+def _pixel_rows(array: Array) -> Array:
+    return channels_last(array).reshape(-1, array.shape[1])
+
+
+class _Layer(Kernel[Any]):
+    """Three passes, each with its `scratch`: forward, to the data's gradient and to the weight's."""
+
     accumulates = True
 
     @classmethod
-    def serves(cls, site: Site[FilterLayer]) -> bool:
+    def serves(cls, site: Site[Any]) -> bool:
         return site.is_all(FLOAT32)
+
+    def _take(self, forward: Any, to_data: Any, to_weight: Any) -> None:
+        self._forward, self._to_data, self._to_weight = forward, to_data, to_weight
+        self.forward_scratch = forward.scratch
+        self.backward_scratch = [spec for part in (to_data, to_weight) if part for spec in part.scratch]
+        self.reads = self.reads._replace(inputs=tuple(index for index in (0, 1) if self.site.needs_grad[1 - index]))
+
+    def _backward_scratches(self, operands: Operands) -> tuple[list[Array], list[Array]]:
+        split = len(self._to_data.scratch) if self._to_data else 0
+        return list(operands.scratch[:split]), list(operands.scratch[split:])
+
+
+class DirectConvolution(_Layer):
+    name = "direct"
+    op: FilterLayer
+    _passes: ClassVar[Any] = filtering
 
     def __init__(self, site: Site[FilterLayer]) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.CHANNELS_LAST, *[Layout.PLAIN] * (len(site.inputs) - 1)]
         self.output_layouts = [Layout.CHANNELS_LAST]
         data, output = site.inputs[0].shape, site.outputs[0].shape
-        filtering = site.op.filtering(data)
+        geometry, passes = site.op.filtering(data), self._passes
         self._transposed = isinstance(site.op, Deconvolution)
-        self._forward = FilterPass(filtering, data, output, self._transposed)
-        self._to_data = FilterPass(filtering, output, data, not self._transposed) if site.needs_grad[0] else None
-        sides = (output, data) if self._transposed else (data, output)
-        self._to_weight = WeightPass(filtering, *sides) if site.needs_grad[1] else None
-        self.forward_scratch = self._forward.scratch
-        self.backward_scratch = [spec for part in (self._to_data, self._to_weight) if part for spec in part.scratch]
-        self.reads = self.reads._replace(inputs=tuple(index for index in (0, 1) if site.needs_grad[1 - index]))
+        self._take(
+            passes.FilterPass(geometry, data, output, self._transposed),
+            site.needs_grad[0] and passes.FilterPass(geometry, output, data, not self._transposed),
+            site.needs_grad[1] and passes.WeightPass(geometry, *_image_and_responses(site)),
+        )
 
     def bind_forward(self, operands: Operands) -> Work:
         data, weight, bias = [*operands.inputs, NO_BIAS][:3]
@@ -67,41 +88,82 @@ class DirectConvolution(Kernel[FilterLayer]):
 
     def bind_backward(self, operands: Operands) -> Work:
         (data, weight), grad = operands.inputs[:2], operands.output_grads[0]
-        targets, accumulate = operands.input_grads, operands.accumulate
-        works = _bias_gradient(pixels_of(grad), operands)
+        targets, accumulate, scratches = operands.input_grads, operands.accumulate, self._backward_scratches(operands)
+        works = _bias_gradient(_pixel_rows(grad), operands)
         if self._to_weight:
             sides = (grad, data) if self._transposed else (data, grad)
-            works.append(self._to_weight.bind(*sides, targets[1], operands.scratch[-3:], accumulate[1]))
+            works.append(self._to_weight.bind(*sides, targets[1], scratches[1], accumulate[1]))
         if self._to_data:
-            works.append(self._to_data.bind(grad, weight, NO_BIAS, targets[0], operands.scratch[:2], accumulate[0]))
+            works.append(self._to_data.bind(grad, weight, NO_BIAS, targets[0], scratches[0], accumulate[0]))
         return in_turn(*works)
 
 
-class BlasFullyConnected(Kernel[FullyConnected]):
-    name = "blas"
+def _image_and_responses(site: Site[FilterLayer]) -> tuple[Shape, Shape]:
+    data, output = site.inputs[0].shape, site.outputs[0].shape
+    return (output, data) if isinstance(site.op, Deconvolution) else (data, output)
+
+
+class WinogradConvolution(DirectConvolution):
+    name = "winograd"
+    _passes: ClassVar[Any] = winograd
 
     @classmethod
-    def serves(cls, site: Site[FullyConnected]) -> bool:
-        return site.is_all(FLOAT32)
+    def serves(cls, site: Site[FilterLayer]) -> bool:
+        geometry = site.op.filtering(site.inputs[0].shape)
+        return super().serves(site) and winograd.pays(geometry, *_image_and_responses(site))
 
-    def __init__(self, site: Site[FullyConnected]) -> None:
+
+class TiledFullyConnected(_Layer):
+    name = "tiled"
+
+    def __init__(self, site: Site[Any]) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.PLAIN] * len(site.inputs)
-        self._matrix = site.op.matrix_shape(site.inputs[0].shape)
+        self._weight_shape = filters, channels = site.inputs[1].shape[:2]
+        rows = site.inputs[0].size // channels
+        self._take(
+            MatrixProduct(rows, channels, filters, left_turned=False, right_turned=True),
+            site.needs_grad[0] and MatrixProduct(rows, filters, channels, left_turned=False, right_turned=False),
+            site.needs_grad[1] and MatrixProduct(filters, rows, channels, left_turned=True, right_turned=False),
+        )
+
+    def _rows(self, array: Array, side: int) -> Array:
+        """As a matrix, whose columns are that side of the weight."""
+        return array.reshape(-1, self._weight_shape[side])
 
     def bind_forward(self, operands: Operands) -> Work:
-        data, weight, *bias = operands.inputs
-        output = operands.outputs[0].reshape(-1, len(weight))
-        product = functools.partial(np.matmul, data.reshape(self._matrix), weight.T, out=output)
-        return in_turn(product, *(functools.partial(np.add, output, row, out=output) for row in bias))
+        data, weight, bias = [*operands.inputs, NO_BIAS][:3]
+        weight, output = weight.reshape(self._weight_shape), self._rows(operands.outputs[0], 0)
+        return self._forward.bind(self._rows(data, 1), weight, bias, output, operands.scratch, False)
 
     def bind_backward(self, operands: Operands) -> Work:
-        data, weight = operands.inputs[:2]
-        grad = operands.output_grads[0].reshape(-1, len(weight))
-        data_grad, weight_grad = operands.input_grads[:2]
+        (data, weight), grad = operands.inputs[:2], self._rows(operands.output_grads[0], 0)
+        targets, accumulate, scratches = operands.input_grads, operands.accumulate, self._backward_scratches(operands)
         works = _bias_gradient(grad, operands)
-        if data_grad is not None:
-            works.append(functools.partial(np.matmul, grad, weight, out=data_grad.reshape(self._matrix)))
-        if weight_grad is not None:
-            works.append(functools.partial(np.matmul, grad.T, data.reshape(self._matrix), out=weight_grad))
+        if self._to_weight:
+            target = targets[1].reshape(self._weight_shape)
+            works.append(self._to_weight.bind(grad, self._rows(data, 1), NO_BIAS, target, scratches[1], accumulate[1]))
+        if self._to_data:
+            weight, target = weight.reshape(self._weight_shape), self._rows(targets[0], 1)
+            works.append(self._to_data.bind(grad, weight, NO_BIAS, target, scratches[0], accumulate[0]))
         return in_turn(*works)
+
+
+class PointwiseConvolution(TiledFullyConnected):
+    """A 1x1 convolution is FullyConnected, with a row for each pixel."""
+
+    name = "pointwise"
+
+    @classmethod
+    def serves(cls, site: Site[FilterLayer]) -> bool:
+        windows = site.op.filtering(site.inputs[0].shape).windows
+        is_pointwise = math.prod(windows.kernel + windows.stride) == site.op.num_group == 1 and not any(windows.pad)
+        return super().serves(site) and is_pointwise
+
+    def __init__(self, site: Site[FilterLayer]) -> None:
+        super().__init__(site)
+        self.input_layouts = [Layout.CHANNELS_LAST, *self.input_layouts[1:]]
+        self.output_layouts = [Layout.CHANNELS_LAST]
+
+    def _rows(self, array: Array, side: int) -> Array:
+        return _pixel_rows(array)

@@ -1,123 +1,76 @@
-"""The matrix product under every convolution. Its left side is never built: tables say where each element is.
+"""The matrix product under every layer with weights. Its left side is never built: tables say where each element is.
 
     result[result_rows[i] + j] = sum over k of source[rows[i] + columns[k]] * right[k, j]
 
 With pixels as rows and (tap, channel) as columns, that is a convolution. With the two swapped, it is the weight's
-gradient. `right` comes packed in panels: (columns of the result / WIDTH, k, WIDTH), with zeros past its edge.
+gradient. The right side and the result lie in panels of `WIDTH` columns: `right_panel` and `result_panel` are the steps
+from one to the next, and are `WIDTH` for a plain matrix. The right side is read in whole panels.
 """
 
-import numpy as np
-
 from oarlock_engine.arrays import Array
-from oarlock_engine.kernels.cpu.compiling import compiled, inlined
-from oarlock_engine.kernels.cpu.lanes import WIDTH, load, multiply_add, splat, splat_at, store
+from oarlock_engine.kernels.cpu.compiling import internal
+from oarlock_engine.kernels.cpu.lanes import WIDTH, Pointer, at
+from oarlock_engine.kernels.cpu.tiles import (
+    LANEWISE_ROWS,
+    MOST_PANELS,
+    STRIP_ROWS,
+    multiply_strip,
+    multiply_strip_lanewise,
+)
 
-TILE_ROWS = 6
-"""Six rows of sums, the right side and one broadcast value fill 15 of AVX2's 16 registers."""
-PANEL_FLOATS = 48 * 1024
+RIGHT_FLOATS = (64 if MOST_PANELS > 1 else 32) * 1024
 """How much of the right side is used at a time: it should stay in the second-level cache."""
+MOST_DEPTH = 512
+_TILE_WIDTH = MOST_PANELS * WIDTH
 
 
-@inlined
-def _finish(result: Array, offset: int, count: int, total: Array, accumulate: bool) -> None:
-    store(result, offset, count, total + load(result, offset, count) if accumulate else total)
+@internal
+def even_part(count: int, most: int) -> int:
+    """The size of the fewest equal parts of `count` that are no larger than `most`."""
+    return max(1, -(-count // max(1, -(-count // most))))
 
 
-@compiled
+@internal
+def block_width(depth: int) -> int:
+    return max(1, RIGHT_FLOATS // (depth * _TILE_WIDTH)) * _TILE_WIDTH
+
+
+@internal
 def multiply(
-    source: Array,
-    source_start: int,
-    rows: Array,
-    columns: Array,
-    right: Array,
-    right_start: int,
-    width: int,
-    bias: Array,
-    bias_start: int,
-    result: Array,
-    result_start: int,
-    result_rows: Array,
-    accumulate: bool,
-) -> None:
-    """`width` columns of the result. An empty `bias` is none."""
-    depth, last = len(columns), len(rows) - 1
-    block = WIDTH * max(1, PANEL_FLOATS // (WIDTH * max(depth, 1)))
-    for block_start in range(0, width, block):
-        for row in range(0, last + 1, TILE_ROWS):
-            # A tile that hangs over the end repeats the last row, and does not store the repeats.
-            row0 = source_start + rows[row]
-            row1 = source_start + rows[min(row + 1, last)]
-            row2 = source_start + rows[min(row + 2, last)]
-            row3 = source_start + rows[min(row + 3, last)]
-            row4 = source_start + rows[min(row + 4, last)]
-            row5 = source_start + rows[min(row + 5, last)]
-            for panel in range(block_start, min(block_start + block, width), WIDTH):
-                count, packed = width - panel, right_start + panel * depth
-                sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = (
-                    load(bias, bias_start + panel, count) if len(bias) else splat(0)
-                )
-                for k in range(depth):
-                    column, factors = columns[k], load(right, packed + k * WIDTH, WIDTH)
-                    sum0 = multiply_add(splat_at(source, row0, column), factors, sum0)
-                    sum1 = multiply_add(splat_at(source, row1, column), factors, sum1)
-                    sum2 = multiply_add(splat_at(source, row2, column), factors, sum2)
-                    sum3 = multiply_add(splat_at(source, row3, column), factors, sum3)
-                    sum4 = multiply_add(splat_at(source, row4, column), factors, sum4)
-                    sum5 = multiply_add(splat_at(source, row5, column), factors, sum5)
-                start = result_start + panel
-                _finish(result, start + result_rows[row], count, sum0, accumulate)
-                if row + 1 <= last:
-                    _finish(result, start + result_rows[row + 1], count, sum1, accumulate)
-                if row + 2 <= last:
-                    _finish(result, start + result_rows[row + 2], count, sum2, accumulate)
-                if row + 3 <= last:
-                    _finish(result, start + result_rows[row + 3], count, sum3, accumulate)
-                if row + 4 <= last:
-                    _finish(result, start + result_rows[row + 4], count, sum4, accumulate)
-                if row + 5 <= last:
-                    _finish(result, start + result_rows[row + 5], count, sum5, accumulate)
+    source: Pointer, rows: Array, columns: Array,
+    right: Pointer, right_step: int, right_panel: int, width: int, bias: Array,
+    result: Pointer, result_rows: Array, result_panel: int, accumulate: bool,
+) -> None:  # fmt: skip
+    """An empty `bias` is none."""
+    depth = even_part(len(columns), MOST_DEPTH)
+    block = block_width(depth)
+    for start in range(0, width, block):
+        for k in range(0, max(len(columns), 1), depth):
+            for row in range(0, len(rows), STRIP_ROWS):
+                for column in range(start, min(start + block, width), _TILE_WIDTH):
+                    panel = column // WIDTH
+                    multiply_strip(
+                        source, at(rows, row), min(STRIP_ROWS, len(rows) - row),
+                        at(columns, k), min(depth, len(columns) - k),
+                        at(right, panel * right_panel + k * right_step), right_step, right_panel,
+                        min(_TILE_WIDTH, width - column), at(bias, column), len(bias) > 0 and k == 0,
+                        at(result, panel * result_panel), at(result_rows, row), result_panel, accumulate or k > 0,
+                    )  # fmt: skip
 
 
-@compiled
+@internal
 def multiply_lanewise(
-    source: Array,
-    source_start: int,
-    rows: Array,
-    columns: Array,
-    right: Array,
-    right_start: int,
-    width: int,
-    bias: Array,
-    result: Array,
-    result_start: int,
-    result_rows: Array,
-    accumulate: bool,
-) -> None:
-    """As `multiply`, but column j of the result reads `source[rows[i] + columns[k] + j]`: a depthwise convolution."""
-    depth = len(columns)
-    for row in range(len(rows)):
-        for panel in range(0, width, WIDTH):
-            count, start = width - panel, source_start + rows[row] + panel
-            total = load(bias, panel, count) if len(bias) else splat(0)
-            for k in range(depth):
-                factors = load(right, right_start + panel * depth + k * WIDTH, WIDTH)
-                total = multiply_add(load(source, start + columns[k], count), factors, total)
-            _finish(result, result_start + result_rows[row] + panel, count, total, accumulate)
-
-
-@compiled
-def pack_panels(
-    source: Array, start: int, offsets: Array, width: int, step: int, packed: Array, packed_start: int
-) -> None:
-    """Lay out `right[k, j] = source[start + offsets[k] + j * step]` in panels."""
-    depth = len(offsets)
-    for panel in range(0, width, WIDTH):
-        count = min(WIDTH, width - panel)
-        for k in range(depth):
-            origin, target = start + offsets[k] + panel * step, packed_start + panel * depth + k * WIDTH
-            if step == 1:
-                store(packed, target, WIDTH, load(source, origin, count))
-            else:
-                store(packed, target, WIDTH, splat(0))
-                for lane in range(count):
-                    packed[np.uint64(target + lane)] = source[np.uint64(origin + lane * step)]
+    source: Pointer, rows: Array, columns: Array,
+    right: Pointer, right_step: int, right_panel: int, width: int, bias: Array,
+    result: Pointer, result_rows: Array, result_panel: int, accumulate: bool,
+) -> None:  # fmt: skip
+    """As `multiply`, but column j reads `source[rows[i] + columns[k] + j]`, in whole panels: a depthwise layer."""
+    for row in range(0, len(rows), LANEWISE_ROWS):
+        for column in range(0, width, WIDTH):
+            panel = column // WIDTH
+            multiply_strip_lanewise(
+                at(source, column), at(rows, row), min(LANEWISE_ROWS, len(rows) - row), at(columns, 0), len(columns),
+                at(right, panel * right_panel), right_step, right_panel,
+                min(WIDTH, width - column), at(bias, column), len(bias) > 0,
+                at(result, panel * result_panel), at(result_rows, row), result_panel, accumulate,
+            )  # fmt: skip
