@@ -109,8 +109,8 @@ class _Deal:
         elif self._passed_over:
             self._pass_over(claim, f"Behind {_jobs(self._passed_over)}.")
         else:
-            free = max(self._free, 0)
-            self._pass_over(claim, f"Needs {claim.min_workers} of the {self._capacity} workers, and {free} are free.")
+            free = "1 is" if self._free == 1 else f"{max(self._free, 0)} are"
+            self._pass_over(claim, f"Needs {claim.min_workers} of the {self._capacity} workers, and {free} free.")
 
     @property
     def _obtainable(self) -> int:

@@ -4,7 +4,7 @@ import { html, svg } from "./dom.js";
 import { figure, whole } from "./words.js";
 
 const HEIGHT = 168;
-const MARGIN = { left: 46, right: 12, top: 8, bottom: 20 };
+const MARGIN = { left: 52, right: 12, top: 8, bottom: 20 };
 
 export class Chart {
   constructor(title, unit, lines, width, wantsLog) {

@@ -80,7 +80,7 @@ function showSteps(entries) {
   const keys = PARTS.map((part) => html("span", { class: part }, html("i", { class: "dot" }), spaced(part)));
   byId("steps").hidden = !timed.length;
   show(
-    byId("steps"),
+    byId("step-bars"),
     html("div", { class: "heading" }, html("h2", {}, "Where a step's time goes"), html("div", { class: "keys" }, keys)),
     timed.map(stepBar),
   );

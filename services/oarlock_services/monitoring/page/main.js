@@ -30,6 +30,7 @@ async function refresh() {
   older = list.before;
   byId("older").disabled = older === null;
   byId("newer").disabled = pages.length === 1;
+  byId("gpu-note").hidden = overview.device !== "gpu";
   showCounts(overview.counts);
   showWorkers(overview, comparison);
   showQueue(overview);

@@ -1,6 +1,7 @@
 // Numbers, times and jobs, as people read them.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
 
 export const whole = (value) => Math.round(value).toLocaleString("en");
 
@@ -11,8 +12,9 @@ export const nameOf = (job) => job.name || job.id;
 export function figure(value) {
   if (value === null) return "not finite";
   const size = Math.abs(value);
-  if (size >= 1e15 || (size && size < 1e-3)) return Number(value.toPrecision(3)).toExponential();
-  return size >= 1000 ? compact.format(value) : String(Number(value.toPrecision(4)));
+  if (size >= 1e15 || (size && size < 1e-4)) return Number(value.toPrecision(3)).toExponential();
+  if (size >= 10_000) return compact.format(value);
+  return size >= 1000 ? whole(value) : String(Number(value.toPrecision(4)));
 }
 
 export function duration(seconds) {
@@ -26,7 +28,7 @@ export function duration(seconds) {
 export const briefly = (seconds) =>
   seconds >= 1 ? `${Number(seconds.toPrecision(3))} s` : `${Number((seconds * 1000).toPrecision(3))} ms`;
 
-export const moment = (seconds) => (seconds ? new Date(seconds * 1000).toLocaleString() : "");
+export const moment = (seconds) => (seconds ? dates.format(seconds * 1000) : "");
 
 export function position(job) {
   if (!job.epoch) return "";
