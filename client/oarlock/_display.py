@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from rich.console import Console, RenderableType
+from rich.constrain import Constrain
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
@@ -99,7 +100,8 @@ class Display:
         self._now: RenderableType = Spinner("dots", "queued")
         self._live = Live(
             console=self._console,
-            get_renderable=lambda: self._now,
+            # A full line would wrap when the terminal echoes ^C, and then not be erased.
+            get_renderable=lambda: Constrain(self._now, self._console.width - 3),
             transient=True,
             # Otherwise what the user's other threads print would move to this console's stream.
             redirect_stdout=not stderr,

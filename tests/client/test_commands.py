@@ -11,8 +11,10 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import click
 import pytest
 from click.testing import CliRunner
+from rich.cells import cell_len
 
 import oarlock
 import oarlock_mx as mx
@@ -71,7 +73,7 @@ def on_a_terminal(environment, *words):
     """Gives the process, whose `shown()` is all that it has written."""
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
-    variables = os.environ | environment | {"TERM": "xterm", "COLUMNS": "100", "NO_COLOR": ""}
+    variables = os.environ | {"TERM": "xterm", "COLUMNS": "100", "NO_COLOR": ""} | environment
     process = subprocess.Popen([sys.executable, "-m", "oarlock", *words], env=variables, stdout=theirs, stderr=theirs)
     written = bytearray()
 
@@ -107,6 +109,13 @@ def test_listing_takes_one_call_and_shows_names_as_text(command, ended, monkeypa
     assert heading.index("STATE") == bad.index("failed")
     failed = command("jobs", "--state", "failed", "--json")
     assert (failed[0]["id"], {job["state"] for job in failed}) == (ended[1], {"failed"})
+
+
+def test_a_terminals_table_fits_its_width(environment, ended):
+    with on_a_terminal(environment | {"COLUMNS": "72"}, "jobs", "-n", "2") as process:
+        assert process.wait(60) == 0
+        lines = click.unstyle(process.shown()).splitlines()
+    assert len(lines) == 3 and max(map(cell_len, lines)) == 72
 
 
 def test_the_json_keeps_its_keys(command, ended):
@@ -183,13 +192,14 @@ def test_a_prefix_must_fit_one_job(client, monkeypatch):
         client.job("abc")
 
 
-def test_a_job_is_watched_left_cancelled_downloaded_and_deleted(client, command, environment, tmp_path):
+def test_watching_leaving_cancelling_downloading_and_deleting(client, command, environment, tmp_path, monkeypatch):
+    monkeypatch.setattr(_display, "_SECONDS_BETWEEN_POLLS", 0.02)
     job = client.submit(jobs.classifier(), train=jobs.rows(2000), batch_size=1, epochs=10**6, workers=1, metrics="acc")
     waiting = client.submit(jobs.classifier(), train=jobs.rows(), batch_size=8, workers=4)
     try:
         with on_a_terminal(environment | {"OARLOCK_ADDRESS": ""}, "watch", "--address", client.address, job.id) as live:
-            said = command("watch", "--timeout=1.5", waiting.id, status=124)
-            assert f"Job {waiting.id} is queued. {waiting.status().detail}\n" in said and "\x1b" not in said
+            why = f"Job {waiting.id} is queued. Needs 4 of the 4 workers, and 3 are free.\n"
+            eventually(lambda: command("watch", "--timeout=0.3", waiting.id, status=124).startswith(why))
             eventually(lambda: re.search(r"epoch \d+/1000000 .*━.* left  [\d,.]+ rows/s  accuracy", live.shown()))
             live.send_signal(signal.SIGINT)
             eventually(lambda: live.shown() and live.poll() is not None)

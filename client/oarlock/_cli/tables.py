@@ -16,8 +16,7 @@ from oarlock._records import ENDED_STATES, JobStatus
 
 _COLOURS = {"queued": "yellow", "starting": "cyan", "running": "cyan", "succeeded": "green", "failed": "red"}
 _HEADINGS = ("ID", "NAME", "STATE", "WORKERS", "AGE", "EPOCH", "DETAIL")
-_WIDEST_NAME = 24
-_NARROWEST_DETAIL = 12
+_NARROWEST = 8
 _MOST_FILES = 10
 
 
@@ -26,8 +25,9 @@ def print_jobs(jobs: Sequence[JobStatus]) -> None:
     rows = [list(_HEADINGS), *([_text.safe_line(cell) or "-" for cell in _row(job)] for job in jobs)]
     widths = [max(map(cell_len, column)) for column in zip(*rows)]
     if sys.stdout.isatty():
-        widths[1] = min(widths[1], _WIDEST_NAME)
-        widths[-1] = max(shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[1:]), _NARROWEST_DETAIL)
+        room = shutil.get_terminal_size().columns - widths[0] - sum(widths[2:-1]) - 2 * len(widths[1:])
+        widths[1] = min(widths[1], max(room // 3, room - widths[-1], _NARROWEST))
+        widths[-1] = max(room - widths[1], _NARROWEST)
     for row in rows:
         cells = [_fitted(cell, width) for cell, width in zip(row, widths)]
         cells[2] = _coloured(cells[2], row[2])
