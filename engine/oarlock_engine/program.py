@@ -37,7 +37,6 @@ class Program:
         self, plan: Plan, device: Device, memory: Array, homes: Mapping[Home, Array], states: dict[int, dict[Any, Any]]
     ) -> None:
         self.plan = plan
-        self.table_bytes = plan.table_bytes
         self.device = device
         self.memory = memory
         self.homes = homes

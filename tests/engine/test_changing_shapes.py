@@ -6,7 +6,6 @@ import tracemalloc
 import numpy as np
 
 import oarlock_mx as mx
-from oarlock_engine.planning import recent
 from oarlock_engine.planning.recent import PLANS_KEPT
 from tests.custom_operators import passing_through
 
@@ -46,14 +45,13 @@ def test_memory_stays_flat_over_500_batches_of_differing_sizes():
         tracemalloc.stop()
 
 
-def test_outgrown_arenas_and_large_plans_are_freed_without_the_collector(monkeypatch):
-    monkeypatch.setattr(recent, "TABLE_BYTES_KEPT", 2**20)
+def test_outgrown_arenas_are_freed_and_plans_stay_small_without_the_collector():
     module = module_of(mx.sym.MakeLoss(mx.sym.mean(convolved(mx.sym.var("data"), "first"))))
     gc.disable()
     tracemalloc.start()
     try:
         held = []
-        for size in range(200, 212):
+        for size in range(400, 412):
             module.forward_backward(mx.io.DataBatch([mx.nd.ones((4, 3, size, size))], []))
             held.append(tracemalloc.get_traced_memory()[0])
     finally:

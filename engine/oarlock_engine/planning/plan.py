@@ -77,5 +77,3 @@ class Plan:
     """The name of the kernel that was chosen for each task."""
     offsets: dict[Value, int] = dataclasses.field(default_factory=dict)
     arena_bytes: int = 0
-    table_bytes: int = 0
-    """What its kernels hold on the host."""

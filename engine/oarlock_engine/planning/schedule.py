@@ -6,7 +6,6 @@ from oarlock_engine.arrays import Layout
 from oarlock_engine.planning.gradients import GradientRouter
 from oarlock_engine.planning.plan import Home, Plan, Value
 from oarlock_engine.planning.pruning import trace_gradients
-from oarlock_engine.planning.recent import bytes_held
 from oarlock_engine.planning.steps import Mover, Placed, Target
 from oarlock_engine.planning.tasks import Slot, Task, TaskList
 
@@ -39,7 +38,6 @@ def schedule(lowered: TaskList, target: Target, fed: Collection[str], grad_req: 
         placed[task] = Placed(task, kernel, inputs, outputs, [Value(spec) for spec in kernel.saved])
         plan.forward.append(placed[task].forward_step())
         plan.kernels.append((task, kernel.name))
-        plan.table_bytes += bytes_held([part for name, part in vars(kernel).items() if name not in ("site", "op")])
         if task.op.is_random:
             plan.random_tasks.append(task)
     plan.outputs = [in_layout(slot, Layout.PLAIN) for slot in lowered.outputs]
