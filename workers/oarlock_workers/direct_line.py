@@ -1,4 +1,4 @@
-"""Calls to the kvstore from its own host, over a socket. One takes a tenth of the time of a call through Ray."""
+"""Calls to the kvstore from its own host, over a socket. One takes a fraction of the time of a call through Ray."""
 
 import asyncio
 import contextlib
