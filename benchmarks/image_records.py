@@ -2,12 +2,15 @@
 
 Each side runs in its own process, on the same generated files and with the same number of threads. It makes one pass to
 warm up, and then whole passes are timed. With the random steps left out, both must give the same pixels.
+
+MXNet may take fewer threads than it is asked for, so it runs first, and Oarlock is given as many as MXNet's log names.
 """
 
 import argparse
 import io
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -18,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-SECONDS_PER_ROUND = 0.8
+SECONDS_PER_ROUND = 0.5
 DISTINCT_IMAGES = 32
 PHOTO_SIZES = [(500, 375), (500, 333), (375, 500), (500, 375)]
 MEANS = {"mean_r": 123.68, "mean_g": 116.78, "mean_b": 103.94}
@@ -102,9 +105,9 @@ def write_files(folder):
     rng = np.random.default_rng(0)
     photos = [jpeg(*PHOTO_SIZES[number % len(PHOTO_SIZES)], rng) for number in range(DISTINCT_IMAGES)]
     for name, images, labels in (
-        ("photos", photos, range(384)),
+        ("photos", photos, range(320)),
         ("thumbnails", [jpeg(32, 32, rng) for _ in range(DISTINCT_IMAGES)], range(8192)),
-        ("scenes", photos, [scene_label(rng) for _ in range(192)]),
+        ("scenes", photos, [scene_label(rng) for _ in range(96)]),
     ):
         with recordio.MXRecordIO(f"{folder}/{name}.rec", "w") as writer:
             for number, label in enumerate(labels):
@@ -113,7 +116,10 @@ def write_files(folder):
 
 def opened(side, case, folder, threads, **options):
     mx = __import__({"oarlock": "oarlock_mx", "mxnet": "mxnet"}[side])
-    common = {"path_imgrec": f"{folder}/{case.file}.rec", "preprocess_threads": threads, "verbose": False, **MEANS}
+    common = {"path_imgrec": f"{folder}/{case.file}.rec", "preprocess_threads": threads, **MEANS}
+    if case.iterator == "ImageRecordIter":
+        # With this, MXNet takes OMP_NUM_THREADS. Without, it keeps to half of the cores.
+        common["ctx"] = "cpu"
     return getattr(mx.io, case.iterator)(**{**common, **case.fixed, **options})
 
 
@@ -146,42 +152,52 @@ def measure(side, case, folder, threads):
         np.save(saved, opened(side, case, folder, threads).next().data[0].asnumpy())
 
 
-def compare(name, pythons, folder, threads, rounds):
-    """The medians of each side's figures."""
-    runs = {side: [] for side in pythons}
+def run_side(python, side, name, folder, threads):
+    """Its figures, and its log."""
+    command = [python, __file__, name, "--side", side, "--folder", folder, "--threads", str(threads)]
+    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "MXNET_OMP_MAX_THREADS": str(threads)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        sys.exit(f"{side} failed on {name}:\n{done.stderr}")
+    return json.loads(done.stdout), done.stderr
+
+
+def compare(name, mxnet_python, folder, threads, rounds):
+    """The threads that were used, and the medians of each side's figures."""
+    runs = {"oarlock": [], "mxnet": []}
     for _ in range(rounds):
-        for side, python in pythons.items():
-            command = [python, __file__, name, "--side", side, "--folder", folder, "--threads", str(threads)]
-            done = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120)
-            runs[side].append(json.loads(done.stdout))
-    saved = [Path(folder, f"{side}.npy") for side in pythons]
+        figures, log = run_side(mxnet_python, "mxnet", name, folder, threads)
+        used = int(re.search(r"use (\d+) threads", log)[1])
+        runs["mxnet"].append(figures)
+        runs["oarlock"].append(run_side(sys.executable, "oarlock", name, folder, used)[0])
+    saved = [Path(folder, f"{side}.npy") for side in runs]
     np.testing.assert_allclose(*map(np.load, saved), rtol=0, atol=TOLERANCE, err_msg=f"{name}: they disagree")
     for path in saved:
         path.unlink()
-    return [
+    return used, [
         {figure: statistics.median(value for run in found for value in run[figure]) for figure in found[0]}
         for found in runs.values()
     ]
 
 
 def report(names, mxnet_python, threads, rounds):
-    print(f"| work, {threads} thread(s) | images/s: Oarlock | MXNet | ratio | CPU ms an image | peak MB |")
-    print("|---|---|---|---|---|---|")
-    rows, pythons = [], {"oarlock": sys.executable, "mxnet": mxnet_python}
+    print("| work | threads | images/s: Oarlock | MXNet | ratio | CPU ms an image | peak MB |")
+    print("|---|---|---|---|---|---|---|")
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         write_files(folder)
         for name in names:
-            ours, theirs = compare(name, pythons, folder, threads, rounds)
+            used, (ours, theirs) = compare(name, mxnet_python, folder, threads, rounds)
             ratio = ours["rate"] / theirs["rate"]
             print(
-                f"| {CASES[name].work} | {ours['rate']:.0f} | {theirs['rate']:.0f} | {ratio:.2f}x "
+                f"| {CASES[name].work} | {used} | {ours['rate']:.0f} | {theirs['rate']:.0f} | {ratio:.2f}x "
                 f"| {ours['cpu_ms']:.3g} against {theirs['cpu_ms']:.3g} "
                 f"| {ours['peak_mb']:.0f} against {theirs['peak_mb']:.0f} |",
                 flush=True,
             )
             rows.append(
                 {
-                    "work": CASES[name].work,
+                    "work": f"{CASES[name].work}, {used} thread{'s' * (used > 1)}",
                     "unit": "images/s",
                     "oarlock": ours["rate"],
                     "peers": {"MXNet": theirs["rate"]},

@@ -57,7 +57,9 @@ def test_batches_are_on_the_host_and_an_image_may_show_nothing(tmp_path, make):
     assert [len(objects_of(label)) for label in batch.label[0].asnumpy()] == [1, 0, 0]
 
 
-def test_augmentation_depends_only_on_seed_pass_and_record(tmp_path):
+def test_augmentation_depends_only_on_seed_pass_and_record(tmp_path, monkeypatch):
+    monkeypatch.setattr("oarlock_mx.io._records._SMALL_ROW_PIXELS", 0)
+
     def by_id(**options):
         batches = record_iter(paths, random_hue_prob=1, max_random_hue=9, **RESTLESS[record_iter], **options)
         rows = (row for batch in batches for row in zip(batch.index, batch.data[0], batch.label[0]))

@@ -43,7 +43,8 @@ def firsts(iterator):
         {"min_crop_size": 8, "max_crop_size": 18, "rand_crop": True, "max_random_illumination": 9},
     ],
 )
-def test_augmentation_depends_only_on_seed_epoch_and_record(tmp_path, augmenting):
+def test_augmentation_depends_only_on_seed_epoch_and_record(tmp_path, monkeypatch, augmenting):
+    monkeypatch.setattr("oarlock_mx.io._records._SMALL_ROW_PIXELS", 0)
     path, index = image_records(tmp_path)
     options = {"round_batch": False, **augmenting}
     plain = records(path, preprocess_threads=1, **options)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +22,8 @@ from oarlock_mx.io._files import HINTS, FileOptions, MXDataIter, Rows, Selection
 RECORD_HINTS = (*HINTS, "shuffle_chunk_size")
 _BATCHES_AHEAD = 2
 _SECONDS_FOR_A_BATCH = 600
+# Such images spend most of their time in Python, so more threads would only pass the GIL around.
+_SMALL_RECORD_BYTES, _SMALL_ROW_PIXELS = 4096, 64 * 64
 _ORDER, _AUGMENTATION = 1, 2
 
 
@@ -73,8 +76,15 @@ class RecordIter(MXDataIter):
             self._pid, self._batches = os.getpid(), None
         return super()._following()
 
+    def _thread_count(self) -> int:
+        options = self._settings
+        pixels = math.prod(options.data_shape[1:])
+        if pixels <= _SMALL_ROW_PIXELS and self._records.bytes_per_record <= _SMALL_RECORD_BYTES:
+            return 1
+        return min(options.preprocess_threads, os.cpu_count() or 1, self.batch_size)
+
     def _loaded(self, selections: Iterator[Selection]) -> Iterator[tuple[Selection, Rows]]:
-        threads = min(self._settings.preprocess_threads, os.cpu_count() or 1, self.batch_size)
+        threads = self._thread_count()
         pool = ThreadPoolExecutor(threads, "oarlock-decode")
         started = (self._start(selection, pool, threads) for selection in selections)
         try:
