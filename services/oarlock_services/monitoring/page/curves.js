@@ -87,7 +87,7 @@ function showSteps(entries) {
 }
 
 function stepBar({ job, curves, colour }) {
-  const seconds = PARTS.map((part) => recentMean(curves[`step_seconds/${part}`] ?? []));
+  const seconds = PARTS.map((part) => recentMedian(curves[`step_seconds/${part}`] ?? []));
   const total = seconds.reduce((sum, each) => sum + each);
   const pieces = PARTS.map((part, at) => {
     const share = seconds[at] / total;
@@ -104,10 +104,10 @@ function stepBar({ job, curves, colour }) {
   );
 }
 
-/** Without the first, which holds the time that planning and compiling took. */
-function recentMean(points) {
-  const recent = points.slice(points.length > 1 ? 1 : 0).slice(-RECENT_POINTS);
-  return recent.reduce((sum, [, y]) => sum + y / recent.length, 0);
+/** A mean would be swamped by the first step after each start, which plans and compiles. */
+function recentMedian(points) {
+  const recent = points.slice(-RECENT_POINTS).map(([, y]) => y);
+  return recent.sort((a, b) => a - b)[Math.floor((recent.length - 1) / 2)] ?? 0;
 }
 
 const spaced = (part) => part.replace("_", " ");
