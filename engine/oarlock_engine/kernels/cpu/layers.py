@@ -51,7 +51,7 @@ class _Layer(Kernel[Any]):
 
     @classmethod
     def serves(cls, site: Site[Any]) -> bool:
-        return site.is_all(FLOAT32)
+        return site.is_all(FLOAT32) and all(spec.size for spec in (*site.inputs, *site.outputs))
 
     def _take(self, forward: Any, to_data: Any, to_weight: Any) -> None:
         self._forward, self._to_data, self._to_weight = forward, to_data, to_weight
