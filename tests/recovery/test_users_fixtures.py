@@ -25,17 +25,18 @@ sys.stdin.read()
 """
 
 
-def test_the_manuals_tests_pass_contact_nobody_and_leave_nothing(own_folder, tmp_path):  # noqa: F811
+@pytest.mark.parametrize(("chosen", "count"), [("learns or gone", 2), ("outlives", 1)])
+def test_the_manuals_tests_pass_contact_nobody_and_leave_nothing(own_folder, tmp_path, chosen, count):  # noqa: F811
     conftest, tests = samples("testing.md")
     (tmp_path / "conftest.py").write_text(conftest)
     (tmp_path / "test_mine.py").write_text(tests + AFTERWARDS)
     trace = tmp_path / "trace"
     tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto,sendmmsg", "-s0", "-o", trace]
-    command = [*(tracing if shutil.which("strace") else []), sys.executable, "-m", "pytest", "-q"]
+    command = [*(tracing if shutil.which("strace") else []), sys.executable, "-m", "pytest", "-qk", chosen]
     done = subprocess.run(
         command, cwd=tmp_path, env=environment(own_folder), capture_output=True, text=True, timeout=220
     )
-    assert "3 passed" in done.stdout and done.returncode == 0, done.stdout + done.stderr
+    assert f"{count} passed" in done.stdout and done.returncode == 0, done.stdout + done.stderr
     assert (processes_of(own_folder), list(own_folder.iterdir())) == ([], [])
     if not trace.exists():
         pytest.skip("strace is not installed, so the addresses were not checked")
