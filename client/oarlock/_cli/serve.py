@@ -68,6 +68,10 @@ def serve(state: Path, **settings: Any) -> None:
     """Run the service until it is stopped.
 
     Clients need its token: OARLOCK_TOKEN if that is set, or else the one in the state folder's file 'token'.
+
+    \b
+    oarlock serve --workers 4 --state /var/lib/oarlock
+    oarlock serve --ray 10.0.0.5:6379
     """
     if settings["workers"] and settings["ray_address"]:
         raise click.UsageError("--workers starts a Ray of its own, so it cannot be combined with --ray.")
