@@ -15,6 +15,8 @@ from oarlock_services import state_folder
 from oarlock_services.settings import ServerSettings, StartupError
 from oarlock_workers import local_ray
 
+_SECONDS_BETWEEN_LOOKS = 2.0
+
 
 def main(settings: ServerSettings) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
@@ -42,7 +44,7 @@ def main(settings: ServerSettings) -> int:
             # Only now, since it imports Ray.
             from oarlock_services.server import serving
 
-            address, description = cleanup.enter_context(serving(settings, token))
+            address, cluster = cleanup.enter_context(serving(settings, token))
         except StartupError as error:
             tell_parent(error=str(error))
             print(f"Error: {error}", file=sys.stderr)
@@ -52,9 +54,13 @@ def main(settings: ServerSettings) -> int:
             signal.signal(number, lambda *_: stopping.set())
         # A full collection over all that has been imported would hold up every call for a tenth of a second.
         gc.freeze()
-        logging.info("Serving on %s with %s.", address, description)
-        tell_parent(address=address, description=description)
-        stopping.wait()
+        logging.info("Serving on %s with %s.", address, cluster.describe())
+        tell_parent(address=address)
+        while not stopping.wait(_SECONDS_BETWEEN_LOOKS):
+            # Nothing would bring it back, and jobs would wait for ever behind a server that looks healthy.
+            if not settings.ray_address and not cluster.capacity():
+                logging.error("The server's own Ray has died. Start the server again, and model jobs will go on.")
+                return 1
     return 0
 
 

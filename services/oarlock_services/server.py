@@ -36,8 +36,8 @@ _OPTIONS = [
 
 
 @contextlib.contextmanager
-def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
-    """Gives the address, and the cluster in words. Whatever can be refused is, before Ray takes seconds to start."""
+def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, clusters.Cluster]]:
+    """Gives the address, and the cluster. Whatever can be refused is, before Ray takes seconds to start."""
     tls = access.load_tls(settings.tls_cert, settings.tls_key)
     may_leave_host = settings.allow_plaintext or tls is not None
     host = access.check_listen_address(settings.listen, may_leave_host)
@@ -81,7 +81,7 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, str]]:
             stack.enter_context(listener.serving(app, web_port, tls.for_http if tls else None))
             scheme = "https" if tls else "http"
             logging.info("The dashboard is at %s://%s:%s/", scheme, dashboard[0], web_port.getsockname()[1])
-        yield f"{host}:{port}", cluster.describe()
+        yield f"{host}:{port}", cluster
 
 
 def _cluster(settings: ServerSettings) -> clusters.Cluster:

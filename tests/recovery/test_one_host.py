@@ -116,3 +116,13 @@ def test_a_disk_that_takes_no_more_fails_the_write_and_spoils_nothing(service, u
         result(job)
     assert os.listdir(service.state / "uploads") == []
     jobs.assert_same_training(result(job.resume()), unbroken)
+
+
+def test_a_server_whose_own_ray_has_died_ends_and_the_next_goes_on(service, unbroken):
+    job = service.submit(step_seconds=0.3)
+    until_it_has_checkpointed(job)
+    (raylet,) = (child for child in psutil.Process(service.process.pid).children() if child.name() == "raylet")
+    raylet.kill()
+    assert service.process.wait(120) == 1
+    service.start()
+    jobs.assert_same_training(result(job), unbroken)
