@@ -24,7 +24,9 @@ ROOT = Path(__file__).parents[1]
 WARM_UP_STEPS = 2
 LEAST_STEPS = 3
 SECONDS_PER_ROUND = 1.0
-DISAGREEMENT = 0.05
+SGD = {**training_steps.OPTIMIZER, "learning_rate": 1e-5}
+"""After a larger update of an untrained ResNet-50, rounding alone sets any two sides apart."""
+DISAGREEMENT = 0.1
 """How far outputs may differ, as a share of how far the update moved them."""
 
 
@@ -74,7 +76,7 @@ def shapes_of(work):
 def measure(setting, work):
     """In the process of one side."""
     shapes, batch_of = shapes_of(work), functools.lru_cache(1)(training_steps.batch_of)
-    step = SETTINGS[setting][1](work.network, shapes[0])
+    step = SETTINGS[setting][1](work.network, shapes[0], sgd=SGD)
     outputs = [step(batch_of(shape)).tolist() for shape in shapes[:WARM_UP_STEPS]]
     times = []
     for batch in map(batch_of, shapes[WARM_UP_STEPS:]):

@@ -36,7 +36,7 @@ def problem(mx, name):
     return symbol, values, batch
 
 
-def oarlock_step(name, shape):
+def oarlock_step(name, shape, sgd=OPTIMIZER):
     import oarlock_mx as mx
     from oarlock_engine.devices import HOST
     from oarlock_engine.exchange import SoloExchange
@@ -54,7 +54,7 @@ def oarlock_step(name, shape):
     exchange = SoloExchange(HOST, layout)
     replica = Replica(HOST, [0], values, symbol.list_auxiliary_states(), layout, exchange)
     group = ExecutorGroup(Planner(symbol._graph, HOST, {}), replica)
-    optimizer = mx.optimizer.SGD(rescale_grad=1 / shape[0], param_idx2name=dict(enumerate(names)), **OPTIMIZER)
+    optimizer = mx.optimizer.SGD(rescale_grad=1 / shape[0], param_idx2name=dict(enumerate(names)), **sgd)
     updater = WeightUpdater(optimizer, best_update(HOST, layout, replica.weights))
 
     def step(batch):
@@ -65,7 +65,7 @@ def oarlock_step(name, shape):
     return step
 
 
-def mxnet_step(name, shape, contexts=1):
+def mxnet_step(name, shape, contexts=1, sgd=OPTIMIZER):
     import mxnet as mx
 
     symbol, values, _ = problem(mx, name)
@@ -73,7 +73,7 @@ def mxnet_step(name, shape, contexts=1):
     module.bind([("data", shape)], [("softmax_label", shape[:1])])
     arrays = {key: mx.nd.array(values.pop(key)) for key in list(values)}
     module.set_params(arrays, arrays, allow_extra=True)
-    module.init_optimizer(optimizer="sgd", optimizer_params=OPTIMIZER)
+    module.init_optimizer(optimizer="sgd", optimizer_params=sgd)
 
     def step(batch):
         module.forward_backward(mx.io.DataBatch([mx.nd.array(batch["data"])], [mx.nd.array(batch["softmax_label"])]))
@@ -84,7 +84,7 @@ def mxnet_step(name, shape, contexts=1):
     return step
 
 
-def torch_step(name, shape, channels_last=False, wrap=lambda model: model):
+def torch_step(name, shape, channels_last=False, wrap=lambda model: model, sgd=OPTIMIZER):
     import torch
     import torch_networks
 
@@ -98,7 +98,7 @@ def torch_step(name, shape, channels_last=False, wrap=lambda model: model):
     layout = torch.channels_last if channels_last and len(shape) == 4 else torch.contiguous_format
     model = wrap(model.to(memory_format=layout))
     optimizer = torch.optim.SGD(
-        model.parameters(), OPTIMIZER["learning_rate"], OPTIMIZER["momentum"], weight_decay=OPTIMIZER["wd"], fused=True
+        model.parameters(), sgd["learning_rate"], sgd["momentum"], weight_decay=sgd["wd"], fused=True
     )
 
     def step(batch):
