@@ -30,7 +30,9 @@ needs_git = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not
 
 
 def run(*command, cwd=ROOT):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # uv installs no bytecode. If none could be written either, each of Ray's processes would compile Ray anew.
+    left_out = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    environment = {name: value for name, value in os.environ.items() if name not in left_out}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -59,7 +61,7 @@ def installed(wheel, tmp_path_factory):
     uv("venv", "--python", os.environ.get("WITH_PYTHON") or sys.executable, folder)
     versions = ["--resolution=lowest-direct"] if os.environ.get("OLDEST") else ["--constraint=constraints.txt"]
     # Only what is named here counts as direct, and so is taken at its oldest.
-    uv("pip", "install", "--python", folder, *versions, "--requirement=pyproject.toml", "--compile-bytecode", wheel)
+    uv("pip", "install", "--python", folder, *versions, "--requirement=pyproject.toml", wheel)
     return folder
 
 
