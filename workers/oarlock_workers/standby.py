@@ -44,12 +44,12 @@ def _processes_for(workers: int) -> int:
 def _start(count: int) -> None:
     """Ray has no public call for this, and never makes an actor of a process that has run a task."""
     from ray._private.grpc_utils import init_grpc_channel
-    from ray.core.generated import common_pb2, node_manager_pb2, node_manager_pb2_grpc
+    from ray.core.generated import node_manager_pb2, node_manager_pb2_grpc
 
     context = ray.get_runtime_context()
     node = next(node for node in ray.nodes() if node["NodeID"] == context.get_node_id())
-    request = node_manager_pb2.PrestartWorkersRequest(
-        language=common_pb2.PYTHON, job_id=bytes.fromhex(context.get_job_id()), num_workers=count
+    request = node_manager_pb2.PrestartWorkersRequest(  # type: ignore[attr-defined]
+        language="PYTHON", job_id=bytes.fromhex(context.get_job_id()), num_workers=count
     )
     address = f"{node['NodeManagerAddress']}:{node['NodeManagerPort']}"
     with init_grpc_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
