@@ -6,7 +6,8 @@ import logging
 import os
 import secrets
 import ssl
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,9 @@ import grpc
 
 from oarlock_services.settings import StartupError
 
-_OPEN_TO_ALL = "/grpc.health.v1.Health/"
+_OPEN_TO_ALL = "/grpc.health.v1.Health/Check"
+_MOST_OPEN_CALLS = 16
+_REQUEST_SECONDS = 3.0
 
 
 def stored_token(state: Path) -> str:
@@ -73,13 +76,34 @@ def is_authorized(header: str, token: str) -> bool:
 class TokenInterceptor(grpc.ServerInterceptor):
     def __init__(self, token: str) -> None:
         self._token = token
+        self._open_calls = threading.Semaphore(_MOST_OPEN_CALLS)
 
     def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
         given = dict(handler_call_details.invocation_metadata).get("authorization", "")
-        if handler_call_details.method.startswith(_OPEN_TO_ALL) or is_authorized(given, self._token):
+        if is_authorized(given, self._token):
             return continuation(handler_call_details)
+        if handler_call_details.method == _OPEN_TO_ALL:
+            return self._rationed(continuation(handler_call_details))
         # The streaming form serves every kind of call, and reads none of the request.
         return grpc.stream_stream_rpc_method_handler(_refuse)
+
+    def _rationed(self, handler: Any) -> Any:
+        """A call holds a thread until its request arrives, and those without the token must not hold them all."""
+
+        def answer(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
+            if not self._open_calls.acquire(blocking=False):
+                context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "Too many calls without the token are open.")
+            deadline = threading.Timer(_REQUEST_SECONDS, context.cancel)
+            try:
+                deadline.start()
+                if (request := next(requests, None)) is None:
+                    context.abort(grpc.StatusCode.INVALID_ARGUMENT, "The call has no request.")
+                return handler.unary_unary(request, context)
+            finally:
+                deadline.cancel()
+                self._open_calls.release()
+
+        return grpc.stream_unary_rpc_method_handler(answer, handler.request_deserializer, handler.response_serializer)
 
 
 def _refuse(requests: Any, context: grpc.ServicerContext) -> Any:

@@ -1,6 +1,7 @@
 """The v1 protocol, as a client in another language would speak it."""
 
 import io
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -171,6 +172,24 @@ def test_every_call_needs_the_token(method, metadata, stub):
 def test_health_is_open_to_all(channel):
     answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service="oarlock.v1.Training"), 10)
     assert answer.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_health_checks_that_never_send_their_request_lock_nobody_out(channel, stub):
+    released = threading.Event()
+
+    def nothing():
+        released.wait(60)
+        yield from ()
+
+    check = channel.stream_unary("/grpc.health.v1.Health/Check")
+    # More than this server has threads.
+    calls = [check.future(nothing(), timeout=30) for _ in range(70)]
+    try:
+        eventually(lambda: sum(call.done() for call in calls) >= 50, 20)
+        assert stub.GetCluster(pb.GetClusterRequest(), **AUTHORIZED).workers == 2
+        assert {call.code() for call in calls} == {Code.RESOURCE_EXHAUSTED, Code.CANCELLED}
+    finally:
+        released.set()
 
 
 def test_reflection_lists_the_service(channel):
