@@ -1,6 +1,7 @@
 """A job that stops and goes on from its checkpoint ends as one that never stopped."""
 
 import collections
+import enum
 import types
 
 import numpy as np
@@ -115,6 +116,15 @@ def test_a_snapshot_keeps_containers_dtypes_and_functions():
     used.seen, used.itself = {2**70, float("inf")}, None
     fresh = restore(Meter(), through_a_file(used), mx.cpu())
     assert repr(vars(fresh) | {"seen": sorted(fresh.seen)}) == repr(vars(used) | {"seen": sorted(used.seen)})
+
+
+@pytest.mark.parametrize("kind", [enum.Enum, enum.IntEnum, enum.StrEnum, enum.Flag])
+def test_a_member_of_an_enum_is_replaced_and_not_changed(kind):
+    phase = kind("Phase", ["WARMING", "DECAYING"], module=__name__)
+    used, fresh = Meter(), Meter()
+    used.phase, fresh.phase = phase.DECAYING, phase.WARMING
+    assert restore(fresh, through_a_file(used), mx.cpu()).phase is phase.DECAYING
+    assert phase.WARMING.name == "WARMING"
 
 
 def test_what_cannot_be_rebuilt_is_named():

@@ -14,6 +14,7 @@ as a function, stays as it was built. Snapshots are part of the checkpoint's for
 
 import collections
 import contextlib
+import enum
 import sys
 import types
 import warnings
@@ -80,6 +81,9 @@ def restore(fresh: Any, saved: Any, context: Context) -> Any:
         case ("object" | "other", class_name, *attributes):
             if type(fresh).__name__ != class_name:
                 raise _NotThereError(class_name)
+            if attributes and isinstance(fresh, enum.Enum):
+                # A member is shared by all who name it, so it must not be changed in place.
+                return type(fresh)(restore(None, attributes[0]["_value_"], context))
             for name, item in attributes[0].items() if attributes else ():
                 _restore_attribute(fresh, name, item, context)
             return fresh
