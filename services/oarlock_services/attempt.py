@@ -30,6 +30,7 @@ class Attempt:
         self.reason_for_pausing = "The cluster shrank while its workers were being placed."
         self.has_started = False
         self.has_checkpointed = False
+        """Further on than before: one that starts from its last checkpoint writes that again."""
         self._store = store
         self._workers = workers
         self._files = store.files.of(job_id)
@@ -67,9 +68,10 @@ class Attempt:
 
     @contextlib.contextmanager
     def receiving(self, position: Position) -> Iterator[Path]:
+        earlier = self._files.position()
         with self._files.receiving(position) as folder:
             yield folder
-        self.has_checkpointed = True
+        self.has_checkpointed |= position != earlier
         self._store.record(self.job_id, pb.Event(checkpoint=pb.Checkpoint(step=position.step)))
 
     def _stop(self, grace: float) -> None:

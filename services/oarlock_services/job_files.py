@@ -9,6 +9,7 @@ reserve                            space that is given up when the disk is full
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
@@ -43,7 +44,9 @@ class JobFiles:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def position(self) -> Position | None:
-        return max((Position(*map(int, name.split("-"))) for name in os.listdir(self._checkpoints)), default=None)
+        """A job must be able to end even if someone has removed its folders, or left other files in them."""
+        found = (re.fullmatch(r"(\d+)-(\d+)", path.name) for path in self._checkpoints.glob("*"))
+        return max((Position(*map(int, match.groups())) for match in found if match), default=None)
 
     def checkpoint(self) -> Path | None:
         position = self.position()
@@ -55,6 +58,7 @@ class JobFiles:
         with self._all.temporary() as folder:
             yield folder
             _sync(folder)
+            self._checkpoints.mkdir(exist_ok=True)
             if not self._folder_of(position).exists():
                 folder.rename(self._folder_of(position))
         _sync(self._checkpoints)
@@ -65,6 +69,7 @@ class JobFiles:
 
     def publish(self, is_finished: bool) -> list[pb.FileInfo]:
         """Put the latest checkpoint's pair among the outputs, and list those. Finished models stay for good."""
+        self.outputs.mkdir(parents=True, exist_ok=True)
         self.withdraw_unfinished()
         checkpoint = self.checkpoint()
         for path in checkpoint.glob("model-*") if checkpoint else ():

@@ -1,0 +1,51 @@
+import shutil
+
+import pytest
+
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_services.attempt import Attempt
+from oarlock_services.dispatcher import Dispatcher
+from oarlock_workers.limits import Limits
+from oarlock_workers.shelf import Position
+from tests.monitoring.service import EmptyCluster, add_job, open_store
+
+
+@pytest.fixture
+def store(tmp_path):
+    opened = open_store(tmp_path)
+    yield opened
+    opened.close()
+
+
+def stores_a_new_checkpoint(store, job_id, position):
+    attempt = Attempt(store, job_id, 1)
+    with attempt.receiving(position):
+        pass
+    return attempt.has_checkpointed
+
+
+def test_storing_the_same_checkpoint_again_earns_no_more_retries(store):
+    job_id = add_job(store)
+    positions = [Position(7, 0), Position(7, 1), Position(7, 1)]
+    assert [stores_a_new_checkpoint(store, job_id, position) for position in positions] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "harm", [shutil.rmtree, lambda folder: (folder / "checkpoints/.DS_Store").touch()], ids=["removed", "littered"]
+)
+def test_a_job_can_end_whatever_was_done_to_its_folder(harm, store):
+    job_id = add_job(store)
+    harm(store.files.of(job_id).folder)
+    dispatcher = Dispatcher(store, EmptyCluster("cpu"), Limits())
+    try:
+        dispatcher.cancel(job_id)
+    finally:
+        dispatcher.close(0)
+    assert store.job(job_id).state == pb.JOB_STATE_CANCELLED
+
+
+def test_a_checkpoint_is_stored_after_a_backup_has_dropped_the_empty_folders(store):
+    files = store.files.of(job_id := add_job(store))
+    (files.folder / "checkpoints").rmdir()
+    assert stores_a_new_checkpoint(store, job_id, Position(3, 0))
+    assert files.position() == (3, 0)
