@@ -53,8 +53,12 @@ class Member:
         if self._polling is not None:
             self._take_answer(seconds)
         self.ask(final=True)
-        while self._take_answer(seconds).output:
+        poll = self._take_answer(seconds)
+        # Only as far as the log goes now: one that is still printing would never be done.
+        end = poll.log_size
+        while poll.output and self._log_offset < end:
             self.ask(final=True)
+            poll = self._take_answer(seconds)
 
     def examine(self) -> str:
         """Its Python stacks, if its node still answers. The rest of its log is passed on."""

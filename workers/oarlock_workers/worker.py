@@ -7,7 +7,6 @@ import pickle
 import socket
 import sys
 import threading
-import traceback
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,6 +32,7 @@ from oarlock_workers.scratch import Whereabouts, take_folder
 from oarlock_workers.script_order import ScriptOrder
 from oarlock_workers.script_process import ScriptProcess
 from oarlock_workers.shelf import Position, Shelf
+from oarlock_workers.tracebacks import from_users_code
 from oarlock_workers.training import Trainer, gradient_layout
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4_000, 60_000
@@ -41,6 +41,7 @@ _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4_000, 60_000
 class Poll(NamedTuple):
     reports: list[Report]
     output: bytes
+    log_size: int
     batches_done: int
     checkpoint: Position | None
 
@@ -88,7 +89,7 @@ class Worker(Follower):
                 f"Worker {self._rank} on {socket.gethostname()}, {activity}: {cause} {explain_missing(error)}".rstrip()
             )
             return Failure(
-                _cut(message, _LONGEST_MESSAGE), self._rank, _cut(traceback.format_exc(), _LONGEST_TRACEBACK)
+                _cut(message, _LONGEST_MESSAGE), self._rank, _cut(from_users_code(error), _LONGEST_TRACEBACK)
             )
         finally:
             sys.stdout.flush()
@@ -123,7 +124,8 @@ class Worker(Follower):
             reports += self._script.new_epochs() if self._script else []
             self._unacknowledged, self._acknowledged = reports, reports_seen
         batches_done = self._trainer.batches_done if self._trainer else 0
-        return Poll(reports, read_output(self._log, offset, limit, final), batches_done, checkpoint)
+        output = read_output(self._log, offset, limit, final)
+        return Poll(reports, output, self._log.stat().st_size, batches_done, checkpoint)
 
     def offer(self, part: str) -> dict[str, int]:
         """The sizes of the files of its "outputs" or its "checkpoint", which `send` then reads."""

@@ -1,0 +1,18 @@
+from types import SimpleNamespace
+
+from oarlock_workers import member
+from oarlock_workers.worker import Poll
+
+
+def test_draining_a_worker_that_keeps_printing_ends_with_what_it_had_printed(monkeypatch):
+    log, heard = bytearray(b"0123456789"), []
+
+    def poll(reports_seen, offset, limit, final):
+        answer = Poll([], bytes(log[offset : min(offset + 4, limit)]), len(log), 0, None)
+        log.extend(b"....")
+        return answer
+
+    monkeypatch.setattr(member.ray, "get", lambda answer, timeout: answer)
+    actor = SimpleNamespace(poll=SimpleNamespace(remote=poll))
+    member.Member(0, actor, SimpleNamespace(sees_inputs=False), 1000, heard.append).drain(1)
+    assert "".join(output.text for output in heard) == "0123456789.."
