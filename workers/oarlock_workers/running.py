@@ -1,5 +1,6 @@
 """Running a user's script in this process, as `python` would."""
 
+import contextlib
 import functools
 import json
 import os
@@ -10,6 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 from oarlock_engine import probes
 from oarlock_engine.devices import cuda_device
@@ -19,6 +21,8 @@ from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import DEVICES_VARIABLE, launch
 from oarlock_mx._legacy import restore_removed_names
 from oarlock_workers.script_order import ScriptOrder
+
+_LONGEST_EXCEPTION = 1000
 
 
 def show_devices(kind: str, shards: int) -> None:
@@ -31,7 +35,7 @@ def show_devices(kind: str, shards: int) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(shards)))
 
 
-def run_script(script: str, is_module: bool, arguments: Sequence[str]) -> int:
+def run_script(script: str, is_module: bool, arguments: Sequence[str], exception_file: str | None = None) -> int:
     """The exit status. An exception is printed without the launcher's own frames."""
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SHIM_FOLDER), os.environ.get("PYTHONPATH")]))
     sys.path[:0] = [os.getcwd() if is_module else os.path.dirname(os.path.realpath(script)), str(SHIM_FOLDER)]
@@ -46,14 +50,24 @@ def run_script(script: str, is_module: bool, arguments: Sequence[str]) -> int:
         if leaving.code is None or isinstance(leaving.code, int):
             return leaving.code or 0
         print(leaving.code, file=sys.stderr)
+        _name_exception(leaving, exception_file)
         return 1
     except BaseException as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename in (__file__, runpy.run_path.__code__.co_filename):
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
+        _name_exception(error, exception_file)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+def _name_exception(error: BaseException, file: str | None) -> None:
+    if file is not None:
+        # Its message may be broken, or the disk full. The log has the traceback either way.
+        with contextlib.suppress(Exception):
+            summary = f"{type(error).__name__}: {error}".strip().removesuffix(":").splitlines()[0]
+            Path(file).write_text(summary[:_LONGEST_EXCEPTION], "utf-8", "backslashreplace")
 
 
 def run_order(order: ScriptOrder) -> int:
@@ -71,11 +85,11 @@ def run_order(order: ScriptOrder) -> int:
     if order.stop_at_nan:
         probes.active.append(FiniteGuard())
     if order.profile is None or order.replica:
-        return run_script(order.script, order.is_module, order.arguments)
+        return run_script(order.script, order.is_module, order.arguments, order.exception_file)
     trace = os.path.abspath(order.profile)
     profiler.set_state("run")
     try:
-        return run_script(order.script, order.is_module, order.arguments)
+        return run_script(order.script, order.is_module, order.arguments, order.exception_file)
     finally:
         profiler.set_config(filename=trace)
         profiler.dump()

@@ -42,6 +42,8 @@ class ScriptOrder(ScriptSpec):
     prefix: str = ""
     epochs_file: str | None = None
     """Where a job's script appends a line of JSON for each epoch that `fit` finishes."""
+    exception_file: str | None = None
+    """Where a job's script names the exception that ended it."""
     profile: str | None = None
     """Where to write the trace of the whole script."""
 

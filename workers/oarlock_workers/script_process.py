@@ -21,7 +21,12 @@ def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
 
 class ScriptProcess:
     def __init__(self, order: ScriptOrder, folder: Path, epochs_file: Path) -> None:
-        self._order = dataclasses.replace(order, epochs_file=str(epochs_file) if order.replica == 0 else None)
+        self._exception_file = epochs_file.with_suffix(".exception")
+        self._order = dataclasses.replace(
+            order,
+            epochs_file=str(epochs_file) if order.replica == 0 else None,
+            exception_file=str(self._exception_file),
+        )
         self._folder = folder
         self._uploaded = _stamps(folder)
         epochs_file.touch()
@@ -36,7 +41,8 @@ class ScriptProcess:
             return None
         who = f"Replica {self._order.replica} of the script" if self._order.replicas > 1 else "The script"
         how = f"exited with status {status}" if status > 0 else f"was ended by {signal.strsignal(-status)}"
-        return Failure(f"{who} {how}.", self._order.replica)
+        exception = self._exception_file.read_text("utf-8", "replace") if self._exception_file.exists() else ""
+        return Failure(f"{who} {how}: {exception}" if exception else f"{who} {how}.", self._order.replica)
 
     def new_epochs(self) -> list[EpochResult]:
         epochs = []

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import operator
+import os
 import pickle
 import sys
 import threading
@@ -67,6 +68,8 @@ class CodePickler(cloudpickle.Pickler):
         if issubclass(kind, threading.Thread | threading.Condition):
             # Only their locks keep these from being pickled, and a copy would wait for a thread that is not there.
             raise TypeError("cannot pickle a thread, or a queue, event or condition that threads share")
+        if kind is types.CodeType:
+            return self._reduce_code(value)
         if kind is types.ModuleType:
             return self._reduce_module(value)
         if issubclass(kind, type | types.FunctionType):
@@ -79,6 +82,12 @@ class CodePickler(cloudpickle.Pickler):
         reducer = self.dispatch_table.get(kind)
         reduced = reducer(value) if reducer else value.__reduce_ex__(self.proto)
         return self._reduce_named(value, reduced) if isinstance(reduced, str) else reduced
+
+    def _reduce_code(self, code: types.CodeType) -> Any:
+        """cloudpickle drops the file's name. One within the job's directory lets a traceback quote the line, too."""
+        make, arguments = self.dispatch_table[types.CodeType](code)
+        file = (os.path.isfile(code.co_filename) and self.code.relative(code.co_filename)) or code.co_filename
+        return operator.call, (operator.methodcaller("replace", co_filename=str(file)), Call(make, *arguments))
 
     def _reduce_module(self, module: types.ModuleType) -> Any:
         if module.__name__ == "__main__":
