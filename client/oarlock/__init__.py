@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from oarlock._client import Client, connect
 from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, OarlockError, ServiceError
-from oarlock._job import Job, Result
-from oarlock._local import local
-from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange
 
 if TYPE_CHECKING:
     from oarlock import sources
+    from oarlock._client import Client, connect
+    from oarlock._job import Job, Result
+    from oarlock._local import local
     from oarlock._model import Model
+    from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange
     from oarlock_mx._function_ops.decorator import custom_op
     from oarlock_mx._op_check.checking import check_op
     from oarlock_mx._op_check.report import OpReport
@@ -41,8 +41,13 @@ __all__ = [
     "sources",
 ]
 
-# These load every operator, which would take most of the time of a command such as `oarlock jobs`.
+# The command cannot catch Ctrl-C until this module is imported. The last four also load every operator, which would
+# take most of the time of a command such as `oarlock jobs`.
 _LOADED_ON_USE = {
+    **dict.fromkeys(["Client", "connect"], "oarlock._client"),
+    **dict.fromkeys(["Job", "Result"], "oarlock._job"),
+    **dict.fromkeys(["EpochResult", "Failure", "JobStatus", "LogLine", "Progress", "StateChange"], "oarlock._records"),
+    "local": "oarlock._local",
     "Model": "oarlock._model",
     "OpReport": "oarlock_mx._op_check.report",
     "check_op": "oarlock_mx._op_check.checking",

@@ -127,6 +127,8 @@ class Client:
         """
         from oarlock._packing import pack_script
 
+        if isinstance(arguments, str):
+            raise JobRefused(f"arguments must be a list of words, such as {arguments.split()}, not one string.")
         with contextlib.ExitStack() as files:
             try:
                 job = pb.ScriptJob(is_module=is_module, arguments=list(arguments), replicas=replicas)
@@ -147,13 +149,14 @@ class Client:
         """By its id, or the start of it. Raises `JobNotFound` unless that fits exactly one of the server's jobs."""
         if not isinstance(id, str):
             raise TypeError(f"A job's id is a string, such as job.id, not {id!r}.")
-        if not (id.isascii() and id.isalnum()):
-            raise JobNotFound(f"There is no job {id[:80]!r}.")
-        try:
-            return Job(self._connection, self._connection.call("GetJob", pb.GetJobRequest(job_id=id)).id)
-        except JobNotFound:
-            if not (fitting := [job.id for job in self._listing() if job.id.startswith(id)]):
-                raise
+        if id.isascii() and id.isalnum():
+            with contextlib.suppress(JobNotFound):
+                return Job(self._connection, self._connection.call("GetJob", pb.GetJobRequest(job_id=id)).id)
+        known = list(self._listing()) if id else []
+        if not (fitting := [job.id for job in known if job.id.startswith(id)]):
+            named = next((job.id for job in known if job.name == id), None)
+            advice = f" Jobs go by their ids: the newest with that name is {named}." if named else ""
+            raise JobNotFound(f"There is no job {id[:80]!r}.{advice}")
         if len(fitting) > 1:
             listed = ", ".join(fitting[:5]) + ", ..." * (len(fitting) > 5)
             raise JobNotFound(f"{len(fitting)} jobs start with {id!r}: {listed}. Give more of the id.")

@@ -61,10 +61,16 @@ class Connection:
     def __init__(self, address: str, token: str, tls: Tls | None = None) -> None:
         if not (token.isascii() and token.isprintable()):
             raise ServiceError("The token must be printable ASCII.")
+        if address.startswith(("http://", "https://")):
+            raise ServiceError(
+                f"The server's address is HOST:PORT, as in `oarlock serve --listen`, not a URL such as {address}. "
+                "The dashboard has another port."
+            )
         self.address = address
         self.reconnect_seconds = 0.0
         """How long a server that has gone is waited for."""
         self.is_to_standing_server = False
+        self._has_token = bool(token)
         self._metadata = [("authorization", f"Bearer {token}")]
         self._tls = not _is_loopback(address) if tls is None else tls
         self._channel = _open_channel(address, self._tls)
@@ -140,11 +146,19 @@ class Connection:
             if code in _REFUSALS and method in ("SubmitJob", "ResumeJob", "DeleteJob"):
                 raise JobRefused(details) from None
             if code is grpc.StatusCode.UNAUTHENTICATED:
-                raise ServiceError(f"{self.address} refused the token. Pass token=, or set OARLOCK_TOKEN.") from None
+                raise ServiceError(
+                    f"{self.address} {'refused the token' if self._has_token else 'needs a token'}. Set OARLOCK_TOKEN, "
+                    "or token= in Python, to the server's: by default, it is in the file 'token' in its state folder."
+                ) from None
             if code is grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise _LateError(f"{self.address} did not finish {method} in time.") from None
             # A server that is stopping cancels its calls.
             if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+                if "Connection refused" in (details or ""):
+                    raise _UnreachableError(
+                        f"No server answers at {self.address}: the connection was refused. Is `oarlock serve` running "
+                        "there? OARLOCK_ADDRESS or --address chooses another."
+                    ) from None
                 way = "with TLS" if self._tls else "without TLS"
                 raise _UnreachableError(
                     f"No server answers at {self.address} {way}. Is `oarlock serve` running, and is tls= or "

@@ -128,12 +128,19 @@ class Job:
         """Write the job's files into `folder`, each whole or not at all.
 
         They are the model, the last checkpoint of a job that ended early, or what a script wrote; and
-        TensorBoard's file, in a folder of its own.
+        TensorBoard's file, in a folder of its own. Raises `JobFailed` if the job ended early with nothing but that.
         """
+        job = self._fetch()
+        if all(self._is_for_tensorboard(file.name) for file in job.files):
+            job = self._succeeded()
+        return self._save(job, Path(folder))
+
+    def _is_for_tensorboard(self, name: str) -> bool:
+        return name.startswith("tensorboard-") and name.endswith(f".{self.id}")
+
+    def _save(self, job: pb.Job, folder: Path) -> list[Path]:
         from oarlock_mx._jobs.files import replacing
 
-        job, folder = self._fetch(), Path(folder)
-        job = job if job.files else self._succeeded()
         paths = [folder / file.name for file in job.files]
         if outside := [
             path for path in paths if not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))

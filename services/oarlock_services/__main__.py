@@ -14,6 +14,7 @@ from pathlib import Path
 from oarlock_services import state_folder
 from oarlock_services.settings import ServerSettings, StartupError
 from oarlock_workers import local_ray
+from oarlock_workers.interruption import quiet_interrupt
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 
@@ -71,4 +72,5 @@ def _wait_for_close(parent: socket.socket, stopping: threading.Event) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(ServerSettings(**json.loads(sys.argv[1]))))
+    with quiet_interrupt():
+        sys.exit(main(ServerSettings(**json.loads(sys.argv[1]))))

@@ -64,7 +64,7 @@ class Intake:
             request.priority = changes.priority
         translation.job_spec(request, request.workers)
         if request.model.epochs <= (done := job.last_epoch.epoch) and not only_lacks_its_end:
-            raise WrongStateError(f"Job {job.id} has finished {done} epoch(s). Resume it with more epochs than that.")
+            raise WrongStateError(f"Job {job.id} has finished epoch {done}. Resume it with more epochs than that.")
         self._check_fit(request)
         self._dispatcher.resume(job.id, request)
 

@@ -101,7 +101,7 @@ class _Deal:
             self._grow(claim)
         elif claim.min_workers > self._capacity:
             # It waits for nodes to come, and holds nobody up.
-            claim.reason = f"Needs {claim.min_workers} workers, and the cluster now has {self._capacity}."
+            claim.reason = f"Needs {_workers(claim.min_workers)}, and the cluster now has {self._capacity}."
         elif not claim.can_pause and claim.workers > self._for_scripts:
             self._pass_over(claim, f"Behind {_jobs(self._passed_over)}.")
         elif self._make_room(claim):
@@ -109,8 +109,8 @@ class _Deal:
         elif self._passed_over:
             self._pass_over(claim, f"Behind {_jobs(self._passed_over)}.")
         else:
-            free = "1 is" if self._free == 1 else f"{max(self._free, 0)} are"
-            self._pass_over(claim, f"Needs {claim.min_workers} of the {self._capacity} workers, and {free} free.")
+            free = "none is" if self._free <= 0 else "1 is" if self._free == 1 else f"{self._free} are"
+            self._pass_over(claim, f"Needs {_workers(claim.min_workers)}, and {free} free.")
 
     @property
     def _obtainable(self) -> int:
@@ -163,6 +163,10 @@ class _Deal:
         self._passed_over += 1
         pinned = sum(other.held for other in self._later if not other.can_pause)
         self._for_scripts = min(self._for_scripts, self._capacity - claim.min_workers - pinned)
+
+
+def _workers(count: int) -> str:
+    return f"{count} worker{'s' * (count != 1)}"
 
 
 def _jobs(count: int) -> str:

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import click
 import pytest
@@ -22,6 +23,7 @@ from oarlock import _display
 from oarlock._cli import json_form, main
 from oarlock._connection import Connection
 from tests import jobs
+from tests.custom_operators import passing_through
 from tests.ray_cluster import eventually
 
 ODD_NAME = "[bold]:boom: 模型"
@@ -144,7 +146,41 @@ def test_status_says_why_a_job_failed(client, command, ended):
     shown = command("status", ended[1][:8])
     assert re.search(r"(?s)State +failed.*Why it failed:.*bad\.py\", line 4.*KeyError", shown)
     assert "\x1b" not in shown
-    assert "KeyError" in client.job(ended[1]).status().failure.traceback
+    failure = client.job(ended[1]).status().failure
+    assert "KeyError" in failure.traceback
+    assert failure.message == r"The script exited with status 1: KeyError: 'no \x1b[2J such thing'"
+
+
+def test_a_bug_is_shown_in_its_own_file_and_leaves_no_model(client, command, tmp_path):
+    def divide_by_zero(phase, call, data):
+        return 1 / (call - 5)
+
+    symbol = jobs.classifier(passing_through(divide_by_zero))
+    job = client.submit(symbol, train=jobs.rows(), batch_size=12, epochs=9, workers=1, code_dir=Path(__file__).parent)
+    command("watch", "--timeout=120", job.id, status=1)
+    with pytest.raises(oarlock.JobFailed) as failure:
+        job.download(tmp_path)
+    _, place, line, *_ = failure.value.traceback.splitlines()
+    assert ('File "test_commands.py"' in place, line.strip()) == (True, "return 1 / (call - 5)")
+    assert "no model and no checkpoint" in command("download", job.id, tmp_path)
+    assert len(list(tmp_path.rglob("*tfevents*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "module"),
+    [(["jobs"], "grpc"), (["run", __file__], "oarlock_workers.running"), (["serve"], "oarlock_services.settings")],
+)
+def test_ctrl_c_during_the_imports_gives_no_traceback(words, module, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import signal, sys\n"
+        f"sys.addaudithook(lambda event, given: event == 'import' and given[0] == {module!r} "
+        "and signal.raise_signal(signal.SIGINT))\n"
+    )
+    variables = {"PYTHONPATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path), "OARLOCK_ADDRESS": "127.0.0.1:0"}
+    done = subprocess.run(
+        [sys.executable, "-m", "oarlock", *words], env=os.environ | variables, capture_output=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (130, b"\nInterrupted.\n")
 
 
 def test_logs_reach_a_pipe_unchanged_and_a_terminal_with_only_their_colours(command, environment, ended):
@@ -178,6 +214,11 @@ def test_mistakes_get_a_sentence_and_their_own_status(client, command, ended, tm
     assert "Not a directory" in command("download", good, tmp_path / "file/model", status=3)
     assert "must be a file" in command("submit", tmp_path / "absent.py", status=3)
     assert "refused the token" in command("jobs", status=4, OARLOCK_TOKEN="wrong")
+    assert "needs a token" in command("jobs", status=4, OARLOCK_TOKEN="")
+    assert "not a URL" in command("jobs", "--address", f"http://{client.address}", status=4)
+    assert f"the newest with that name is {good}" in command("status", ODD_NAME, status=3)
+    with pytest.raises(oarlock.JobRefused, match="a list of words"):
+        client.submit_script("train.py", "--lr 0.1")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         assert "No server answers" in command("jobs", "--address", f"127.0.0.1:{deaf.getsockname()[1]}", status=4)
@@ -198,7 +239,7 @@ def test_watching_leaving_cancelling_downloading_and_deleting(client, command, e
     waiting = client.submit(jobs.classifier(), train=jobs.rows(), batch_size=8, workers=4)
     try:
         with on_a_terminal(environment | {"OARLOCK_ADDRESS": ""}, "watch", "--address", client.address, job.id) as live:
-            why = f"Job {waiting.id} is queued. Needs 4 of the 4 workers, and 3 are free.\n"
+            why = f"Job {waiting.id} is queued. Needs 4 workers, and 3 are free.\n"
             eventually(lambda: command("watch", "--timeout=0.3", waiting.id, status=124).startswith(why))
             eventually(lambda: re.search(r"epoch \d+/1000000 .*━.* left  [\d,.]+ rows/s  accuracy", live.shown()))
             live.send_signal(signal.SIGINT)

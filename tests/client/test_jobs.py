@@ -112,7 +112,7 @@ def test_cancel_works_in_every_state_and_frees_the_workers(client):
     with pytest.raises(TimeoutError, match="still running"):
         running.wait(timeout=0.2, progress=False)
     queued = client.submit(**endless, workers=4)
-    assert queued.status().detail == "Needs 4 of the 4 workers, and 3 are free."
+    assert queued.status().detail == "Needs 4 workers, and 3 are free."
     assert queued.cancel().state == "cancelled"
     starting = client.submit(**endless, workers=2)
     eventually(lambda: starting.status().state != "queued")

@@ -78,7 +78,7 @@ def test_real_jobs_are_followed_over_tls(browser, tmp_path):
         client.submit(jobs.classifier(), **settings, workers=2, name="large")
         with opened(browser, url, ignore_https_errors=True) as page:
             expect(page.locator("#workers")).to_contain_text(re.compile("1 of 2 CPU workers busy.*endless.*rows/s"))
-            expect(page.locator("#queue")).to_contain_text(re.compile("large.*Needs 2 of the 2 workers, and 1 is"))
+            expect(page.locator("#queue")).to_contain_text(re.compile("large.*Needs 2 workers, and 1 is"))
             curve = page.locator("figure", has_text="cross-entropy").locator("path")
             expect(curve).not_to_have_attribute("d", curve.get_attribute("d"))
             expect(page.locator(".pieces .custom_operators")).to_have_text(re.compile(r"[5-9]\d%|100%"))

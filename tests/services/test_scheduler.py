@@ -32,7 +32,7 @@ def test_priority_comes_before_age():
 def test_a_small_job_fills_a_gap_and_gives_it_back():
     queue = Queue(4).add("first", 2).add("large", 4).add("small", 1).add("next", 2)
     assert queue.step() == ({"first": 2, "small": 1}, [])
-    assert queue.reason("large") == "Needs 4 of the 4 workers, and 2 are free."
+    assert queue.reason("large") == "Needs 4 workers, and 2 are free."
     assert queue.reason("next") == "Behind 1 other waiting job."
     queue.forget("first")
     assert queue.step() == ({}, ["small"])
@@ -118,3 +118,9 @@ def test_a_job_starts_once_those_before_it_have_ended_whatever_came_after(worker
         queue.forget(name)
         settle(queue)
     assert queue.claims["large"].held == workers
+
+
+def test_the_reason_for_a_single_worker_reads_well():
+    queue = Queue(1).add("first", 1).add("second", 1)
+    queue.step()
+    assert queue.reason("second") == "Needs 1 worker, and none is free."

@@ -14,6 +14,7 @@ from typing import Any
 
 from oarlock_engine.devices import gpu_count, why_no_gpu
 from oarlock_workers import local_ray
+from oarlock_workers.interruption import quiet_interrupt
 from oarlock_workers.running import run_order
 from oarlock_workers.script_order import NAMESPACE, ScriptOrder
 
@@ -105,4 +106,5 @@ def _wait_for(children: list[subprocess.Popen[bytes]], peers: Any) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(**json.loads(sys.argv[1])))
+    with quiet_interrupt():
+        sys.exit(main(**json.loads(sys.argv[1])))

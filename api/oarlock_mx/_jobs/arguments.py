@@ -41,8 +41,11 @@ def recipe(
         job.params = parameters.by_plain_name(traced.weights(job.model))
         return job
     if not isinstance(symbol, Symbol):
-        kind = f"{type(symbol).__module__}.{type(symbol).__name__}"
-        raise TypeError(f"The model must be an oarlock_mx Symbol or HybridBlock, not {kind}.")
+        kind = f"{type(symbol).__module__}.{type(symbol).__name__}".removeprefix("builtins.")
+        raise TypeError(
+            f"The model must be an oarlock_mx Symbol or HybridBlock, not {kind}. "
+            "To train a saved one, pass model.symbol and params=model.params, from oarlock.Model.load."
+        )
     if initializer is None:
         initializer = initializers.Uniform(0.01)
     elif isinstance(initializer, type):
@@ -80,14 +83,16 @@ def dataset(role: str, given: Any, graph: Graph) -> Dataset:
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise TypeError(
             f"{role} must be (inputs, labels), a dict of arrays by input name, or a source with __len__ and "
-            f"read(indices, rng); not {type(given).__name__}."
+            f"read(indices, rng); not {type(given).__name__}. oarlock.sources reads files. "
+            "An MXNet iterator works only in a script: see client.submit_script."
         )
     inputs, labels = given
     candidates = label_like(graph)
     if labels is not None and not isinstance(labels, Mapping):
         if len(candidates) != 1:
             found = f"the labels {', '.join(candidates)}" if candidates else "no input that is called a label"
-            raise ValueError(f"The symbol has {found}, so give {role}'s labels as a dict by name.")
+            advice = "" if candidates else " If it has no loss yet, end it with one, such as SoftmaxOutput."
+            raise ValueError(f"The symbol has {found}, so give {role}'s labels as a dict by name.{advice}")
         labels = {candidates[0]: labels}
     if not isinstance(inputs, Mapping):
         others = [name for name in graph.argument_names if name not in candidates and name not in (labels or ())]

@@ -69,9 +69,10 @@ class Scoreboard:
         suitable = [(label, name) for label, name in pairs if (sizes[name] == model.spec(label).size) == wants_values]
         if not suitable:
             needs = "one value for each label" if wants_values else "class scores, and labels that are class numbers"
+            advice = "" if wants_values else "Turn one-hot labels into numbers with argmax. "
             raise ValueError(
                 f"Metric {metric.name!r} needs a head with {needs}, and {', '.join(name for _, name in pairs)} "
-                "is not one. If it does suit the metric, name it in output_names."
+                f"is not one. {advice}If it does suit the metric, name it in output_names."
             )
         return suitable
 

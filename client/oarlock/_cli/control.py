@@ -94,8 +94,10 @@ def download(job: str, folder: Path | None, as_json: bool, address: str | None) 
         if not status.files:
             when = f"Its state is {status.state}." if status.state in ENDED_STATES else f"It is still {status.state}."
             raise CommandError(f"Job {status.id} has no files. {when}", Exit.REFUSED)
-        paths = found.download(folder or status.id)
-    if status.state != "succeeded":
+        paths = found._save(found._fetch(), folder or Path(status.id))
+    if status.kind == "model" and all(found._is_for_tensorboard(name) for name in status.files):
+        click.echo(f"Job {status.id} left no model and no checkpoint, only its curves for TensorBoard.", err=True)
+    elif status.state != "succeeded":
         click.echo(f"The state of job {status.id} is {status.state}, so these are not its final files.", err=True)
     if as_json:
         json_form.echo([{"path": str(path), "bytes": path.stat().st_size} for path in paths])

@@ -2,8 +2,10 @@
 
 import contextlib
 import enum
+import os
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 import click
@@ -67,6 +69,12 @@ def connected(address: str | None) -> Iterator[Client]:
             raise CommandError(str(failure)) from None
         except ServiceError as error:
             raise CommandError(str(error), Exit.NO_SERVER) from None
+
+
+def become(command: list[str], environment: Mapping[str, str]) -> None:
+    """Replace this process. Ctrl-C is held back until the new one has done its imports, and unblocks it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    os.execve(command[0], command, environment)
 
 
 def print_log_line(line: LogLine) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from oarlock._cli import json_form
-from oarlock._cli.conventions import CommandError, address_option, connected, device_option, print_log_line
+from oarlock._cli.conventions import CommandError, address_option, become, connected, device_option, print_log_line
 from oarlock._errors import JobFailed
 from oarlock._job import Job
 
@@ -58,7 +58,7 @@ def run(**settings: Any) -> None:
     """
     if not settings["is_module"] and not os.path.exists(settings["script"]):
         raise click.ClickException(f"There is no script {settings['script']}.")
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "oarlock_workers.launcher", json.dumps(settings)])
+    become([sys.executable, "-P", "-m", "oarlock_workers.launcher", json.dumps(settings)], os.environ)
 
 
 @_script_command
@@ -75,6 +75,8 @@ def run(**settings: Any) -> None:
 @address_option
 def submit(output: str | None, detach: bool, as_json: bool, address: str | None, **job_settings: Any) -> None:
     """Run an MXNet program on the server, and show its output until it ends.
+
+    Options go before SCRIPT: whatever follows it is the script's own.
 
     The exit status is 0 if it succeeded, and 1 if it failed or was cancelled. Ctrl-C leaves it running.
 
@@ -104,7 +106,8 @@ def _see_through(job: Job, output: str | None) -> None:
             print_log_line(line)
     if output:
         with contextlib.suppress(JobFailed):
-            click.echo(f"Saved {len(job.download(output))} file(s) in {output}", err=True)
+            count = len(job.download(output))
+            click.echo(f"Saved {count} file{'s' * (count != 1)} in {output}", err=True)
     try:
         job._succeeded()
     except JobFailed as failure:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from oarlock._cli.conventions import device_option, without_traceback
+from oarlock._cli.conventions import become, device_option, without_traceback
 from oarlock._defaults import DEFAULT_ADDRESS, default_state
 from oarlock._local import pipe_holding, server_command, server_environment
 
@@ -81,4 +81,4 @@ def serve(state: Path, **settings: Any) -> None:
     with without_traceback():
         token = pipe_holding(os.environ.get("OARLOCK_TOKEN", "").strip())
     command = server_command(state=str(state), token_descriptor=token, limits=limits, **settings)
-    os.execve(command[0], command, server_environment())
+    become(command, server_environment())
