@@ -47,6 +47,9 @@ class JobStore:
 
     def __init__(self, folder: Path) -> None:
         path = folder / "jobs.sqlite"
+        if not path.exists() and any(folder.glob("jobs/*/")):
+            # An empty one would have those folders cleared away, as belonging to no job.
+            raise StartupError(f"{path} is missing, but {folder / 'jobs'} is not empty. Restore it, or move that away.")
         self._writer, self._reader = _open(path), _open(path)
         self._writing, self._reading = threading.Lock(), threading.Lock()
         self._watchers: dict[str, set[threading.Event]] = collections.defaultdict(set)

@@ -5,6 +5,7 @@ import pytest
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.attempt import Attempt
 from oarlock_services.dispatcher import Dispatcher
+from oarlock_services.settings import StartupError
 from oarlock_workers.limits import Limits
 from oarlock_workers.shelf import Position
 from tests.monitoring.service import EmptyCluster, add_job, open_store
@@ -49,3 +50,12 @@ def test_a_checkpoint_is_stored_after_a_backup_has_dropped_the_empty_folders(sto
     (files.folder / "checkpoints").rmdir()
     assert stores_a_new_checkpoint(store, job_id, Position(3, 0))
     assert files.position() == (3, 0)
+
+
+def test_a_store_that_has_lost_its_database_is_refused_with_its_files_intact(store, tmp_path):
+    files = store.files.of(add_job(store))
+    store.close()
+    (tmp_path / "jobs.sqlite").unlink()
+    with pytest.raises(StartupError, match=r"jobs\.sqlite is missing"):
+        open_store(tmp_path)
+    assert files.inputs.is_dir()
