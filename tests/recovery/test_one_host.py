@@ -57,6 +57,20 @@ def test_a_step_that_holds_the_interpreter_for_ever_is_reported_with_its_stack(s
     assert "in hold_the_interpreter" in failure.value.traceback
 
 
+def test_a_script_that_ends_well_keeps_its_files_though_an_idle_worker_was_lost(service, tmp_path):
+    (tmp_path / "wait.py").write_text(
+        "import os, sys, time\nprint(os.getppid())\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.1)\n"
+        "open('model.txt', 'w').close()"
+    )
+    job = service.client.submit_script(tmp_path / "wait.py", [str(tmp_path / "go")], workers=2, code_dir=tmp_path)
+    first = int(next(line.text for line in job.logs(follow=True) if line.text.isdecimal()))
+    (idle,) = (worker for worker in actors("Worker", service.process.pid) if worker.pid != first)
+    idle.kill()
+    (tmp_path / "go").touch()
+    result(job)
+    assert [path.name for path in job.download(tmp_path / "kept")] == ["model.txt"]
+
+
 def test_cancel_frees_frozen_workers(service):
     job = service.submit(step_seconds=0.6)
     until_it_has_checkpointed(job)

@@ -153,7 +153,9 @@ class Crew:
         else:
             # Every worker has come to rest, so nothing that it has made may be missed.
             for member in self._members:
-                member.drain(_LAST_POLL_SECONDS if self._halt.seconds_overdue > 0 else _SALVAGE_SECONDS)
+                # Only worker 0 has files, and they must not be lost for the end of another's log.
+                with contextlib.suppress(ray.exceptions.RayError) if member.rank else contextlib.nullcontext():
+                    member.drain(_LAST_POLL_SECONDS if self._halt.seconds_overdue > 0 else _SALVAGE_SECONDS)
             self._store_checkpoint(self._wait_for_files)
             courier.collect(self._members[0], "outputs", self._depot.outputs, self._wait_for_files)
             return outcome
