@@ -38,7 +38,7 @@ def test_a_job_that_is_preempted_cancelled_and_extended_ends_as_an_unbroken_one(
     mx.model.load_checkpoint(str(tmp_path / "checkpoint"), int(min(tmp_path.iterdir()).stem[-4:]))
 
     job.resume().wait(timeout=120, progress=False)
-    with pytest.raises(oarlock.JobRefused, match=r"finished 2 epoch.*more epochs"):
+    with pytest.raises(oarlock.JobRefused, match=r"finished epoch 2.*more epochs"):
         job.resume()
     with pytest.raises(oarlock.JobRefused, match="shards=4 would leave"):
         job.resume(epochs=3, workers=5)
