@@ -1,4 +1,4 @@
-"""The service under load: how quickly it answers with a long queue and many watchers, and its memory for a large upload.
+"""The service under load: how fast it answers with a long queue and many watchers, and its memory for a large upload.
 
 The server is on a Ray of two nodes, and the workers on the other one, so the data goes through all of its way.
 """
