@@ -57,7 +57,8 @@ def split_arguments(operator: type[Operator], args: Sequence[Any], kwargs: Mappi
             arguments.attributes[key] = value
         elif value is not None:
             raise TypeError(f"{operator.name}: {key!r} must be a {kind.__name__}, not {type(value).__name__}.")
-    if operator.variadic:
+    # Some count their inputs under another name, and MXNet refuses a file that gives them this one.
+    if operator.variadic and "num_args" not in operator.hints:
         arguments.attributes.setdefault("num_args", count + len(arguments.named))
     return arguments
 
