@@ -38,6 +38,8 @@ def _families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Sp
     filters = {"kernel": (3, 3), "pad": (1, 1), "num_filter": 16, "no_bias": False}
     layer, channel = specs(_IMAGES, (16, 16, 3, 3), (16,)), Spec((16,), FLOAT32)
     yield "convolution", _operator("Convolution", **filters), layer, specs(_IMAGES)
+    pointwise = _operator("Convolution", kernel=(1, 1), num_filter=16, no_bias=True)
+    yield "1x1 convolution", pointwise, specs(_IMAGES, (16, 16, 1, 1)), specs(_IMAGES)
     yield "transposed convolution", _operator("Deconvolution", **filters), layer, specs(_IMAGES)
     yield "matrix product", _operator("FullyConnected", num_hidden=24), specs((8, 32), (24, 32), (24,)), specs((8, 24))
     norm, (images,) = FusedBatchNorm(BatchNorm(fix_gamma=False), adds=True, rectifies=True), specs(_IMAGES)
@@ -72,7 +74,7 @@ def _checks(device: Device) -> Iterator[tuple[str, Check]]:
         for family, op, inputs, outputs in _families(dtype):
             layouts, needs_grad = (Layout.PLAIN,) * len(inputs), tuple(op.differentiable_inputs())
             site = Site(op, device, tuple(inputs), tuple(outputs), layouts, True, needs_grad)
-            for kernel in table.get(type(op), ()):
+            for kernel in (each for each in table.get(type(op), ()) if each.serves(site)):
 
                 def check(site: Site[Any] = site, kernel: Any = kernel) -> str | None:
                     with device.active():

@@ -55,6 +55,6 @@ def test_nccl_on_every_card_matches_the_cpu_and_outlives_a_dead_peer(job, on_cpu
     workers = min(CARDS, 4)
     with cluster(workers) as client:
         crash = passing_through(lambda phase, call, data: call == 2 and len(data) == 1 and ctypes.string_at(0))
-        with pytest.raises(oarlock.JobFailed, match=f"Worker {workers - 1} died"):
+        with pytest.raises(oarlock.JobFailed, match=f"Worker {workers - 1} on .* died"):
             jobs.train(client, jobs.classifier(crash), workers=workers, batch_size=2 * workers - 1, kvstore="nccl")
         assert_same(jobs.train(client, job[0], workers=workers, kvstore="nccl", **job[1]), on_cpu)
