@@ -95,7 +95,7 @@ def one_worker_to_two(title, network, steps, epochs, has_torch):
     with idle_server() as client:
         # A side's two runs follow each other, since the machine's speed drifts.
         sides = {(side, count): functools.partial(run, count) for side, run in runners.items() for count in (1, 2)}
-        seconds = in_turn(title, sides, 1)
+        seconds = in_turn(title, sides, ROUNDS)
     rows = steps * networks.WORK[network][1][0]
     alone, rates = ({side: rows / seconds[side, count] for side in runners} for count in (1, 2))
     for each in (alone, rates) if has_torch else ():
@@ -145,8 +145,8 @@ def first_step():
 
 
 WORKS = {
-    "resnet20": functools.partial(one_worker_to_two, "ResNet-20, batch 64", "resnet20", 4, 7, has_torch=True),
-    "python": functools.partial(one_worker_to_two, "A pure-Python operator", "python", 10, 7, has_torch=False),
+    "resnet20": functools.partial(one_worker_to_two, "ResNet-20, batch 64", "resnet20", 10, 4, has_torch=True),
+    "python": functools.partial(one_worker_to_two, "A pure-Python operator", "python", 20, 4, has_torch=False),
     "overhead": loop_overhead,
     "start": first_step,
 }
