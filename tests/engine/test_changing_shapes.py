@@ -57,7 +57,9 @@ def test_outgrown_arenas_are_freed_and_plans_stay_small_without_the_collector():
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert held[-1] < 1.2 * held[2]
+    # Nine more plans are kept by then, and all of them take less than one arena that stayed would.
+    one_shards_activations_and_gradients = 2 * (2 * 8 * 400 * 400 * 4)
+    assert held[-1] - held[2] < one_shards_activations_and_gradients
 
 
 def test_no_backward_runs_below_the_last_trained_weight():

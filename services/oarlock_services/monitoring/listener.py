@@ -77,6 +77,8 @@ class _Listener:
         @web.middleware
         async def renewing(request: web.Request, handler: Handler) -> web.StreamResponse:
             self._renew(request.protocol)
+            # Peers that came in one burst were not yet open when each was accepted.
+            self._keep_at_most(MOST_CONNECTIONS)
             return await handler(request)
 
         app.middlewares.append(renewing)
@@ -100,12 +102,15 @@ class _Listener:
 
     def _accept(self) -> web.RequestHandler:
         assert self._runner.server
-        # The quietest gives way, so that idle peers cannot lock others out.
-        open_ones = [connection for connection in self._deadlines if connection.transport]
-        for connection in open_ones[: max(len(open_ones) + 1 - MOST_CONNECTIONS, 0)]:
-            self._drop(connection)
+        self._keep_at_most(MOST_CONNECTIONS - 1)
         self._renew(connection := self._runner.server())
         return connection
+
+    def _keep_at_most(self, count: int) -> None:
+        """The quietest give way, so that idle peers cannot lock others out."""
+        open_ones = [connection for connection in self._deadlines if connection.transport]
+        for connection in open_ones[: max(len(open_ones) - count, 0)]:
+            self._drop(connection)
 
     def _renew(self, connection: web.RequestHandler) -> None:
         if earlier := self._deadlines.pop(connection, None):
