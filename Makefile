@@ -9,9 +9,10 @@ BIN := .venv/bin
 STUBS := proto
 comma := ,
 INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
+PINS := constraints.txt $(patsubst %,constraints-%.txt,$(filter cuda%,$(subst $(comma), ,$(EXTRAS))))
 ORACLE := .venv-oracle/installed
 TORCH := .venv-torch/installed
-CUDA_TOOLS := .venv/cuda-tools
+CUDA := .venv-cuda/installed
 PROTOC := .venv-protoc/installed
 
 .PHONY: test-hosts test-packaging constraints
@@ -29,8 +30,8 @@ test: bytecode
 test-oracle: $(INSTALLED) $(ORACLE)
 	$(BIN)/pytest -q -m oracle tests/oracle
 
-test-simulated: $(CUDA_TOOLS)
-	$(BIN)/pytest -q -m "not oracle" tests/simulated_gpu
+test-simulated: $(CUDA)
+	.venv-cuda/bin/pytest -q -m "not oracle" tests/simulated_gpu
 
 test-recovery: $(INSTALLED)
 	$(BIN)/pytest -q -m recovery tests/recovery
@@ -82,17 +83,22 @@ constraints:
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install -q uv; }
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-annotate \
 		--custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade) --output-file constraints.txt
+	for extra in cuda12 cuda13; do \
+		$(BIN)/uv pip compile -q pyproject.toml --extra $$extra --constraint constraints.txt --universal --python-version 3.11 \
+			--no-annotate --custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade) \
+			--output-file constraints-$$extra.txt || exit; \
+	done
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml $(PINS)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
+	$(BIN)/pip install -q $(addprefix -c ,$(PINS)) -e ".[$(EXTRAS)]"
 	touch $@
 
-# These import without a GPU. The front end's one large dependency serves kernels that Oarlock does not use.
-$(CUDA_TOOLS): $(INSTALLED)
-	$(BIN)/python -c "import cupy" 2>/dev/null || $(BIN)/pip install -q "cupy-cuda12x>=14.2" nvidia-cuda-nvrtc-cu12
-	$(BIN)/pip install -q "nvmath-python>=1.1"
-	$(BIN)/pip install -q --no-deps "nvidia-cudnn-frontend>=1.35"
+# The real CUDA libraries, which load without a GPU. The other extra's CuPy lies apart, to have its names compared.
+$(CUDA): $(INSTALLED) constraints-cuda12.txt constraints-cuda13.txt
+	$(BIN)/uv venv -q --clear --seed --python $(BIN)/python .venv-cuda
+	$(BIN)/uv pip install -q --python .venv-cuda -c constraints.txt -c constraints-cuda12.txt --compile-bytecode -e ".[dev,cuda12]"
+	$(BIN)/uv pip install -q --python .venv-cuda -c constraints-cuda13.txt --no-deps --target .venv-cuda/cuda13 cupy-cuda13x
 	touch $@
 
 $(ORACLE):

@@ -17,9 +17,10 @@ def lenet(mx):
     return mx.sym.SoftmaxOutput(mx.sym.FullyConnected(net, num_hidden=10), name="softmax")
 
 
-def _convolve(mx, net, filters, size, stride=1, groups=1):
+def _convolve(mx, net, filters, size, stride=1, groups=1, **norm):
     geometry = {"kernel": (size, size), "stride": (stride, stride), "pad": (size // 2, size // 2), "num_group": groups}
-    return mx.sym.BatchNorm(mx.sym.Convolution(net, num_filter=filters, no_bias=True, **geometry), fix_gamma=False)
+    net = mx.sym.Convolution(net, num_filter=filters, no_bias=True, **geometry)
+    return mx.sym.BatchNorm(net, fix_gamma=False, **norm)
 
 
 def _relu(mx, net):
@@ -41,17 +42,65 @@ def resnet20(mx):
     return _classify(mx, net, 10)
 
 
-def resnet50(mx, groups=1, widening=1):
-    net = _relu(mx, _convolve(mx, mx.sym.Variable("data"), 64, 7, 2))
-    net = mx.sym.Pooling(net, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type="max")
-    for filters, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+def _stem(mx, **norm):
+    net = _relu(mx, _convolve(mx, mx.sym.Variable("data"), 64, 7, 2, **norm))
+    return mx.sym.Pooling(net, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type="max")
+
+
+def _bottlenecks(mx, net, stages, groups=1, widening=1, **norm):
+    for filters, blocks in stages:
         for block in range(blocks):
             stride = 2 if block == 0 and filters > 64 else 1
-            body = _relu(mx, _convolve(mx, net, widening * filters, 1))
-            body = _relu(mx, _convolve(mx, body, widening * filters, 3, stride, groups))
-            body = _convolve(mx, body, 4 * filters, 1)
-            net = _relu(mx, body + (net if block else _convolve(mx, net, 4 * filters, 1, stride)))
-    return _classify(mx, net, 1000)
+            body = _relu(mx, _convolve(mx, net, widening * filters, 1, **norm))
+            body = _relu(mx, _convolve(mx, body, widening * filters, 3, stride, groups, **norm))
+            body = _convolve(mx, body, 4 * filters, 1, **norm)
+            net = _relu(mx, body + (net if block else _convolve(mx, net, 4 * filters, 1, stride, **norm)))
+    return net
+
+
+_RESNET50_STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
+
+
+def resnet50(mx, groups=1, widening=1):
+    return _classify(mx, _bottlenecks(mx, _stem(mx), _RESNET50_STAGES, groups, widening), 1000)
+
+
+def vgg16(mx):
+    net = mx.sym.Variable("data")
+    for filters, layers in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        for _ in range(layers):
+            net = _relu(mx, mx.sym.Convolution(net, kernel=(3, 3), pad=(1, 1), num_filter=filters))
+        net = mx.sym.Pooling(net, kernel=(2, 2), stride=(2, 2), pool_type="max")
+    for _ in range(2):
+        net = mx.sym.Dropout(_relu(mx, mx.sym.FullyConnected(net, num_hidden=4096)))
+    return mx.sym.SoftmaxOutput(mx.sym.FullyConnected(net, num_hidden=1000), name="softmax")
+
+
+ANCHORS, REGIONS, KINDS = 9, 128, 21
+
+
+def faster_rcnn(mx):
+    """On ResNet-50 with frozen statistics, whose last stage is the head. The targets of both stages are inputs."""
+
+    def box_loss(guess, name):
+        error = (guess - mx.sym.Variable(f"{name}_target")) * mx.sym.Variable(f"{name}_mask")
+        return mx.sym.MakeLoss(mx.sym.smooth_l1(error, scalar=3), name=name)
+
+    features = _bottlenecks(mx, _stem(mx, use_global_stats=True), _RESNET50_STAGES[:3], use_global_stats=True)
+    hidden = _relu(mx, mx.sym.Convolution(features, kernel=(3, 3), pad=(1, 1), num_filter=512))
+    scores, offsets = (mx.sym.Convolution(hidden, kernel=(1, 1), num_filter=each * ANCHORS) for each in (2, 4))
+    ignoring = {"use_ignore": True, "normalization": "valid"}
+    objects = mx.sym.SoftmaxOutput(scores.reshape((0, 2, -1, 0)), multi_output=True, name="objects", **ignoring)
+    chances = mx.sym.softmax(scores.reshape((0, 2, -1, 0)), axis=1).reshape((0, 2 * ANCHORS, -1, 0))
+    regions = mx.sym.contrib.Proposal(
+        chances, offsets, mx.sym.Variable("im_info"), scales=(8, 16, 32), rpn_post_nms_top_n=REGIONS
+    )
+    net = mx.sym.ROIPooling(features, regions, pooled_size=(14, 14), spatial_scale=1 / 16)
+    net = _bottlenecks(mx, net, _RESNET50_STAGES[3:], use_global_stats=True)
+    net = mx.sym.Pooling(net, kernel=(1, 1), global_pool=True, pool_type="avg")
+    kinds = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(net, num_hidden=KINDS), normalization="batch", name="kinds")
+    boxes = box_loss(mx.sym.FullyConnected(net, num_hidden=4 * KINDS), "boxes")
+    return mx.sym.Group([objects, box_loss(offsets, "anchors"), kinds, boxes])
 
 
 def resnext50(mx):

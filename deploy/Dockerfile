@@ -7,7 +7,7 @@ ARG PYTHON=3.12
 
 FROM python:${PYTHON}-slim-bookworm AS wheel
 COPY . /source
-RUN pip wheel --no-cache-dir --no-deps --wheel-dir /dist /source && cp /source/constraints.txt /dist
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /dist /source && cp /source/constraints*.txt /dist
 
 FROM python:${PYTHON}-slim-bookworm AS base
 # With that file, and a report URL that is no URL, a Ray head contacts no outside address.
@@ -24,7 +24,7 @@ CMD ["oarlock", "serve", "--state", "/var/lib/oarlock/state"]
 FROM base AS cuda
 ARG CUDA=12
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-cache-dir --constraint /dist/constraints.txt "$(echo /dist/*.whl)[cuda${CUDA}]"
+    pip install --no-cache-dir --constraint /dist/constraints-cuda${CUDA}.txt "$(echo /dist/*.whl)[cuda${CUDA}]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 

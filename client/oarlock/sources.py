@@ -33,9 +33,16 @@ class _Images:
         return len(self._images)
 
     def read(self, indices: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return self._read(indices, rng, as_bytes=False)
+
+    def _read_for_gpu(self, indices: np.ndarray, rng: np.random.Generator) -> dict[str, Any]:
+        is_overridden = getattr(self.read, "__func__", None) is not _Images.read
+        return self.read(indices, rng) if is_overridden else self._read(indices, rng, as_bytes=True)
+
+    def _read(self, indices: np.ndarray, rng: np.random.Generator, as_bytes: bool) -> dict[str, Any]:
         with _needing_files():
             samples = [self._images.sample(index) for index in indices]
-        feeds = {self._data_name: images.normalized_batch(samples, self._augmentation, rng)}
+        feeds = {self._data_name: images.decoded_batch(samples, self._augmentation, rng, as_bytes)}
         if self._label_name is not None:
             feeds[self._label_name] = np.array([sample.label_of_width(self._label_width) for sample in samples])
         return feeds

@@ -15,3 +15,11 @@ class NotFiniteError(EngineError):
 
 class FormatError(EngineError):
     """A file is not what it claims to be."""
+
+
+def raise_if_out_of_memory(error: Exception) -> None:
+    """A lack of memory is no kernel's fault. CUDA's libraries each report it in words of their own."""
+    if isinstance(error, MemoryError):
+        raise error
+    if any(words in str(error) for words in ("OUT_OF_MEMORY", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")):
+        raise MemoryError(str(error)) from error

@@ -1,14 +1,15 @@
 """Running a graph forwards and backwards over its owner's arrays."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from oarlock_engine import probes
 from oarlock_engine.arrays import Array, Spec
-from oarlock_engine.errors import EngineError
+from oarlock_engine.errors import EngineError, NodeError
 from oarlock_engine.kernels.choice import uses_tuned_kernels
-from oarlock_engine.planning.plan import Home
+from oarlock_engine.planning.plan import Home, Plan
 from oarlock_engine.planning.planner import Planner, Request
 from oarlock_engine.planning.recent import Recent
 from oarlock_engine.program import Arena, Program
@@ -41,6 +42,7 @@ class Executor:
         self._aligned = all(map(self._device.is_aligned, self._homes.values()))
         self._buckets = buckets
         self._states: dict[int, dict[Any, Any]] = {}
+        self._verdicts: dict[Hashable, Any] = {}
 
     def prepare(self, feeds: Mapping[str, Array], is_train: bool, grad_req: tuple[tuple[str, str], ...]) -> Program:
         """The program for these feeds' shapes. `grad_req` pairs each variable that gets a gradient with how."""
@@ -48,7 +50,7 @@ class Executor:
         key = (fed, is_train, grad_req)
         program = self._programs.get(key)
         if program is None:
-            plan = self._planner.plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
+            plan = self._plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
             self.arena.reserve(plan)
             program = Program(plan, self._device, self.arena.memory, self._homes, self._states)
             for dropped in self._programs.add(key, program):
@@ -98,9 +100,10 @@ class Executor:
             script = program.script(self._buckets)
             program.whole_step = functools.partial(program.run, script)
             if self._device.kind == "gpu" and uses_tuned_kernels():
-                from oarlock_engine.kernels.cuda.graphs import GraphedStep
+                from oarlock_engine.kernels.cuda.graphs import GraphedStep, Verdict
 
-                program.whole_step = GraphedStep(program, script, self.arena)
+                verdict = self._verdicts.setdefault((is_train, grad_req), Verdict())
+                program.whole_step = GraphedStep(program, script, self.arena, verdict)
         self.arena.holder = None
         program.load(feeds)
         if probes.active:
@@ -109,6 +112,16 @@ class Executor:
         else:
             program.whole_step(on_bucket)
         return program
+
+    def _plan(self, request: Request) -> Plan:
+        """A first meeting with a layer tries its kernels, for which the arena may have to make room."""
+        with contextlib.suppress(MemoryError):
+            return self._planner.plan(request)
+        self.arena.release()
+        try:
+            return self._planner.plan(request)
+        except MemoryError as error:
+            raise NodeError(f"Out of memory on {self._device} before the first step. ({error})") from None
 
     @property
     def _programs(self) -> Recent[Program]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock_engine import probes
 from oarlock_engine.arrays import Array, laid_out
+from oarlock_engine.byte_images import ByteImages
 from oarlock_engine.devices import Device
 from oarlock_engine.errors import NodeError, NotFiniteError
 from oarlock_engine.kernels.base import Site, Work
@@ -72,7 +73,12 @@ class Program:
     def load(self, feeds: Mapping[str, Array]) -> None:
         """Put in place what the next forward starts from: its inputs and its random keys."""
         for name, value in self.plan.feeds.items():
-            self.device.copy(self.array(value), feeds[name])
+            if isinstance(feeds[name], ByteImages):
+                from oarlock_engine.kernels.cuda import byte_images
+
+                byte_images.normalize(self.device, self.array(value), feeds[name])
+            else:
+                self.device.copy(self.array(value), feeds[name])
         if self.plan.random_tasks:
             stream = current_stream()
             self.device.copy(self._keys, np.array([stream.next_key() for _ in self.plan.random_tasks], KEY))
@@ -133,18 +139,21 @@ class Arena:
         self.recorder: Any = None
         """On a GPU, what captures these programs as CUDA graphs."""
 
-    def reserve(self, plan: Plan) -> None:
-        size = plan.arena_bytes
-        if size <= self.memory.size:
-            return
+    def release(self) -> None:
         for programs in self.programs.values():
             for program in programs.values():
                 program.close()
         self.programs.clear()
         self.holder = self.recorder = None
-        # The old block goes first, so that the two need not fit together.
         self.memory = self._device.empty((0,), BYTE)
         self._device.release_unused()
+
+    def reserve(self, plan: Plan) -> None:
+        size = plan.arena_bytes
+        if size <= self.memory.size:
+            return
+        # The old block goes first, so that the two need not fit together.
+        self.release()
         try:
             block = self._device.empty((size + ALIGNMENT,), BYTE)
         except MemoryError as error:

@@ -83,11 +83,13 @@ class Replica:
         return means
 
     def first_not_finite(self) -> str | None:
-        isfinite = self.device.xp.isfinite
+        def is_spoilt(array: Array) -> bool:
+            return bool((~self.device.xp.isfinite(array)).any())
+
         with self.device.active():
-            if isfinite(self.weights).all():
+            if not is_spoilt(self.weights):
                 return None
-            return next((name for name in self.layout.shapes if not isfinite(self.parameters[name]).all()), None)
+            return next((name for name in self.layout.shapes if is_spoilt(self.parameters[name])), None)
 
     def _on_host(self, arrays: Mapping[str, Array]) -> HostArrays:
         return {name: self.device.to_host(array) for name, array in arrays.items()}

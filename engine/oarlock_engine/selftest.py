@@ -16,8 +16,9 @@ from oarlock_engine.kernels.choice import tuned_chooser
 from oarlock_engine.kernels.greedy import gpu_complaint
 from oarlock_engine.kernels.trial import Trial
 from oarlock_engine.operators.base import Operator
-from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm
+from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 from oarlock_engine.operators.chain import PREVIOUS, Chain, Link
+from oarlock_engine.operators.pooling import Pooling
 from oarlock_engine.operators.registry import find_operator
 from oarlock_engine.planning.planner import Planner
 from oarlock_engine.updates import tuned_update, update_complaint
@@ -36,15 +37,22 @@ def _families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Sp
         return [Spec(shape, dtype) for shape in shapes]
 
     filters = {"kernel": (3, 3), "pad": (1, 1), "num_filter": 16, "no_bias": False}
-    layer, channel = specs(_IMAGES, (16, 16, 3, 3), (16,)), Spec((16,), FLOAT32)
+    layer, channels = specs(_IMAGES, (16, 16, 3, 3), (16,)), [Spec((16,), FLOAT32)] * 2
     yield "convolution", _operator("Convolution", **filters), layer, specs(_IMAGES)
     pointwise = _operator("Convolution", kernel=(1, 1), num_filter=16, no_bias=True)
     yield "1x1 convolution", pointwise, specs(_IMAGES, (16, 16, 1, 1)), specs(_IMAGES)
     yield "transposed convolution", _operator("Deconvolution", **filters), layer, specs(_IMAGES)
     yield "matrix product", _operator("FullyConnected", num_hidden=24), specs((8, 32), (24, 32), (24,)), specs((8, 24))
-    norm, (images,) = FusedBatchNorm(BatchNorm(fix_gamma=False), adds=True, rectifies=True), specs(_IMAGES)
-    yield "batch norm", norm, [images, channel, channel, images, channel, channel], [images, channel, channel]
-    yield "pooling", _operator("Pooling", kernel=(2, 2), stride=(2, 2)), [images], specs((4, 16, 6, 6))
+    stacked = _operator("batch_dot", transpose_b=True)
+    yield "stacked products", stacked, specs((3, 8, 32), (3, 24, 32)), specs((3, 8, 24))
+    norm, (images, halved) = BatchNorm(fix_gamma=False), specs(_IMAGES, (4, 16, 6, 6))
+    normed, pooling = [images, *channels], Pooling(kernel=(2, 2), stride=(2, 2))
+    yield "batch norm", FusedBatchNorm(norm, True, True), normed * 2, normed
+    both = ShortcutBatchNorm(norm, True, True, shortcut=norm)
+    yield "batch norm with a shortcut", both, normed * 2 + channels * 2, normed + channels
+    pooled_norm = PooledBatchNorm(norm, False, True, pooling=pooling)
+    yield "batch norm with pooling", pooled_norm, normed + channels, [halved, *channels]
+    yield "pooling", pooling, [images], [halved]
     yield "softmax loss", _operator("SoftmaxOutput"), [*specs((8, 50)), Spec((8,), FLOAT32)], specs((8, 50))
     yield "activation", _operator("Activation", act_type="tanh"), [images], [images]
     chain = Chain((Link(_operator("sigmoid"), (0,)), Link(_operator("elemwise_mul"), (PREVIOUS, 0))))
@@ -60,12 +68,28 @@ def _families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Sp
 
 
 def _graph_complaint(device: Device) -> str | None:
-    graph = Graph([Entry(Node("exp", _operator("exp"), (Entry(Node("data")),)))])
-    executor = Executor(Planner(graph, device, {}), {}, {})
+    """A step that calls cuDNN, cuBLAS, our own kernels and CuPy's must be captured whole."""
+    layers = [
+        (_operator("Convolution", kernel=(3, 3), num_filter=8, no_bias=True), (8, 16, 3, 3)),
+        (_operator("FullyConnected", num_hidden=8, no_bias=True), (8, 800)),
+        (_operator("tanh"), None),
+        (_operator("sum"), None),
+        (_operator("MakeLoss"), None),
+    ]
+    rng, entry, weights = np.random.default_rng(0), Entry(Node("data")), {}
+    for number, (op, shape) in enumerate(layers):
+        if shape:
+            weights[f"weight{number}"] = device.array(rng.normal(0, 0.05, shape), FLOAT32)
+        entry = Entry(Node(f"layer{number}", op, (entry, *[Entry(Node(f"weight{number}"))] * bool(shape))))
+    grads = {name: device.zeros(weight.shape, FLOAT32) for name, weight in weights.items()}
+    executor = Executor(Planner(Graph([entry]), device, {}), weights, grads)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        programs = [executor.step({"data": np.ones(8, FLOAT32)}, False) for _ in range(4)]
-    return None if getattr(programs[-1].whole_step, "graphs", 0) else "none was captured"
+        for _ in range(4):
+            feeds = {"data": rng.normal(size=_IMAGES).astype(FLOAT32)}
+            program = executor.step(feeds, True, tuple((name, "write") for name in grads))
+    graphs = getattr(program.whole_step, "graphs", 0)
+    return None if graphs == 1 else f"a step was captured as {graphs} graphs"
 
 
 def _checks(device: Device) -> Iterator[tuple[str, Check]]:
@@ -83,6 +107,9 @@ def _checks(device: Device) -> Iterator[tuple[str, Check]]:
                 yield f"{family}, {dtype} ({kernel.name})", check
     yield "optimizer update", lambda: update_complaint(device, tuned_update(device))
     if device.kind == "gpu":
+        from oarlock_engine.kernels.cuda import byte_images
+
+        yield "normalising images", lambda: byte_images.complaint(device)
         yield "box suppression and matching", lambda: gpu_complaint(device)
         yield "CUDA graphs", lambda: _graph_complaint(device)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.arrays import Array
+from oarlock_engine.byte_images import ByteImages
 from oarlock_engine.devices import Device
 
 Parts = Sequence[Mapping[str, Array]]
@@ -32,6 +33,10 @@ class _Slot:
         self.consumed = cuda.Event(block=True, disable_timing=True)
 
 
+def _arrays_of(feed: Array) -> list[Array]:
+    return [feed.pixels, feed.settings] if isinstance(feed, ByteImages) else [feed]
+
+
 class PinnedInbox(Inbox):
     """Two pinned buffers and two on the GPU, filled in turn on a stream of their own."""
 
@@ -44,19 +49,24 @@ class PinnedInbox(Inbox):
 
     def stage(self, parts: Parts) -> AbstractContextManager[Parts]:
         slot = next(self._slots)
-        sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for part in parts for array in part.values()]
+        arrays = [array for part in parts for feed in part.values() for array in _arrays_of(feed)]
+        sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays]
         starts, total = iter([0, *itertools.accumulate(sizes)]), sum(sizes)
+
+        def place(array: Array) -> Array:
+            start = next(starts)
+            span, dtype = slice(start, start + array.nbytes), array.dtype.newbyteorder("=")
+            slot.pinned[span].view(dtype).reshape(array.shape)[...] = array
+            return slot.memory[span].view(dtype).reshape(array.shape)
+
+        def placed(feed: Array) -> Array:
+            return ByteImages(*map(place, _arrays_of(feed))) if isinstance(feed, ByteImages) else place(feed)
+
         with self._device.active():
             slot.uploaded.synchronize()
             if total > slot.pinned.size:
                 self._grow(slot, total)
-            staged: list[dict[str, Array]] = [{} for _ in parts]
-            for part, on_device in zip(parts, staged):
-                for name, array in part.items():
-                    start = next(starts)
-                    place, dtype = slice(start, start + array.nbytes), array.dtype.newbyteorder("=")
-                    slot.pinned[place].view(dtype).reshape(array.shape)[...] = array
-                    on_device[name] = slot.memory[place].view(dtype).reshape(array.shape)
+            staged = [{name: placed(feed) for name, feed in part.items()} for part in parts]
             if total:
                 self._stream.wait_event(slot.consumed)
                 slot.memory[:total].set(slot.pinned[:total], stream=self._stream)
@@ -67,6 +77,8 @@ class PinnedInbox(Inbox):
         import cupyx
 
         slot.consumed.synchronize()
+        # The pools keep outgrown blocks, so batches that vary in size must not outgrow many.
+        size = max(size, slot.pinned.size * 3 // 2)
         slot.pinned = cupyx.empty_pinned((size,), np.uint8)
         # From the copy stream's own part of the pool: a block that the compute stream freed may still be in use there.
         with self._stream:

@@ -8,9 +8,10 @@ import numpy as np
 
 from oarlock_engine.arrays import FLOAT32, Array
 from oarlock_engine.devices import Device
+from oarlock_engine.errors import raise_if_out_of_memory
 from oarlock_engine.flat import FlatLayout
 from oarlock_engine.kernels.choice import chooser_for, uses_tuned_kernels
-from oarlock_engine.kernels.trial import relative_error
+from oarlock_engine.kernels.comparing import relative_error
 from oarlock_engine.update_rules import Adaptive, Momentum, Rule
 
 
@@ -99,5 +100,6 @@ def update_complaint(device: Device, tuned: type[FlatUpdate]) -> str | None:
             if not (error := relative_error(device, pair[0].weights, pair[1].weights)) <= 1e-5:
                 return f"its weights differ from the portable update's by {error:.2g} of their size"
     except Exception as error:
+        raise_if_out_of_memory(error)
         return f"{type(error).__name__}: {error}"
     return None

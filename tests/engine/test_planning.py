@@ -26,6 +26,13 @@ LAYERS = {
     "norm, add, relu": lambda a, b, weight: mx.sym.Activation(
         b + mx.sym.BatchNorm(a, fix_gamma=False), act_type="relu"
     ),
+    "norm, norm, add, relu": lambda a, b, weight: mx.sym.relu(
+        mx.sym.BatchNorm(a, fix_gamma=False) + mx.sym.BatchNorm(b)
+    ),
+    "norm, relu, pool": lambda a, b, weight: mx.sym.Pooling(
+        mx.sym.relu(mx.sym.BatchNorm(a, fix_gamma=False)), kernel=(3, 3), pad=(1, 1)
+    ),
+    "product": lambda a, b, weight: mx.sym.batch_dot(a, b, transpose_b=True),
     "add": lambda a, b, weight: a + b,
     "add three": lambda a, b, weight: mx.sym.add_n(a, b, a),
     "multiply": lambda a, b, weight: mx.sym.tanh(a * b),

@@ -28,7 +28,7 @@ def new_process(tmp_path, monkeypatch):
 
     def forget():
         choice.tuned_chooser.cache_clear()
-        cudnn._plans.cache_clear()
+        cudnn.product.cache_clear()
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     forget()

@@ -1,5 +1,6 @@
 """A tuned kernel is used only once it has matched the portable one on this card."""
 
+import gc
 import warnings
 
 import numpy as np
@@ -14,13 +15,13 @@ from tests.compare import assert_close
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-def run(mode=Mode(), device=None):  # noqa: B008
+def run(mode=Mode(), device=None, shape=(2, 8, 7, 7)):  # noqa: B008
     """The kernels and the results of two convolutions of different shapes."""
     net, device = mx.sym.Variable("data"), device or mx.gpu()._device
     for name, filters in (("first", 8), ("second", 16)):
         net = mx.sym.Convolution(net, kernel=(3, 3), num_filter=filters, no_bias=True, name=name)
     rng = np.random.default_rng(0)
-    shapes = zip(net.list_arguments(), net.infer_shape(data=(2, 8, 7, 7))[0])
+    shapes = zip(net.list_arguments(), net.infer_shape(data=shape)[0])
     arrays = {name: device.array(rng.normal(size=shape).astype("f")) for name, shape in shapes}
     grads = {name: device.zeros(array.shape, array.dtype) for name, array in arrays.items()}
     executor = Executor(Planner(mx.sym.MakeLoss(net)._graph, device, {}, mode), arrays, grads)
@@ -36,18 +37,21 @@ def expected():
 @pytest.fixture
 def trials(monkeypatch):
     """What was asked of trials, in order."""
+    from oarlock_engine.kernels.cuda import cudnn
+
+    def watch(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: asked.append(name) or original(*args))
+
     asked = []
-    for name in ("complaint", "seconds"):
-        original = getattr(trial.Trial, name)
-        monkeypatch.setattr(
-            trial.Trial, name, lambda *args, name=name, original=original: asked.append(name) or original(*args)
-        )
+    watch(trial.Trial, "complaint")
+    watch(cudnn, "fastest_first")
     return asked
 
 
 def test_a_choice_is_checked_and_timed_once_and_then_read_from_disk(new_process, trials, expected, tmp_path):
     assert run()[0] == ["cudnn"] * 2
-    assert {"complaint", "seconds"} == set(trials)
+    assert {"complaint", "fastest_first"} == set(trials)
     new_process()
     trials.clear()
     assert_close(run(), (["cudnn"] * 2, expected), 3e-3)
@@ -58,6 +62,33 @@ def test_a_choice_is_checked_and_timed_once_and_then_read_from_disk(new_process,
     new_process()
     assert run()[0] == ["cudnn"] * 2
     assert trials
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 7, 7), (3, 8, 9, 6), (40, 8, 30, 30)])
+def test_another_batch_size_or_image_size_is_not_tried_again(shape, new_process, trials):
+    run()
+    trials.clear()
+    assert_close(run(shape=shape), (["cudnn"] * 2, run(device=mx.cpu()._device, shape=shape)[1]), 3e-3)
+    assert trials == []
+
+
+def test_trials_fit_beside_the_step_and_give_their_memory_back(simulation, new_process, gpu, monkeypatch):
+    """The portable kernel's columns for this batch, and their gradient, would take 33 MB."""
+    pool = gpu.xp.get_default_memory_pool()
+    gc.collect()
+    before = pool.used_bytes()
+    monkeypatch.setenv("SIMULATED_GPU_BYTES", str(before + 24 * 2**20))
+    assert run(shape=(64, 8, 32, 32))[0] == ["cudnn"] * 2
+    gc.collect()
+    assert pool.used_bytes() == before
+
+
+def test_a_lack_of_memory_is_not_held_against_a_kernel(new_process, gpu, monkeypatch):
+    with monkeypatch.context() as full:
+        full.setattr(trial, "poisoned", lambda *_: gpu.empty((2**45,), "f"))
+        with pytest.raises((MemoryError, mx.MXNetError), match="Out of memory"):
+            run()
+    assert run()[0] == ["cudnn"] * 2
 
 
 def test_another_library_version_starts_afresh(new_process, trials, monkeypatch, gpu):

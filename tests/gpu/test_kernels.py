@@ -122,10 +122,24 @@ def test_a_chain_is_one_kernel_with_the_gradient_of_its_parts():
     assert_close(results, run(mx.cpu())[1])
 
 
-@drawn
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize(("op", "stack"), [("dot", ()), ("batch_dot", (3,)), ("batch_dot", (2, 3))])
+def test_products(op, stack, transpose_a, transpose_b):
+    left, right = (5, 7) if transpose_a else (7, 5), (9, 5) if transpose_b else (5, 9)
+    check(Case(op, stack + left, stack + right, transpose_a=transpose_a, transpose_b=transpose_b))
+
+
+@settings(drawn, max_examples=40)
 @given(graph=graphs)
 def test_any_graph(graph):
     check_graph(graph)
+
+
+@pytest.mark.parametrize("first", ["norm, relu, pool", "norm, norm, add, relu", "norm, add, relu", "norm, relu"])
+@pytest.mark.parametrize("second", ["norm, norm, add, relu", "norm, add, relu", "norm, add"])
+def test_a_residual_block_takes_both_gradients_of_the_block_before(first, second):
+    check_graph(([("convolution", 0, 0), (first, 0, 1), ("convolution", 0, 0), (second, 0, 1)], []))
 
 
 def test_every_update_rule(gpu):

@@ -1,17 +1,23 @@
 """Whole training steps on a GPU: graphs, transfers, and what keeps the card busy."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock import sources
 from oarlock_engine import flat
+from oarlock_engine.byte_images import ByteImages
 from oarlock_engine.exchange import SoloExchange
 from oarlock_engine.executor import Executor
 from oarlock_engine.kernels.portable import PortableKernel
 from oarlock_engine.planning.planner import Planner
+from oarlock_engine.transfers import PinnedInbox
 from tests import jobs
 from tests.compare import assert_close
 from tests.custom_operators import passing_through
+from tests.data_files import image_records
 from tests.training import fit
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -35,11 +41,7 @@ def test_a_job_with_graphs_around_its_custom_operator_matches_the_cpu():
 
 def test_an_operator_that_cannot_be_captured_runs_between_two_graphs():
     def job():
-        net = jobs.classifier(
-            lambda hidden: mx.sym.transpose(
-                mx.sym.dot(mx.sym.var("mix_weight", shape=(3, 3)), hidden, transpose_b=True)
-            )
-        )
+        net = jobs.classifier(lambda hidden: mx.sym.linalg.gemm2(hidden, mx.sym.var("mix_weight", shape=(3, 3))))
         return fit(net, jobs.rows(48), 8)
 
     on_gpu = job()
@@ -108,3 +110,25 @@ def test_running_out_of_memory_names_the_node_and_suggests_shards(gpu):
     executor = Executor(Planner(mx.sym.max(huge)._graph, gpu, {}), {}, {})
     with pytest.raises(mx.MXNetError, match=r"Out of memory on gpu\(0\).* 'blow_up' .* 4,194,304.0 MiB.* More shards"):
         executor.step({"data": np.ones((1, 1), "f")}, False)
+
+
+class Doubled(sources.ImageRecords):
+    def read(self, indices, rng):
+        feeds = super().read(indices, rng)
+        return feeds | {"data": 2 * feeds["data"]}
+
+
+@pytest.mark.parametrize(("kind", "goes_as_bytes"), [(sources.ImageRecords, True), (Doubled, False)])
+@pytest.mark.parametrize("first", [mx.sym.identity, functools.partial(mx.sym.Convolution, kernel=(3, 3), num_filter=4)])
+def test_images_go_as_bytes_and_train_as_on_the_cpu(kind, goes_as_bytes, first, tmp_path, monkeypatch):
+    options = {"rand_crop": True, "rand_mirror": True, "max_random_contrast": 0.3, "max_random_illumination": 20}
+    source = kind(image_records(tmp_path, 10)[0], (3, 12, 14), mean_r=120, mean_b=90, std_g=2, scale=0.01, **options)
+    net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(first(mx.sym.var("data")), num_hidden=10), name="softmax")
+    staged, stage = set(), PinnedInbox.stage
+    monkeypatch.setattr(
+        PinnedInbox, "stage", lambda box, parts: staged.add(type(parts[0]["data"])) or stage(box, parts)
+    )
+    on_gpu = fit(net, source, 4, shards=2, epochs=2)
+    with mx.cpu():
+        assert_close(on_gpu.params, fit(net, source, 4, shards=2, epochs=2).params, 1e-4)
+    assert staged == {ByteImages if goes_as_bytes else np.ndarray}

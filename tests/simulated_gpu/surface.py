@@ -18,7 +18,6 @@ MODULES = [
     "cupy.lib.stride_tricks",
     "cupyx",
     "cupyx.scipy.special",
-    "cudnn",
     "nvmath",
     "nvmath.bindings.cublas",
 ]
@@ -46,7 +45,7 @@ def _entries(name, value):
     if isinstance(value, enum.EnumType):
         for member, item in value.__members__.items():
             yield from _entries(f"{name}.{member}", item)
-    elif inspect.isclass(value) and value.__module__.startswith(("cupy", "cudnn", "nvmath")):
+    elif inspect.isclass(value) and value.__module__.startswith(("cupy", "nvmath")):
         for member, item in vars(value).items():
             if not member.startswith("_") or (inspect.isfunction(item) and member.endswith("__")):
                 yield from _entries(f"{name}.{member}", item)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+import numpy as np
+
 from oarlock_engine import probes
 from oarlock_engine.arrays import FLOAT16, FLOAT32, FLOAT64, as_dtype
 from oarlock_engine.devices import Device
@@ -219,7 +221,14 @@ class Trainer:
     def _batches(self, dataset: Dataset, shuffle: bool, epoch: int, first: int = 0) -> Iterator[tuple[Batch, Staged]]:
         settings, model = self._settings, self._recipe.model
         batches = dataset.batches(
-            settings.batch_size, settings.shards, self._shards, shuffle, settings.seed, epoch, first
+            settings.batch_size,
+            settings.shards,
+            self._shards,
+            shuffle,
+            settings.seed,
+            epoch,
+            first,
+            self._device.kind == "gpu",
         )
 
         def checked_and_staged(batch: Batch) -> tuple[Batch, Staged]:
@@ -243,7 +252,7 @@ class Trainer:
         """The notes on the batch before this one. A source may reuse its arrays, so this one's labels are copied."""
         notes = [self._scores.note(labels, [wait() for wait in fetches]) for labels, fetches in self._unscored]
         labels = (
-            [{name: feeds[name].copy() for name in self._recipe.model.labels} for feeds in batch.feeds.values()]
+            [{name: np.array(feeds[name]) for name in self._recipe.model.labels} for feeds in batch.feeds.values()]
             if batch
             else []
         )

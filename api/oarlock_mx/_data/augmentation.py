@@ -85,7 +85,7 @@ class Augmentation:
             "random_resized_crop cannot be combined with rand_crop, random scales or crop sizes",
         )
 
-    @property
+    @functools.cached_property
     def mean(self) -> np.ndarray:
         means = self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
         return np.broadcast_to(means[:, None, None], self.data_shape)
@@ -109,11 +109,16 @@ class Augmentation:
 
     def normalize(self, image: np.ndarray, mean: np.ndarray, rng: np.random.Generator, out: np.ndarray) -> None:
         """From bytes to the float32 of `out`. All three arrays are of `data_shape`."""
-        contrast, light = 1.0, 0.0
-        if self.max_random_contrast or self.max_random_illumination:
-            contrast += self.max_random_contrast * rng.uniform(-1, 1)
-            light += self.max_random_illumination * rng.uniform(-1, 1)
-        pixels.for_bytes().normalize(image, mean, contrast, light, self._gains, out)
+        pixels.for_bytes().normalize(image, mean, *self._lighting(rng), self._gains, out)
+
+    def settings(self, rng: np.random.Generator, out: np.ndarray) -> None:
+        """What `normalize` would use, as one image's row of `ByteImages.settings`."""
+        out[:, 0], out[:, 1:3], out[:, 3] = self.mean[:, 0, 0], self._lighting(rng), self._gains
+
+    def _lighting(self, rng: np.random.Generator) -> tuple[float, float]:
+        if not (self.max_random_contrast or self.max_random_illumination):
+            return 1.0, 0.0
+        return 1 + self.max_random_contrast * rng.uniform(-1, 1), self.max_random_illumination * rng.uniform(-1, 1)
 
     def _by_channel(self, *values: float) -> np.ndarray:
         return np.array(values[: self.data_shape[0]], np.float32)

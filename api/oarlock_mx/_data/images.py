@@ -4,18 +4,19 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_engine.byte_images import ByteImages
 from oarlock_engine.errors import FormatError
+from oarlock_engine.threads import share_of_cores
 from oarlock_mx._data import codec
 from oarlock_mx._data.augmentation import Augmentation
 from oarlock_mx._data.files import PathName
 from oarlock_mx._data.lists import read_list
 from oarlock_mx._data.records import RecordFile, read_index, unpack
 
-_THREADS = 4
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp", ".jp2")
 
 
@@ -39,18 +40,38 @@ class Sample(NamedTuple):
         return self.label.reshape(label_shape(width))
 
 
-def normalized_batch(samples: list[Sample], augmentation: Augmentation, rng: np.random.Generator) -> np.ndarray:
+def decoded_batch(
+    samples: list[Sample], augmentation: Augmentation, rng: np.random.Generator, as_bytes: bool
+) -> np.ndarray | ByteImages:
     """Decoded in threads. Each image has a generator of its own, so their timing changes nothing."""
-    batch = np.empty((len(samples), *augmentation.data_shape), np.float32)
-    mean = augmentation.mean
+    count, (channels, height, width) = len(samples), augmentation.data_shape
+    batch: Any
+    if as_bytes:
+        batch = ByteImages(np.empty((count, height, width, channels), np.uint8), np.empty((count, channels, 4), "f"))
+    else:
+        batch = np.empty((count, channels, height, width), np.float32)
 
     def fill(position: int, seed: int) -> None:
         own = np.random.default_rng(seed)
-        augmentation.normalize(samples[position].augmented(augmentation, own), mean, own, batch[position])
+        image = samples[position].augmented(augmentation, own)
+        if as_bytes:
+            copy_pixels(image.transpose(1, 2, 0), batch.pixels[position])
+            augmentation.settings(own, batch.settings[position])
+        else:
+            augmentation.normalize(image, augmentation.mean, own, batch[position])
 
     with decoding_pool() as pool:
-        list(pool.map(fill, range(len(samples)), rng.integers(2**63, size=len(samples)).tolist()))
+        list(pool.map(fill, range(count), rng.integers(2**63, size=count).tolist()))
     return batch
+
+
+def copy_pixels(image: np.ndarray, out: np.ndarray) -> None:
+    """NumPy would copy a mirrored image three bytes at a time, and takes seven times as long so."""
+    if image.strides[1] > 0:
+        out[...] = image
+        return
+    for channel in range(image.shape[2]):
+        out[..., channel] = image[..., channel]
 
 
 def generators(keys: Iterable[int]) -> Iterator[np.random.Generator]:
@@ -65,7 +86,7 @@ def generators(keys: Iterable[int]) -> Iterator[np.random.Generator]:
 
 
 def decoding_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "oarlock-decode")
+    return ThreadPoolExecutor(share_of_cores(), "oarlock-decode")
 
 
 def label_shape(width: int) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.arrays import BFLOAT16
+from oarlock_engine.byte_images import ByteImages
 from oarlock_engine.errors import EngineError
 from oarlock_engine.group import split_evenly
 from oarlock_engine.randomness import derive_key
@@ -71,15 +72,23 @@ class Dataset:
     label_names: Sequence[str] = ()
     """Inputs that the user called labels, beyond those that the graph shows to be."""
 
-    def read(self, indices: np.ndarray, *key: int) -> Feeds:
+    def read(self, indices: np.ndarray, *key: int, for_gpu: bool = False) -> Feeds:
+        """`for_gpu` lets our own image sources give `ByteImages`."""
         reader = f"{type(self.source).__name__}.read"
+        # The type is asked, since a wrapper may pass on to one of ours whatever it lacks.
+        read = (
+            self.source._read_for_gpu if for_gpu and hasattr(type(self.source), "_read_for_gpu") else self.source.read
+        )
         try:
-            feeds = self.source.read(indices, np.random.default_rng(derive_key(*key)))
+            feeds = read(indices, np.random.default_rng(derive_key(*key)))
         except Exception as error:
             raise EngineError(f"{reader} failed for {len(indices)} row(s): {type(error).__name__}: {error}") from error
         if not isinstance(feeds, Mapping):
             raise ValueError(f"{reader} must return a dict of arrays by input name.")
-        arrays = {name: host_array(name, values) for name, values in feeds.items()}
+        arrays: dict[str, Any] = {
+            name: values if isinstance(values, ByteImages) else host_array(name, values)
+            for name, values in feeds.items()
+        }
         # Gradients are divided by the rows that were asked for. Some inputs, such as boxes, may have other lengths.
         if all(len(array) != len(indices) for array in arrays.values()):
             shapes = {name: array.shape for name, array in arrays.items()}
@@ -95,7 +104,15 @@ class Dataset:
         return sorted({len(part) for rows in batches for part in split_evenly(rows, shards)} - {0}, reverse=True)
 
     def batches(
-        self, batch_size: int, shards: int, own: Iterable[int], shuffle: bool, seed: int, epoch: int, first: int = 0
+        self,
+        batch_size: int,
+        shards: int,
+        own: Iterable[int],
+        shuffle: bool,
+        seed: int,
+        epoch: int,
+        first: int = 0,
+        for_gpu: bool = False,
     ) -> Iterator[Batch]:
         """One epoch from its step `first`, of which only the rows of the shards in `own` are read."""
         order = np.arange(len(self.source))
@@ -107,5 +124,7 @@ class Dataset:
             parts = split_evenly(len(rows), shards)
             chosen = {shard: rows[parts[shard].start : parts[shard].stop] for shard in own if parts[shard]}
             key = (seed, Purpose.LOADING, epoch, step)
-            feeds = {shard: self.read(indices.copy(), *key, shard) for shard, indices in chosen.items()}
+            feeds = {
+                shard: self.read(indices.copy(), *key, shard, for_gpu=for_gpu) for shard, indices in chosen.items()
+            }
             yield Batch(len(rows), feeds, chosen)

@@ -124,7 +124,7 @@ class Model:
     def check_values(self, feeds: Mapping[str, np.ndarray], rows: np.ndarray | None = None) -> None:
         """That labels and indices are in range. A GPU would take any value without a word, so the host looks."""
         for name, node, allowed in self._ranges:
-            values = feeds[name].reshape(-1)
+            values = np.asarray(feeds[name]).reshape(-1)
             for start in range(0, values.size, _CHECKED_AT_A_TIME):
                 part = values[start : start + _CHECKED_AT_A_TIME]
                 valid = (part >= 0) & (part < allowed.size)

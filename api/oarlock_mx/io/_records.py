@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock_engine.formats.params import load_params, save_params
 from oarlock_engine.randomness import derive_key
+from oarlock_engine.threads import share_of_cores, usable_cores
 from oarlock_mx._data.images import ImageRecords, Sample, generators
 from oarlock_mx._data.options import require
 from oarlock_mx.base import MXNetError
@@ -38,11 +39,11 @@ class RecordOptions(FileOptions):
     seed: int = 0
     seed_aug: int | None = None
     shuffle_chunk_seed: int = 0
-    preprocess_threads: int = 4
+    preprocess_threads: int | None = None
 
     def __post_init__(self) -> None:
         FileOptions.__post_init__(self)
-        require(self.preprocess_threads > 0, "preprocess_threads must be from 1 up")
+        require(self.preprocess_threads is None or self.preprocess_threads > 0, "preprocess_threads must be from 1 up")
 
 
 class RecordIter(MXDataIter):
@@ -81,7 +82,7 @@ class RecordIter(MXDataIter):
         pixels = math.prod(options.data_shape[1:])
         if pixels <= _SMALL_ROW_PIXELS and self._records.bytes_per_record <= _SMALL_RECORD_BYTES:
             return 1
-        return min(options.preprocess_threads, os.cpu_count() or 1, self.batch_size)
+        return min(options.preprocess_threads or share_of_cores(), usable_cores(), self.batch_size)
 
     def _loaded(self, selections: Iterator[Selection]) -> Iterator[tuple[Selection, Rows]]:
         threads = self._thread_count()

@@ -2,14 +2,16 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from oarlock_engine.arrays import Array, DType, Layout, Spec
+from oarlock_engine.arrays import Array, DType, Layout, Shape, Spec
 from oarlock_engine.devices import Device
 from oarlock_engine.operators.base import Call, Operator
 
 Work: TypeAlias = Callable[[], object]
+Tuning: TypeAlias = Mapping[str, Any]
+"""A kernel's choices for a site, as JSON can hold them. What it does not name is left to the kernel."""
 Op = TypeVar("Op", bound=Operator)
 
 
@@ -26,11 +28,20 @@ class Site(Generic[Op]):
     is_train: bool
     needs_grad: tuple[bool, ...]
     deterministic: bool = False
-    tuning: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    """The option to take for each of the kernel's knobs; the first if it is not named."""
+    tuning: Tuning = dataclasses.field(default_factory=dict)
 
     def is_all(self, dtype: DType) -> bool:
         return all(spec.dtype == dtype for spec in self.inputs)
+
+    def resized(self, *shapes: Shape, op: Op | None = None) -> "Site[Op]":
+        """With these shapes for its first inputs. The others follow from them, or else stay as they are."""
+        op = op or self.op
+        given = [*shapes, *[None] * (len(self.inputs) - len(shapes))]
+        found = zip(given, op.expected_shapes(given), self.inputs, strict=True)
+        inputs = tuple(Spec(shape or implied or spec.shape, spec.dtype) for shape, implied, spec in found)
+        results = zip(op.output_shapes([spec.shape for spec in inputs]), self.outputs, strict=True)
+        outputs = tuple(Spec(shape, spec.dtype) for shape, spec in results)
+        return dataclasses.replace(self, op=op, inputs=inputs, outputs=outputs)
 
 
 @dataclasses.dataclass
@@ -46,6 +57,8 @@ class Operands:
     input_grads: Sequence[Array] = ()
     accumulate: Sequence[bool] = ()
     """For each input, whether its gradient is added to what the array holds."""
+    second_grad: Array = None
+    """For a kernel that `takes_second_grad`, another term of its first output's gradient."""
 
 
 class KernelRefusedError(Exception):
@@ -61,8 +74,10 @@ class Kernel(abc.ABC, Generic[Op]):
     name: ClassVar[str]
     uses_host: ClassVar[bool] = False
     """Its work waits for the device, so it cannot be part of a CUDA graph."""
-    accumulates: ClassVar[bool] = False
+    accumulates: bool = False
     """It honours `Operands.accumulate`. Otherwise the planner does the adding."""
+    takes_second_grad: bool = False
+    """It adds `Operands.second_grad` as it reads, which saves the planner a pass over memory."""
 
     def __init__(self, site: Site[Op]) -> None:
         self.site = site
@@ -80,9 +95,14 @@ class Kernel(abc.ABC, Generic[Op]):
         return True
 
     @classmethod
-    def knobs(cls, site: Site[Op]) -> dict[str, int]:
-        """The choices that are worth timing, with the number of options of each."""
-        return {}
+    def specimen(cls, site: Site[Op]) -> Site[Op]:
+        """A small site on which a trial runs the same code. It must not depend on the batch's or the image's size."""
+        return site
+
+    @classmethod
+    def tunings(cls, site: Site[Op]) -> Iterable[Tuning]:
+        """The ways to run a site, fastest first. Finding that order may take timing them."""
+        return [{}]
 
     @classmethod
     def joins_chains(cls, op: Operator) -> bool:

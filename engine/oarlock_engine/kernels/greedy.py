@@ -11,6 +11,8 @@ import numpy as np
 
 from oarlock_engine.arrays import Array
 from oarlock_engine.devices import HOST, Device
+from oarlock_engine.errors import raise_if_out_of_memory
+from oarlock_engine.kernels.comparing import relative_error
 
 _LEAST_OVERLAP = np.float32(1e-6)
 
@@ -126,18 +128,19 @@ def gpu_complaint(device: Device) -> str | None:
         ),
     }
 
-    def results(on: Device, loop: str) -> list[np.ndarray]:
+    def results(on: Device, loop: str) -> list[Array]:
         inputs, outputs, settings = trials[loop]
         outputs = [on.array(output) for output in outputs]
         with on.active():
             _loop(on, loop)(*map(on.array, inputs), *outputs, *settings)
-        return [on.to_host(output) for output in outputs]
+        return outputs
 
     try:
         for loop in trials:
             pairs = zip(results(device, loop), results(HOST, loop))
-            if not all(np.allclose(actual, expected, atol=1e-6) for actual, expected in pairs):
+            if not all(relative_error(device, actual, expected) <= 1e-6 for actual, expected in pairs):
                 return f"its {loop!r} chooses differently from the host's"
     except Exception as error:
+        raise_if_out_of_memory(error)
         return f"{type(error).__name__}: {error}"
     return None

@@ -1,7 +1,6 @@
-"""Running a kernel on made-up inputs, to compare it with the portable one and to time it."""
+"""Running a kernel on made-up inputs, to compare it with the portable one."""
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from oarlock_engine.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType, Layout, Spec, is_float, laid_out
 from oarlock_engine.devices import Device
 from oarlock_engine.kernels.base import Kernel, Operands, Site, Work, in_turn
+from oarlock_engine.kernels.comparing import relative_error
 from oarlock_engine.kernels.portable import PortableKernel
 from oarlock_engine.operators.base import Call
 
@@ -17,22 +17,6 @@ TOLERANCES: Mapping[DType, float] = {FLOAT32: 3e-3, FLOAT16: 5e-3, BFLOAT16: 2e-
 """For an array's error as a whole, relative to its norm. That of float32 leaves room for TF32."""
 _PERIOD = 1_000_003
 """Inputs repeat after this many elements. It is prime, so no axis sees a pattern."""
-_TIMED_RUNS = 3
-
-
-def relative_error(device: Device, actual: Array, expected: Array) -> float:
-    """Where `expected` is finite. It is NaN or infinite if `actual` is not finite there too."""
-    xp = device.xp
-    with device.active():
-        actual, expected = actual.astype(FLOAT32), expected.astype(FLOAT32)
-        finite = xp.isfinite(expected)
-        expected = xp.where(finite, expected, 0)
-        # Dividing by the largest value keeps the squares from overflowing, and the floor forgives noise around zero.
-        size = xp.maximum(abs(expected).max(), 1e-3)
-        error, norm = (
-            float(xp.square(part / size).sum()) for part in (xp.where(finite, actual, 0) - expected, expected)
-        )
-    return math.sqrt(error / max(norm, 1))
 
 
 def poisoned(device: Device, spec: Spec, layout: Layout = Layout.PLAIN) -> Array:
@@ -72,12 +56,6 @@ class Trial:
             if not error <= self._tolerance:
                 return f"its {name} differs from the portable kernel's by {error:.2g} of its size"
         return None
-
-    def seconds(self, kernel: Kernel[Any]) -> float:
-        work, _ = self._prepare(kernel)
-        with self._device.active():
-            work()
-            return min(self._device.time(work) for _ in range(_TIMED_RUNS))
 
     @functools.cached_property
     def _expected(self) -> dict[str, Array]:

@@ -1,4 +1,8 @@
-"""Trusting no tuned kernel on a GPU until it has matched the portable one there, for the very shapes it will run."""
+"""Trusting no tuned kernel on a GPU until it has matched the portable one there.
+
+A trial runs on the kernel's small specimen of a site, so it costs little memory. Sites with one specimen are one
+layer, which is tried and tuned once, whatever batch sizes and image sizes follow.
+"""
 
 import collections
 import contextlib
@@ -6,20 +10,37 @@ import dataclasses
 import functools
 import hashlib
 import json
-import math
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from oarlock_engine.errors import raise_if_out_of_memory
 from oarlock_engine.formats.atomic import replacing
-from oarlock_engine.kernels.base import Kernel, KernelRefusedError, Site
+from oarlock_engine.kernels.base import Kernel, KernelRefusedError, Site, Tuning
 from oarlock_engine.kernels.choice import Chooser, KernelTable
+from oarlock_engine.kernels.portable import PortableKernel
 from oarlock_engine.kernels.trial import Trial
 
-Tuning = Mapping[str, int]
-_SHAPES_TIMED = 8
-"""For one layer. Past this its shapes evidently change from batch to batch, and timing each would never pay."""
+_NEAR = 4
+"""A timing says little of a site that is this many times larger or smaller."""
+
+
+class Choice(NamedTuple):
+    """A tuning that passed."""
+
+    tuning: Tuning
+    needs_grad: Sequence[bool]
+    size: int
+    """The elements of the output that it was timed on."""
+    others_failed: bool
+
+    def covers(self, site: Site[Any]) -> bool:
+        return all(had or not needed for had, needed in zip(self.needs_grad, site.needs_grad, strict=True))
+
+    def distance(self, site: Site[Any]) -> float:
+        sizes = self.size, site.outputs[0].size
+        return max(sizes) / max(min(sizes), 1) if self.tuning else 1
 
 
 def _digest(text: str) -> str:
@@ -27,80 +48,85 @@ def _digest(text: str) -> str:
 
 
 class ChoiceCache:
-    """A small file for each choice that passed, so that workers need no lock. Losing any costs only time."""
+    """A small file for each layer, so that workers need no lock. Losing any costs only time."""
 
     def __init__(self, fingerprint: str) -> None:
         base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         self._folder = base / "oarlock" / "kernels" / _digest(fingerprint)
 
-    def get(self, signature: str) -> Tuning | None:
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            stored = json.loads((self._folder / _digest(signature)).read_bytes())
-            if stored["signature"] == signature:
-                return {knob: int(option) for knob, option in stored["tuning"].items()}
-        return None
+    def get(self, layer: str) -> list[Choice]:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            return [Choice(*fields) for fields in json.loads((self._folder / _digest(layer)).read_bytes())[layer]]
+        return []
 
-    def put(self, signature: str, tuning: Tuning) -> None:
+    def add(self, layer: str, choice: Choice) -> None:
+        text = json.dumps({layer: [*self.get(layer), choice]})
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            with replacing(self._folder / _digest(signature)) as file:
-                file.write(json.dumps({"signature": signature, "tuning": tuning}).encode())
+            with replacing(self._folder / _digest(layer)) as file:
+                file.write(text.encode())
+
+
+@contextlib.contextmanager
+def _failures_as_refusals() -> Iterator[None]:
+    try:
+        yield
+    except KernelRefusedError:
+        raise
+    except Exception as error:
+        raise_if_out_of_memory(error)
+        raise KernelRefusedError(f"{type(error).__name__}: {str(error).strip()[:500]}") from error
 
 
 class VettingChooser(Chooser):
     def __init__(self, table: KernelTable, cache: ChoiceCache) -> None:
         super().__init__(table)
         self._cache = cache
-        self._known: dict[str, Tuning | str] = {}
-        """A tuning that passed, or why none did. Failures are not kept on disk, since some pass with time."""
-        self._timed: collections.Counter[str] = collections.Counter()
+        self._passed: dict[Hashable, list[Choice]] = collections.defaultdict(list)
+        self._refused: dict[Hashable, str] = {}
+        """Not kept on disk, since some failures pass with time."""
 
     def _build(self, candidate: type[Kernel[Any]], site: Site[Any]) -> Kernel[Any]:
-        known = (site.op, site.inputs, site.outputs, site.layouts, site.is_train, site.needs_grad, site.deterministic)
-        signature = f"{candidate.__name__}{known}"
-        if signature not in self._known and (stored := self._cache.get(signature)) is not None:
-            with contextlib.suppress(Exception):
-                kernel = candidate(dataclasses.replace(site, tuning=stored))
-                self._known[signature] = stored
-                return kernel
-        if signature not in self._known:
-            self._known[signature] = found = self._search(candidate, site)
-            if not isinstance(found, str):
-                self._cache.put(signature, found)
-        found = self._known[signature]
-        if isinstance(found, str):
-            raise KernelRefusedError(found)
-        return candidate(dataclasses.replace(site, tuning=found))
+        if issubclass(candidate, PortableKernel):
+            return candidate(site)
+        with _failures_as_refusals():
+            choice = self._choice(candidate, site)
+            keeps = choice.others_failed or choice.distance(site) < _NEAR
+            return candidate(dataclasses.replace(site, tuning=choice.tuning if keeps else {}))
 
-    def _search(self, candidate: type[Kernel[Any]], site: Site[Any]) -> Tuning | str:
-        """Find a tuning that is right. Then try each knob's other options, with the rest at their best so far."""
-        knobs, trial, complaints = candidate.knobs(site), functools.cache(lambda: Trial(site)), []
-        layer = repr((site.op, site.inputs[1:], site.is_train))
-        self._timed[layer] += 1
-        # Timings vary from run to run, so a deterministic job takes the first tuning that is right.
-        times = bool(knobs) and not site.deterministic and self._timed[layer] <= _SHAPES_TIMED
-
-        def cost(tuning: Tuning) -> float:
+    def _choice(self, candidate: type[Kernel[Any]], site: Site[Any]) -> Choice:
+        small = candidate.specimen(site)
+        layer = (candidate, small.op, small.inputs, small.outputs, small.layouts, small.is_train, small.deterministic)
+        if known := [choice for choice in self._passed[layer] if choice.covers(site)]:
+            return min(known, key=lambda choice: choice.distance(site))
+        if reason := self._refused.get((layer, site.needs_grad)):
+            raise KernelRefusedError(reason)
+        stored = (each for each in self._cache.get(repr(layer)) if each.covers(site) and each.distance(site) < 2)
+        if (choice := next(stored, None)) is None:
             try:
-                kernel = candidate(dataclasses.replace(site, tuning=tuning))
-                if complaint := trial().complaint(kernel):
-                    raise KernelRefusedError(complaint)
-                return trial().seconds(kernel) if times else 0.0
-            except Exception as error:
-                complaints.append(
-                    str(error) if isinstance(error, KernelRefusedError) else f"{type(error).__name__}: {error}"
-                )
-                return math.inf
+                choice = _search(candidate, site, small)
+            except KernelRefusedError as refusal:
+                self._refused[layer, site.needs_grad] = str(refusal)
+                raise
+            finally:
+                site.device.release_unused()
+            self._cache.add(repr(layer), choice)
+        self._passed[layer].append(choice)
+        return choice
 
-        single_changes = [{knob: option} for knob, count in knobs.items() for option in range(count)]
-        alike = [dict.fromkeys(knobs, option) for option in range(max(knobs.values(), default=1))]
-        for best in (*alike, *(alike[0] | change for change in single_changes if any(change.values()))):
-            if (fastest := cost(best)) < math.inf:
-                break
-        else:
-            return complaints[0].strip()[:500]
-        first = best
-        for change in single_changes if times else ():
-            if not change.items() <= first.items() and (seconds := cost(best | change)) < fastest:
-                best, fastest = best | change, seconds
-        return best
+
+def _search(candidate: type[Kernel[Any]], site: Site[Any], specimen: Site[Any]) -> Choice:
+    """The fastest tuning that is right."""
+    trial, complaints = functools.cache(lambda: Trial(specimen)), list[str]()
+    with _failures_as_refusals():
+        # Timings vary from run to run, and so would a deterministic job's kernels.
+        for tuning in [{}] if site.deterministic else candidate.tunings(site):
+            try:
+                with _failures_as_refusals():
+                    complaint = trial().complaint(candidate(dataclasses.replace(specimen, tuning=tuning)))
+            except KernelRefusedError as refusal:
+                complaint = str(refusal)
+            if complaint is None:
+                return Choice(tuning, site.needs_grad, site.outputs[0].size, bool(complaints))
+            complaints.append(complaint)
+    raise KernelRefusedError(complaints[0])

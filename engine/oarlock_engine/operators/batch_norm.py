@@ -1,10 +1,12 @@
-"""Batch normalisation, alone and merged with the addition and ReLU that often follow it."""
+"""Batch normalisation, alone and merged with what often follows it."""
 
 import dataclasses
 from collections.abc import Sequence
+from typing import ClassVar
 
-from oarlock_engine.arrays import Array, DType, Shape, widened
+from oarlock_engine.arrays import Array, DType, Shape, Spec, widened
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
+from oarlock_engine.operators.pooling import Pooling
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
 
@@ -68,14 +70,17 @@ class BatchNorm(Operator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         data, gamma, beta, mean, variance = inputs
-        axes, across = self._geometry(data)
+        axes, _ = self._geometry(data)
         if self.uses_batch(call.is_train):
             mean, variance = data.mean(axis=axes, dtype="float64"), data.var(axis=axes, dtype="float64")
             self.move_towards(inputs[3], mean)
             self.move_towards(inputs[4], variance)
         mean, inverse = mean.astype(data.dtype), ((variance + self.eps) ** -0.5).astype(data.dtype)
-        scale = inverse if self.fix_gamma else inverse * gamma
-        return [(data - mean.reshape(across)) * scale.reshape(across) + beta.reshape(across), mean, inverse]
+        return [self.normalized(data, gamma, beta, mean, inverse), mean, inverse]
+
+    def normalized(self, data: Array, gamma: Array, beta: Array, mean: Array, inverse: Array) -> Array:
+        (_, across), scale = self._geometry(data), inverse if self.fix_gamma else inverse * gamma
+        return (data - mean.reshape(across)) * scale.reshape(across) + beta.reshape(across)
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         grad, data = grads[0], inputs[0]
@@ -99,8 +104,8 @@ class FusedBatchNorm(Operator):
     rectifies: bool = False
 
     name = "BatchNorm"
-    aux = BatchNorm.aux
-    outputs = BatchNorm.outputs
+    aux: ClassVar[tuple[str, ...]] = BatchNorm.aux
+    outputs: ClassVar[tuple[str, ...]] = BatchNorm.outputs
     keeps_layout = True
 
     def input_names(self) -> Sequence[str]:
@@ -111,6 +116,13 @@ class FusedBatchNorm(Operator):
 
     def unused_inputs(self) -> Sequence[str]:
         return self.norm.unused_inputs()
+
+    def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
+        data, channels, *_ = self.norm.expected_shapes(shapes)
+        return [data if name in ("data", "residual") else channels for name in self.input_names()]
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        return [shapes[0], *[shapes[1]] * (len(self.outputs) - 1)]
 
     def backward_reads(self) -> BackwardReads:
         return self._reading(*BatchNorm.reads, *["output"] * self.rectifies)
@@ -123,3 +135,53 @@ class FusedBatchNorm(Operator):
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         grad = call.xp.where(outputs[0] > 0, grads[0], 0) if self.rectifies else grads[0]
         return [*self.norm.backward(call, [grad], inputs, outputs), *[grad] * self.adds]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShortcutBatchNorm(FusedBatchNorm):
+    """Where the residual has a BatchNorm of its own, as in a block that changes the number of channels."""
+
+    shortcut: BatchNorm
+
+    aux = (*BatchNorm.aux, "shortcut_moving_mean", "shortcut_moving_var")
+    outputs = (*BatchNorm.outputs, "shortcut_mean", "shortcut_var")
+
+    def input_names(self) -> Sequence[str]:
+        return ("data", "gamma", "beta", "residual", "shortcut_gamma", "shortcut_beta", *self.aux)
+
+    def unused_inputs(self) -> Sequence[str]:
+        return [*self.norm.unused_inputs(), *(f"shortcut_{name}" for name in self.shortcut.unused_inputs())]
+
+    def backward_reads(self) -> BackwardReads:
+        return self._reading("grad", "data", "gamma", "residual", "shortcut_gamma", "outputs")
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        residual, *statistics = self.shortcut.forward(call, [*inputs[3:6], *inputs[8:]])
+        return [*super().forward(call, [*inputs[:3], residual, *inputs[6:8]]), *statistics]
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        *own, passed = super().backward(call, grads, inputs, outputs)
+        return [*own, *self.shortcut.backward(call, [passed], inputs[3:], [None, *outputs[3:]])]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PooledBatchNorm(FusedBatchNorm):
+    """Followed by max pooling, as at a network's start, where the arrays are largest."""
+
+    pooling: Pooling
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        return [*self.pooling.output_shapes(shapes[:1]), shapes[1], shapes[1]]
+
+    def backward_reads(self) -> BackwardReads:
+        return self._reading(*BatchNorm.reads, "beta")
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        normalized, *statistics = super().forward(call, inputs)
+        return [*self.pooling.forward(call, [normalized]), *statistics]
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        normalized = self.norm.normalized(*inputs[:3], *outputs[1:])
+        pooled = dataclasses.replace(call, inputs=[Spec.of(normalized)])
+        (grad,) = self.pooling.backward(pooled, grads, [normalized], [None])
+        return super().backward(call, [grad], inputs, [normalized, *outputs[1:]])

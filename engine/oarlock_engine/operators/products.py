@@ -23,13 +23,13 @@ class Product(Operator):
     inputs = ("lhs", "rhs")
     reads = ("grad", "inputs")
 
-    def _matrices(self, lhs: Array, rhs: Array) -> tuple[Array, Array]:
+    def matrix_shapes(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
         """The inputs as matrices, or stacks of them, before they are transposed."""
         return lhs, rhs
 
     def _factors(self, inputs: Arrays) -> tuple[Array, Array]:
-        lhs, rhs = self._matrices(*inputs)
-        return _transposed_if(self.transpose_a, lhs), _transposed_if(self.transpose_b, rhs)
+        (lhs, rhs), (left, right) = inputs, self.matrix_shapes(inputs[0].shape, inputs[1].shape)
+        return _transposed_if(self.transpose_a, lhs.reshape(left)), _transposed_if(self.transpose_b, rhs.reshape(right))
 
     def _require_match(self, left: int, right: int, shapes: Shapes) -> None:
         if left != right:
@@ -54,9 +54,9 @@ def _summed_and_kept(shape: Shape, sums_first: bool) -> tuple[int, Shape]:
     return (shape[0], shape[1:]) if sums_first else (shape[-1], shape[:-1])
 
 
-def _as_matrix(array: Array, sums_first: bool) -> Array:
-    summed, kept = _summed_and_kept(array.shape, sums_first)
-    return array.reshape((summed, math.prod(kept)) if sums_first else (math.prod(kept), summed))
+def _as_matrix(shape: Shape, sums_first: bool) -> Shape:
+    summed, kept = _summed_and_kept(shape, sums_first)
+    return (summed, math.prod(kept)) if sums_first else (math.prod(kept), summed)
 
 
 @register("dot")
@@ -69,7 +69,7 @@ class Dot(Product):
         self._require_match(left, right, shapes)
         return [rows + columns or (1,)]
 
-    def _matrices(self, lhs: Array, rhs: Array) -> tuple[Array, Array]:
+    def matrix_shapes(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
         return _as_matrix(lhs, self.transpose_a), _as_matrix(rhs, not self.transpose_b)
 
 

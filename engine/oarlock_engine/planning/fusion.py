@@ -1,14 +1,16 @@
 """Merging tasks that the device has one kernel for, so that one pass over memory does the work of several."""
 
 from collections import defaultdict
+from typing import Any
 
 from oarlock_engine.arrays import FLOAT32, widened
 from oarlock_engine.kernels.choice import KernelTable
 from oarlock_engine.operators.activations import Activation
 from oarlock_engine.operators.base import Operator
-from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm
+from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 from oarlock_engine.operators.binary import ElementwiseAdd
 from oarlock_engine.operators.chain import PREVIOUS, Chain, Link
+from oarlock_engine.operators.pooling import Pooling
 from oarlock_engine.operators.unary import Relu
 from oarlock_engine.planning.tasks import Slot, Task, TaskList
 
@@ -32,10 +34,15 @@ class _Merger:
         found = list(self.readers[task.outputs[0]])
         return found[0] if len(found) == 1 and found[0] not in self.replaced else None
 
+    def is_movable(self, task: Task) -> bool:
+        """Moving it later must not reorder the updates of states that layers share."""
+        return all(len(self.readers[slot]) == 1 for slot in task.inputs[len(task.inputs) - len(task.op.aux_names()) :])
+
     def merge(self, parts: list[Task], op: Operator, inputs: list[Slot]) -> None:
         first, last = parts[0], parts[-1]
+        hidden = [slot for part in reversed(parts) for slot in part.outputs[1:]]
         self.replaced.update(dict.fromkeys(parts))
-        self.replaced[last] = Task(first.label, op, inputs, [last.outputs[0], *first.outputs[1:]], first.position)
+        self.replaced[last] = Task(first.label, op, inputs, [last.outputs[0], *hidden], first.position)
 
     def finish(self) -> None:
         self._lowered.tasks = [kept for task in self._lowered.tasks if (kept := self.replaced.get(task, task))]
@@ -44,6 +51,7 @@ class _Merger:
 def fuse(lowered: TaskList, kernels: KernelTable) -> None:
     if FusedBatchNorm in kernels:
         _fuse_batch_norms(lowered)
+        _extend_batch_norms(lowered, kernels)
     if Chain in kernels:
         _fuse_chains(lowered, kernels)
 
@@ -58,8 +66,7 @@ def _fuse_batch_norms(lowered: TaskList) -> None:
         if not isinstance(task.op, BatchNorm) or task.op.output_mean_var:
             continue
         parts, residual = [task], []
-        # Moving it later must not reorder the updates of states that layers share.
-        movable = all(len(merger.readers[slot]) == 1 for slot in task.inputs[3:])
+        movable = merger.is_movable(task)
         add = merger.only_reader(task)
         if movable and add and isinstance(add.op, ElementwiseAdd) and add.inputs[0] is not add.inputs[1]:
             residual = [slot for slot in add.inputs if slot is not task.outputs[0]]
@@ -70,6 +77,25 @@ def _fuse_batch_norms(lowered: TaskList) -> None:
         merger.merge(
             parts, FusedBatchNorm(task.op, bool(residual), rectifies), [*task.inputs[:3], *residual, *task.inputs[3:]]
         )
+    merger.finish()
+
+
+def _extend_batch_norms(lowered: TaskList, kernels: KernelTable) -> None:
+    merger = _Merger(lowered)
+    for task in lowered.tasks:
+        op = task.op
+        if not isinstance(op, FusedBatchNorm) or op.adds or op.norm.axis != 1 or not merger.is_movable(task):
+            continue
+        if (reader := merger.only_reader(task)) is None:
+            continue
+        after: Any = reader.op
+        pools = isinstance(after, Pooling) and after.pool_type == "max" and not after.global_pool
+        adds_it = isinstance(after, FusedBatchNorm) and after.adds and task.outputs[0] not in reader.inputs[:3]
+        if pools and PooledBatchNorm in kernels and len(task.outputs[0].spec.shape) == 4:
+            merger.merge([task, reader], PooledBatchNorm(op.norm, False, op.rectifies, pooling=after), task.inputs)
+        elif adds_it and ShortcutBatchNorm in kernels and after.norm.axis == 1 and not op.rectifies:
+            inputs = [*reader.inputs[:3], *task.inputs[:3], *reader.inputs[4:], *task.inputs[3:]]
+            merger.merge([task, reader], ShortcutBatchNorm(after.norm, True, after.rectifies, shortcut=op.norm), inputs)
     merger.finish()
 
 

@@ -15,11 +15,18 @@ class GradientRouter:
     An operator that passes its gradient on unchanged shares one value among slots. Such a value is never added to.
     """
 
-    def __init__(self, mover: Mover, targets: Mapping[Slot, Value], accumulated: Iterable[Slot]) -> None:
+    def __init__(
+        self, mover: Mover, targets: Mapping[Slot, Value], accumulated: Iterable[Slot], placed: Iterable[Placed]
+    ) -> None:
         """`targets` are where the variables' gradients must end up. Those of `accumulated` hold a start already."""
         self._mover = mover
         self._homes = targets
         self._partial: dict[Slot, Value] = {}
+        self._takes_second = {
+            each.task.outputs[0]: each.outputs[0].layout for each in placed if each.kernel.takes_second_grad
+        }
+        self._second: dict[Slot, Value] = {}
+        """Terms that are left for the kernel which reads the gradient to add."""
         self._holders: Counter[Value] = Counter()
         for slot in accumulated:
             self._hold(slot, targets[slot])
@@ -32,6 +39,9 @@ class GradientRouter:
             self._hold(slot, self._homes[slot])
         elif partial is None:
             self._hold(slot, value)
+        elif self._takes_second.get(slot) is value.layout and slot not in self._second:
+            self._second[slot] = value
+            self._holders[value.root] += 1
         else:
             total = partial if self._holders[partial.root] == 1 else Value(slot.spec, partial.layout)
             self._mover.add(total, partial, value)
@@ -74,7 +84,9 @@ class GradientRouter:
                 self._hold(slot, target)
             input_grads[index] = target
 
-        self._mover.steps.append(placed.backward_step(output_grads, input_grads, accumulate))
+        if second := self._second.pop(task.outputs[0], None):
+            self._holders[second.root] -= 1
+        self._mover.steps.append(placed.backward_step(output_grads, input_grads, accumulate, second))
         for slot in task.outputs:
             self._release(slot)
         for slot, value in separate:

@@ -75,6 +75,7 @@ class Planner:
         lowered = lower(self.graph, specs, {name: spec.dtype for name, spec in bound.items()})
         if self._mode.half is not None:
             precision.narrow(lowered, self._mode.half)
+            precision.narrow_feeds(lowered, dict(request.fed).keys() - grad_req.keys(), self._mode.half)
         if scale is not None:
             lowered.variables[LOSS_SCALE] = Slot(scale)
             precision.scale_losses(

@@ -1,7 +1,7 @@
 """Mixed precision: products run in half precision, and so does whatever just moves their results along."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from oarlock_engine.arrays import FLOAT32, DType, Spec
 from oarlock_engine.operators.base import Arrays, Call, Operator
@@ -53,6 +53,18 @@ def narrow(lowered: TaskList, half: DType) -> None:
         tasks.append(dataclasses.replace(task, inputs=inputs, outputs=outputs))
     lowered.outputs = [version(slot, slot.spec.dtype, "An output") for slot in lowered.outputs]
     lowered.tasks = tasks
+
+
+def narrow_feeds(lowered: TaskList, names: Iterable[str], half: DType) -> None:
+    """An input that is only ever read in half precision is rounded as it is copied in."""
+    for name in names:
+        slot = lowered.variables[name]
+        readers = [task for task in lowered.tasks if slot in task.inputs]
+        if len(readers) == 1 and slot not in lowered.outputs:
+            (reader,) = readers
+            if reader.op.name == "Cast" and reader.outputs[0].spec.dtype == half:
+                lowered.variables[name] = reader.outputs[0]
+                lowered.tasks.remove(reader)
 
 
 def _data_positions(task: Task) -> Sequence[int]:

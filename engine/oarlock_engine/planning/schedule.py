@@ -1,5 +1,6 @@
 """Choosing each task's kernel and layout, and putting the steps in order."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 from oarlock_engine.arrays import Layout
@@ -20,8 +21,15 @@ def schedule(lowered: TaskList, target: Target, fed: Collection[str], grad_req: 
     }
     plan.feeds = {name: values[lowered.variables[name]] for name in fed}
     converted: dict[tuple[Slot, Layout], Value] = {}
+    # An input is copied in anyway, so it arrives in the layout of its only reader.
+    readers = Counter([*(slot for task in lowered.tasks for slot in task.inputs), *lowered.outputs])
+    adaptable = {
+        lowered.variables[name] for name in fed if name not in grad_req and readers[lowered.variables[name]] == 1
+    }
 
     def in_layout(slot: Slot, layout: Layout) -> Value:
+        if slot in adaptable:
+            values[slot].layout = layout
         if (slot, layout) not in converted:
             converted[slot, layout] = mover.in_layout(values[slot], layout)
         return converted[slot, layout]
@@ -48,7 +56,7 @@ def schedule(lowered: TaskList, target: Target, fed: Collection[str], grad_req: 
     }
     plan.feed_grads = {name: targets[slot] for name, slot in slots.items() if name in fed}
     accumulated = [slot for name, slot in slots.items() if grad_req[name] == "add"]
-    router = GradientRouter(Mover(target, plan.backward), targets, accumulated)
+    router = GradientRouter(Mover(target, plan.backward), targets, accumulated, placed.values())
     for index in flow.heads:
         plan.heads[index] = Value(lowered.outputs[index].spec)
         router.contribute(lowered.outputs[index], plan.heads[index])

@@ -53,24 +53,29 @@ class Placed:
         scratch = [Value(spec) for spec in self.kernel.forward_scratch]
         return self._step("forward", [self.inputs, self.outputs, self.saved, scratch])
 
-    def backward_step(self, output_grads: Values, input_grads: Values, accumulate: Sequence[bool]) -> Step:
+    def backward_step(
+        self, output_grads: Values, input_grads: Values, accumulate: Sequence[bool], second_grad: Value | None
+    ) -> Step:
         reads = self.kernel.reads
         inputs = [value if index in reads.inputs else None for index, value in enumerate(self.inputs)]
         outputs = [value if index in reads.outputs else None for index, value in enumerate(self.outputs)]
         scratch = [Value(spec) for spec in self.kernel.backward_scratch]
-        return self._step("backward", [inputs, outputs, self.saved, scratch, output_grads, input_grads], accumulate)
+        groups: list[Values] = [inputs, outputs, self.saved, scratch, output_grads, input_grads]
+        return self._step("backward", groups, accumulate, second_grad)
 
-    def _step(self, phase: str, groups: Sequence[Values], accumulate: Sequence[bool] = ()) -> Step:
+    def _step(
+        self, phase: str, groups: Sequence[Values], accumulate: Sequence[bool] = (), second_grad: Value | None = None
+    ) -> Step:
         def bind(binding: Binding) -> Work:
             arrays: list[Any] = [[binding.array(value) for value in group] for group in groups]
             operands = Operands(binding.call(self.task, self.kernel.site), *arrays)
-            operands.accumulate = accumulate
+            operands.accumulate, operands.second_grad = accumulate, binding.array(second_grad)
             return self.kernel.bind_forward(operands) if phase == "forward" else self.kernel.bind_backward(operands)
 
         eager = self.task.op.runs_user_code or self.kernel.uses_host
         shapes = ", ".join(str(value.spec.shape) for value in self.inputs)
         label = f"{self.task.label} failed in {phase}, with inputs {shapes or '(none)'}"
-        values = [value for group in groups for value in group if value is not None]
+        values = [value for group in (*groups, [second_grad]) for value in group if value is not None]
         written = self.outputs[: self.task.op.visible_outputs()] if phase == "forward" else groups[-1]
         results = [value for value in written if value is not None]
         kernel = "python" if self.task.op.runs_user_code else self.kernel.name

@@ -14,6 +14,7 @@ from typing import Any
 import numba
 
 from oarlock_engine.kernels.base import Work
+from oarlock_engine.threads import share_of_cores
 
 LEAST_SHARE = 200_000
 """Handing work to another thread costs about as much as touching this many elements."""
@@ -49,13 +50,7 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, error_model="numpy")(function)
 
 
-@functools.cache
-def thread_count() -> int:
-    """As many threads as BLAS takes: `OMP_NUM_THREADS`, which a worker sets to its share of cores, or all of them."""
-    setting = os.environ.get("OMP_NUM_THREADS", "")
-    if setting.isdigit() and int(setting):
-        return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+thread_count = functools.cache(share_of_cores)
 
 
 @functools.cache

@@ -12,6 +12,8 @@ from oarlock_engine.arrays import FLOAT32, Array
 from oarlock_engine.devices import Device
 from oarlock_engine.errors import EngineError
 
+_LONGEST_CALL = 2.0
+
 
 def library() -> Any:
     with warnings.catch_warnings():
@@ -34,7 +36,7 @@ class AllReduce:
         self._device = device
         self._nccl = library()
         self._communicator: Any = None
-        self._lock = threading.Lock()
+        self._lock, self._starting = threading.Lock(), threading.Lock()
         with device.active():
             self._stream = cupy.cuda.Stream(non_blocking=True)
         joined: Future[None] = Future()
@@ -54,10 +56,10 @@ class AllReduce:
     def start(self, array: Array) -> None:
         """Sum `array` in place, once the work that the compute stream has now is done."""
         kind = self._nccl.NCCL_FLOAT32 if array.dtype == FLOAT32 else self._nccl.NCCL_FLOAT64
-        communicator, address = self._communicator, array.data.ptr
-        if communicator is None:
-            raise EngineError("NCCL was aborted.")
-        with self._device.active():
+        address = array.data.ptr
+        with self._starting, self._device.active():
+            if (communicator := self._communicator) is None:
+                raise EngineError("NCCL was aborted.")
             self._stream.wait_event(cupy.cuda.get_current_stream().record())
             communicator.allReduce(address, address, array.size, kind, self._nccl.NCCL_SUM, self._stream.ptr)
 
@@ -74,8 +76,12 @@ class AllReduce:
     def abort(self) -> None:
         with self._lock:
             communicator, self._communicator = self._communicator, None
-        if communicator is not None:
-            communicator.abort()
+        if communicator is None:
+            return
+        # An abort frees what a call in progress uses. One that is stuck on a dead peer is ended by nothing else.
+        if self._starting.acquire(timeout=_LONGEST_CALL):
+            self._starting.release()
+        communicator.abort()
 
     def _join(self, ranks: int, unique_id: Any, rank: int, joined: Future[None]) -> None:
         try:

@@ -2,18 +2,26 @@
 
 import contextlib
 import functools
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import cupy
+import numpy as np
 
 from oarlock_engine.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType, Shape
+from oarlock_engine.devices import Device
+from oarlock_engine.errors import raise_if_out_of_memory
 from oarlock_engine.kernels.base import KernelRefusedError, Work
 from oarlock_engine.operators.windows import Windows
 
 Unknown = Literal["responses", "image", "weight"]
-LARGEST_WORKSPACE = 2**29
 _DATA_TYPES = {FLOAT32: "FLOAT", FLOAT16: "HALF", BFLOAT16: "BFLOAT16"}
-_MOST_PLANS_TRIED = 24
+_ROLES = ("image", "weight", "responses")
+_WORKSPACE_ALWAYS_ALLOWED = 2**29
+_PLANS_TIMED, _VARIANTS_TIMED = 8, 3
+"""cuDNN lists some twenty variants of its favourite engine before any other, so each engine's first is timed too."""
 
 
 class Problem(NamedTuple):
@@ -26,6 +34,23 @@ class Problem(NamedTuple):
     responses: Shape
     windows: Windows
     deterministic: bool
+
+    @property
+    def largest_workspace(self) -> int:
+        """Tensor cores take a first layer only once its arrays are copied with their channels padded."""
+        elements = sum(math.prod(getattr(self, role)) for role in _ROLES)
+        return max(_WORKSPACE_ALWAYS_ALLOWED, 2 * elements * self.dtype.itemsize)
+
+
+class Config(NamedTuple):
+    """What makes one of cuDNN's plans, in a form that another size of the layer, or another process, can use."""
+
+    engine: int
+    knobs: tuple[tuple[str, int], ...]
+
+    @classmethod
+    def from_json(cls, fields: Any) -> "Config":
+        return cls(fields[0], tuple((name, value) for name, value in fields[1]))
 
 
 @functools.cache
@@ -56,11 +81,11 @@ def _geometry(shape: Shape) -> tuple[list[int], list[int]]:
     return lengths, strides
 
 
-def describe(cudnn: Any, handle: Any, problem: Problem, unknown: Unknown) -> tuple[Any, dict[str, Any]]:
+def _describe(cudnn: Any, handle: Any, problem: Problem, unknown: Unknown) -> tuple[Any, dict[str, Any]]:
     """The graph that computes one of the arrays from the other two, and its tensors by role."""
     kind, wide = getattr(cudnn.data_type, _DATA_TYPES[problem.dtype]), cudnn.data_type.FLOAT
     graph = cudnn.pygraph(handle=handle, io_data_type=kind, intermediate_data_type=wide, compute_data_type=wide)
-    geometry = {role: _geometry(getattr(problem, role)) for role in ("image", "weight", "responses")}
+    geometry = {role: _geometry(getattr(problem, role)) for role in _ROLES}
     tensors = {
         role: graph.tensor(dim=lengths, stride=strides, data_type=kind, name=role)
         for role, (lengths, strides) in geometry.items()
@@ -80,56 +105,107 @@ def describe(cudnn: Any, handle: Any, problem: Problem, unknown: Unknown) -> tup
     return graph, tensors | {unknown: result}
 
 
-class _Plans:
-    """cuDNN's ways to do one product, in the order of its own guess at their speed. They are built when asked for."""
-
-    def __init__(self, problem: Problem, unknown: Unknown) -> None:
-        cudnn, handle = _library(problem.device_index)
-        self.graph, self.tensors = describe(cudnn, handle, problem, unknown)
-        self.graph.validate()
-        self.graph.build_operation_graph()
-        self.graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-        notes = cudnn.numerical_note
-        # Narrowed inputs would pass a trial, and then lose small gradients. Sums stay in float32, as in other kernels.
-        unwanted = [notes.DOWN_CONVERT_INPUTS, notes.REDUCED_PRECISION_REDUCTION]
-        self.graph.deselect_numeric_notes(unwanted + [notes.NONDETERMINISTIC] * problem.deterministic)
-        self.graph.check_support()
-        self._untried = iter(range(min(self.graph.get_execution_plan_count(), _MOST_PLANS_TRIED)))
-        self._usable: list[tuple[int, int]] = []
-        self._complaint = "it offers none"
-
-    def usable(self, rank: int) -> tuple[int, int]:
-        """The index and the workspace of the plan that comes at `rank` among those that can be built."""
-        while len(self._usable) <= rank:
-            index = next(self._untried, None)
-            if index is None:
-                raise KernelRefusedError(f"cuDNN has no usable plan: {self._complaint}")
-            try:
-                self.graph.build_plan_at_index(index)
-                workspace = self.graph.get_workspace_size_plan_at_index(index)
-            except Exception as error:
-                self._complaint = str(error)
-                continue
-            if workspace <= LARGEST_WORKSPACE:
-                self._usable.append((index, workspace))
-        return self._usable[rank]
-
-
-_plans = functools.lru_cache(1024)(_Plans)
-
-
 class Product:
-    def __init__(self, problem: Problem, unknown: Unknown, rank: int) -> None:
-        self._library = _library(problem.device_index)
-        self._plans = _plans(problem, unknown)
-        self._index, self.workspace_bytes = self._plans.usable(rank)
+    """One plan, built."""
+
+    def __init__(self, problem: Problem, graph: Any, tensors: dict[str, Any], index: int) -> None:
+        self._problem, self._graph, self._tensors, self._index = problem, graph, tensors, index
+        graph.build_plan_at_index(index)
+        self.workspace_bytes: int = graph.get_workspace_size_plan_at_index(index)
+        if self.workspace_bytes > problem.largest_workspace:
+            raise KernelRefusedError(f"a plan wants a workspace of {self.workspace_bytes / 2**20:,.0f} MiB")
+        engine, knobs = graph.get_engine_and_knobs_at_index(index)
+        self.config = Config(engine, tuple(sorted((knob.name, value) for knob, value in knobs.items())))
 
     def bind(self, workspace: Array, **arrays: Array) -> Work:
-        (cudnn, handle), graph = self._library, self._plans.graph
-        pointers = {tensor: arrays[role].data.ptr for role, tensor in self._plans.tensors.items()}
+        cudnn, handle = _library(self._problem.device_index)
+        pointers = {tensor: arrays[role].data.ptr for role, tensor in self._tensors.items()}
 
         def convolve() -> None:
             cudnn.set_stream(handle=handle, stream=cupy.cuda.get_current_stream().ptr)
-            graph.execute_plan_at_index(pointers, workspace.data.ptr, self._index, handle=handle)
+            self._graph.execute_plan_at_index(pointers, workspace.data.ptr, self._index, handle=handle)
 
         return convolve
+
+
+def _listing(problem: Problem, unknown: Unknown, *modes: str) -> tuple[Any, dict[str, Any]]:
+    """The graph and its tensors, with the plans that these modes of cuDNN's heuristics propose."""
+    cudnn, handle = _library(problem.device_index)
+    graph, tensors = _describe(cudnn, handle, problem, unknown)
+    graph.validate()
+    graph.build_operation_graph()
+    graph.create_execution_plans([getattr(cudnn.heur_mode, mode) for mode in modes])
+    return graph, tensors
+
+
+def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None) -> Iterator[Product]:
+    """In the order of cuDNN's own guess at their speed, with few variants of each engine. It gives one, or raises."""
+    graph, tensors = _listing(problem, unknown, "A", "FALLBACK")
+    notes = _library(problem.device_index)[0].numerical_note
+    # Narrowed inputs would pass a trial, and then lose small gradients. Sums stay in float32, as in other kernels.
+    unwanted = [notes.DOWN_CONVERT_INPUTS, notes.REDUCED_PRECISION_REDUCTION]
+    graph.deselect_numeric_notes(unwanted + [notes.NONDETERMINISTIC] * problem.deterministic)
+    graph.check_support()
+    engines = [graph.get_engine_and_knobs_at_index(index)[0] for index in range(graph.get_execution_plan_count())]
+    given: list[int] = []
+    complaint = "it offers none"
+    for index in sorted(range(len(engines)), key=lambda index: engines[index] != first_engine):
+        if given and given.count(engines[index]) >= (_VARIANTS_TIMED if engines[index] == given[0] else 1):
+            continue
+        try:
+            built = Product(problem, graph, tensors, index)
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            complaint = str(error)
+            continue
+        given.append(engines[index])
+        yield built
+    if not given:
+        raise KernelRefusedError(f"cuDNN has no usable plan: {complaint}")
+
+
+def _remade(problem: Problem, unknown: Unknown, config: Config) -> Product | None:
+    """None if the config does not suit this size. Beside the heuristics, this takes a fifth of the time."""
+    knob_type = _library(problem.device_index)[0].knob_type
+    try:
+        # The front end takes no plan of ours before it has listed some, and these are listed fastest.
+        graph, tensors = _listing(problem, unknown, "FALLBACK")
+        graph.create_execution_plan(config.engine, {getattr(knob_type, name): value for name, value in config.knobs})
+        return Product(problem, graph, tensors, graph.get_execution_plan_count() - 1)
+    except Exception as error:
+        raise_if_out_of_memory(error)
+        return None
+
+
+@functools.lru_cache(2**14)
+def product(problem: Problem, unknown: Unknown, config: Config | None) -> Product:
+    """By `config` if it suits this size, or else by its engine, or else by cuDNN's own first choice."""
+    if config and (remade := _remade(problem, unknown, config)):
+        return remade
+    first = next(_offered(problem, unknown, config.engine if config else None))
+    # A graph that holds all the heuristics' plans takes 1 MB of the host's memory, and a detector meets thousands.
+    return _remade(problem, unknown, first.config) or first
+
+
+def fastest_first(device: Device, problem: Problem, unknown: Unknown) -> list[Config]:
+    """Where the card has no room to time them, they stay in cuDNN's order."""
+    offered = list(itertools.islice(_offered(problem, unknown), _PLANS_TIMED))
+    with contextlib.suppress(MemoryError):
+        arrays = {role: device.zeros(getattr(problem, role), problem.dtype) for role in _ROLES}
+        workspace = device.empty((max(1, *(each.workspace_bytes for each in offered)),), np.dtype("uint8"))
+        seconds: dict[Product, float] = {}
+        for each in offered:
+            seconds[each] = _seconds(device, each.bind(workspace, **arrays), min(seconds.values(), default=math.inf))
+        offered.sort(key=seconds.__getitem__)
+    return [each.config for each in offered]
+
+
+def _seconds(device: Device, work: Work, best: float) -> float:
+    try:
+        # The first run loads the plan's code.
+        work()
+        once = device.time(work)
+        return once if once > 2 * best else min(once, device.time(work), device.time(work))
+    except Exception as error:
+        raise_if_out_of_memory(error)
+        return math.inf

@@ -10,6 +10,7 @@ from oarlock_engine.arrays import FLOAT32, Array, Layout, Spec, channels_last
 from oarlock_engine.kernels.base import Operands, Site, Work, in_turn
 from oarlock_engine.kernels.cuda import cublas
 from oarlock_engine.kernels.cuda.launching import assemble, lanes_for, launch_over
+from oarlock_engine.kernels.cuda.layers import specimen_image
 from oarlock_engine.kernels.cuda.regions import ScatteringKernel
 from oarlock_engine.operators.deformable import Deformable
 
@@ -32,6 +33,10 @@ class CudaDeformable(ScatteringKernel[Deformable]):
     def serves(cls, site: Site[Deformable]) -> bool:
         return super().serves(site) and site.op.num_group == 1
 
+    @classmethod
+    def specimen(cls, site: Site[Deformable]) -> Site[Deformable]:
+        return site.resized(specimen_image(site.op, site.inputs[0].shape))
+
     def __init__(self, site: Site[Deformable]) -> None:
         super().__init__(site)
         op, data = site.op, site.inputs[0]
@@ -39,7 +44,7 @@ class CudaDeformable(ScatteringKernel[Deformable]):
         windows, depth = op.windows(data.shape), data.shape[1] * math.prod(op.kernel)
         self._windows = data.shape[0] * math.prod(windows.counts)
         step = min(max(MOST_SAMPLES // depth // _ALIGNED_WINDOWS, 1) * _ALIGNED_WINDOWS, self._windows)
-        self.forward_scratch = [Spec((step, depth), FLOAT32)]
+        self.forward_scratch = [Spec((step, depth), FLOAT32), cublas.WORKSPACE]
         self.backward_scratch = [*self.forward_scratch, Spec((op.num_filter, depth), FLOAT32)]
         self._sizes = (*windows.lengths, *windows.counts, data.shape[1])
         self._lanes = lanes_for(data.shape[1] // op.num_deformable_group, [data])
@@ -64,7 +69,7 @@ class CudaDeformable(ScatteringKernel[Deformable]):
         output, filters, works = _rows(operands.outputs[0]), _filters(operands.inputs[self.op.weight_index]), []
         for part, patches in self._parts(operands):
             works.append(self._launch("gather_patches", self._lanes, operands, part, operands.inputs[0], patches))
-            works.append(cublas.product(patches, filters, output[part], transpose_right=True))
+            works.append(cublas.product(patches, filters, output[part], operands.scratch[1], transpose_right=True))
         if not self.op.no_bias:
             works.append(functools.partial(cupy.add, output, operands.inputs[-1], out=output))
         return in_turn(*works)
@@ -78,17 +83,15 @@ class CudaDeformable(ScatteringKernel[Deformable]):
             works.append(lambda: cupy.add(targets["bias"], grad.sum(axis=0), out=targets["bias"]))
         for part, patches in self._parts(operands):
             if "weight" in wanted:
-                total, term = _filters(targets["weight"]), operands.scratch[1]
+                total, term = _filters(targets["weight"]), operands.scratch[2]
                 works.append(self._launch("gather_patches", self._lanes, operands, part, data, patches))
-                works.append(cublas.product(grad[part], patches, term, transpose_left=True))
+                works.append(cublas.product(grad[part], patches, term, operands.scratch[1], transpose_left=True))
                 works.append(functools.partial(cupy.add, total, term, out=total))
             if wanted - {"weight", "bias"}:
-                works.append(cublas.product(grad[part], filters, patches))
+                works.append(cublas.product(grad[part], filters, patches, operands.scratch[1]))
             if "data" in wanted:
                 works.append(self._launch("spread_patches", 1, operands, part, targets["data"], patches))
             if wanted & {"offset", "mask"}:
-                # A target that is not wanted is not written, so any array can stand for it.
-                arrays = [targets[name] if name in wanted else data for name in ("offset", "mask")]
-                arguments = (*arrays, "offset" in wanted, "mask" in wanted, data, patches)
+                arguments = (targets["offset"], targets.get("mask"), data, patches)
                 works.append(self._launch("sample_gradients", self._lanes, operands, part, *arguments))
         return in_turn(*works)

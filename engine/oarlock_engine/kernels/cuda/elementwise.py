@@ -13,6 +13,8 @@ from oarlock_engine.operators.activations import Dropout
 from oarlock_engine.operators.base import Operator
 from oarlock_engine.operators.chain import Chain, Link
 
+_SPECIMEN = (4, 24, 5, 7)
+
 
 class CudaElementwise(Kernel[Operator]):
     name = "cuda"
@@ -26,6 +28,10 @@ class CudaElementwise(Kernel[Operator]):
     def serves(cls, site: Site[Operator]) -> bool:
         known = isinstance(site.op, Chain) or formula_of(site.op) is not None
         return known and all(spec.dtype in TUNED_DTYPES for spec in site.inputs + site.outputs)
+
+    @classmethod
+    def specimen(cls, site: Site[Operator]) -> Site[Operator]:
+        return site.resized(*[_SPECIMEN] * len(site.inputs))
 
     def __init__(self, site: Site[Operator]) -> None:
         super().__init__(site)
@@ -57,6 +63,10 @@ class CudaDropout(Kernel[Dropout]):
     @classmethod
     def serves(cls, site: Site[Dropout]) -> bool:
         return site.inputs[0].dtype in TUNED_DTYPES and site.op.drops(site.is_train) and not site.op.axes
+
+    @classmethod
+    def specimen(cls, site: Site[Dropout]) -> Site[Dropout]:
+        return site.resized(_SPECIMEN)
 
     def __init__(self, site: Site[Dropout]) -> None:
         super().__init__(site)

@@ -39,6 +39,7 @@ def _read(name: str) -> str:
     return (SOURCES / f"{name}.cu").read_text()
 
 
+@functools.cache
 def assemble(*names: str, text: Any = "", **macros: Any) -> str:
     """The named sources and then `text`, after common.cu. A macro may be a dtype, a bool, an integer or C."""
     values = {key: C_TYPES[value] if isinstance(value, np.dtype) else value for key, value in macros.items()}
@@ -73,7 +74,7 @@ class Columns:
 
     _BLOCKS = 1024
     """Enough to fill any card. It does not depend on the card, so neither does the order of a sum."""
-    _ROWS_PER_THREAD = 4
+    _ROWS_PER_THREAD = 8
     _FINISHING_WIDTH = 8
 
     def __init__(self, spec: Spec, channels: int) -> None:
@@ -87,8 +88,8 @@ class Columns:
         self._grid = (across, self.parts)
         self.partials = Spec((self.parts, 2, channels), FLOAT32)
 
-    def over_rows(self, source: str, name: str, *arrays: Array) -> Work:
-        return launch(source, name, self._grid, self._block, *arrays, self.rows, self.channels)
+    def over_rows(self, source: str, name: str, *arguments: Any) -> Work:
+        return launch(source, name, self._grid, self._block, *arguments, self.rows, self.channels)
 
     def over_channels(self, source: str, name: str, *arguments: Any) -> Work:
         width = self._FINISHING_WIDTH

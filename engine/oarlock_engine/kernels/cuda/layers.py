@@ -1,17 +1,19 @@
 """The layers with weights: a library does the products, and our kernels the bias."""
 
+import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import Array, Layout, Spec
-from oarlock_engine.kernels.base import Kernel, Operands, Site, Work, in_turn
+from oarlock_engine.arrays import Array, Layout, Shape, Spec
+from oarlock_engine.kernels.base import Kernel, Operands, Site, Tuning, Work, in_turn
 from oarlock_engine.kernels.cuda import cublas, cudnn
 from oarlock_engine.kernels.cuda.launching import TUNED_DTYPES, Columns, assemble
-from oarlock_engine.operators.convolution import Deconvolution, FilterLayer
+from oarlock_engine.operators.convolution import Convolution, Deconvolution
 from oarlock_engine.operators.dense import FullyConnected
 
-_PLANS_TIMED = 4
+Filter = Convolution | Deconvolution
 
 
 class _LayerKernel(Kernel[Any]):
@@ -46,52 +48,87 @@ class _LayerKernel(Kernel[Any]):
 class CublasFullyConnected(_LayerKernel):
     name = "cublas"
 
+    @classmethod
+    def specimen(cls, site: Site[FullyConnected]) -> Site[FullyConnected]:
+        # What cuBLAS and our kernels do depends on a length's alignment.
+        depth, width = (64 + length % 8 for length in reversed(site.inputs[1].shape))
+        return site.resized((24, depth), op=dataclasses.replace(site.op, num_hidden=width))
+
     def __init__(self, site: Site[FullyConnected]) -> None:
         super().__init__(site, site.op.num_hidden)
         self.input_layouts = [Layout.PLAIN] * len(site.inputs)
         self._matrix = site.op.matrix_shape(site.inputs[0].shape)
+        self.forward_scratch, self.backward_scratch = [cublas.WORKSPACE], [*self.backward_scratch, cublas.WORKSPACE]
 
     def bind_forward(self, operands: Operands) -> Work:
         data, weight = operands.inputs[0].reshape(self._matrix), operands.inputs[1]
         output = operands.outputs[0].reshape(-1, self.op.num_hidden)
-        return in_turn(cublas.product(data, weight, output, transpose_right=True), *self._adding_bias(operands))
+        product = cublas.product(data, weight, output, operands.scratch[-1], transpose_right=True)
+        return in_turn(product, *self._adding_bias(operands))
 
     def bind_backward(self, operands: Operands) -> Work:
         (data, weight), (data_grad, weight_grad) = operands.inputs[:2], operands.input_grads[:2]
-        grad = operands.output_grads[0].reshape(-1, self.op.num_hidden)
+        grad, workspace = operands.output_grads[0].reshape(-1, self.op.num_hidden), operands.scratch[-1]
         works = self._summing_bias(operands)
         if weight_grad is not None:
-            works.append(cublas.product(grad, data.reshape(self._matrix), weight_grad, transpose_left=True))
+            works.append(cublas.product(grad, data.reshape(self._matrix), weight_grad, workspace, transpose_left=True))
         if data_grad is not None:
-            works.append(cublas.product(grad, weight, data_grad.reshape(self._matrix)))
+            works.append(cublas.product(grad, weight, data_grad.reshape(self._matrix), workspace))
         return in_turn(*works)
+
+
+def specimen_image(op: Any, data: Shape) -> Shape:
+    """Two images with room for a few of a filter's windows."""
+    rank = len(op.kernel)
+    axes = zip(op.kernel, op.stride or (1,) * rank, op.dilate or (1,) * rank, op.pad or (0,) * rank)
+    if isinstance(op, Deconvolution):
+        return (2, data[1], *(data[2:] if any(op.target_shape) else (5 + 2 * pad for *_, pad in axes)))
+    steps = 6 if rank < 3 else 2
+    return (2, data[1], *((taps - 1) * gap + 1 + steps * stride for taps, stride, gap, _ in axes))
+
+
+def _roles(op: Filter) -> dict[str, Any]:
+    """What cuDNN calls each array. A transposed convolution is a convolution from its output to its input."""
+    data, output = ("responses", "image") if isinstance(op, Deconvolution) else ("image", "responses")
+    return {"data": data, "weight": "weight", "output": output}
+
+
+def _problem(site: Site[Filter]) -> tuple[cudnn.Problem, dict[str, cudnn.Unknown]]:
+    """With the role of each array that is to be computed."""
+    (data, weight, *_), roles = site.inputs, _roles(site.op)
+    shapes = {roles["data"]: data.shape, roles["output"]: site.outputs[0].shape, "weight": weight.shape}
+    windows = site.op.filtering(data.shape).windows
+    problem = cudnn.Problem(site.device.index, data.dtype, windows=windows, deterministic=site.deterministic, **shapes)
+    wanted = {"output": True, "data": site.needs_grad[0], "weight": site.needs_grad[1]}
+    return problem, {product: roles[product] for product, needed in wanted.items() if needed}
 
 
 class CudnnConvolution(_LayerKernel):
     name = "cudnn"
 
     @classmethod
-    def knobs(cls, site: Site[FilterLayer]) -> dict[str, int]:
-        wanted = {"output": True, "data": site.needs_grad[0], "weight": site.needs_grad[1]}
-        return {product: _PLANS_TIMED for product, needed in wanted.items() if needed}
+    def specimen(cls, site: Site[Filter]) -> Site[Filter]:
+        # Validation then finds training's choice.
+        return dataclasses.replace(site, is_train=True).resized(specimen_image(site.op, site.inputs[0].shape))
 
-    def __init__(self, site: Site[FilterLayer]) -> None:
+    @classmethod
+    def tunings(cls, site: Site[Filter]) -> Iterator[Tuning]:
+        """Every product's best; then with one product's next best; then all with their next best; and so on."""
+        problem, unknowns = _problem(site)
+        ranked = {product: cudnn.fastest_first(site.device, problem, role) for product, role in unknowns.items()}
+        yield (best := {product: configs[0] for product, configs in ranked.items()})
+        for rank in range(1, max(map(len, ranked.values()))):
+            changes = {product: configs[rank] for product, configs in ranked.items() if rank < len(configs)}
+            yield from (best | {product: config} for product, config in changes.items() if len(changes) > 1)
+            yield best | changes
+
+    def __init__(self, site: Site[Filter]) -> None:
         super().__init__(site, site.op.num_filter)
         self.input_layouts, self.output_layouts = [Layout.CHANNELS_LAST] * len(site.inputs), [Layout.CHANNELS_LAST]
-        data, weight = site.inputs[:2]
-        # A transposed convolution is a convolution from its output to its input.
-        transposed = isinstance(site.op, Deconvolution)
-        self._roles: dict[str, Any] = (
-            {"data": "responses", "output": "image"} if transposed else {"data": "image", "output": "responses"}
-        )
-        shapes = {self._roles["data"]: data.shape, self._roles["output"]: site.outputs[0].shape, "weight": weight.shape}
-        windows = site.op.filtering(data.shape).windows
-        problem = cudnn.Problem(
-            site.device.index, data.dtype, windows=windows, deterministic=site.deterministic, **shapes
-        )
+        self._roles, (problem, unknowns) = _roles(site.op), _problem(site)
+        configs = {product: cudnn.Config.from_json(fields) for product, fields in site.tuning.items()}
         self._products = {
-            product: cudnn.Product(problem, self._roles.get(product, "weight"), site.tuning.get(product, 0))
-            for product in self.knobs(site)
+            product: cudnn.product(problem, role, configs.get(product)) for product, role in unknowns.items()
         }
         sizes = {product: max(chosen.workspace_bytes, 1) for product, chosen in self._products.items()}
         self.forward_scratch = [Spec((sizes.pop("output"),), np.dtype("uint8"))]

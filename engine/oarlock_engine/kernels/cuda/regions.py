@@ -32,7 +32,14 @@ class ScatteringKernel(Kernel[Op]):
         ]
 
 
-class CudaROIPooling(ScatteringKernel[ROIPooling]):
+class _RegionKernel(ScatteringKernel[Op]):
+    @classmethod
+    def specimen(cls, site: Site[Op]) -> Site[Op]:
+        data, *for_each_region = (spec.shape for spec in site.inputs)
+        return site.resized((2, data[1], 12, 14), *((6, *shape[1:]) for shape in for_each_region))
+
+
+class CudaROIPooling(_RegionKernel[ROIPooling]):
     def __init__(self, site: Site[ROIPooling]) -> None:
         super().__init__(site)
         self.input_layouts, self.output_layouts = [Layout.CHANNELS_LAST, Layout.PLAIN], [Layout.CHANNELS_LAST] * 2
@@ -52,7 +59,7 @@ class CudaROIPooling(ScatteringKernel[ROIPooling]):
         return in_turn(*self._clearing(operands), launch_over(grad.size, self._source, "unpool_regions", *arguments))
 
 
-class CudaRegionAverage(ScatteringKernel[RegionAverage]):
+class CudaRegionAverage(_RegionKernel[RegionAverage]):
     def __init__(self, site: Site[RegionAverage]) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.CHANNELS_LAST, *[Layout.PLAIN] * (len(site.inputs) - 1)]

@@ -17,6 +17,11 @@ _CLASSES_PER_THREAD = 4
 class _SoftmaxKernel(Kernel[Any]):
     name = "cuda"
 
+    @classmethod
+    def specimen(cls, site: Site[Any]) -> Site[Any]:
+        rank = len(site.inputs[0].shape)
+        return site.resized((5, 37, 3, *[2] * rank)[:rank])
+
     def __init__(self, site: Site[Any], grouped: tuple[int, int, int], factor: float = 1.0) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.PLAIN] * len(site.inputs)

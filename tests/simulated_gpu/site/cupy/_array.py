@@ -10,7 +10,7 @@ import numpy as np
 import cupy
 from cupy._devices import this_thread
 from cupy._memory import MemoryPointer, allocate
-from cupy._streams import Device, get_current_stream, is_capturing, submit
+from cupy._streams import Device, finish_work_of, get_current_stream, submit
 from cupy._transfers import download, upload
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -284,13 +284,21 @@ def cast_into(target, source):
     np.copyto(target, source, casting="unsafe")
 
 
+def _rehearsed(attempt):
+    """A call is first tried on the values that are there now, for its result's shape, and so that a bad one raises."""
+    with np.errstate(all="ignore"):
+        try:
+            return attempt()
+        except ValueError:
+            # Stale values may be to blame, such as a matrix of NaNs.
+            finish_work_of(this_thread.device)
+            return attempt()
+
+
 def write(target, change, *operands):
     """Submit `change(target, *operands)`, which is given NumPy's views of them."""
     destination, sources = values_of(require_array(target)), [values_of(operand) for operand in operands]
-    if is_capturing():
-        # A rehearsal, so that a bad call fails now and not at a launch.
-        with np.errstate(all="ignore"):
-            change(destination.copy(), *sources)
+    _rehearsed(lambda: change(np.empty_like(destination), *sources))
     submit(lambda: change(destination, *sources), blocks_of(target, *operands))
     return target
 
@@ -298,16 +306,12 @@ def write(target, change, *operands):
 def computed(function, *operands, out=None):
     """`function(*operands)` in `out`, or in a fresh C-contiguous array."""
     sources = [values_of(operand) for operand in operands]
-    with np.errstate(all="ignore"):
-        result = np.asarray(function(*sources))
+    result = _rehearsed(lambda: np.asarray(function(*sources)))
     target = ndarray(result.shape, result.dtype) if out is None else require_array(out)
     if target.shape != result.shape:
         raise ValueError(f"Out shape is mismatched: {target.shape} for a result of {result.shape}.")
     destination = values_of(target)
-    if is_capturing():
-        submit(lambda: cast_into(destination, function(*sources)), blocks_of(target, *operands))
-    else:
-        cast_into(destination, result)
+    submit(lambda: cast_into(destination, function(*sources)), blocks_of(target, *operands))
     return target
 
 

@@ -1,11 +1,14 @@
 """The simulated devices, and which of them each thread is using."""
 
+import ctypes
+import functools
 import itertools
 import os
 import threading
 
 _MESSAGES = {
     1: "cudaErrorInvalidValue: invalid argument",
+    3: "cudaErrorInitializationError: initialization error",
     100: "cudaErrorNoDevice: no CUDA-capable device is detected",
     101: "cudaErrorInvalidDevice: invalid device ordinal",
     400: "cudaErrorInvalidResourceHandle: invalid resource handle",
@@ -39,15 +42,24 @@ class _ThreadState(threading.local):
 this_thread = _ThreadState()
 
 
+@functools.cache
+def _start():
+    """The process that started CUDA, and its cards. The driver reads the C library's environment, and only once."""
+    getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
+    installed, visible = int(os.environ.get("SIMULATED_GPUS", "1")), getenv(b"CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return os.getpid(), range(installed)
+    # It reads the list up to the first entry that names no device.
+    named = itertools.takewhile(lambda name: name.strip().isdigit() and int(name) < installed, visible.split(b","))
+    return os.getpid(), list(map(int, named))
+
+
 def visible_cards():
     """The number, on this host, of each of the process's devices."""
-    installed = int(os.environ.get("SIMULATED_GPUS", "1"))
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return range(installed)
-    # The driver reads the list up to its first entry that names no device.
-    named = itertools.takewhile(lambda name: name.strip().isdigit() and int(name) < installed, visible.split(","))
-    return list(map(int, named))
+    process, cards = _start()
+    if process != os.getpid():
+        raise CUDARuntimeError(3)
+    return cards
 
 
 def device_count():

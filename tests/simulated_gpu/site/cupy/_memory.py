@@ -1,5 +1,6 @@
 """Device memory, which is host memory that is aligned, poisoned and accounted for, and pinned host memory."""
 
+import collections
 import contextlib
 import weakref
 
@@ -13,6 +14,7 @@ POISON = 0xFF
 """Repeated, this byte is a NaN of every float type."""
 
 live_blocks = {}
+bytes_in_use = collections.Counter()
 pinned_ranges = {}
 
 
@@ -54,9 +56,11 @@ class Lease:
         self.block = block
         self.ptr, self.size, self.device_id = block.address, block.bytes.size, block.device_id
         live_blocks[block.address] = block
+        bytes_in_use[self.device_id] += self.size
 
-    def __del__(self, live_blocks=live_blocks):
+    def __del__(self, live_blocks=live_blocks, bytes_in_use=bytes_in_use):
         del live_blocks[self.ptr]
+        bytes_in_use[self.device_id] -= self.size
         pool = self.block.pool()
         self.block.released_in = -1 if pool is None else pool._generation
         if pool is not None:
@@ -79,8 +83,8 @@ class MemoryPool:
 
     def malloc(self, size):
         require_device(this_thread.device)
-        if size > capacity():
-            raise OutOfMemoryError(size, self._held)
+        if bytes_in_use[this_thread.device] + size > capacity():
+            raise OutOfMemoryError(size, bytes_in_use[this_thread.device])
         lease = Lease(Block(size, self))
         self._used += size
         self._held = max(self._held, self._used)

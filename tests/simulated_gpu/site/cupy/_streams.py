@@ -1,37 +1,21 @@
-"""Streams, events and graphs. Work runs at once unless it is captured; only copies to and from the host are late."""
+"""Streams, events and graphs."""
 
+import collections
+import functools
 import itertools
-import threading
 import time
 import weakref
 
-import numpy as np
-
 from cupy import simulation
-from cupy._devices import MULTIPROCESSORS, CUDARuntimeError, capacity, require_device, this_thread
-from cupy._memory import live_blocks
+from cupy._devices import MULTIPROCESSORS, CUDARuntimeError, capacity, require_device, this_thread, visible_cards
+from cupy._memory import bytes_in_use
+from cupy._queues import Queue
 from cupy.simulation import HazardError
 
 _handles = itertools.count(0x1000, 0x10)
 _streams = weakref.WeakValueDictionary()
-
-
-class Transfer:
-    """The host's side of an asynchronous copy, which happens once the host has waited for it."""
-
-    def __init__(self, on_arrival):
-        self._on_arrival = on_arrival
-        self._lock = threading.Lock()
-        self.is_pending = True
-
-    def finish(self):
-        # Two threads may wait for one copy, and neither may go on before it is whole.
-        with self._lock:
-            try:
-                if self.is_pending:
-                    self._on_arrival()
-            finally:
-                self.is_pending = False
+_queues = collections.defaultdict(functools.partial(collections.defaultdict, Queue))
+"""By device, and then by stream. Blocking streams share the default one's, since they take turns with it."""
 
 
 class Graph:
@@ -54,9 +38,7 @@ class Graph:
                 "Keep its arrays, and capture temporaries in a MemoryPool that lives as long as it does."
             )
         simulation.graph_launches += 1
-        with np.errstate(all="ignore"):
-            for work in self._works:
-                work()
+        stream._queue.add(lambda: [work() for work in self._works])
 
 
 class Stream:
@@ -64,8 +46,12 @@ class Stream:
         self.ptr = 0 if null else next(_handles)
         self.device_id = -1 if null else this_thread.device
         self._capture = None
-        self._transfers = []
+        self._is_blocking = not non_blocking
         _streams.setdefault(self.ptr, self)
+
+    @property
+    def _queue(self):
+        return _queues[self.device_id if self.ptr else this_thread.device][0 if self._is_blocking else self.ptr]
 
     def __eq__(self, other):
         return isinstance(other, Stream) and self.ptr == other.ptr
@@ -89,7 +75,7 @@ class Stream:
     @property
     def done(self):
         self._refuse_in_capture()
-        self._finish_transfers()
+        self._queue.wait()
         return True
 
     def synchronize(self):
@@ -98,7 +84,7 @@ class Stream:
             simulation.side_stream_stalls += 1
         else:
             simulation.stalls += 1
-        self._finish_transfers()
+        self._queue.wait()
 
     def record(self, event=None):
         event = event or Event(disable_timing=True)
@@ -106,8 +92,9 @@ class Stream:
         return event
 
     def wait_event(self, event):
-        self._transfers += event._transfers
-        if event._capture is not None and event._capture._streams and self._capture is None:
+        if event._capture is None:
+            self._queue.add(event._wait)
+        elif event._capture._streams and self._capture is None:
             self._join(event._capture)
 
     def begin_capture(self, mode=None):
@@ -145,11 +132,6 @@ class Stream:
             self._capture._is_invalidated = True
             raise CUDARuntimeError(900)
 
-    def _finish_transfers(self):
-        transfers, self._transfers = self._transfers, []
-        for transfer in transfers:
-            transfer.finish()
-
 
 Stream.null = Stream(null=True)
 
@@ -158,24 +140,24 @@ class Event:
     def __init__(self, block=False, disable_timing=False):
         self._is_timed = not disable_timing
         self._device_id = this_thread.device
-        self._time = self._capture = None
-        self._transfers = []
+        self._capture = None
+        self._times = []
+        self._wait = lambda: None
 
     def record(self, stream=None):
         stream = stream or get_current_stream()
         if self._device_id != (stream.device_id if stream.ptr else this_thread.device):
             raise CUDARuntimeError(400)
-        stream._transfers = [transfer for transfer in stream._transfers if transfer.is_pending]
-        self._transfers = stream._transfers[:]
-        self._capture = stream._capture
-        self._time = time.perf_counter()
+        self._capture, queue = stream._capture, stream._queue
+        self._times = times = []
+        queue.add(lambda: times.append(time.perf_counter()))
+        self._wait = functools.partial(queue.wait, queue.given)
 
     def synchronize(self):
         if self._capture is not None:
             self._capture._is_invalidated = True
             raise CUDARuntimeError(900)
-        for transfer in self._transfers:
-            transfer.finish()
+        self._wait()
 
     @property
     def done(self):
@@ -184,9 +166,9 @@ class Event:
 
 
 def get_elapsed_time(start_event, end_event):
-    if not all(event._is_timed and event._time is not None for event in (start_event, end_event)):
+    if not all(event._is_timed and event._times for event in (start_event, end_event)):
         raise CUDARuntimeError(400)
-    return 1000 * (end_event._time - start_event._time)
+    return 1000 * (end_event._times[0] - start_event._times[0])
 
 
 class Device:
@@ -224,8 +206,12 @@ class Device:
         for stream in streams:
             stream._refuse_in_capture()
         simulation.stalls += 1
-        for stream in streams:
-            stream._finish_transfers()
+        finish_work_of(self.id)
+
+    @property
+    def pci_bus_id(self):
+        require_device(self.id)
+        return f"0000:{visible_cards()[self.id]:02d}:00.0"
 
     @property
     def compute_capability(self):
@@ -237,17 +223,16 @@ class Device:
 
     @property
     def mem_info(self):
-        used = sum(block.bytes.size for block in live_blocks.copy().values() if block.device_id == self.id)
-        return max(capacity() - used, 0), capacity()
+        return max(capacity() - bytes_in_use[self.id], 0), capacity()
 
 
 def get_current_stream():
     return this_thread.streams.get(this_thread.device, Stream.null)
 
 
-def finish_all_transfers():
-    for stream in list(_streams.values()):
-        stream._finish_transfers()
+def finish_work_of(device_id):
+    for queue in list(_queues[device_id].values()):
+        queue.wait()
 
 
 def is_capturing():
@@ -255,11 +240,18 @@ def is_capturing():
 
 
 def submit(work, blocks, stream=None):
-    """Run `work`, which touches `blocks`, or record it if the stream is being captured."""
-    graph = (stream or get_current_stream())._capture
+    """Queue `work`, which touches `blocks`, or record it if the stream is being captured."""
+    stream = stream or get_current_stream()
+    graph = stream._capture
     if graph is None:
-        with np.errstate(all="ignore"):
-            work()
+        others = {block.device_id for block in blocks} - {this_thread.device}
+        for device_id in others:
+            finish_work_of(device_id)
+        # Memory that is freed stays good for the work that the stream has already.
+        stream._queue.add(lambda held=tuple(blocks): work())
+        # A copy between devices takes its turn on both.
+        if others:
+            stream._queue.wait()
     elif graph._is_invalidated:
         raise CUDARuntimeError(901)
     else:

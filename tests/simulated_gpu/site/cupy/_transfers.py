@@ -3,7 +3,7 @@
 import numpy as np
 
 from cupy._memory import is_pinned, poison
-from cupy._streams import Transfer, get_current_stream
+from cupy._streams import get_current_stream
 from cupy.simulation import HazardError
 
 
@@ -28,16 +28,16 @@ def upload(values, host, stream=None):
     if not values.flags.forc:
         raise RuntimeError("Cannot set to non-contiguous array")
     stream = _usable(stream)
-    values[...] = host
+    sent = host.copy()
     # The driver stages pageable memory before it returns, but it reads pinned memory whenever the stream gets there.
-    if host.flags.forc and is_pinned(host):
-        sent = host.tobytes()
+    source = host if host.flags.forc and is_pinned(host) else sent
 
-        def require_unchanged():
-            if host.tobytes() != sent:
-                raise HazardError("A pinned buffer was overwritten before the host had waited for its upload.")
+    def arrive():
+        if source is not sent and source.tobytes() != sent.tobytes():
+            raise HazardError("A pinned buffer was overwritten before the host had waited for its upload.")
+        values[...] = sent
 
-        stream._transfers.append(Transfer(require_unchanged))
+    stream._queue.add(arrive)
 
 
 def download(values, stream, order, out, blocking):
@@ -47,13 +47,9 @@ def download(values, stream, order, out, blocking):
     if not out.flags.forc:
         raise RuntimeError("`out` must be contiguous.")
     stream = _usable(stream)
+    poison(out)
+    stream._queue.add(lambda: np.copyto(out, values))
     # A copy to pageable memory holds the host up, whatever was asked for.
     if blocking or not is_pinned(out):
         stream.synchronize()
-    if blocking:
-        out[...] = values
-    else:
-        snapshot = values.copy()
-        poison(out)
-        stream._transfers.append(Transfer(lambda: np.copyto(out, snapshot)))
     return out

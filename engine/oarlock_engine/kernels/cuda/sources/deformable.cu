@@ -80,8 +80,8 @@ KERNEL spread_patches(float* __restrict__ target, const float* __restrict__ patc
     }
 }
 
-KERNEL sample_gradients(float* offset_grad, float* mask_grad, int wants_offset, int wants_mask,
-                        const float* __restrict__ data, const float* __restrict__ patches, GEOMETRY_PARAMETERS) {
+KERNEL sample_gradients(float* offset_grad, float* mask_grad, const float* __restrict__ data,
+                        const float* __restrict__ patches, GEOMETRY_PARAMETERS) {
     FOR_EACH_PACK(pack) {
         float grads[LANES], values[LANES], by_mask = 0.f, by_y = 0.f, by_x = 0.f;
         load(grads, patches + pack * LANES);
@@ -92,10 +92,10 @@ KERNEL sample_gradients(float* offset_grad, float* mask_grad, int wants_offset, 
             by_mask += weight * product, by_y += slope_y * product, by_x += slope_x * product;
         });
         const int sample = GEOMETRY.sample_of(pack);
-        if (wants_offset) {
+        if (offset_grad) {
             atomicAdd(offset_grad + 2 * sample, MASK(pack) * by_y);
             atomicAdd(offset_grad + 2 * sample + 1, MASK(pack) * by_x);
         }
-        if (wants_mask) atomicAdd(mask_grad + sample, by_mask);
+        if (mask_grad) atomicAdd(mask_grad + sample, by_mask);
     }
 }

@@ -1,6 +1,8 @@
 // Two-dimensional pooling over channels-last images, with a thread for LANES channels of one pixel.
 // Needs T, LANES, Tap (an integer that can number a window's taps), IS_MAX, AVERAGES and COUNTS_PADDING; and for each of
 // Y and X, KERNEL_, STRIDE_ and PAD_. A kernel length of 0 means the whole image.
+// With NORMALIZES, it needs batch_norm.cu, and pools what that would make of the data. Then chosen gets each winner as it
+// was before, from which the sums of BatchNorm's gradients follow without a pass over the large array.
 
 struct Axis {
     int length, count, kernel, stride, pad;
@@ -27,35 +29,45 @@ struct Place {
     }
 };
 
-KERNEL pool(const T* __restrict__ data, T* __restrict__ output, Tap* __restrict__ winners, int images, int height, int width,
-            int rows, int columns, int channels) {
+KERNEL pool(const T* __restrict__ data, T* __restrict__ output, Tap* __restrict__ winners, T* __restrict__ chosen,
+            const float* __restrict__ factors, int images, int height, int width, int rows, int columns, int channels) {
     const Axis down(height, rows, KERNEL_Y, STRIDE_Y, PAD_Y), across(width, columns, KERNEL_X, STRIDE_X, PAD_X);
     FOR_EACH(pack, (int64)images * rows * columns * (channels / LANES)) {
         const Place place(pack, rows, columns, channels);
         const int top = down.start(place.y), left = across.start(place.x);
-        float results[LANES], taps[LANES], values[LANES];
+        float results[LANES], taps[LANES], values[LANES], before[LANES] = {};
+#if NORMALIZES
+        const Factors own(factors + place.channel, channels);
+#endif
         FOR_LANES(lane) results[lane] = IS_MAX ? LOWEST : 0.f, taps[lane] = max(-top, 0) * across.kernel + max(-left, 0);
         for (int y = max(top, 0); y < min(top + down.kernel, height); ++y) {
             for (int x = max(left, 0); x < min(left + across.kernel, width); ++x) {
                 load(values, data + place.offset(y, x, height, width, channels));
                 FOR_LANES(lane) {
+                    float value = values[lane];
+#if NORMALIZES
+                    value = own.applied(value, lane);
+                    if (RECTIFIES && value < 0) value = 0;
+#endif
                     if (!IS_MAX) {
-                        results[lane] += values[lane];
-                    } else if (values[lane] > results[lane] || values[lane] != values[lane]) {
-                        results[lane] = values[lane], taps[lane] = (y - top) * across.kernel + x - left;
+                        results[lane] += value;
+                    } else if (value > results[lane] || value != value) {
+                        results[lane] = value, before[lane] = values[lane], taps[lane] = (y - top) * across.kernel + x - left;
                     }
                 }
             }
         }
         FOR_LANES(lane) results[lane] /= down.divisor(place.y) * across.divisor(place.x);
         store(output + pack * LANES, results);
-        if (IS_MAX) store(winners + pack * LANES, taps);
+        if (IS_MAX && winners) store(winners + pack * LANES, taps);
+        if (NORMALIZES && chosen) store(chosen + pack * LANES, before);
     }
 }
 
 // Each pixel gathers from the windows that hold it, so no two threads write to one place.
-KERNEL unpool(T* __restrict__ target, const T* __restrict__ grad, const Tap* __restrict__ winners, int images, int height,
-              int width, int rows, int columns, int channels) {
+KERNEL unpool(T* __restrict__ target, const T* __restrict__ grad, const Tap* __restrict__ winners,
+              const T* __restrict__ data, const float* __restrict__ factors, int images, int height, int width, int rows,
+              int columns, int channels) {
     const Axis down(height, rows, KERNEL_Y, STRIDE_Y, PAD_Y), across(width, columns, KERNEL_X, STRIDE_X, PAD_X);
     FOR_EACH(pack, (int64)images * height * width * (channels / LANES)) {
         const Place place(pack, height, width, channels);
@@ -70,6 +82,10 @@ KERNEL unpool(T* __restrict__ target, const T* __restrict__ grad, const Tap* __r
                 FOR_LANES(lane) if (!IS_MAX || taps[lane] == own_tap) totals[lane] += grads[lane] * share;
             }
         }
+#if NORMALIZES
+        Corrections(factors + place.channel, channels).write_gradient(target + pack * LANES, data + pack * LANES, totals, 0);
+#else
         store(target + pack * LANES, totals);
+#endif
     }
 }

@@ -106,6 +106,7 @@ class NcclCommunicator:
                 target[...] = sum(np.frombuffer(part, source.dtype, count) for part in parts)
 
         submit(reduce, [source_block, target_block], stream_at(stream))
+        stream_at(stream)._queue.run_soon()
 
     def check_async_error(self):
         if self._is_closed.is_set():

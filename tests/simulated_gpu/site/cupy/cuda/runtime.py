@@ -2,7 +2,7 @@
 
 from cupy._devices import MULTIPROCESSORS, CUDARuntimeError, capacity, device_count, require_device, this_thread
 from cupy._memory import pinned_ranges
-from cupy._streams import Device, finish_all_transfers
+from cupy._streams import Device, finish_work_of
 
 __all__ = [
     "CUDARuntimeError",
@@ -64,4 +64,4 @@ def hostRegister(ptr, size, flags):
 def hostUnregister(ptr):
     if pinned_ranges.pop(ptr, None) is None:
         raise CUDARuntimeError(713)
-    finish_all_transfers()
+    finish_work_of(this_thread.device)
