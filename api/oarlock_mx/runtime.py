@@ -3,7 +3,7 @@
 import importlib.util
 from typing import NamedTuple
 
-from oarlock_engine.devices import gpu_count
+from oarlock_mx.context import num_gpus
 
 __all__ = ["Feature", "Features", "feature_list"]
 
@@ -23,7 +23,7 @@ class Feature(NamedTuple):
 
 
 def feature_list() -> list[Feature]:
-    has_gpu = gpu_count() > 0
+    has_gpu = num_gpus() > 0
     flags = {"CUDA": has_gpu, "CUDNN": has_gpu and importlib.util.find_spec("cudnn") is not None, "NCCL": has_gpu}
     flags |= dict.fromkeys(_ALWAYS, True) | dict.fromkeys(_NEVER.split(), False)
     return [Feature(*flag) for flag in flags.items()]

@@ -26,7 +26,7 @@ _SLOWEST_BYTES_PER_SECOND = 100_000
 _OPTIONS = [
     # A stream may be quiet for hours. Pings end it if the server has vanished or frozen.
     ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.max_reconnect_backoff_ms", 1000),
     # A proxy from the environment would be handed the token, and cannot reach a loopback server anyway.

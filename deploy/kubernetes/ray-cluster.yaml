@@ -20,7 +20,8 @@ spec:
         containers:
           - name: ray
             image: oarlock-cpu
-            env: &ray-token
+            env: &ray-settings
+              - {name: RAY_worker_niceness, value: "0"}
               - {name: RAY_AUTH_MODE, value: token}
               - name: RAY_AUTH_TOKEN
                 valueFrom:
@@ -55,7 +56,7 @@ spec:
           containers:
             - name: ray
               image: oarlock-cuda
-              env: *ray-token
+              env: *ray-settings
               # Give a pod all of its node's GPUs: only workers of one pod exchange gradients through shared memory.
               resources:
                 requests: {cpu: "8", memory: 32Gi}

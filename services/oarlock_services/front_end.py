@@ -22,25 +22,28 @@ Numbered = TypeVar("Numbered", pb.Event, pb.LogChunk)
 
 _CHUNK = 2**20
 _LONGEST_SLEEP = 30.0
-_LONGEST_DETAILS = 2000
-"""A status travels in metadata, which clients cap at 8 KiB."""
+_DETAILS_BYTES = 2000
+"""A status travels in metadata, which clients cap at 8 KiB, and a byte that is not ASCII takes three there."""
 _DEFAULT_PAGE, _LARGEST_PAGE = 100, 500
 
 
 @contextlib.contextmanager
 def _as_status(context: Context) -> Iterator[None]:
+    def abort(code: grpc.StatusCode, details: object) -> None:
+        context.abort(code, str(details).encode(errors="backslashreplace")[:_DETAILS_BYTES].decode(errors="ignore"))
+
     try:
         yield
     except UnknownJobError as error:
-        context.abort(grpc.StatusCode.NOT_FOUND, str(error))
+        abort(grpc.StatusCode.NOT_FOUND, error)
     except (ImpossibleJobError, WrongStateError) as error:
-        context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        abort(grpc.StatusCode.FAILED_PRECONDITION, error)
     except OverLimitError as error:
-        context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
+        abort(grpc.StatusCode.RESOURCE_EXHAUSTED, error)
     except ValueError as error:
-        context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:_LONGEST_DETAILS])
+        abort(grpc.StatusCode.INVALID_ARGUMENT, error)
     except DISK_ERRORS as error:
-        context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server's disk is full or failing: {error}")
+        abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server's disk is full or failing: {error}")
 
 
 class FrontEnd(TrainingServicer):

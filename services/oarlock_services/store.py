@@ -116,6 +116,9 @@ class JobStore:
                 self._writer.execute(f"DELETE FROM {table} WHERE {column} = ?", (job_id,))
 
         self._change(job_id, remove_rows, is_vital=True)
+        # On a full disk this can fail, and the next deletion then does it.
+        with self._writing, contextlib.suppress(sqlite3.OperationalError):
+            self._writer.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def job(self, job_id: str) -> pb.Job:
         return pb.Job.FromString(self._column("job", job_id))
@@ -241,6 +244,10 @@ def _open(path: Path) -> sqlite3.Connection:
         if version > FORMAT_VERSION:
             raise StartupError(f"{path} has format {version}, from a newer Oarlock. This one reads {FORMAT_VERSION}.")
         database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;" + _SCHEMA * (version == 0))
+        if not database.execute("PRAGMA auto_vacuum").fetchone()[0]:
+            # The file can shrink only once it is rewritten with this setting, for which the disk may have no room.
+            with contextlib.suppress(sqlite3.OperationalError):
+                database.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
     except sqlite3.DatabaseError as error:
         raise StartupError(f"{path} cannot be opened as a job store: {error}.") from None
     return database

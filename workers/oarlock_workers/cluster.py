@@ -3,13 +3,17 @@
 import dataclasses
 import logging
 import math
-import os
+import shutil
+import sys
 from collections.abc import Callable
 
 import ray
 
 from oarlock_engine.devices import gpu_count, why_no_gpu
+from oarlock_engine.threads import usable_cores
 from oarlock_workers import standby
+
+_SMALLEST_STORE = 2**28
 
 
 class ClusterError(Exception):
@@ -22,8 +26,8 @@ class Cluster:
     """"cpu" or "gpu"."""
     share: float = 1
     """How much of a GPU or CPU one worker reserves."""
-    threads: int = 1
-    """For each worker's kernels."""
+    threads: int | None = 1
+    """For each worker's kernels and decoding. With None, each asks `threads_on_this_node`."""
     limit: int | None = None
     autoscales: bool = False
     """Ray adds nodes on request, until there is room for `limit` workers."""
@@ -66,23 +70,42 @@ def _choose_device(asked: str, gpus: float, why_none: Callable[[], str]) -> str:
     return "gpu" if gpus and asked != "cpu" else "cpu"
 
 
+def threads_on_this_node() -> int:
+    here = ray.get_runtime_context().get_node_id()
+    resources = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+    return max(1, int((resources.get("CPU") or usable_cores()) // resources.get("GPU", 1)))
+
+
+def _object_store_bytes() -> int | None:
+    """Ray's own choice, but within half of /dev/shm. Ray would outgrow a small one, and then use the disk."""
+    from ray._private.utils import estimate_available_memory, resolve_object_store_memory
+
+    room = shutil.disk_usage("/dev/shm").free // 2 if sys.platform == "linux" else 0
+    return min(room, resolve_object_store_memory(estimate_available_memory())) if room > _SMALLEST_STORE else None
+
+
 def start_local(workers: int | None, device: str, shows_output: bool = False, keeps_standby: bool = False) -> Cluster:
     """A Ray of our own. `local_ray.prepare_environment` must have been called."""
     gpus = 0 if device == "cpu" else gpu_count()
     device = _choose_device(device, gpus, why_no_gpu)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     workers = workers or gpus or min(cores, 2)
     # Ray counts resources in ten-thousandths.
     share = math.floor(10_000 / math.ceil(workers / gpus)) / 10_000 if gpus else 1
-    ray.init(
-        address="local",
-        num_cpus=workers,
-        num_gpus=min(gpus, workers),
-        include_dashboard=False,
-        log_to_driver=shows_output,
-        logging_level=logging.ERROR,
-        _system_config=standby.ray_settings(workers) if keeps_standby else None,
-    )
+    try:
+        ray.init(
+            address="local",
+            num_cpus=workers,
+            num_gpus=min(gpus, workers),
+            object_store_memory=_object_store_bytes(),
+            include_dashboard=False,
+            log_to_driver=shows_output,
+            logging_level=logging.ERROR,
+            _system_config=standby.ray_settings(workers) if keeps_standby else None,
+        )
+    except Exception as error:
+        ray.shutdown()
+        raise ClusterError(f"Ray did not start, as can happen on a very busy host: {error}") from None
     return Cluster(device, share, max(1, cores // workers), workers, keeps_standby=keeps_standby)
 
 
@@ -94,4 +117,5 @@ def join(address: str, device: str, max_workers: int | None) -> Cluster:
     # A cluster that has yet to grow may have no GPU now.
     gpus = ray.cluster_resources().get("GPU", 0) or (max_workers if device == "gpu" else 0)
     device = _choose_device(device, gpus or 0, lambda: "no node has one. If it scales itself, pass --max-workers.")
-    return Cluster(device, limit=max_workers, autoscales=max_workers is not None)
+    threads = None if device == "gpu" else 1
+    return Cluster(device, threads=threads, limit=max_workers, autoscales=max_workers is not None)

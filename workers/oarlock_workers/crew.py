@@ -21,6 +21,7 @@ from oarlock_workers.kvstore import KVStoreActor
 from oarlock_workers.limits import Limits
 from oarlock_workers.member import Member
 from oarlock_workers.reports import Failure, Finished, Outcome, Output, Report, Started, Stopped
+from oarlock_workers.scratch import ENDING_SECONDS
 from oarlock_workers.script_order import NAMESPACE, ScriptOrder, ScriptSpec
 from oarlock_workers.shelf import Position
 from oarlock_workers.waiting import TICK, FailedError, Halt, StoppedError, wait_for
@@ -95,11 +96,18 @@ class Crew:
             message = f"A worker was lost or could not start: {_last_line(error)}"
             return Failure(message, traceback=str(error), is_loss=True)
         finally:
-            for actor in self._actors:
-                ray.kill(actor)
+            self._dismiss()
             remove_placement_group(group)
-            for member in {member.place.node: member for member in self._members}.values():
-                member.remove_folder()
+
+    def _dismiss(self) -> None:
+        for actor in self._actors:
+            ray.kill(actor)
+        clearing: list[Any] = []
+        for node, member in {member.place.node: member for member in self._members}.items():
+            clearing += member.clear_node([each.place for each in self._members if each.place.node == node])
+        # The next job would find a card's memory still taken.
+        if clearing and self._cluster.device == "gpu":
+            ray.wait(clearing, num_returns=len(clearing), timeout=ENDING_SECONDS)
 
     def _hire(self, group: Any) -> None:
         cluster, spec, order = self._cluster, self._spec, self._order

@@ -17,6 +17,7 @@ from oarlock_engine.flat import FlatLayout
 from oarlock_engine.probes.finite import FiniteGuard
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._legacy import restore_removed_names
+from oarlock_workers.cluster import threads_on_this_node
 from oarlock_workers.kvstore_exchange import kvstore_exchange
 
 
@@ -36,10 +37,10 @@ def connector(kvstore: Any, rank: int, deadline: float) -> Any:
 
 
 class Follower:
-    def __init__(self, rank: int, device_kind: str, threads: int) -> None:
+    def __init__(self, rank: int, device_kind: str, threads: int | None) -> None:
         self._rank = rank
         self._device_kind = device_kind
-        self._threads = threads
+        self._threads = threads or threads_on_this_node()
         self._built: dict[int, Any] = {}
 
     def take_place(self, folder: str, card: str | None) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -15,16 +16,31 @@ from typing import Any
 from oarlock_engine.devices import gpu_count, why_no_gpu
 from oarlock_workers import local_ray
 from oarlock_workers.interruption import quiet_interrupt
+from oarlock_workers.limits import Limits
 from oarlock_workers.running import run_order
 from oarlock_workers.script_order import NAMESPACE, ScriptOrder
 
 _PEERS_GRACE_SECONDS = 10.0
+_DRIVER_SECONDS = 120.0
+
+
+def _ask_cuda() -> tuple[int, str]:
+    return gpu_count(), why_no_gpu()
+
+
+def _count_gpus() -> tuple[int, str]:
+    """In a child, since a process that has asked CUDA anything can fork no children that use it."""
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        try:
+            return child.apply_async(_ask_cuda).get(_DRIVER_SECONDS)
+        except multiprocessing.TimeoutError:
+            sys.exit(f"Error: the NVIDIA driver did not answer in {_DRIVER_SECONDS:g} s. --device cpu does without it.")
 
 
 def main(device: str, workers: int | None, shards: int | None, replicas: int, **program: Any) -> int:
-    gpus = 0 if device == "cpu" else gpu_count()
+    gpus, why_none = (0, "") if device == "cpu" else _count_gpus()
     if device == "gpu" and not gpus:
-        sys.exit(f"Error: --device gpu was given, but there is no usable GPU: {why_no_gpu()}")
+        sys.exit(f"Error: --device gpu was given, but there is no usable GPU: {why_none}")
     workers = workers or (replicas if replicas > 1 else max(min(gpus, shards or gpus), 1))
     try:
         sizes: dict[str, Any] = {"workers": workers, "shards": shards or workers // replicas or 1, "replicas": replicas}
@@ -47,19 +63,23 @@ def _supervise(order: ScriptOrder, gpus: int) -> int:
     # Only now, since they import Ray.
     import ray
 
-    from oarlock_workers.cluster import start_local
+    from oarlock_workers.cluster import ClusterError, start_local
     from oarlock_workers.follower import FollowerActor
     from oarlock_workers.kvstore import KVStoreActor
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
     cards = [visible[rank % gpus] if gpus else None for rank in range(order.workers)]
     # What the other workers print, such as a custom operator's messages, comes to this terminal.
-    cluster = start_local(order.workers, "cpu", shows_output=True)
+    try:
+        cluster = start_local(order.workers, "cpu", shows_output=True)
+    except ClusterError as error:
+        sys.exit(f"Error: {error}")
     children: list[subprocess.Popen[bytes]] = []
     try:
         order = dataclasses.replace(order, ray_address=ray.get_runtime_context().gcs_address, prefix="run")
         peers: Any = None
         followers: list[Any] = []
+        placing: list[Any] = []
         if order.replicas > 1:
             peers = KVStoreActor.options(name=order.peers_name, namespace=NAMESPACE).remote(
                 order.replicas, order.deadline
@@ -67,9 +87,11 @@ def _supervise(order: ScriptOrder, gpus: int) -> int:
         for rank in range(order.replicas, order.workers):
             actor = FollowerActor.options(name=order.worker_name(rank), namespace=NAMESPACE)
             followers.append(actor.remote(rank, order.device, cluster.threads))
-            followers[-1].take_place.remote(os.getcwd(), cards[rank])
+            placing.append(followers[-1].take_place.remote(os.getcwd(), cards[rank]))
             if order.stop_at_nan:
-                followers[-1].stop_at_nan.remote()
+                placing.append(followers[-1].stop_at_nan.remote())
+        # Ray keeps each caller's calls in order, but the script's could overtake ours.
+        ray.get(placing, timeout=Limits().start_seconds)
         for replica, card in enumerate(cards[: order.replicas]):
             own = {"OMP_NUM_THREADS": str(cluster.threads)} | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
             children.append(
@@ -79,6 +101,8 @@ def _supervise(order: ScriptOrder, gpus: int) -> int:
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: _terminate(children))
         return _wait_for(children, peers)
+    except ray.exceptions.RayError as error:
+        sys.exit(f"Error: the workers did not start: {error}")
     finally:
         for child in children:
             child.kill()

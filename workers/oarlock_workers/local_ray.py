@@ -27,6 +27,9 @@ def prepare_environment(temp_folder: Path | None) -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     # Despite its name, this keeps every socket on loopback on Linux too.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    # At Ray's default of 15, any other busy process on the host starves the workers.
+    os.environ.setdefault("RAY_worker_niceness", "0")
+    os.environ.setdefault("RAY_raylet_start_wait_time_s", "120")
     os.environ["RAY_TMPDIR"] = str(temp_folder)
     # Other users of this host can reach loopback. Given no token, Ray would write one into the home folder.
     os.environ["RAY_AUTH_MODE"] = "token"

@@ -69,21 +69,22 @@ class Member:
             if self.is_beside_server:
                 remains = scratch.examine(self.place, *arguments)
             else:
-                remains = ray.get(self._on_node(scratch.examine, *arguments), timeout=_VISIT_SECONDS)
+                remains = ray.get(self._on_node(scratch.examine, self.place, *arguments), timeout=_VISIT_SECONDS)
         except ray.exceptions.RayError:
             return ""
         self._pass_on_output(remains.output)
         return remains.stacks
 
-    def remove_folder(self) -> None:
-        if self.is_beside_server:
-            scratch.remove_folder(self.place)
-        else:
-            self._on_node(scratch.remove_folder)
+    def clear_node(self, places: list[Whereabouts]) -> list[Any]:
+        """`places` are those of its node's workers. Gives what to wait for, if it is not done on return."""
+        if not self.is_beside_server:
+            return [self._on_node(scratch.clear_away, places)]
+        scratch.clear_away(places)
+        return []
 
     def _on_node(self, function: Callable[..., Any], *arguments: Any) -> Any:
         there = NodeAffinitySchedulingStrategy(self.place.node, soft=False)
-        return _visit.options(scheduling_strategy=there).remote(function, self.place, *arguments)
+        return _visit.options(scheduling_strategy=there).remote(function, *arguments)
 
     def _take_answer(self, seconds: float) -> Poll:
         polling, self._polling = self._polling, None

@@ -1,8 +1,11 @@
 """Gradients summed from GPU to GPU by NCCL. The kvstore hands out its id, carries the notes and keeps the deadline."""
 
+import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
+import psutil
 import ray
 
 from oarlock_engine.arrays import Array
@@ -17,6 +20,17 @@ LONGEST_START = 120.0
 _WATCH_SECONDS = 0.2
 
 
+def choose_interface(addresses: Sequence[str], rank: int) -> None:
+    """NCCL's sockets have no authentication, and by default it opens them on the first interface that is not loopback.
+
+    Workers of one node keep to loopback, and others to the network that Ray uses. An operator's own choice stands.
+    """
+    wanted = "127.0.0.1" if len(set(addresses)) == 1 else addresses[rank]
+    for name, of_interface in psutil.net_if_addrs().items():
+        if wanted in [each.address for each in of_interface]:
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+
+
 class NcclExchange(Meetings, Exchange):
     overlaps = True
     route = "NCCL"
@@ -25,6 +39,7 @@ class NcclExchange(Meetings, Exchange):
         super().__init__(kvstore, rank, layout.buckets(), deadline)
         self.gradients = device.zeros((layout.size,), layout.dtype)
         self._failure: str | None = None
+        choose_interface(self.gather(ray.util.get_node_ip_address()), rank)
         ids = self.gather(AllReduce.new_id() if rank == 0 else None)
         self._collective = AllReduce(device, len(ids), ids[0], rank, min(deadline, LONGEST_START))
         self._closed = threading.Event()

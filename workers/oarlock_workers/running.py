@@ -14,12 +14,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oarlock_engine import probes
-from oarlock_engine.devices import cuda_device
 from oarlock_engine.probes.finite import FiniteGuard
 from oarlock_mx import profiler
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import DEVICES_VARIABLE, launch
 from oarlock_mx._legacy import restore_removed_names
+from oarlock_mx._visible_cards import show_cards
 from oarlock_workers.script_order import ScriptOrder
 
 _LONGEST_EXCEPTION = 1000
@@ -27,12 +27,9 @@ _LONGEST_EXCEPTION = 1000
 
 def show_devices(kind: str, shards: int) -> None:
     """Scripts count GPUs from `num_gpus()` or from CUDA_VISIBLE_DEVICES, and both then give `shards`."""
-    if kind == "gpu":
-        # CUDA reads the variable once, when it starts.
-        cuda_device(0).synchronize()
     launch.device_kind, launch.shown_gpus = kind, shards
     os.environ[DEVICES_VARIABLE] = f"{kind}:{shards}"
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(shards)))
+    show_cards(shards)
 
 
 def run_script(script: str, is_module: bool, arguments: Sequence[str], exception_file: str | None = None) -> int:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import tempfile
 import time
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ import psutil
 from oarlock_workers.output_log import STACK_SIGNAL, read_output
 
 _PREFIX = "oarlock-attempt-"
+_FOLDER_VARIABLE = "OARLOCK_SCRATCH"
+"""It marks every process that a worker starts, even one that leaves its session."""
+ENDING_SECONDS = 20.0
 _YOUNG_SECONDS = 10
 """A folder is made a moment before it is locked."""
 _STACK_SECONDS = 2.0
@@ -45,6 +49,7 @@ def take_folder(attempt: str, node: str) -> Path:
     folder = parent / f"{_PREFIX}{attempt}-{node[:8]}"
     folder.mkdir(0o700, exist_ok=True)
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+    os.environ[_FOLDER_VARIABLE] = str(folder)
     for other in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             _remove_if_abandoned(other)
@@ -62,8 +67,37 @@ def _remove_if_abandoned(folder: Path) -> None:
         os.close(descriptor)
 
 
-def remove_folder(place: Whereabouts) -> None:
-    shutil.rmtree(place.folder, ignore_errors=True)
+def clear_away(places: Sequence[Whereabouts]) -> None:
+    """End one node's workers and all that they started, and wait: until then their cards' memory is not free."""
+    folder, workers = places[0].folder, {place.process for place in places}
+    give_up = time.monotonic() + ENDING_SECONDS
+    ending: set[psutil.Process] = set()
+    while True:
+        # A process that is being taken apart no longer shows its environment, so those found earlier are kept.
+        ending = {each for each in ending | set(_processes_of(folder, workers)) if _is_alive(each)}
+        if not ending or time.monotonic() > give_up:
+            break
+        for process in ending:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.02)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _processes_of(folder: Path, workers: Collection[tuple[int, float]]) -> Iterator[psutil.Process]:
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if (pid, process.create_time()) in workers or process.environ().get(_FOLDER_VARIABLE) == str(folder):
+                yield process
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """A process shows as a zombie once its first thread has ended."""
+    try:
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.Error:
+        return False
 
 
 def examine(place: Whereabouts, log_offset: int, log_limit: int) -> Remains:

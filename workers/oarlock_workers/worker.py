@@ -51,7 +51,7 @@ class Worker(Follower):
     worker that runs no copy of the script follows the one that does.
     """
 
-    def __init__(self, rank: int, device_kind: str, threads: int) -> None:
+    def __init__(self, rank: int, device_kind: str, threads: int | None) -> None:
         super().__init__(rank, device_kind, threads)
         self._script: ScriptProcess | None = None
         self._offered: dict[str, Path] = {}
