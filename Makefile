@@ -16,7 +16,7 @@ CUDA := .venv-cuda/installed
 PROTOC := .venv-protoc/installed
 
 .PHONY: test-hosts test-packaging constraints
-.PHONY: bytecode
+.PHONY: bytecode gpu-counts gpu-pack
 .PHONY: install demo test test-oracle test-simulated test-recovery test-dashboard chaos gpu-check lint bench proto docs
 
 install: $(INSTALLED)
@@ -31,7 +31,7 @@ test-oracle: $(INSTALLED) $(ORACLE)
 	$(BIN)/pytest -q -m oracle tests/oracle
 
 test-simulated: $(CUDA)
-	.venv-cuda/bin/pytest -q -m "not oracle" tests/simulated_gpu
+	.venv-cuda/bin/pytest -q -m "not oracle" tests/simulated_gpu tests/null_gpu
 
 test-recovery: $(INSTALLED)
 	$(BIN)/pytest -q -m recovery tests/recovery
@@ -51,9 +51,16 @@ test-dashboard: $(INSTALLED)
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.recovery.chaos --seed $(or $(SEED),1) --faults $(or $(FAULTS),50)
 
-# It installs nothing, since GPU hosts often have no network.
+# It installs nothing, since GPU hosts often have no network. Some parts alone: make gpu-check PARTS="main speed"
 gpu-check:
-	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu/check.py
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu/check.py $(PARTS)
+
+# What gpu-check needs on such a host. For another Python there: make gpu-pack WITH_PYTHON=3.13
+gpu-pack: $(INSTALLED)
+	$(BIN)/python tests/gpu/pack.py $(or $(WITH_PYTHON),3.12)
+
+gpu-counts: $(CUDA)
+	.venv-cuda/bin/python -m tests.null_gpu.counts
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ pinned host memory while the one before it trains. PyTorch runs channels-last, w
 
 import argparse
 import json
+import threading
 import time
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def oarlock_side(name, images, labels):
         free, total = cupy.cuda.Device().mem_info
         return total - free
 
-    return lambda: trainer._train(*next(batches)), device.synchronize, device.release_unused, used_bytes, details
+    return lambda: trainer._train(*next(batches)), device.synchronize, used_bytes, details
 
 
 def torch_side(name, images, labels, compiled):
@@ -92,7 +93,7 @@ def torch_side(name, images, labels, compiled):
     def details():
         return {"parameters": sum(parameter.numel() for parameter in model.parameters())}
 
-    return step, torch.cuda.synchronize, torch.cuda.empty_cache, used_bytes, details
+    return step, torch.cuda.synchronize, used_bytes, details
 
 
 def measure(side, name, batch, seconds):
@@ -105,24 +106,33 @@ def measure(side, name, batch, seconds):
         if side == "oarlock"
         else torch_side(name, images, labels, side == "compiled")
     )
-    step, synchronize, release_cache, used_bytes, details = parts
+    step, synchronize, used_bytes, details = parts
     began = time.perf_counter()
+    # The whole card's use, context and tuning included. It is watched only now, since that would slow the timed steps.
+    uses, is_warm = [], threading.Event()
+    watcher = threading.Thread(
+        target=lambda: uses.extend(used_bytes() for _ in iter(lambda: is_warm.wait(0.002), True))
+    )
+    watcher.daemon = True
+    watcher.start()
     for _ in range(WARM_UP_STEPS):
         step()
     synchronize()
+    is_warm.set()
+    watcher.join()
     warm_up = time.perf_counter() - began
-    # What tuning borrowed is given back, so the figure is what training needs: the whole card's use, context included.
-    release_cache()
-    for _ in range(2):
-        step()
-    synchronize()
     steps, began = 0, time.perf_counter()
     while time.perf_counter() - began < seconds:
         step()
         steps += 1
     synchronize()
     speed = steps * len(images) / (time.perf_counter() - began)
-    return {"images_per_second": speed, "peak_mib": used_bytes() / 2**20, "warm_up_seconds": warm_up, **details()}
+    return {
+        "images_per_second": speed,
+        "peak_mib": max(used_bytes(), *uses) / 2**20,
+        "warm_up_seconds": warm_up,
+        **details(),
+    }
 
 
 if __name__ == "__main__":

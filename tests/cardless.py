@@ -13,8 +13,8 @@ ROOT = Path(__file__).resolve().parents[1]
 H100 = {
     "deviceName": "NVIDIA H100 80GB HBM3", "deviceVer": 900, "driverVer": 12090, "cudaDeviceId": 0, "pciDeviceId": 0,
     "isTccDriver": 0, "supportCoopLaunch": 1, "multiProcessorCount": 132, "smCountOrigin": 0,
-    "smClockRateKHz": 1_980_000, "warpSize": 32, "maxCtasPerSM": 32, "maxThreadsPerSM": 2048, "maxThreadsPerBlock": 1024,
-    "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2**31 - 1, 2**16 - 1, 2**16 - 1],
+    "smClockRateKHz": 1_980_000, "warpSize": 32, "maxCtasPerSM": 32, "maxThreadsPerSM": 2048,
+    "maxThreadsPerBlock": 1024, "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2**31 - 1, 2**16 - 1, 2**16 - 1],
     "maxRegistersPerSM": 2**16, "regsPerBlock": 2**16,
     "maxSharedMemoryPerBlock": 48 * 2**10, "maxSharedMemoryPerBlockOptin": 227 * 2**10,
     "reservedSharedMemoryPerBlock": 2**10, "oversizedSharedMemoryPerBlock": 0,

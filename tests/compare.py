@@ -1,8 +1,21 @@
+import os
+
 import numpy as np
+
+import oarlock_mx as mx
+
+_TF32 = 5e-3
+
+
+def allowing_tf32(tolerance):
+    """A GPU's float32 products keep about three digits, unless TF32 is turned off. Equality stays equality."""
+    rounds = mx.current_context()._device.kind == "gpu" and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+    return max(tolerance, _TF32) if rounds and tolerance else tolerance
 
 
 def assert_close(actual, expected, tolerance=1e-5, where="result", dtypes=True):
     """Compare nested dicts and lists of arrays and plain values. `tolerance` is relative to an array's scale."""
+    tolerance = allowing_tf32(tolerance)
     if isinstance(expected, dict):
         assert list(actual) == list(expected), where
         for key in expected:

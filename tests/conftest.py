@@ -1,5 +1,6 @@
 import importlib.util
 import shutil
+import zlib
 from pathlib import Path
 
 import hypothesis
@@ -10,6 +11,16 @@ from oarlock_workers import local_ray
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--share", default="1/1", help="Run one of several shares of the tests, such as 2/8.")
+
+
+def pytest_collection_modifyitems(config, items):
+    share, shares = map(int, config.getoption("--share").split("/"))
+    # Tests of one case go together, since they compile the same kernels.
+    items[:] = [item for item in items if zlib.crc32(item.name.split("[")[-1].encode()) % shares == share - 1]
 
 
 def pytest_configure(config):

@@ -13,8 +13,8 @@ from oarlock_engine.operators.base import Arrays, Call
 from oarlock_engine.operators.control_flow import Reach
 from oarlock_engine.planning.planner import Mode, Planner
 from oarlock_engine.planning.pruning import trace_gradients
-from oarlock_engine.planning.recent import PLANS_KEPT
 from oarlock_engine.planning.tasks import lower
+from oarlock_engine.recent import PLANS_KEPT
 
 RUNNERS_KEPT = 8
 """For each node of each shard. Every one holds the activations of a whole loop."""

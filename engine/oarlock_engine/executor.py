@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+import gc
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from oarlock_engine import probes
@@ -11,8 +12,20 @@ from oarlock_engine.errors import EngineError, NodeError
 from oarlock_engine.kernels.choice import uses_tuned_kernels
 from oarlock_engine.planning.plan import Home, Plan
 from oarlock_engine.planning.planner import Planner, Request
-from oarlock_engine.planning.recent import Recent
 from oarlock_engine.program import Arena, Program
+from oarlock_engine.recent import Recent
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A plan is some 50,000 objects that all stay, and looking through them as they come takes a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Executor:
@@ -50,9 +63,10 @@ class Executor:
         key = (fed, is_train, grad_req)
         program = self._programs.get(key)
         if program is None:
-            plan = self._plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
-            self.arena.reserve(plan)
-            program = Program(plan, self._device, self.arena.memory, self._homes, self._states)
+            with _collector_paused():
+                plan = self._plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
+                self.arena.reserve(plan)
+                program = Program(plan, self._device, self.arena.memory, self._homes, self._states)
             for dropped in self._programs.add(key, program):
                 dropped.close()
         return program

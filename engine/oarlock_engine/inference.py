@@ -180,12 +180,17 @@ def infer_dtypes(graph: Graph, given: Mapping[str, DType], default: DType | None
     return known
 
 
-def infer_specs(graph: Graph, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> dict[Entry, Spec]:
-    """The shape and dtype of every entry, or an error that says which inputs are still needed."""
+def complete_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> dict[Entry, Shape]:
+    """The shape of every entry, or an error that says which inputs are still needed."""
     found = infer_shapes(graph, shapes)
     unknown: Sequence[str] = [name for name, node in graph.variables.items() if not is_complete(found.get(Entry(node)))]
     unknown = unknown or [entry.name for entry, shape in found.items() if not is_complete(shape)]
     if unknown:
         listed = ", ".join(map(repr, unknown[:6])) + (f" and {len(unknown) - 6} more" if len(unknown) > 6 else "")
         raise EngineError(f"The shape of {listed} does not follow from the shapes given. Give it as well.")
+    return found
+
+
+def infer_specs(graph: Graph, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> dict[Entry, Spec]:
+    found = complete_shapes(graph, shapes)
     return {entry: Spec(found[entry], dtype) for entry, dtype in infer_dtypes(graph, dtypes, FLOAT32).items()}

@@ -15,9 +15,9 @@ from oarlock_engine.kernels.base import Site, Work
 from oarlock_engine.operators.base import Call
 from oarlock_engine.planning.memory import ALIGNMENT, describe_need
 from oarlock_engine.planning.plan import Home, Plan, Step, Value
-from oarlock_engine.planning.recent import Recent
 from oarlock_engine.planning.tasks import Task
 from oarlock_engine.randomness import current_stream
+from oarlock_engine.recent import Recent
 
 BYTE = np.dtype("uint8")
 KEY = np.dtype("uint64")

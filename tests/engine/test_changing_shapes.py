@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 
 import oarlock_mx as mx
-from oarlock_engine.planning.recent import PLANS_KEPT
+from oarlock_engine.recent import PLANS_KEPT
 from tests.custom_operators import passing_through
 
 

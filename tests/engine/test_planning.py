@@ -13,7 +13,7 @@ from oarlock_engine.kernels.choice import Chooser
 from oarlock_engine.kernels.portable import PortableKernel
 from oarlock_engine.operators.registry import find_operator
 from oarlock_engine.planning.planner import Planner
-from oarlock_engine.planning.recent import PLANS_KEPT
+from oarlock_engine.recent import PLANS_KEPT
 from tests.compare import assert_close
 
 SHAPE = (3, 4, 5, 5)

@@ -103,12 +103,15 @@ def test_an_old_script_finds_mxnet_and_distutils(installed, tmp_path):
     assert Path(origin).is_relative_to(installed)
 
 
-def test_every_dependency_has_a_pin_in_its_range():
-    lines = (ROOT / "constraints.txt").read_text().splitlines()
+@pytest.mark.parametrize(
+    ("extra", "file"), [("dev", "constraints.txt"), *((f"cuda{n}", f"constraints-cuda{n}.txt") for n in (12, 13))]
+)
+def test_every_dependency_has_a_pin_in_its_range(extra, file):
+    lines = (ROOT / file).read_text().splitlines()
     pins = [re.fullmatch(r"([\w.-]+)==([\w.]+)( ; .*)?", line) for line in lines if not line.startswith("#")]
-    assert all(pins), "constraints.txt may hold only names and versions."
+    assert all(pins), f"{file} may hold only names and versions."
     project = PROJECT["project"]
-    for wanted in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+    for wanted in map(Requirement, project["dependencies"] + project["optional-dependencies"][extra]):
         versions = [pin[2] for pin in pins if pin[1] == canonicalize_name(wanted.name)]
         assert versions, f"{wanted} has no pin. Run `make constraints`."
         assert all(version in wanted.specifier for version in versions), f"{wanted}: run `make constraints`."

@@ -59,3 +59,11 @@ def test_a_store_that_has_lost_its_database_is_refused_with_its_files_intact(sto
     with pytest.raises(StartupError, match=r"jobs\.sqlite is missing"):
         open_store(tmp_path)
     assert files.inputs.is_dir()
+
+
+def test_deleting_a_job_gives_its_logs_room_back_to_the_disk(store, tmp_path):
+    job_id = add_job(store)
+    for _ in range(8):
+        store.append_log(job_id, 0, "x" * 2**20)
+    store.delete(job_id)
+    assert sum(path.stat().st_size for path in tmp_path.glob("jobs.sqlite*")) < 2**20

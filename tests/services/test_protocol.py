@@ -1,6 +1,7 @@
 """The v1 protocol, as a client in another language would speak it."""
 
 import io
+import json
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +114,7 @@ def looping(data):
     return mx.sym.contrib.foreach(lambda row, states: (row + 1, states), data, [])[0]
 
 
+UNKNOWN_OPERATOR = {"nodes": [{"op": "模型" * 2000, "name": "模型" * 2000, "inputs": []}], "heads": [[0, 0]]}
 BAD_SUBMISSIONS = {
     "'../up.py', which lies outside": archive("../up.py"),
     "'/root.py', which lies outside": archive("/root.py"),
@@ -128,6 +130,7 @@ BAD_SUBMISSIONS = {
     "'softmax_label' is 7 in row 0": put("y.npy", npy(np.full(24, 7))),
     "start.params is truncated": put("start.params", b"\x12\x01"),
     "cannot name a file": put("../escape", b"1"),
+    "模型": put("symbol.json", json.dumps(UNKNOWN_OPERATOR).encode()),
     "has no objects.pickle": put("symbol.json", jobs.classifier(passing_through(print)).tojson().encode()),
 }
 

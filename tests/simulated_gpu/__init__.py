@@ -6,8 +6,8 @@ A process that has `site/` and the checkout first on its PYTHONPATH sees a GPU, 
 
 The stand-ins offer part of each library and refuse what it refuses. Where a real GPU would give garbage in silence,
 they raise `cupy.simulation.HazardError`. A stream's work runs only once something waits for it. As in CUDA, the list of
-visible cards is read once, and a process that is forked after that cannot use them. They say nothing of speed,
-rounding, or races between blocks.
+visible cards is read once, and a process that is forked after that cannot use them. Products round to TF32 unless
+NVIDIA_TF32_OVERRIDE is 0. They say nothing of speed, other rounding, or races between blocks.
 
     SIMULATED_GPUS         how many devices there are (1), before CUDA_VISIBLE_DEVICES hides any
     SIMULATED_GPU_BYTES    each device's memory (16 GiB)

@@ -7,9 +7,11 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from tests.cardless import environment_with
 from tests.simulated_gpu import environment, surface
 
 
@@ -85,3 +87,11 @@ def test_the_real_module_has_all_that_is_offered(name, offered):
 )
 def test_the_comparison_notices_what_only_numpy_has(path, entry):
     assert difference(real_module("cupy"), path, entry)
+
+
+@pytest.mark.simulated
+def test_the_cupy_of_the_other_extra_has_it_all_too():
+    other = Path(sys.prefix, "cuda13")
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-m", "not simulated", "-k", "real_module"]
+    done = subprocess.run(command, env=environment_with(other), capture_output=True, text=True)
+    assert (other / "cupy").is_dir() and done.returncode == 0, done.stdout

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from oarlock_engine.arrays import BFLOAT16
-from oarlock_engine.operators.windows import Windows
 from tests import simulated_gpu
 from tests.compare import assert_close
 from tests.scripts.programs import write_program
@@ -19,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 SUITES = {
     "operators": ["tests/operators", "-k", "gpu"],
     "api and training": ["tests/api", "tests/workers", "-k", "gpu"],
-    "tuned path": ["tests/gpu"],
+    "tuned path": ["tests/gpu", "--ignore=tests/gpu/test_demo.py"],
 }
 
 
@@ -28,10 +26,10 @@ def simulated(tmp_path_factory):
     """Runs Python on two simulated GPUs, once for each command. `sources` then holds all the CUDA that it ran."""
     done = {}
 
-    def run(*arguments):
+    def run(*arguments, tf32=0):
         if arguments not in done:
             environment = simulated_gpu.environment(
-                SIMULATED_GPUS=2, SIMULATED_GPU_SOURCES=run.sources, XDG_CACHE_HOME=cache
+                SIMULATED_GPUS=2, SIMULATED_GPU_SOURCES=run.sources, XDG_CACHE_HOME=cache, NVIDIA_TF32_OVERRIDE=tf32
             )
             done[arguments] = subprocess.run(
                 [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
@@ -59,12 +57,15 @@ def test_the_doctor_tries_every_family_on_every_card(simulated):
     assert done.stdout.count("ok      convolution, bfloat16 (cudnn)") == done.stdout.count("ok      CUDA graphs") == 2
 
 
-def test_the_gpu_check_writes_its_report(simulated, tmp_path):
+def test_the_gpu_check_trains_the_demo_and_writes_its_report(simulated, tmp_path):
     report = tmp_path / "report.md"
-    done = simulated("tests/gpu/check.py", "--only", "resnet20, oarlock", "--batch", "2", "--report", str(report))
+    done = simulated(
+        "tests/gpu/check.py", "--only", "resnet20, oarlock|demo", "--batch", "2", "--report", str(report), tf32=1
+    )
     assert done.returncode == 0, report.read_text()
     assert "simulated" in report.read_text().splitlines()[0].lower()
     assert '"Convolution: cudnn": 21' in report.read_text()
+    assert "| The demo | ok |" in report.read_text()
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
@@ -80,24 +81,17 @@ def test_every_source_compiles(architecture, simulated):
         assert all(threads.map(lambda source: compile_for(source, architecture), sources))
 
 
-@pytest.mark.parametrize("unknown", ["responses", "image", "weight"])
-def test_the_real_cudnn_front_end_takes_our_graphs(unknown):
-    """Without a driver it can describe a graph, and no more."""
-    import cudnn
-
-    from oarlock_engine.kernels.cuda.cudnn import Problem, describe
-
-    windows = Windows.over((9, 9), (3, 3), (2, 2), (), (1, 1))
-    problem = Problem(0, BFLOAT16, (2, 8, 9, 9), (16, 4, 3, 3), (2, 16, 5, 5), windows, False)
-    _, tensors = describe(cudnn, None, problem, unknown)
-    assert list(tensors[unknown].get_dim()) == list(getattr(problem, unknown))
-    assert tensors[unknown].get_stride()[1] == 1
+def test_the_tuned_path_passes_with_tf32_as_on_a_card(simulated):
+    done = simulated("-m", "pytest", "-q", "--tb=short", *SUITES["tuned path"], tf32=1)
+    assert done.returncode == 0, done.stdout[-20_000:]
 
 
 def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(tmp_path):
     folder, weights = write_program(tmp_path), []
     for flags in (["--device", "cpu", "--shards", "2"], []):
-        done = command(folder, "run", *flags, "train.py", **simulated_gpu.environment(SIMULATED_GPUS=2))
+        done = command(
+            folder, "run", *flags, "train.py", **simulated_gpu.environment(SIMULATED_GPUS=2, NVIDIA_TF32_OVERRIDE=0)
+        )
         assert done.returncode == 0, done.stderr
         weights.append(weights_in(folder))
     assert "running on 2 GPU workers" in done.stderr

@@ -1,6 +1,5 @@
 """The tests in checks/ run in a process of their own, so that the stand-ins never replace CuPy in this one."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,20 +8,19 @@ import pytest
 
 from tests.simulated_gpu import environment
 
+pytestmark = pytest.mark.simulated
 CHECKS = sorted(Path(__file__).with_name("checks").glob("test_*.py"))
 
 
 @pytest.mark.parametrize("path", CHECKS, ids=lambda path: path.stem)
 def test_checks_pass(path):
-    if path.stem == "test_raw_kernel" and not shutil.which("g++"):
-        pytest.skip("simulated kernels are built with g++, which is not installed")
     command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", path]
-    result = subprocess.run(command, env=environment(SIMULATED_GPUS=2), capture_output=True, text=True)
+    settings = environment(SIMULATED_GPUS=2, NVIDIA_TF32_OVERRIDE=0)
+    result = subprocess.run(command, env=settings, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_nvrtc_compiles_or_gives_its_log():
-    pytest.importorskip("cuda.bindings", reason="the bindings of NVRTC are not installed")
     from tests.simulated_gpu.nvrtc import CompileError, compile_for
 
     assert compile_for('extern "C" __global__ void one(float* x) { *x = 1; }', "sm_80").startswith(b"\x7fELF")

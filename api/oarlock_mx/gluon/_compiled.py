@@ -11,8 +11,8 @@ from oarlock_engine.executor import Executor
 from oarlock_engine.graph import Graph
 from oarlock_engine.operators.base import Arrays
 from oarlock_engine.planning.planner import Planner
-from oarlock_engine.planning.recent import PLANS_KEPT
 from oarlock_engine.program import Arena
+from oarlock_engine.recent import PLANS_KEPT
 from oarlock_mx import _tape
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray

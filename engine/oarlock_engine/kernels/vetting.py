@@ -21,7 +21,9 @@ from oarlock_engine.kernels.base import Kernel, KernelRefusedError, Site, Tuning
 from oarlock_engine.kernels.choice import Chooser, KernelTable
 from oarlock_engine.kernels.portable import PortableKernel
 from oarlock_engine.kernels.trial import Trial
+from oarlock_engine.recent import Recent
 
+_KERNELS_KEPT = 2**13
 _NEAR = 4
 """A timing says little of a site that is this many times larger or smaller."""
 
@@ -83,16 +85,22 @@ class VettingChooser(Chooser):
         super().__init__(table)
         self._cache = cache
         self._passed: dict[Hashable, list[Choice]] = collections.defaultdict(list)
+        self._built: Recent[Kernel[Any]] = Recent(_KERNELS_KEPT)
+        """A network repeats its layers, and images of nearly one size have the same sizes in its deeper ones."""
         self._refused: dict[Hashable, str] = {}
         """Not kept on disk, since some failures pass with time."""
 
     def _build(self, candidate: type[Kernel[Any]], site: Site[Any]) -> Kernel[Any]:
         if issubclass(candidate, PortableKernel):
             return candidate(site)
-        with _failures_as_refusals():
-            choice = self._choice(candidate, site)
-            keeps = choice.others_failed or choice.distance(site) < _NEAR
-            return candidate(dataclasses.replace(site, tuning=choice.tuning if keeps else {}))
+        key = (candidate, *(value for name, value in vars(site).items() if name != "tuning"))
+        if (kernel := self._built.get(key)) is None:
+            with _failures_as_refusals():
+                choice = self._choice(candidate, site)
+                keeps = choice.others_failed or choice.distance(site) < _NEAR
+                kernel = candidate(dataclasses.replace(site, tuning=choice.tuning if keeps else {}))
+            self._built.add(key, kernel)
+        return kernel
 
     def _choice(self, candidate: type[Kernel[Any]], site: Site[Any]) -> Choice:
         small = candidate.specimen(site)

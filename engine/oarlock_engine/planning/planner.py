@@ -1,26 +1,29 @@
 """Making, and remembering, the plans of one graph on one device."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from oarlock_engine.arrays import DType, Shape, Spec
+from oarlock_engine.arrays import FLOAT32, DType, Shape, Spec
 from oarlock_engine.devices import Device
-from oarlock_engine.graph import Graph
-from oarlock_engine.inference import infer_specs
+from oarlock_engine.graph import Entry, Graph
+from oarlock_engine.inference import complete_shapes, infer_dtypes
 from oarlock_engine.kernels.choice import PORTABLE, Chooser, chooser_for
 from oarlock_engine.planning import precision
 from oarlock_engine.planning.fusion import fuse
 from oarlock_engine.planning.memory import place_values
 from oarlock_engine.planning.plan import Plan
 from oarlock_engine.planning.pruning import trace_gradients
-from oarlock_engine.planning.recent import Recent
 from oarlock_engine.planning.schedule import schedule
 from oarlock_engine.planning.steps import Target
 from oarlock_engine.planning.tasks import Slot, lower
+from oarlock_engine.recent import Recent
 
 LOSS_SCALE = "<loss scale>"
 """Bind an array of one element under this name, and every gradient comes out multiplied by it."""
+_PLANS_KEPT_FOR_A_GPU = 512
+"""Planning takes longer than a GPU's step, and a detector's images come in hundreds of sizes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,19 +62,22 @@ class Planner:
         self._dtypes = dict(dtypes)
         self._mode = mode
         self._chooser = chooser or chooser_for(device)
-        self._plans: Recent[Plan] = Recent()
+        self._plans: Recent[Plan] = Recent(_PLANS_KEPT_FOR_A_GPU) if device.kind == "gpu" else Recent()
 
     def plan(self, request: Request) -> Plan:
         if (plan := self._plans.get(request)) is None:
             self._plans.add(request, plan := self._make_plan(request))
         return plan
 
+    @functools.cached_property
+    def _entry_dtypes(self) -> dict[Entry, DType]:
+        return infer_dtypes(self.graph, self._dtypes, FLOAT32)
+
     def _make_plan(self, request: Request) -> Plan:
         bound, grad_req = dict(request.bound), dict(request.grad_req)
         scale = bound.pop(LOSS_SCALE, None)
-        specs = infer_specs(
-            self.graph, {name: spec.shape for name, spec in bound.items()} | dict(request.fed), self._dtypes
-        )
+        shapes = complete_shapes(self.graph, {name: spec.shape for name, spec in bound.items()} | dict(request.fed))
+        specs = {entry: Spec(shapes[entry], dtype) for entry, dtype in self._entry_dtypes.items()}
         lowered = lower(self.graph, specs, {name: spec.dtype for name, spec in bound.items()})
         if self._mode.half is not None:
             precision.narrow(lowered, self._mode.half)

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import cupy
 import ml_dtypes
@@ -90,15 +92,37 @@ def test_dlpack_shares_and_pickling_copies():
     assert x.__cuda_array_interface__["data"][0] == shared.data.ptr
 
 
-def test_an_allocation_can_be_too_large(monkeypatch):
-    monkeypatch.setenv("SIMULATED_GPU_BYTES", "1000")
+def test_a_device_runs_out_of_memory(monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU_BYTES", str(cupy.get_default_memory_pool().used_bytes() + 1000))
+    first = cupy.empty(600, "uint8")
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
-        cupy.empty(1001, "uint8")
+        cupy.empty(600, "uint8")
+    del first
+    assert cupy.empty(600, "uint8").size == 600
 
 
-def test_devices_can_be_hidden(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    assert cupy.cuda.runtime.getDeviceCount() == 1
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="NoDevice"):
-        cupy.cuda.runtime.getDeviceCount()
+COUNTING = """
+import os, cupy
+def count():
+    try:
+        print(cupy.cuda.runtime.getDeviceCount(), flush=True)
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        print("error", error.status, flush=True)
+def show(cards):
+    os.environ["CUDA_VISIBLE_DEVICES"] = cards
+def in_a_fork():
+    os.wait() if os.fork() else (count(), os._exit(0))
+"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ("show('1'); count(); show('0,1'); count()", ["1", "1"]),
+        ("show(''); count()", ["error 100"]),
+        ("in_a_fork(); count(); in_a_fork()", ["2", "2", "error 3"]),
+    ],
+)
+def test_cards_are_read_once_and_a_later_fork_has_none(steps, expected):
+    done = subprocess.run([sys.executable, "-c", COUNTING + steps], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == expected

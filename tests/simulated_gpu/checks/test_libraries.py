@@ -12,8 +12,8 @@ from nvmath.bindings import cublas
 from scipy.signal import correlate
 
 RNG = np.random.default_rng(0)
-SHAPES = {"image": (2, 4, 7, 6), "weight": (6, 2, 3, 2), "response": (2, 6, 3, 5)}
-WINDOWS = {"pre_padding": [1, 0], "post_padding": [0, 1], "stride": [2, 1], "dilation": [1, 2]}
+SHAPES = {"image": (2, 4, 7, 6), "weight": (6, 2, 3, 2), "response": (2, 6, 4, 4)}
+WINDOWS = {"pre_padding": [1, 0], "post_padding": [1, 0], "stride": [2, 1], "dilation": [1, 2]}
 HOST = {role: RNG.normal(size=shape).astype("float32") for role, shape in SHAPES.items()}
 
 
@@ -53,7 +53,8 @@ def described(unknown):
         role: cupy.array(host.transpose(0, 2, 3, 1), order="C").transpose(0, 3, 1, 2) for role, host in HOST.items()
     }
     strides = {role: [stride // 4 for stride in array.strides] for role, array in arrays.items()}
-    graph = cudnn.pygraph(handle=cudnn.create_handle(), io_data_type=cudnn.data_type.FLOAT)
+    single = cudnn.data_type.FLOAT
+    graph = cudnn.pygraph(handle=cudnn.create_handle(), io_data_type=single, compute_data_type=single)
     tensors = {role: graph.tensor(dim=SHAPES[role], stride=strides[role]) for role in SHAPES if role != unknown}
     if unknown == "response":
         result = graph.conv_fprop(image=tensors["image"], weight=tensors["weight"], **WINDOWS)
@@ -65,24 +66,21 @@ def described(unknown):
     return graph, tensors, arrays
 
 
-def plan(graph):
+def convolved(unknown):
+    graph, tensors, arrays = described(unknown)
     graph.validate()
     graph.build_operation_graph()
-    graph.create_execution_plans([cudnn.heur_mode.A])
+    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
     graph.check_support()
-
-
-def convolved(unknown, index=0):
-    graph, tensors, arrays = described(unknown)
-    plan(graph)
-    graph.build_plan_at_index(index)
-    workspace = cupy.empty(graph.get_workspace_size_plan_at_index(index), "uint8")
-    graph.execute_plan_at_index({tensors[role]: arrays[role].data.ptr for role in SHAPES}, workspace.data.ptr, index)
+    graph.build_plan_at_index(0)
+    workspace = cupy.empty(graph.get_workspace_size_plan_at_index(0), "uint8")
+    pointers = {tensors[role]: arrays[role].data.ptr for role in SHAPES}
+    graph.execute_plan_at_index(pointers, workspace.data.ptr, 0, handle=cudnn.create_handle())
     return arrays[unknown].get()
 
 
 def expected_response():
-    padded = np.pad(HOST["image"], [(0, 0), (0, 0), (1, 0), (0, 1)])
+    padded = np.pad(HOST["image"], [(0, 0), (0, 0), (1, 1), (0, 0)])
     dilated = np.insert(HOST["weight"], 1, 0, axis=3)
     return np.array(
         [
@@ -102,29 +100,9 @@ def test_gradients_are_adjoints(role):
     assert np.sum(convolved(role) * HOST[role]) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("fault, right", [("", [True, True]), ("wrong", [False, True]), ("all-wrong", [False, False])])
-def test_plans_can_be_made_wrong(fault, right, monkeypatch):
-    monkeypatch.setenv("SIMULATED_CUDNN", fault)
-    assert [np.allclose(convolved("response", index), expected_response(), atol=1e-5) for index in (0, 2)] == right
-
-
-def test_graphs_can_be_refused(monkeypatch):
-    monkeypatch.setenv("SIMULATED_CUDNN", "refuse")
-    with pytest.raises(cudnn.cudnnGraphNotSupportedError):
-        convolved("response")
-
-
-def test_calls_have_an_order_and_only_some_plans_build():
-    graph, _, _ = described("response")
-    with pytest.raises(RuntimeError, match="must be called first"):
-        graph.check_support()
-    plan(graph)
-    graph.deselect_numeric_notes([cudnn.numerical_note.NONDETERMINISTIC])
-    for index in (1, 2):
-        with pytest.raises(cudnn.cudnnGraphNotSupportedError):
-            graph.build_plan_at_index(index)
-    with pytest.raises(RuntimeError, match="must be called first"):
-        graph.execute_plan_at_index({}, 0, 0)
+def test_products_round_to_tf32_by_default(monkeypatch):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+    assert 1e-4 < np.abs(convolved("response") - expected_response()).max() < 1e-2
 
 
 def joined(identity, rank, device):

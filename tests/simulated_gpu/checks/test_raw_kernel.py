@@ -48,7 +48,11 @@ extern "C" __global__ void leave_early(float* seen) {
 
 
 def kernel(name):
-    return cupy.RawKernel(SOURCE, name)
+    def launch_and_wait(*arguments):
+        cupy.RawKernel(SOURCE, name)(*arguments)
+        cupy.cuda.Device().synchronize()
+
+    return launch_and_wait
 
 
 def floats(count):

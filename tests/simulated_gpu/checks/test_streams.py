@@ -27,6 +27,17 @@ def test_a_download_arrives_when_a_later_event_is_awaited():
     assert (host.tolist(), simulation.stalls) == ([1, 1], stalls)
 
 
+@pytest.mark.parametrize(("waits", "expected"), [(True, [2]), (False, [0])])
+def test_a_stream_runs_only_when_something_waits_for_it(waits, expected):
+    x, stream = cupy.zeros(1), Stream(non_blocking=True)
+    Stream.null.synchronize()
+    with stream:
+        x += 2
+    if waits:
+        Stream.null.wait_event(stream.record())
+    assert x.tolist() == expected
+
+
 def test_a_pinned_buffer_must_outlast_its_upload():
     host, stream = cupyx.empty_pinned(2), Stream(non_blocking=True)
     cupy.empty(2).set(host, stream)

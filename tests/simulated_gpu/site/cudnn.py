@@ -7,6 +7,7 @@ import numpy as np
 from convolving import FILLERS, Geometry
 from cupy._array import BFLOAT16
 from cupy._devices import this_thread
+from cupy._mathematics import as_tensor_cores_take
 from cupy._memory import view_at
 from cupy._streams import require_current, submit
 from cupy.simulation import HazardError
@@ -40,7 +41,7 @@ def _execute(call):
     target, geometry = arrays[call.unknown], Geometry(*(call.windows[name] for name in Geometry._fields))
 
     def convolve():
-        known = {role: arrays[role].astype("f", order="C") for role in call.tensors if role != call.unknown}
+        known = {role: as_tensor_cores_take(arrays[role]) for role in call.tensors if role != call.unknown}
         result = np.zeros(target.shape, "f")
         FILLERS[call.unknown](geometry, **known, **{call.unknown: result})
         target[...] = result

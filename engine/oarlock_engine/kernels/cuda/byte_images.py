@@ -46,8 +46,8 @@ def complaint(device: Device) -> str | None:
     )
     try:
         for layout in (Layout.PLAIN, Layout.CHANNELS_LAST):
-            target = poisoned(device, Spec(images.shape, FLOAT32), layout)
             with device.active():
+                target = poisoned(device, Spec(images.shape, FLOAT32), layout)
                 _launch(target, images)
             if not (error := relative_error(device, target, expected)) <= 1e-5:
                 return f"its result differs from the host's by {error:.2g} of its size"

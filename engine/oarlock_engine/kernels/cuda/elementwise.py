@@ -1,5 +1,6 @@
 """Elementwise operators, alone or in chains, and dropout."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from oarlock_engine.operators.base import Operator
 from oarlock_engine.operators.chain import Chain, Link
 
 _SPECIMEN = (4, 24, 5, 7)
+_chain_source = functools.lru_cache(1024)(ChainSource)
 
 
 class CudaElementwise(Kernel[Operator]):
@@ -37,8 +39,8 @@ class CudaElementwise(Kernel[Operator]):
         super().__init__(site)
         layout = Layout.CHANNELS_LAST if Layout.CHANNELS_LAST in site.layouts else Layout.PLAIN
         self.input_layouts, self.output_layouts = [layout] * len(site.inputs), [layout]
-        links = site.op.links if isinstance(site.op, Chain) else [Link(site.op, tuple(range(len(site.inputs))))]
-        self._chain = ChainSource(links, site.needs_grad)
+        links = site.op.links if isinstance(site.op, Chain) else (Link(site.op, tuple(range(len(site.inputs)))),)
+        self._chain = _chain_source(links, site.needs_grad)
         self.reads = self._chain.reads
 
     def _bind(self, name: str, *given: Array) -> Work:

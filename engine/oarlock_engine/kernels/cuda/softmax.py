@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, Layout, Spec
+from oarlock_engine.arrays import FLOAT32, Layout, Shape, Spec
 from oarlock_engine.kernels.base import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.kernels.cuda.launching import THREADS, TUNED_DTYPES, assemble, launch
 from oarlock_engine.operators.losses import SoftmaxOutput
@@ -14,13 +14,17 @@ from oarlock_engine.operators.softmax import AlongAxis
 _CLASSES_PER_THREAD = 4
 
 
+def _specimen_shape(site: Site[Any]) -> Shape:
+    rank = len(site.inputs[0].shape)
+    return (5, 37, 3, *[2] * rank)[:rank]
+
+
 class _SoftmaxKernel(Kernel[Any]):
     name = "cuda"
 
     @classmethod
     def specimen(cls, site: Site[Any]) -> Site[Any]:
-        rank = len(site.inputs[0].shape)
-        return site.resized((5, 37, 3, *[2] * rank)[:rank])
+        return site.resized(_specimen_shape(site))
 
     def __init__(self, site: Site[Any], grouped: tuple[int, int, int], factor: float = 1.0) -> None:
         super().__init__(site)
@@ -64,6 +68,11 @@ class CudaSoftmaxLoss(_SoftmaxKernel):
         rows, _, positions = site.op.grouped_shape(data.shape)
         has_classes = label.shape != data.shape and label.size == rows * positions
         return data.dtype in TUNED_DTYPES and has_classes and not site.op.out_grad
+
+    @classmethod
+    def specimen(cls, site: Site[SoftmaxOutput]) -> Site[SoftmaxOutput]:
+        data = _specimen_shape(site)
+        return site.resized(data, *[] if site.op.multi_output or site.op.preserve_shape else [data[:1]])
 
     def __init__(self, site: Site[SoftmaxOutput]) -> None:
         super().__init__(site, site.op.grouped_shape(site.inputs[0].shape))

@@ -1,5 +1,7 @@
 """Reductions, products, sorting and selection."""
 
+import os
+
 import numpy as np
 
 from cupy._array import BFLOAT16, computed, ndarray, require_array
@@ -19,6 +21,14 @@ def _in_float32(function, *values):
     if dtype not in _HALVES:
         return function(*values)
     return function(*(value.astype(np.float32) for value in values)).astype(dtype)
+
+
+def as_tensor_cores_take(values):
+    """A factor of a product in float32, with TF32's ten bits of fraction unless that is turned off."""
+    wide = values.astype(np.float32, order="C")
+    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return wide
+    return np.where(np.isfinite(wide), ((wide.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32), wide)
 
 
 def _without_bfloat16(value):

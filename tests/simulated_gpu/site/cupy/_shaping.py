@@ -17,7 +17,7 @@ def _viewed(function, array, *arguments):
     return require_array(array)._viewing(function(array._values, *arguments))
 
 
-def reshape(a, /, shape):
+def reshape(a, shape, /):
     return require_array(a).reshape(shape)
 
 

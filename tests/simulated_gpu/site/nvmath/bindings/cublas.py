@@ -8,6 +8,7 @@ import itertools
 import numpy as np
 from cupy._array import BFLOAT16
 from cupy._devices import this_thread
+from cupy._mathematics import as_tensor_cores_take
 from cupy._memory import view_at
 from cupy._streams import is_capturing, require_current, stream_at, submit
 from cupy.simulation import HazardError
@@ -144,7 +145,8 @@ def gemm_strided_batched_ex(
     left, right = left.mT if transa else left, right.mT if transb else right
 
     def multiply():
-        product = scale * (left.astype(np.float32) @ right.astype(np.float32))
+        widen = as_tensor_cores_take if wants_float32 else lambda values: values.astype(np.float32)
+        product = scale * (widen(left) @ widen(right))
         result[...] = product + kept * result.astype(np.float32) if kept else product
 
     submit(multiply, [block for block in (*blocks, workspace_block) if block])

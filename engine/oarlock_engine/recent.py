@@ -9,7 +9,8 @@ T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = PLANS_KEPT) -> None:
+        self._capacity = capacity
         self._entries: dict[Hashable, T] = {}
 
     def get(self, key: Hashable) -> T | None:
@@ -21,7 +22,7 @@ class Recent(Generic[T]):
         """The entries that made way for it."""
         self._entries[key] = entry
         dropped = []
-        while len(self._entries) > PLANS_KEPT:
+        while len(self._entries) > self._capacity:
             dropped.append(self._entries.pop(next(iter(self._entries))))
         return dropped
 

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from null_gpu.card import card
+
+import oarlock
+import oarlock_mx as mx
+from oarlock import _demo
+from tests.training import fit
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_demo_runs_on_its_tuned_kernels_through_the_service(dtype, monkeypatch):
+    monkeypatch.setenv("NULL_GPU_COMPILES", "1")
+    train, held_out = _demo.digits()
+    with oarlock.local(2, "gpu") as client:
+        settings = {"batch_size": _demo.BATCH_SIZE, "epochs": 3, "optimizer": "adam", "metrics": ["accuracy"]}
+        job = client.submit(_demo.network(), train=train, validation=held_out, dtype=dtype, **settings)
+        job.wait(progress=False)
+        assert [line.text for line in job.logs() if "not used" in line.text] == []
+        kernels = {kernel for used in job.status().kernels.values() for kernel in used}
+        assert kernels == {"cudnn", "cublas", "cuda", "python", "cuda graph"}
+
+
+def test_attention_is_one_graph_of_half_precision_products():
+    tokens = mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=16, flatten=False)
+    weights = mx.sym.softmax(mx.sym.batch_dot(tokens, tokens, transpose_b=True))
+    mixed = mx.sym.dot(mx.sym.batch_dot(weights, tokens), mx.sym.Variable("mix_weight", shape=(16, 16)))
+    net = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mixed, num_hidden=2), name="softmax")
+    before = card.work.copy()
+    with mx.gpu():
+        kernels = fit(net, (np.zeros((48, 8, 16), "f"), np.zeros(48)), 8, dtype="bfloat16").kernels
+    assert (kernels["batch_dot", "cublas"], kernels["dot", "cublas"], kernels["step", "cuda graph"]) == (2, 1, 1)
+    assert (card.work - before).graphs >= 3
