@@ -1,10 +1,11 @@
 """The `Custom` operator: the engine's side of the `CustomOp` and `CustomOpProp` protocol."""
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,8 @@ from oarlock_mx.ndarray.ndarray import NDArray
 PROPERTIES: dict[str, Any] = {}
 """Users' `CustomOpProp` subclasses, by `op_type`."""
 INSTANCES_KEPT = 32
+on_new_instance = contextvars.ContextVar[Callable[[str, Any], None] | None]("on_new_instance", default=None)
+"""A job's checkpoints learn here of each `CustomOp`, and of what it was made for."""
 
 
 class OperatorMistake(MXNetError):
@@ -179,6 +182,8 @@ class Custom(Operator):
         instance = call.state.pop(key, None)
         if instance is None:
             instance = self.new_instance(call.inputs, context)
+            if meet := on_new_instance.get():
+                meet(repr((self.op_type, self.arguments, [(spec.shape, spec.dtype.name) for spec in key])), instance)
         call.state[key] = instance
         if len(call.state) > INSTANCES_KEPT:
             del call.state[next(iter(call.state))]

@@ -6,6 +6,7 @@ and the C library's environment, which CUDA reads and children inherit, holds th
 
 import functools
 import inspect
+import itertools
 import os
 import subprocess
 from collections.abc import Callable, Mapping
@@ -17,6 +18,14 @@ _OWN, _SHOWN = "OARLOCK_OWN_CARDS", "OARLOCK_SHOWN_CARDS"
 
 class _Translated(dict[str, str]):
     """An environment for a child, with the real card in it."""
+
+
+def cards_in_environment() -> int | None:
+    """How many CUDA_VISIBLE_DEVICES names, if it is set. As for CUDA, the list ends at the first that is no card."""
+    if _VISIBLE not in os.environ:
+        return None
+    names = (name.strip() for name in os.environ[_VISIBLE].split(","))
+    return len(list(itertools.takewhile(lambda name: name.isdecimal() or name.startswith(("GPU-", "MIG-")), names)))
 
 
 def show_cards(count: int) -> None:

@@ -8,6 +8,7 @@ from typing import Self
 from oarlock_engine.devices import HOST, Device, cuda_device, gpu_count
 from oarlock_mx._launch import launch
 from oarlock_mx._scope import ScopeStack
+from oarlock_mx._visible_cards import cards_in_environment
 from oarlock_mx.base import MXNetError
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
@@ -87,7 +88,10 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    return gpu_count() if launch.device_kind is None else launch.shown_gpus
+    if launch.device_kind is None:
+        return gpu_count()
+    named = cards_in_environment()
+    return launch.shown_gpus if named is None else named
 
 
 def current_context() -> Context:

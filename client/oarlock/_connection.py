@@ -28,6 +28,8 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
+    # A job lists all of its files.
+    ("grpc.max_receive_message_length", 2**28),
     ("grpc.max_reconnect_backoff_ms", 1000),
     # A proxy from the environment would be handed the token, and cannot reach a loopback server anyway.
     ("grpc.enable_http_proxy", 0),

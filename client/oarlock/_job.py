@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
-from oarlock import _records
+from oarlock import _download, _records
 from oarlock._connection import CALL_SECONDS, Connection, transfer_seconds
 from oarlock._defaults import default_address
 from oarlock._errors import JobCancelled, JobFailed, JobRefused, OarlockError, ServiceError
@@ -124,33 +124,26 @@ class Job:
             raise OarlockError(_SCRIPTS_HAVE_NO_MODEL)
         return _model(*self._trained(job))
 
-    def download(self, folder: str | os.PathLike[str]) -> list[Path]:
+    def download(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Path]:
         """Write the job's files into `folder`, each whole or not at all.
 
         They are the model, the last checkpoint of a job that ended early, or what a script wrote; and
         TensorBoard's file, in a folder of its own. Raises `JobFailed` if the job ended early with nothing but that.
+
+        If the folder has other content under their names, or another job's weights that would be taken for this one's,
+        it raises `FileExistsError` and changes nothing. With `overwrite`, such weights are renamed to `*.replaced`.
         """
         job = self._fetch()
         if all(self._is_for_tensorboard(file.name) for file in job.files):
             job = self._succeeded()
-        return self._save(job, Path(folder))
+        return self._save(job, Path(folder), overwrite)
 
     def _is_for_tensorboard(self, name: str) -> bool:
         return name.startswith("tensorboard-") and name.endswith(f".{self.id}")
 
-    def _save(self, job: pb.Job, folder: Path) -> list[Path]:
-        from oarlock_mx._jobs.files import replacing
-
-        paths = [folder / file.name for file in job.files]
-        if outside := [
-            path for path in paths if not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder))
-        ]:
-            raise ServiceError(f"The server named a file outside the folder: {outside[0]}")
-        for path, file in zip(paths, job.files):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as target:
-                self._copy(file, target)
-        return paths
+    def _save(self, job: pb.Job, folder: Path, overwrite: bool) -> list[Path]:
+        # A local cluster's jobs go with it, which the error may bring about.
+        return _download.save(job, folder, self._copy, overwrite, not self._connection.is_to_standing_server)
 
     def _fetch(self) -> pb.Job:
         return self._connection.call("GetJob", pb.GetJobRequest(job_id=self.id))

@@ -1,7 +1,9 @@
 """The executor group: one worker's shards, run one after another over one set of weights and one arena."""
 
+import contextlib
+import contextvars
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +33,19 @@ class ShardBatch(NamedTuple):
     shard: int
     feeds: Mapping[str, Array]
     stream: RandomStream
+
+
+running_shard = contextvars.ContextVar[int | None]("running_shard", default=None)
+
+
+@contextlib.contextmanager
+def _running(batch: ShardBatch) -> Iterator[None]:
+    token = running_shard.set(batch.shard)
+    try:
+        with drawing_from(batch.stream):
+            yield
+    finally:
+        running_shard.reset(token)
 
 
 class ExecutorGroup:
@@ -86,7 +101,7 @@ class ExecutorGroup:
         for position, batch in enumerate(batches):
             executor, grad_req = self._executor(batch.shard, 0), self._later if position else self._first
             on_bucket = self._replica.exchange.push if sends and batch is batches[-1] else lambda number: None
-            with drawing_from(batch.stream):
+            with _running(batch):
                 program = executor.step(batch.feeds, True, grad_req, on_bucket)
             results.append(self._fetch(program, wanted))
             self._fetch_input_grads(program)
@@ -97,14 +112,14 @@ class ExecutorGroup:
     def predict(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool = False) -> list[Fetches]:
         results = []
         for batch in batches:
-            with drawing_from(batch.stream):
+            with _running(batch):
                 results.append(self._fetch(self._executor(batch.shard, 0).step(batch.feeds, is_train), wanted))
         return results
 
     def forward(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool) -> list[Fetches]:
         results = []
         for position, batch in enumerate(batches):
-            with drawing_from(batch.stream):
+            with _running(batch):
                 grad_req = self._later if position else self._first
                 outputs = self._executor(batch.shard, position).forward(batch.feeds, is_train, grad_req)
             results.append([self.device.fetch(outputs[index]) for index in wanted])
@@ -115,7 +130,7 @@ class ExecutorGroup:
         """`batches` are those of the latest `forward`."""
         self._begin_gradients(batches)
         for batch, heads in zip(batches, head_grads, strict=True):
-            with drawing_from(batch.stream):
+            with _running(batch):
                 self._fetch_input_grads(self._executors[batch.shard].backward(heads))
 
     def kernels(self) -> Counter[tuple[str, str]]:

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import logging
+import os
 import shutil
 import signal
 import socket
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from oarlock_services import state_folder
 from oarlock_services.settings import ServerSettings, StartupError
-from oarlock_workers import local_ray
+from oarlock_workers import local_ray, working_folder
 from oarlock_workers.interruption import quiet_interrupt
 
 _SECONDS_BETWEEN_LOOKS = 2.0
@@ -40,6 +41,7 @@ def main(settings: ServerSettings) -> int:
             cleanup.enter_context(state_folder.locked(state))
             if parent:
                 cleanup.callback(shutil.rmtree, state, ignore_errors=True)
+                os.environ[working_folder.PARENT_VARIABLE] = str(state)
             own_ray = state_folder.ray_folder(state, state if parent else Path("/tmp"))
             local_ray.prepare_environment(None if settings.ray_address else cleanup.enter_context(own_ray))
             # Only now, since it imports Ray.

@@ -14,7 +14,7 @@ from oarlock_services.store import DISK_ERRORS, JobStore
 from oarlock_workers.cluster import Cluster
 from oarlock_workers.crew import Crew
 from oarlock_workers.limits import Limits
-from oarlock_workers.reports import Failure, Outcome, Output, Report, Started
+from oarlock_workers.reports import CannotGiveWay, Failure, Outcome, Output, Report, Started, Stopped
 from oarlock_workers.shelf import Position
 from oarlock_workers.waiting import Halt
 
@@ -29,6 +29,7 @@ class Attempt:
         self.is_cancelled = False
         self.reason_for_pausing = "The cluster shrank while its workers were being placed."
         self.has_started = False
+        self.cannot_give_way = False
         self.has_checkpointed = False
         """Further on than before: one that starts from its last checkpoint writes that again."""
         self._store = store
@@ -36,6 +37,7 @@ class Attempt:
         self._files = store.files.of(job_id)
         self._event_file = EventFile(store, job_id)
         self.inputs, self.outputs = self._files.inputs, self._files.outputs
+        self.script_outputs = self._files.script_outputs()
 
     def pause(self, reason: str, grace: float) -> None:
         self.reason_for_pausing = reason
@@ -63,6 +65,11 @@ class Attempt:
         finally:
             self._event_file.close()
 
+    def clear_up(self) -> Outcome:
+        """In place of `run`, after a server that died in it."""
+        self.script_outputs.end_processes()
+        return Stopped(self.script_outputs.finish())
+
     def checkpoint(self) -> Path | None:
         return self._files.checkpoint()
 
@@ -81,6 +88,11 @@ class Attempt:
     def _report(self, report: Report) -> None:
         if isinstance(report, Output):
             self._store.append_log(self.job_id, report.worker, report.text)
+        elif isinstance(report, CannotGiveWay):
+            self.cannot_give_way = True
+            self.halt.refuse()
+            note = f"This job will not give way, since its checkpoints cannot hold {', '.join(report.lacking)}.\n"
+            self._store.append_log(self.job_id, 0, note)
         elif isinstance(report, Started):
             self.has_started = True
             self._store.record(self.job_id, translation.state_event(pb.JOB_STATE_RUNNING, report.detail, self._workers))

@@ -3,15 +3,17 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import threading
+from collections.abc import Callable
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services import translation
 from oarlock_services.attempt import Attempt
 from oarlock_services.scheduler import Claim, Scheduler
-from oarlock_services.store import DISK_ERRORS, ENDED, JobStore
+from oarlock_services.store import DISK_ERRORS, ENDED, JobStore, UnknownJobError
 from oarlock_workers import standby
 from oarlock_workers.cluster import Cluster
 from oarlock_workers.limits import Limits
@@ -21,10 +23,11 @@ _STOP_SECONDS = 40.0
 _CANCEL_GRACE = 3.0
 """How long a cancelled job has to reach a checkpoint."""
 _TICK = 1.0
+_SECONDS_BETWEEN_TRIES = 10.0
 _TOP_UPS = 10
 """Ticks after an attempt at which standby processes are asked for, since Ray starts only a few at a time."""
 _SERVER_STOPPED = "The server stopped."
-_SCRIPT_CUT_OFF = Failure("The server stopped while the script was running. Submit it again.")
+_SCRIPT_CUT_OFF = "The server stopped while the script was running. Submit it again."
 _NO_ROOM = "The server's disk is full. Delete jobs, or make room in another way."
 
 
@@ -50,10 +53,15 @@ class Dispatcher:
         self._asked_for = -1 if cluster.autoscales else 0
         """Of the autoscaler. What a killed server asked for still stands, so at first it is unknown."""
         self._top_ups_left = _TOP_UPS
+        self._unstored = {name for name in store.files.names() if store.files.of(name).has_working_folders()}
+        """Scripts that have files on their nodes still."""
+        self._storing = threading.Lock()
         self.capacity = cluster.capacity()
-        for job in store.unfinished():
-            self._take_over(job)
-        self._dispatch()
+        with self._lock:
+            for job in store.unfinished():
+                self._take_over(job)
+            self._dispatch()
+        threading.Thread(target=self._store_late_files, name="late-files", daemon=True).start()
         self._watcher = threading.Thread(target=self._watch, name="dispatcher", daemon=True)
         self._watcher.start()
 
@@ -111,8 +119,14 @@ class Dispatcher:
     def delete(self, job_id: str) -> None:
         with self._lock:
             self.require_ended(job_id)
+            is_unstored = job_id in self._unstored
+            self._unstored.discard(job_id)
+        if is_unstored:
+            with self._storing:
+                self._store.files.of(job_id).script_outputs().discard()
+        with self._lock:
+            self.require_ended(job_id)
             self._store.delete(job_id)
-        self._store.files.of(job_id).remove()
 
     def require_ended(self, job_id: str) -> pb.Job:
         if (job := self._store.job(job_id)).state not in ENDED:
@@ -138,8 +152,11 @@ class Dispatcher:
             attempt = Attempt(self._store, job.id, job.running_workers)
             attempt.reason_for_pausing, attempt.has_started = _SERVER_STOPPED, job.state == pb.JOB_STATE_RUNNING
             claim.held = job.running_workers
-            self._attempts[job.id] = attempt, None
-            self._conclude(attempt, Stopped())
+            if job.id in self._unstored:
+                self._begin(attempt, attempt.clear_up)
+            else:
+                self._attempts[job.id] = attempt, None
+                self._conclude(attempt, Stopped())
 
     def _claim(self, job: pb.Job) -> Claim:
         return Claim(
@@ -179,18 +196,39 @@ class Dispatcher:
     def _dispatch(self) -> None:
         if self._closing.is_set() or not self._has_room:
             return
+        for job_id, (attempt, _) in self._attempts.items():
+            if attempt.cannot_give_way:
+                self._scheduler.pin(job_id)
         decisions = self._scheduler.decide(self.capacity)
         for job_id, reason in decisions.pause.items():
             # A step's own deadline bounds the wait.
             self._attempts[job_id][0].pause(reason, math.inf)
         for job_id, workers in decisions.start.items():
             attempt = Attempt(self._store, job_id, workers)
-            thread = threading.Thread(target=self._run, args=(attempt, self.capacity), name=job_id, daemon=True)
-            self._attempts[job_id] = attempt, thread
-            thread.start()
+            self._begin(attempt, functools.partial(attempt.run, self._cluster, self.capacity, self._limits))
 
-    def _run(self, attempt: Attempt, capacity: int) -> None:
-        outcome = attempt.run(self._cluster, capacity, self._limits)
+    def _begin(self, attempt: Attempt, work: Callable[[], Outcome]) -> None:
+        thread = threading.Thread(target=self._run, args=(attempt, work), name=attempt.job_id, daemon=True)
+        self._attempts[attempt.job_id] = attempt, thread
+        thread.start()
+
+    def _store_late_files(self) -> None:
+        """A node may come back, and deleting other jobs makes room."""
+        while not self._closing.wait(_SECONDS_BETWEEN_TRIES):
+            self._store.finish_deletions()
+            for job in self._store.existing(self._unstored.copy()):
+                with self._storing, contextlib.suppress(*DISK_ERRORS, UnknownJobError):
+                    if job.state in ENDED and job.id in self._unstored:
+                        outputs = (files := self._store.files.of(job.id)).script_outputs()
+                        outputs.end_processes()
+                        complaint = outputs.finish()
+                        if files.list_outputs() != list(job.files):
+                            self._store.list_files_again(job.id)
+                        if not complaint:
+                            self._unstored.discard(job.id)
+
+    def _run(self, attempt: Attempt, work: Callable[[], Outcome]) -> None:
+        outcome = work()
         with contextlib.suppress(Exception):
             self.capacity = self._cluster.capacity()
         with self._lock:
@@ -216,12 +254,12 @@ class Dispatcher:
         if isinstance(outcome, Finished):
             self._end(job_id, pb.JOB_STATE_SUCCEEDED)
         elif attempt.is_cancelled:
-            self._end(job_id, pb.JOB_STATE_CANCELLED)
+            self._end(job_id, pb.JOB_STATE_CANCELLED, detail=outcome.remark if isinstance(outcome, Stopped) else "")
         elif not isinstance(outcome, Failure):
             if may_restart:
                 self._requeue(job_id, attempt.reason_for_pausing, losses)
             else:
-                self._end(job_id, pb.JOB_STATE_FAILED, _SCRIPT_CUT_OFF)
+                self._end(job_id, pb.JOB_STATE_FAILED, Failure(f"{_SCRIPT_CUT_OFF} {outcome.remark}".rstrip()))
         elif not (outcome.is_loss and may_restart):
             self._end(job_id, pb.JOB_STATE_FAILED, outcome)
         elif losses < self._limits.retries:
@@ -235,15 +273,17 @@ class Dispatcher:
         self._scheduler.requeue(job_id)
         self._losses[job_id] = losses
 
-    def _end(self, job_id: str, state: pb.JobState, failure: Failure | None = None) -> None:
+    def _end(self, job_id: str, state: pb.JobState, failure: Failure | None = None, detail: str = "") -> None:
         self._store.record(
             job_id,
-            translation.state_event(state, _headline(failure) if failure else ""),
+            translation.state_event(state, _headline(failure) if failure else detail),
             failure=failure and translation.failure_message(failure),
             files=self._store.files.of(job_id).publish(is_finished=state == pb.JOB_STATE_SUCCEEDED),
         )
         self._scheduler.forget(job_id)
         del self._losses[job_id]
+        if self._store.files.of(job_id).has_working_folders():
+            self._unstored.add(job_id)
 
 
 def _headline(failure: Failure) -> str:

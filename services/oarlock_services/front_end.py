@@ -1,6 +1,7 @@
 """The calls of `training.proto`."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -132,10 +133,9 @@ class FrontEnd(TrainingServicer):
 
     def DownloadFile(self, request: pb.DownloadFileRequest, context: Context) -> Iterator[pb.FileChunk]:
         with _as_status(context), self._as_stream():
-            job = self._store.job(request.job_id)
-            if request.name not in [file.name for file in job.files]:
-                context.abort(grpc.StatusCode.NOT_FOUND, f"Job {job.id} has no file {request.name[:80]!r}.")
-            with (self._store.files.of(job.id).outputs / request.name).open("rb") as file:
+            if not self._store.has_file(request.job_id, request.name):
+                context.abort(grpc.StatusCode.NOT_FOUND, f"Job {request.job_id} has no file {request.name[:80]!r}.")
+            with open(self._store.files.of(request.job_id).content_of(request.name) or os.devnull, "rb") as file:
                 while data := file.read(_CHUNK):
                     yield pb.FileChunk(name=request.name, data=data)
 

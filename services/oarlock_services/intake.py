@@ -1,7 +1,9 @@
 """Taking a job into the queue, new or resumed, unless it is wrong, impossible or over a limit."""
 
+import itertools
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services import translation, uploads
@@ -10,6 +12,7 @@ from oarlock_services.store import JobStore
 from oarlock_workers.admission import OBJECTS_FILE, OverLimitError, check_job
 from oarlock_workers.cluster import Cluster
 from oarlock_workers.limits import Limits
+from oarlock_workers.same_upload import differing_file
 
 _LONGEST_NAME = 200
 _LONGEST_REQUEST_ID = 128
@@ -36,8 +39,10 @@ class Intake:
             raise ValueError(f"A job's name is one line of at most {_LONGEST_NAME} characters.")
         if len(request.request_id) > _LONGEST_REQUEST_ID:
             raise ValueError(f"A request_id has at most {_LONGEST_REQUEST_ID} characters.")
-        if (job := self._store.with_request_id(request.request_id)) is None:
-            uploads.check_manifest(request.files)
+        uploads.check_manifest(request.files)
+        if job := self._store.with_request_id(request.request_id):
+            self._require_same(job, request, parts)
+        else:
             spec = translation.job_spec(request, request.workers)
             self._check_fit(request)
             self._check_size(sum(file.size for file in request.files))
@@ -45,6 +50,9 @@ class Intake:
                 uploads.receive(request.files, parts, folder)
                 check_job(spec, folder, self._limits)
                 job = self._store.add(request, folder)
+                # It is still here if another call with this id was first.
+                if folder.exists():
+                    self._compare(job, request, folder)
         self._dispatcher.enqueue(job.id)
         return job
 
@@ -67,6 +75,30 @@ class Intake:
             raise WrongStateError(f"Job {job.id} has finished epoch {done}. Resume it with more epochs than that.")
         self._check_fit(request)
         self._dispatcher.resume(job.id, request)
+
+    def _require_same(self, job: pb.Job, request: pb.JobRequest, parts: Iterator[pb.SubmitJobRequest]) -> None:
+        """A retry may leave out its files."""
+        if (first := next(parts, None)) is None:
+            return self._compare(job, request, None)
+        self._check_size(sum(file.size for file in request.files))
+        with self._store.files.temporary() as folder:
+            uploads.receive(request.files, itertools.chain([first], parts), folder)
+            return self._compare(job, request, folder)
+
+    def _compare(self, job: pb.Job, request: pb.JobRequest, folder: Path | None) -> None:
+        files = self._store.files.of(job.id)
+        earlier = files.submitted_request() or self._store.request(job.id)
+        if _content(request) != _content(earlier):
+            difference = "settings"
+        elif folder is None:
+            difference = "files" * (request.files != earlier.files)
+        else:
+            difference = differing_file(folder, files.inputs)
+        if difference:
+            raise ImpossibleJobError(
+                f"The request_id {request.request_id!r} belongs to job {job.id}, which differs from this one in its "
+                f"{difference}. Use another id, or delete that job."
+            )
 
     def _check_fit(self, request: pb.JobRequest) -> None:
         most, least = self._dispatcher.max_workers, request.min_workers or request.workers
@@ -98,3 +130,8 @@ class Intake:
                 f"The job's files have {size} bytes, and the server's disk has room for {max(room, 0)}. "
                 "Delete old jobs to make more."
             )
+
+
+def _content(request: pb.JobRequest) -> tuple[object, ...]:
+    """What decides a job's result, apart from its files."""
+    return request.model, request.script, request.shards, request.stop_at_nan

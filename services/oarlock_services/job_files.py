@@ -3,24 +3,34 @@
 jobs/ID/inputs                     what was uploaded
 jobs/ID/checkpoints/STEP-EPOCHS    the latest checkpoint
 jobs/ID/outputs                    what can be downloaded
+jobs/ID/request.pb, job.pb         as submitted, and as of its latest state: for a database that lacks the job
+jobs/ID/working.json               a script's working folders, until they are stored
+jobs/ID.deleted                    a job that is being deleted. Nothing else is ever cleared away.
 uploads/                           submissions and checkpoints under way, which a restart clears
 reserve                            space that is given up when the disk is full
 """
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
 
 from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_workers.script_outputs import ScriptOutputs
 from oarlock_workers.shelf import Position
 
 _RESERVE_BYTES = 4 * 2**20
 _LEAST_FREE_BYTES = 16 * 2**20
 _UNFINISHED = "checkpoint"
+_DELETED, _UNDER_WAY = ".deleted", "under-way-"
+_POSITION = re.compile(r"(\d+)-(\d+)")
 
 
 class JobFiles:
@@ -31,21 +41,41 @@ class JobFiles:
         self.inputs = folder / "inputs"
         self.outputs = folder / "outputs"
         self._checkpoints = folder / "checkpoints"
+        self._working = folder / "working.json"
         self._all = all_files
 
-    def create(self, uploaded: Path) -> None:
+    def create(self, uploaded: Path, request: pb.JobRequest) -> None:
         self.folder.mkdir(0o700)
+        (self.folder / "request.pb").write_bytes(request.SerializeToString())
         self.outputs.mkdir()
         self._checkpoints.mkdir()
         uploaded.rename(self.inputs)
-        _sync(*self.inputs.iterdir(), self.inputs, self.folder, self.folder.parent)
+        _sync(*self.inputs.iterdir(), self.folder / "request.pb", self.inputs, self.folder, self.folder.parent)
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def note(self, job: pb.Job) -> None:
+        """Only a spare, so a full disk is no error."""
+        with contextlib.suppress(OSError):
+            (self.folder / "job.partial").write_bytes(job.SerializeToString())
+            (self.folder / "job.partial").replace(self.folder / "job.pb")
+
+    def noted_job(self) -> pb.Job | None:
+        return _read(pb.Job, self.folder / "job.pb")
+
+    def submitted_request(self) -> pb.JobRequest | None:
+        return _read(pb.JobRequest, self.folder / "request.pb")
+
+    def script_outputs(self) -> ScriptOutputs:
+        return ScriptOutputs(self._working, self.outputs, self._all.room)
+
+    def has_working_folders(self) -> bool:
+        return self._working.exists()
+
     def position(self) -> Position | None:
         """A job must be able to end even if someone has removed its folders, or left other files in them."""
-        found = (re.fullmatch(r"(\d+)-(\d+)", path.name) for path in self._checkpoints.glob("*"))
+        found = (_POSITION.fullmatch(path.name) for path in self._checkpoints.glob("*"))
         return max((Position(*map(int, match.groups())) for match in found if match), default=None)
 
     def checkpoint(self) -> Path | None:
@@ -64,7 +94,7 @@ class JobFiles:
         _sync(self._checkpoints)
         latest = self.checkpoint()
         for earlier in self._checkpoints.iterdir():
-            if earlier != latest:
+            if earlier != latest and _POSITION.fullmatch(earlier.name):
                 shutil.rmtree(earlier, ignore_errors=True)
 
     def publish(self, is_finished: bool) -> list[pb.FileInfo]:
@@ -87,25 +117,54 @@ class JobFiles:
             path.unlink()
 
     def list_outputs(self) -> list[pb.FileInfo]:
-        files = sorted(path for path in self.outputs.rglob("*") if path.is_file() and not path.match(".*.partial"))
-        return [pb.FileInfo(name=path.relative_to(self.outputs).as_posix(), size=path.stat().st_size) for path in files]
+        found = (Path(parent, name) for parent, *groups in os.walk(self.outputs) for name in itertools.chain(*groups))
+        return [
+            pb.FileInfo(
+                name=(name := path.relative_to(self.outputs).as_posix()),
+                size=content.stat().st_size if (content := self.content_of(name)) else 0,
+                link=os.fsencode(path.readlink()).decode(errors="backslashreplace") if path.is_symlink() else "",
+            )
+            for path in sorted(found)
+            if (path.is_symlink() or path.is_file()) and not path.match(".*.partial")
+        ]
+
+    def content_of(self, name: str) -> Path | None:
+        """An output's file. A link has one only if it leads to another output."""
+        path = Path(os.path.realpath(self.outputs / name))
+        return path if path.is_relative_to(self.outputs.resolve()) and path.is_file() else None
 
     def _folder_of(self, position: Position) -> Path:
         return self._checkpoints / f"{position.step}-{position.epochs_done}"
 
 
 class StoredFiles:
-    def __init__(self, state: Path, job_ids: Collection[str]) -> None:
-        """The folders of jobs that are not in `job_ids` were being added or deleted when a server died, and go."""
+    def __init__(self, state: Path) -> None:
         self._state = state
         self._reserve = state / "reserve"
-        shutil.rmtree(state / "uploads", ignore_errors=True)
         for part in ("uploads", "jobs"):
             (state / part).mkdir(0o700, exist_ok=True)
-        # With no job at all, it may be the database that is missing.
-        for name in set(os.listdir(state / "jobs")).difference(job_ids) if job_ids else ():
-            self.of(name).remove()
+        for folder in state.glob(f"uploads/{_UNDER_WAY}*"):
+            shutil.rmtree(folder, ignore_errors=True)
         self.has_room()
+
+    def names(self) -> set[str]:
+        return {name for name in os.listdir(self._state / "jobs") if not name.endswith(_DELETED)}
+
+    def being_deleted(self) -> list[str]:
+        return [path.name.removesuffix(_DELETED) for path in self._state.glob(f"jobs/{'[0-9a-f]' * 12}{_DELETED}")]
+
+    def begin_deleting(self, job_id: str) -> None:
+        """Renaming its folder is the record, since a full disk can still do that. Emptying it then makes room."""
+        folder, marked = self.of(job_id).folder, self.of(job_id + _DELETED).folder
+        if folder.exists():
+            folder.rename(marked)
+        marked.mkdir(exist_ok=True)
+        _sync(marked.parent)
+        for path in marked.iterdir():
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+    def finish_deleting(self, job_id: str) -> None:
+        self.of(job_id + _DELETED).remove()
 
     def of(self, job_id: str) -> JobFiles:
         return JobFiles(self._state / "jobs" / job_id, self)
@@ -113,7 +172,7 @@ class StoredFiles:
     @contextlib.contextmanager
     def temporary(self) -> Iterator[Path]:
         """An empty folder, which is removed unless it has been moved."""
-        folder = Path(tempfile.mkdtemp(dir=self._state / "uploads"))
+        folder = Path(tempfile.mkdtemp(prefix=_UNDER_WAY, dir=self._state / "uploads"))
         try:
             yield folder
         finally:
@@ -137,6 +196,13 @@ class StoredFiles:
     def give_up_reserve(self) -> None:
         """So that a full disk can still be told that jobs have failed, or been cancelled or deleted."""
         self._reserve.unlink(missing_ok=True)
+
+
+def _read(kind: Any, path: Path) -> Any:
+    try:
+        return kind.FromString(path.read_bytes())
+    except (OSError, DecodeError):
+        return None
 
 
 def _sync(*paths: Path) -> None:

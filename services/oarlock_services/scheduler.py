@@ -22,12 +22,18 @@ class Claim:
     held: int = 0
     is_leaving: bool = False
     """It has been asked to pause, and then waits again."""
+    is_pinned: bool = False
+    """It keeps the workers that it holds, since a checkpoint would lose some of its state."""
     reason: str = "Just queued."
     """What it waits for."""
 
     @property
     def turn(self) -> tuple[int, int]:
         return -self.priority, self.ticket
+
+    @property
+    def gives_way(self) -> bool:
+        return self.can_pause and not self.is_pinned
 
 
 @dataclasses.dataclass
@@ -65,7 +71,11 @@ class Scheduler:
     def requeue(self, job_id: str) -> None:
         """Its workers are free, and it waits for others."""
         claim = self.claims[job_id]
-        claim.held, claim.is_leaving = 0, False
+        claim.held, claim.is_leaving, claim.is_pinned = 0, False, False
+
+    def pin(self, job_id: str) -> None:
+        claim = self.claims[job_id]
+        claim.is_leaving, claim.is_pinned = False, True
 
     def forget(self, job_id: str) -> None:
         if claim := self.claims.pop(job_id, None):
@@ -117,7 +127,7 @@ class _Deal:
         return self._free + self._soon_free
 
     def _grow(self, claim: Claim) -> None:
-        if (extra := min(self._obtainable, claim.workers - claim.held)) <= 0:
+        if claim.is_pinned or (extra := min(self._obtainable, claim.workers - claim.held)) <= 0:
             return
         if extra <= self._free:
             claim.is_leaving = True
@@ -128,7 +138,7 @@ class _Deal:
         lacking = claim.min_workers - self._obtainable
         if lacking <= 0:
             return True
-        leaving = [other for other in self._later if other.can_pause and not other.is_leaving]
+        leaving = [other for other in self._later if other.gives_way and not other.is_leaving]
         surplus = sum(other.held for other in leaving) - lacking
         if surplus < 0:
             return False
@@ -161,7 +171,7 @@ class _Deal:
     def _pass_over(self, claim: Claim, reason: str) -> None:
         claim.reason = reason
         self._passed_over += 1
-        pinned = sum(other.held for other in self._later if not other.can_pause)
+        pinned = sum(other.held for other in self._later if not other.gives_way)
         self._for_scripts = min(self._for_scripts, self._capacity - claim.min_workers - pinned)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from oarlock_services.settings import StartupError
-from oarlock_workers import local_ray
+from oarlock_workers import local_ray, processes
 
 
 @contextlib.contextmanager
@@ -56,7 +56,7 @@ def _clear(link: Path) -> None:
     folder = link.readlink()
     with contextlib.suppress(OSError):
         if (folder / "owner").read_text() == _identity(link.parent):
-            _end(processes_of(folder))
+            processes.end(lambda: processes_of(folder), grace=0)
             shutil.rmtree(folder, ignore_errors=True)
     link.unlink(missing_ok=True)
 
@@ -74,10 +74,3 @@ def processes_of(folder: Path) -> list[psutil.Process]:
             )
             found += [process] * (is_rays and process.pid != os.getpid())
     return found
-
-
-def _end(processes: list[psutil.Process]) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-    psutil.wait_procs(processes, timeout=2)

@@ -13,6 +13,7 @@ import pytest
 
 from oarlock import _code_archive
 from oarlock_mx._jobs import arrival
+from oarlock_workers import working_folder
 
 PROJECT = {
     "detector/__init__.py": "",
@@ -410,6 +411,30 @@ def test_a_guessed_directory_gives_its_code_but_not_its_data_or_secrets(tmp_path
         archived(folder, False)
 
 
+@pytest.mark.parametrize("chosen_by_user", [False, True])
+def test_keys_and_ignored_files_stay_behind_and_the_user_is_told(chosen_by_user, tmp_path, capsys):
+    kept = ["secrets.py", "tokens.txt", "keypoints.json", "wanted.key", ".config/a.yaml", "logs/kept.txt"]
+    secret = ["credentials.json", "conf/Client_Secret_1.json", "id_rsa", "server.pem", "prod.env", "secrets/db.yaml"]
+    files = dict.fromkeys([*kept, *secret, "notes.log", "runs/a.py", "private.yaml"], "")
+    files |= {"project-1f3.json": '{"key": "-----BEGIN PRIVATE KEY-----"}', ".gitignore": "private.yaml\n*.py"}
+    write(tmp_path / "project", files | {".oarlockignore": "*.log\r\nruns/\r\n!wanted.key\r\n!.config/\r\n"})
+    assert archived(tmp_path / "project", chosen_by_user) == sorted(kept + ["private.yaml"] * chosen_by_user)
+    said = capsys.readouterr().err
+    assert said.startswith(f"Uploading {6 + chosen_by_user} files")
+    assert "since it looks like a key or a credential: credentials.json" in said
+
+
+def test_links_stay_links(tmp_path):
+    write(tmp_path, {"project/a.txt": "own", "elsewhere/private.txt": "not for upload"})
+    targets = {"near": tmp_path / "project/a.txt", "far.txt": "../elsewhere/private.txt", "data": "/datasets/VOC"}
+    for name, target in targets.items():
+        (tmp_path / "project" / name).symlink_to(target)
+    archived(tmp_path / "project", False)
+    working_folder.unpack(tmp_path / "code.zip", tmp_path / "unpacked")
+    found = [str((tmp_path / "unpacked" / name).readlink()) for name in targets]
+    assert found == ["a.txt", str(tmp_path / "elsewhere/private.txt"), "/datasets/VOC"]
+
+
 def explanation(read, name):
     try:
         try:
@@ -423,7 +448,7 @@ def explanation(read, name):
 def test_a_file_that_was_left_out_is_explained_when_it_is_missed(tmp_path, monkeypatch):
     folder = tmp_path / "project"
     write(folder, {"a.txt": "1" * 8, "b.txt": "1" * 8, "big table.txt": "1" * 11, ".key": "", "deep/er/c.txt": ""})
-    (folder / "images").symlink_to(tmp_path)
+    (folder / "api_key.txt").touch()
     for limit, value in {"LARGEST_OTHER_FILE": 10, "MOST_OTHER_BYTES": 10, "MOST_ENTRIES": 7}.items():
         monkeypatch.setattr(_code_archive, limit, value)
     with pytest.warns(UserWarning, match="over 7 entries"):
@@ -434,14 +459,14 @@ def test_a_file_that_was_left_out_is_explained_when_it_is_missed(tmp_path, monke
         "big table.txt": "it is over",
         "b.txt": "it came after",
         ".key": "it is hidden",
-        "images/cat.png": "its folder 'images' is a link",
+        "api_key.txt": "it looks like a key",
         "deep/er/c.txt": "its folder 'deep/er' was cut short",
     }
     for name, reason in reasons.items():
         for read, path in ((open, name), (open, tmp_path / "unpacked" / name), (np.loadtxt, f"./{name}")):
             sentence = explanation(read, path)
             assert sentence.startswith(f"{name!r} was left out of the job's upload, because {reason}")
-            assert "code_dir=" in sentence and "absolute path" in sentence
+            assert ("code_dir=" in sentence or ".oarlockignore" in sentence) and "absolute path" in sentence
     assert explanation(open, "never_there.txt") == explanation(open, "../b.txt") == ""
     assert arrival.explain_missing(ValueError("b.txt")) == ""
     monkeypatch.chdir(tmp_path)

@@ -124,13 +124,34 @@ def test_cancel_works_in_every_state_and_frees_the_workers(client):
 
 def test_a_flood_of_output_is_capped_and_the_log_says_so(client):
     def flood(phase, call, data):
-        sys.stdout.write(("x" * 999 + "\n") * 20_000)
+        sys.stdout.write(("x" * 999 + "\n") * 20_000 + f"the end of {phase}\n")
 
     job = client.submit(jobs.classifier(passing_through(flood)), train=jobs.rows(), batch_size=8, workers=1)
     job.wait(progress=False)
     lines = [line.text for line in job.logs()]
     assert len(lines) < 35_000
-    assert lines[-1].startswith("[The log stops here")
+    assert [line[:16] for line in lines if line.startswith("[The")] == ["[The log is cut "]
+    assert lines[-1] == "the end of backward"
+
+
+def test_a_job_whose_state_cannot_be_saved_keeps_its_workers_and_a_resume_says_what_it_lacks(client):
+    class Stepping(mx.metric.EvalMetric):
+        steps = None
+
+        def update(self, labels, preds):
+            self.steps = self.steps or (step for step in range(10**9))
+            self.sum_metric, self.num_inst = next(self.steps), 1
+
+    endless = {"train": jobs.rows(), "batch_size": 8, "workers": 4, "epochs": 10**6}
+    job = client.submit(jobs.classifier(), metrics=Stepping("steps"), **endless)
+    eventually(lambda: job.status().progress and job.status().progress.step > 1)
+    urgent = client.submit(jobs.classifier(), train=jobs.rows(), batch_size=8, workers=1, priority=1)
+    assert "cannot hold metrics.steps (a generator)" in next(job.logs(follow=True)).text
+    eventually(lambda: urgent.status().detail == "Needs 1 worker, and none is free.")
+    assert (job.status().state, job.status().restarts) == ("running", 0)
+    urgent.cancel(), job.cancel(), job.resume(workers=1)
+    eventually(lambda: "could not hold metrics.steps (a generator)" in job.status().detail)
+    job.cancel()
 
 
 def test_objects_that_the_user_wrote_travel(client):

@@ -26,8 +26,9 @@ def open_store(folder):
     return store
 
 
-def add_job(store, name="", state=None, workers=1, priority=0, **fields):
-    request = pb.JobRequest(name=name, workers=workers, shards=workers, priority=priority, model=pb.ModelJob())
+def add_job(store, name="", state=None, workers=1, priority=0, script=None, **fields):
+    kind = {"script": script} if script else {"model": pb.ModelJob()}
+    request = pb.JobRequest(name=name, workers=workers, shards=workers, priority=priority, **kind)
     with store.files.temporary() as folder:
         job = store.add(request, folder)
     if state:

@@ -111,6 +111,26 @@ def test_a_script_is_never_run_twice(service, tmp_path):
     assert job.status().restarts == 0
 
 
+SAVING = "import os, time\nopen('net-0001.params', 'w').write('weights')\nprint(os.getpid())\ntime.sleep(600)"
+
+
+@pytest.mark.parametrize("fault", ["worker killed", "server killed", "worker frozen", "script frozen"])
+def test_a_script_keeps_its_files_through(fault, service, tmp_path):
+    (tmp_path / "save.py").write_text(SAVING)
+    job = service.client.submit_script(tmp_path / "save.py", code_dir=tmp_path)
+    script = psutil.Process(int(next(job.logs(follow=True)).text))
+    folder, victim = script.cwd(), script if fault == "script frozen" else script.parent()
+    if fault == "server killed":
+        service.kill()
+        service.start()
+    else:
+        victim.kill() if fault == "worker killed" else victim.suspend()
+    with pytest.raises(oarlock.JobFailed, match=r"died|server stopped|frozen for over the deadline of 10 s"):
+        result(job)
+    assert [path.read_text() for path in job.download(tmp_path / "kept")] == ["weights"]
+    assert not (is_alive(script) or os.path.exists(folder))
+
+
 def test_a_disk_that_takes_no_more_fails_the_write_and_spoils_nothing(service, unbroken):
     job = service.submit(step_seconds=0.3)
     until_it_has_checkpointed(job)

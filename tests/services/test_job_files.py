@@ -1,3 +1,5 @@
+import contextlib
+import os
 import shutil
 
 import pytest
@@ -67,3 +69,39 @@ def test_deleting_a_job_gives_its_logs_room_back_to_the_disk(store, tmp_path):
         store.append_log(job_id, 0, "x" * 2**20)
     store.delete(job_id)
     assert sum(path.stat().st_size for path in tmp_path.glob("jobs.sqlite*")) < 2**20
+
+
+def end(store, job_id):
+    (store.files.of(job_id).outputs / "model.txt").write_text("trained")
+    ended = pb.Event(state=pb.StateChange(state=pb.JOB_STATE_SUCCEEDED))
+    return store.record(job_id, ended, files=store.files.of(job_id).list_outputs())
+
+
+@pytest.mark.parametrize("is_empty", [False, True], ids=["older", "empty"])
+def test_jobs_that_the_database_lacks_are_taken_back_and_nothing_is_removed(is_empty, store, tmp_path, caplog):
+    first = add_job(store, script=pb.ScriptJob(script="a.py"))
+    store.close()
+    older, store = (tmp_path / "jobs.sqlite").read_bytes(), open_store(tmp_path)
+    ended = {job_id: end(store, job_id) for job_id in (first, add_job(store))}
+    store.close()
+    (tmp_path / "jobs.sqlite").write_bytes(b"" if is_empty else older)
+    for name in ("jobs/notes.txt", "jobs/0123456789ab/inputs/x", "uploads/mine/photo.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    before = set(tmp_path.glob("*/**/*"))
+    with contextlib.closing(open_store(tmp_path)) as store:
+        assert {job_id: store.job(job_id) for job_id in ended} == ended
+    assert set(tmp_path.glob("*/**/*")) == before
+    assert "jobs/0123456789ab is of no job" in caplog.text
+
+
+def test_a_job_can_be_deleted_while_the_database_takes_no_write(store, tmp_path):
+    doomed, other = add_job(store), add_job(store)
+    store._writer.execute("PRAGMA query_only = ON")
+    store.delete(doomed)
+    assert [job.id for _, job in store.page(None, 9)] == [other]
+    assert not list(tmp_path.glob(f"jobs/{doomed}*/*"))
+    store.close()
+    with contextlib.closing(open_store(tmp_path)) as store:
+        assert store.counts() == {pb.JOB_STATE_QUEUED: 1}
+    assert os.listdir(tmp_path / "jobs") == [other]

@@ -115,6 +115,7 @@ def looping(data):
 
 
 UNKNOWN_OPERATOR = {"nodes": [{"op": "模型" * 2000, "name": "模型" * 2000, "inputs": []}], "heads": [[0, 0]]}
+MANY_OUTPUTS = mx.sym.split(mx.sym.var("data"), 7).tojson().replace('"7"', '"4000000"').encode()
 BAD_SUBMISSIONS = {
     "'../up.py', which lies outside": archive("../up.py"),
     "'/root.py', which lies outside": archive("/root.py"),
@@ -150,6 +151,7 @@ def test_the_server_checks_jobs_itself_and_keeps_nothing_of_a_bad_one(complaint,
         (submission()[:-1], Code.INVALID_ARGUMENT, "short of the end of y.npy"),
         (submission() + submission()[-1:], Code.INVALID_ARGUMENT, "longer than"),
         (submission(put("big", bytes(2**20))), Code.RESOURCE_EXHAUSTED, "--max-upload"),
+        (submission(put("symbol.json", MANY_OUTPUTS)), Code.RESOURCE_EXHAUSTED, "4000001 nodes and declared outputs"),
         (submission(put("objects.pickle", b".")), Code.FAILED_PRECONDITION, "pickled by Python"),
         (submission(archive("zeros", bytes(2**21))), Code.RESOURCE_EXHAUSTED, "unpacks to 2097152 bytes"),
         (submission(graph(lambda data: sum([data] * 60))), Code.RESOURCE_EXHAUSTED, "--max-nodes allows 50"),
@@ -220,6 +222,25 @@ def test_a_submit_that_is_retried_makes_one_job(stub):
     stub.CancelJob(pb.CancelJobRequest(job_id=job_id), **AUTHORIZED)
     again = stub.SubmitJob(iter(messages[:1]), **AUTHORIZED)
     assert (again.id, again.state) == (job_id, pb.JOB_STATE_CANCELLED)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda request, files: setattr(request.model, "seed", 5),
+        lambda request, files: files.update({"x.npy": files["x.npy"][:-1] + b"\x01"}),
+    ],
+    ids=["settings", "data"],
+)
+def test_a_request_id_is_refused_for_other_content(change, stub):
+    def named(request, files):
+        request.request_id = "taken"
+
+    job_id = stub.SubmitJob(iter(submission(named)), **AUTHORIZED).id
+    stub.CancelJob(pb.CancelJobRequest(job_id=job_id), **AUTHORIZED)
+    other = submission(lambda *both: named(*both) or change(*both))
+    code, details = refusal(lambda: stub.SubmitJob(iter(other), **AUTHORIZED))
+    assert (code, f"belongs to job {job_id}" in details) == (Code.FAILED_PRECONDITION, True)
 
 
 def test_a_full_queue_and_too_many_streams_are_refused_and_cancel_still_works(stub):

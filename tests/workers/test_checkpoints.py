@@ -2,13 +2,16 @@
 
 import collections
 import enum
+import functools
+import itertools
+import random
 import types
 
 import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx._jobs.snapshots import restore, snapshot
+from oarlock_mx._jobs.snapshots import Restorer, Snapshots
 from oarlock_mx.optimizer import _states
 from tests import jobs
 from tests.compare import assert_close
@@ -106,7 +109,11 @@ class Meter:
 
 
 def through_a_file(value):
-    return _states.from_bytes(_states.to_bytes(snapshot(value)))
+    return _states.from_bytes(_states.to_bytes(Snapshots().take(value, "meter")))
+
+
+def restore(fresh, saved, context):
+    return Restorer(context).restore(fresh, saved)
 
 
 def test_a_snapshot_keeps_containers_dtypes_and_functions():
@@ -127,8 +134,75 @@ def test_a_member_of_an_enum_is_replaced_and_not_changed(kind):
     assert phase.WARMING.name == "WARMING"
 
 
-def test_what_cannot_be_rebuilt_is_named():
+def test_objects_that_were_made_late_come_back():
     used = Meter()
-    used.late = Meter()
-    with pytest.warns(UserWarning, match=r"Meter\.late starts afresh: it held a Meter"):
-        assert not hasattr(restore(Meter(), through_a_file(used), mx.cpu()), "late")
+    used.late, used.tally, used.ticks = Meter(), collections.Counter("aab"), itertools.count(5)
+    used.late.window.append(3)
+    fresh = restore(Meter(), through_a_file(used), mx.cpu())
+    assert (repr(fresh.late.window), repr(fresh.tally), next(fresh.ticks)) == (
+        repr(used.late.window),
+        repr(used.tally),
+        5,
+    )
+
+
+def test_what_cannot_be_saved_is_named():
+    used, snapshots = Meter(), Snapshots()
+    used.steps = (step for step in range(3))
+    saved = snapshots.take(used, "meter")
+    assert snapshots.lacking == ["meter.steps (a generator)"]
+    with pytest.warns(UserWarning, match=r"Meter\.steps starts afresh: it held a generator"):
+        assert not hasattr(restore(Meter(), saved, mx.cpu()), "steps")
+
+
+def stateful_job():
+    """All that it holds is new at each call, as on a new worker."""
+    shared, calls = np.random.default_rng(1), 0
+
+    class Drift(mx.operator.CustomOp):
+        made = 0
+
+        def __init__(self):
+            self.count, self.shared, self.own = 0, shared, random.Random(2)
+
+        def forward(self, is_train, req, in_data, out_data, aux):
+            nonlocal calls
+            self.count, calls, Drift.made = self.count + 1, calls + 1, Drift.made + 2
+            self.gain = 1 + np.sin(self.count + calls + Drift.made + self.shared.random() + self.own.random()) / 4
+            self.assign(out_data[0], req[0], in_data[0] * self.gain)
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            self.assign(in_grad[0], req[0], out_grad[0] * self.gain)
+
+    @mx.operator.register("drift")
+    class DriftProp(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, shapes, dtypes):
+            return Drift()
+
+    class Jitter(mx.lr_scheduler.LRScheduler):
+        rng = None
+
+        def __call__(self, step):
+            self.rng = self.rng or np.random.RandomState(3)
+            return self.rng.uniform(0.05, 0.1)
+
+    class Sampled(mx.metric.EvalMetric):
+        def __init__(self):
+            super().__init__("sampled")
+            self.rng = np.random.default_rng(4)
+
+        def update(self, labels, preds):
+            self.sum_metric, self.num_inst = self.sum_metric + self.rng.random(), self.num_inst + 1
+
+    net = jobs.classifier(lambda hidden: mx.sym.Custom(mx.sym.Custom(hidden, op_type="drift"), op_type="drift"))
+    options = {"optimizer_params": {"lr_scheduler": Jitter()}, "metrics": Sampled(), "validation": jobs.rows(10)}
+    return functools.partial(fit, net, jobs.rows(21), 8, shards=2, epochs=3, **options)
+
+
+def test_generators_and_counters_in_users_code_go_on_as_if_nothing_had_stopped(tmp_path):
+    start = None
+    for step in range(2, 9, 2):
+        stateful_job()(start=start, keep=tmp_path / str(step), pause_after_first=True)
+        start = tmp_path / str(step)
+    resumed, unbroken = stateful_job()(start=start), stateful_job()()
+    assert_close([resumed.params, resumed.validation], [unbroken.params, unbroken.validation], 0)

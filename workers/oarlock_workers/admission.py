@@ -10,6 +10,7 @@ from oarlock_mx._jobs.recipe import Settings
 from oarlock_mx._jobs.spec import CODE_FILE, OBJECTS_FILE, SYMBOL_FILE, Component, DataSpec, JobSpec
 from oarlock_workers.limits import Limits
 from oarlock_workers.script_order import ScriptSpec
+from oarlock_workers.working_folder import is_link
 
 __all__ = ["OBJECTS_FILE", "Component", "DataSpec", "JobSpec", "OverLimitError", "ScriptSpec", "Settings", "check_job"]
 
@@ -60,7 +61,7 @@ def _check_graph(path: Path, limits: Limits) -> set[str]:
         raise OverLimitError(f"{SYMBOL_FILE} has {size} bytes, and {allowed} nodes of {_BYTES_PER_NODE} bytes.")
     graph = outline(path.read_bytes(), SYMBOL_FILE)
     if graph.nodes > limits.graph_nodes:
-        raise OverLimitError(f"The graph has {graph.nodes} nodes, and {allowed}.")
+        raise OverLimitError(f"The graph has {graph.nodes} nodes and declared outputs, and {allowed}.")
     if graph.nesting > limits.graph_nesting:
         raise OverLimitError(
             f"The graph nests {graph.nesting} deep, and the server's --max-nesting allows {limits.graph_nesting}."
@@ -75,8 +76,10 @@ def _check_archive(folder: Path, limits: Limits) -> set[str]:
             members = archive.infolist()
     except (OSError, zipfile.BadZipFile, NotImplementedError):
         raise ValueError(f"The job's directory, {CODE_FILE}, is missing or damaged.") from None
+    links = {PurePosixPath(member.filename) for member in members if is_link(member)}
     for member in members:
-        if member.filename.startswith("/") or ".." in PurePosixPath(member.filename).parts:
+        path = PurePosixPath(member.filename)
+        if path.is_absolute() or ".." in path.parts or links.intersection(path.parents):
             raise ValueError(f"{CODE_FILE} has {member.filename[:200]!r}, which lies outside the job's directory.")
     if (size := sum(member.file_size for member in members)) > limits.upload_bytes:
         raise OverLimitError(

@@ -8,8 +8,6 @@ import ray
 
 from oarlock_engine.formats.atomic import replacing
 from oarlock_workers.member import Member
-from oarlock_workers.reports import Failure
-from oarlock_workers.waiting import FailedError
 
 _CHUNK = 8 * 2**20
 
@@ -30,16 +28,13 @@ def deliver(folder: Path, part: str, members: Sequence[Member], wait: Wait) -> l
 
 
 def collect(member: Member, part: str, folder: Path, wait: Wait) -> None:
-    """Copy the worker's "outputs" or its "checkpoint" into `folder`, each file whole or not at all."""
+    """Copy a model job's "outputs" or its "checkpoint" into `folder`, each file whole or not at all."""
 
     def ask(reference: Any) -> Any:
         return wait([reference], f"The job's {part} did not arrive from worker {member.rank}")[0]
 
     for name, size in ask(member.actor.offer.remote(part)).items():
-        target = folder / name.encode(errors="replace").decode()
-        if not target.resolve().is_relative_to(folder.resolve()):
-            raise FailedError(Failure(f"The output {name!r} lies outside the job's directory."))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as file:
+        folder.mkdir(exist_ok=True)
+        with replacing(folder / Path(name).name) as file:
             for offset in range(0, size, _CHUNK):
                 file.write(ask(member.actor.send.remote(name, offset, _CHUNK)))

@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,9 +19,10 @@ from oarlock_workers.cluster import Cluster
 from oarlock_workers.kvstore import KVStoreActor
 from oarlock_workers.limits import Limits
 from oarlock_workers.member import Member
+from oarlock_workers.processes import DYING_SECONDS
 from oarlock_workers.reports import Failure, Finished, Outcome, Output, Report, Started, Stopped
-from oarlock_workers.scratch import ENDING_SECONDS
 from oarlock_workers.script_order import NAMESPACE, ScriptOrder, ScriptSpec
+from oarlock_workers.script_outputs import ScriptOutputs
 from oarlock_workers.shelf import Position
 from oarlock_workers.waiting import TICK, FailedError, Halt, StoppedError, wait_for
 from oarlock_workers.worker import WorkerActor
@@ -40,6 +40,7 @@ class Depot(Protocol):
 
     inputs: Path
     outputs: Path
+    script_outputs: ScriptOutputs
 
     def checkpoint(self) -> Path | None:
         """The folder of the latest."""
@@ -77,6 +78,14 @@ class Crew:
 
     def run(self, capacity: int) -> Outcome:
         """`capacity` is the size of the cluster for which the job was started. Its workers are free on return."""
+        outcome = self._run(capacity)
+        if not (complaint := self._depot.script_outputs.finish(isinstance(outcome, Finished))):
+            return outcome
+        if isinstance(outcome, Failure):
+            return dataclasses.replace(outcome, message=f"{outcome.message} {complaint}")
+        return Stopped(complaint) if isinstance(outcome, Stopped) else Failure(f"The script ended well. {complaint}")
+
+    def _run(self, capacity: int) -> Outcome:
         group = placement_group([self._cluster.worker_resources] * self._spec.workers, strategy="PACK")
         try:
             # Ray takes seconds to notice a dead node, and would wait for ever to place workers on it.
@@ -107,7 +116,7 @@ class Crew:
             clearing += member.clear_node([each.place for each in self._members if each.place.node == node])
         # The next job would find a card's memory still taken.
         if clearing and self._cluster.device == "gpu":
-            ray.wait(clearing, num_returns=len(clearing), timeout=ENDING_SECONDS)
+            ray.wait(clearing, num_returns=len(clearing), timeout=DYING_SECONDS)
 
     def _hire(self, group: Any) -> None:
         cluster, spec, order = self._cluster, self._spec, self._order
@@ -142,9 +151,13 @@ class Crew:
     def _start_scripts(self, order: ScriptOrder) -> dict[Any, Member]:
         members = self._members
         inputs = courier.deliver(self._depot.inputs, "inputs", members, self._wait_to_start)
-        unpacking = [member.actor.unpack.remote(folder) for member, folder in zip(members, inputs)]
+        firsts = {member.place.node: member for member in reversed(members)}.values()
+        self._depot.script_outputs.begin({member.rank: member.place for member in firsts})
+        unpacking = [member.actor.make_working_folder.remote(inputs[member.rank]) for member in firsts]
+        self._wait_to_start(unpacking, "The code was not unpacked")
+        entering = [member.actor.enter_working_folder.remote() for member in members]
         guarding = [member.actor.stop_at_nan.remote() for member in members if order.stop_at_nan]
-        self._wait_to_start(unpacking + guarding, "The code was not unpacked")
+        self._wait_to_start(entering + guarding, "The workers did not start")
         self._report(Started(f"{order.workers} {order.device.upper()} worker{'s' * (order.workers > 1)}"))
         return {
             member.actor.run_script.remote(dataclasses.replace(order, replica=member.rank)): member
@@ -153,7 +166,8 @@ class Crew:
 
     def _see_through(self, running: dict[Any, Member]) -> Outcome:
         try:
-            outcome = self._supervise(running)
+            with self._looking_after_script() if self._order else contextlib.nullcontext():
+                outcome = self._supervise(running)
         except StoppedError:
             outcome = Stopped()
         except FailedError as error:
@@ -161,33 +175,48 @@ class Crew:
         else:
             # Every worker has come to rest, so nothing that it has made may be missed.
             for member in self._members:
-                # Only worker 0 has files, and they must not be lost for the end of another's log.
-                with contextlib.suppress(ray.exceptions.RayError) if member.rank else contextlib.nullcontext():
+                # Only a model job's worker 0 has files, and no result may be lost for the end of another log.
+                is_needed = not (member.rank or self._order)
+                with contextlib.nullcontext() if is_needed else contextlib.suppress(ray.exceptions.RayError):
                     member.drain(_LAST_POLL_SECONDS if self._halt.seconds_overdue > 0 else _SALVAGE_SECONDS)
-            self._store_checkpoint(self._wait_for_files)
-            courier.collect(self._members[0], "outputs", self._depot.outputs, self._wait_for_files)
+            self._store_files(self._wait_for_files)
             return outcome
         self._salvage()
         return outcome
 
+    @contextlib.contextmanager
+    def _looking_after_script(self) -> Iterator[None]:
+        outputs = self._depot.script_outputs
+        with outputs.storing_finished_files():
+            try:
+                yield
+            finally:
+                outputs.end_processes()
+
     def _supervise(self, running: dict[Any, Member]) -> Outcome:
-        # A script keeps its own pace. Only its waits for other workers have a deadline.
-        deadline = math.inf if self._order else self._limits.step_seconds
-        last_progress, outcome, is_pausing = time.monotonic(), Finished(), False
+        deadline = self._limits.step_seconds
+        last_progress, outcome, told = time.monotonic(), Finished(), set[bool]()
         while running:
             if self._halt.seconds_overdue > 0 or (self._halt.is_asked and self._order):
                 raise StoppedError
-            if self._halt.is_asked and not is_pausing:
-                is_pausing = True
-                self._members[0].actor.pause.remote()
+            if self._halt.is_asked and (may_refuse := self._halt.may_be_refused) not in told:
+                told.add(may_refuse)
+                self._members[0].actor.pause.remote(may_refuse)
             for ended in ray.wait(list(running), timeout=TICK)[0]:
                 outcome = self._outcome(ended, running.pop(ended))
-            has_moved = sum(member.listen() for member in self._members)
-            if self._store_checkpoint(self._wait_for_files) or has_moved:
+            for member in self._members:
+                member.listen()
+            if self._store_checkpoint(self._wait_for_files):
                 last_progress = time.monotonic()
             for member in self._members:
                 member.ask()
-            if time.monotonic() - last_progress > deadline + _KVSTORE_HEAD_START:
+            overdue = time.monotonic() - deadline - _KVSTORE_HEAD_START
+            late = [member for member in self._members if max(member.last_moved, last_progress) < overdue]
+            # A script keeps its own pace, and need only be alive. It notices by itself if a follower is not.
+            if self._order and (frozen := next((member for member in late if member in running.values()), None)):
+                message = f"{frozen} or its script has been frozen for over the deadline of {deadline:g} s."
+                raise FailedError(Failure(message, frozen.rank, is_loss=True))
+            if not self._order and len(late) == len(self._members):
                 raise FailedError(self._stall(deadline))
         return outcome
 
@@ -249,8 +278,12 @@ class Crew:
 
         if self._members[0] not in silent:
             with contextlib.suppress(ray.exceptions.RayError, FailedError, OSError):
-                self._store_checkpoint(wait)
-                courier.collect(self._members[0], "outputs", self._depot.outputs, wait)
+                self._store_files(wait)
+
+    def _store_files(self, wait: courier.Wait) -> None:
+        if not self._order:
+            self._store_checkpoint(wait)
+            courier.collect(self._members[0], "outputs", self._depot.outputs, wait)
 
     def _store_checkpoint(self, wait: courier.Wait) -> bool:
         position = self._members[0].checkpoint
@@ -265,7 +298,7 @@ class Crew:
         return wait_for(references, self._limits.start_seconds, complaint, lambda: self._halt.is_asked)
 
     def _wait_for_files(self, references: list[Any], complaint: str) -> list[Any]:
-        seconds = self._limits.start_seconds if self._order else self._limits.step_seconds
+        seconds = self._limits.step_seconds
         try:
             return wait_for(references, seconds, complaint, lambda: self._halt.seconds_overdue > _SALVAGE_SECONDS)
         except FailedError as error:

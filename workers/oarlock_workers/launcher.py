@@ -13,8 +13,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from oarlock_engine.devices import gpu_count, why_no_gpu
-from oarlock_workers import local_ray
+from oarlock_mx._visible_cards import cards_in_environment
+from oarlock_workers import local_ray, processes
 from oarlock_workers.interruption import quiet_interrupt
 from oarlock_workers.limits import Limits
 from oarlock_workers.running import run_order
@@ -41,10 +44,12 @@ def main(device: str, workers: int | None, shards: int | None, replicas: int, **
     gpus, why_none = (0, "") if device == "cpu" else _count_gpus()
     if device == "gpu" and not gpus:
         sys.exit(f"Error: --device gpu was given, but there is no usable GPU: {why_none}")
+    named = cards_in_environment()
+    hides_cards, shards = named == 0 and not shards, shards or named
     workers = workers or (replicas if replicas > 1 else max(min(gpus, shards or gpus), 1))
     try:
         sizes: dict[str, Any] = {"workers": workers, "shards": shards or workers // replicas or 1, "replicas": replicas}
-        order = ScriptOrder(device="gpu" if gpus else "cpu", **sizes, **program)
+        order = ScriptOrder(device="gpu" if gpus else "cpu", hides_cards=hides_cards, **sizes, **program)
     except ValueError as error:
         sys.exit(f"Error: {error}")
     if device == "auto":
@@ -104,9 +109,16 @@ def _supervise(order: ScriptOrder, gpus: int) -> int:
     except ray.exceptions.RayError as error:
         sys.exit(f"Error: the workers did not start: {error}")
     finally:
-        for child in children:
-            child.kill()
+        processes.end(lambda: _with_descendants(children), processes.GRACE_SECONDS)
         cluster.close()
+
+
+def _with_descendants(children: list[subprocess.Popen[bytes]]) -> list[psutil.Process]:
+    found = []
+    for child in (child for child in children if child.poll() is None):
+        with contextlib.suppress(psutil.Error):
+            found += [process := psutil.Process(child.pid), *process.children(recursive=True)]
+    return found
 
 
 def _terminate(children: list[subprocess.Popen[bytes]]) -> None:

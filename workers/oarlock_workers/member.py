@@ -1,13 +1,15 @@
 """One worker, as its crew sees it."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from oarlock_workers import scratch
+from oarlock_workers.nodes import on_node
+from oarlock_workers.output_log import LogPiece
 from oarlock_workers.reports import Output, Report
 from oarlock_workers.scratch import Whereabouts
 from oarlock_workers.shelf import Position
@@ -30,8 +32,9 @@ class Member:
         self.last_words = ""
         self._report = report
         self._log_limit = log_limit
-        self._log_offset = self._reports_seen = self._batches_done = 0
+        self._log_offset = self._reports_seen = self._progress = 0
         self._polling: Any = None
+        self.last_moved = time.monotonic()
 
     def __str__(self) -> str:
         return f"Worker {self.rank} on {self.place.host}"
@@ -40,13 +43,11 @@ class Member:
         if self._polling is None:
             self._polling = self.actor.poll.remote(self._reports_seen, self._log_offset, self._log_limit, final)
 
-    def listen(self) -> bool:
-        """Whether it has moved on. This never blocks: user code can hold a worker's interpreter for a long time."""
-        before = self._batches_done
+    def listen(self) -> None:
+        """This never blocks: user code can hold a worker's interpreter for a long time."""
         with contextlib.suppress(ray.exceptions.RayError):
             if self._polling is not None and ray.wait([self._polling], timeout=0)[0]:
                 self._take_answer(0)
-        return self._batches_done > before
 
     def drain(self, seconds: float) -> None:
         """Pass on all that it has yet to say. Raises a `RayError` if it is dead, or silent for `seconds`."""
@@ -55,8 +56,8 @@ class Member:
         self.ask(final=True)
         poll = self._take_answer(seconds)
         # Only as far as the log goes now: one that is still printing would never be done.
-        end = poll.log_size
-        while poll.output and self._log_offset < end:
+        end = poll.output.size
+        while poll.output.data and self._log_offset < end:
             self.ask(final=True)
             poll = self._take_answer(seconds)
 
@@ -69,7 +70,9 @@ class Member:
             if self.is_beside_server:
                 remains = scratch.examine(self.place, *arguments)
             else:
-                remains = ray.get(self._on_node(scratch.examine, self.place, *arguments), timeout=_VISIT_SECONDS)
+                remains = ray.get(
+                    on_node(self.place.node, scratch.examine, self.place, *arguments), timeout=_VISIT_SECONDS
+                )
         except ray.exceptions.RayError:
             return ""
         self._pass_on_output(remains.output)
@@ -78,18 +81,15 @@ class Member:
     def clear_node(self, places: list[Whereabouts]) -> list[Any]:
         """`places` are those of its node's workers. Gives what to wait for, if it is not done on return."""
         if not self.is_beside_server:
-            return [self._on_node(scratch.clear_away, places)]
+            return [on_node(self.place.node, scratch.clear_away, places)]
         scratch.clear_away(places)
         return []
-
-    def _on_node(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        there = NodeAffinitySchedulingStrategy(self.place.node, soft=False)
-        return _visit.options(scheduling_strategy=there).remote(function, *arguments)
 
     def _take_answer(self, seconds: float) -> Poll:
         polling, self._polling = self._polling, None
         poll: Poll = ray.get(polling, timeout=seconds)
-        self._batches_done = poll.batches_done
+        if poll.progress > self._progress:
+            self._progress, self.last_moved = poll.progress, time.monotonic()
         for report in poll.reports:
             self._report(report)
             self._reports_seen += 1
@@ -97,16 +97,9 @@ class Member:
         self.checkpoint = poll.checkpoint
         return poll
 
-    def _pass_on_output(self, output: bytes) -> None:
-        if output:
-            self._log_offset += len(output)
-            text = output.decode(errors="replace")
-            if self._log_offset >= self._log_limit:
-                text += f"\n[The log stops here: a worker of this job may print {self._log_limit} bytes.]\n"
+    def _pass_on_output(self, output: LogPiece | None) -> None:
+        if output and output.data:
+            self._log_offset = output.end
+            text = output.data.decode(errors="replace")
             self.last_words = (self.last_words + text)[-_LAST_WORDS:]
             self._report(Output(self.rank, text))
-
-
-@ray.remote(num_cpus=0, max_retries=0)
-def _visit(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)

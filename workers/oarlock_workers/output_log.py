@@ -1,14 +1,25 @@
 """What a worker prints, kept in a file so that compiled code's output, and a crash's last words, are caught too."""
 
+import contextlib
 import faulthandler
 import io
+import mmap
 import os
 import signal
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 STACK_SIGNAL = signal.SIGUSR2
 _MOST_AT_A_TIME = 2**19
+
+
+class LogPiece(NamedTuple):
+    data: bytes
+    end: int
+    """The offset to go on from."""
+    size: int
+    """Of the whole log."""
 
 
 def capture_output(path: Path, stacks: Path) -> None:
@@ -23,15 +34,34 @@ def capture_output(path: Path, stacks: Path) -> None:
     faulthandler.register(STACK_SIGNAL, stacks_descriptor)
 
 
-def read_output(path: Path, offset: int, limit: int, final: bool) -> bytes:
-    """The next whole lines after `offset`, or if `final` whatever there is. What lies past `limit` is thrown away."""
-    if path.stat().st_size > limit:
-        os.truncate(path, limit)
-    with path.open("rb") as file:
-        file.seek(offset)
-        data = file.read(min(_MOST_AT_A_TIME, limit - offset))
-    whole = data[: data.rfind(b"\n") + 1]
-    cannot_grow = final or offset + len(data) >= limit
-    if len(data) == _MOST_AT_A_TIME:
-        return whole or data
-    return data if cannot_grow else whole
+def read_output(path: Path, offset: int, limit: int, final: bool) -> LogPiece:
+    """The next whole lines after `offset`, or if `final` whatever there is.
+
+    A log that nears its `limit` is held back from there on. A `final` read then gives its end, where errors are.
+    """
+    tail = min(limit // 4, _MOST_AT_A_TIME)
+    head, size = limit - tail, path.stat().st_size
+    with path.open("r+b") as file:
+        if offset >= head:
+            start = max(offset, size - tail)
+            _give_back(file.fileno(), offset, start)
+            data = os.pread(file.fileno(), size - start, start) if final else b""
+            if final and start > offset:
+                data = data[data.find(b"\n", 0, 4096) + 1 :]
+                data = b"[%d bytes of the log are left out here.]\n%s" % (size - len(data) - offset, data)
+            return LogPiece(data, size if final else offset, size)
+        data = os.pread(file.fileno(), min(_MOST_AT_A_TIME, head - offset), offset)
+    end, whole = offset + len(data), data[: data.rfind(b"\n") + 1]
+    if end >= head:
+        notice = b"\n[The log is cut here: a worker of this job may print %d bytes. Its end follows.]\n" % limit
+        return LogPiece(data + notice, end, size)
+    data = (whole or data) if len(data) == _MOST_AT_A_TIME else data if final else whole
+    return LogPiece(data, offset + len(data), size)
+
+
+def _give_back(descriptor: int, start: int, stop: int) -> None:
+    """Free the disk under these bytes. Unlike truncating, this cannot lose what is being appended."""
+    start, stop = -(-start // mmap.PAGESIZE) * mmap.PAGESIZE, stop // mmap.PAGESIZE * mmap.PAGESIZE
+    if stop > start:
+        with contextlib.suppress(OSError), mmap.mmap(descriptor, stop - start, offset=start) as unwanted:
+            unwanted.madvise(mmap.MADV_REMOVE)

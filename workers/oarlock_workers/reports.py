@@ -37,6 +37,12 @@ class Kernels:
 
 
 @dataclasses.dataclass(frozen=True)
+class CannotGiveWay:
+    lacking: list[str]
+    """What its checkpoints cannot hold."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Output:
     """Lines that a worker printed."""
 
@@ -62,6 +68,8 @@ class Finished:
 class Stopped:
     """Before its end, but through no fault: it was told to, or its workers were taken away before it began."""
 
+    remark: str = ""
 
-Report = Started | Progress | EpochResult | Kernels | Output
+
+Report = Started | Progress | EpochResult | Kernels | CannotGiveWay | Output
 Outcome = Finished | Stopped | Failure

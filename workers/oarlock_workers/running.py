@@ -13,6 +13,8 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+import psutil
+
 from oarlock_engine import probes
 from oarlock_engine.probes.finite import FiniteGuard
 from oarlock_mx import profiler
@@ -20,6 +22,7 @@ from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import DEVICES_VARIABLE, launch
 from oarlock_mx._legacy import restore_removed_names
 from oarlock_mx._visible_cards import show_cards
+from oarlock_workers import processes
 from oarlock_workers.script_order import ScriptOrder
 
 _LONGEST_EXCEPTION = 1000
@@ -67,8 +70,18 @@ def _name_exception(error: BaseException, file: str | None) -> None:
             Path(file).write_text(summary[:_LONGEST_EXCEPTION], "utf-8", "backslashreplace")
 
 
+def _launcher_variables(order: ScriptOrder) -> dict[str, str]:
+    """Those of MXNet's launcher, by which programs know that they are distributed. Ray stands for its scheduler."""
+    host, _, port = (order.ray_address or "").rpartition(":")
+    values = {"ROLE": "worker", "NUM_WORKER": order.replicas, "NUM_SERVER": order.replicas, "NUM_ATTEMPT": 0}
+    values |= {"TASK_ID": order.replica, "WORKER_ID": order.replica, "PS_ROOT_URI": host, "PS_ROOT_PORT": port}
+    return {f"DMLC_{name}": str(value) for name, value in values.items()}
+
+
 def run_order(order: ScriptOrder) -> int:
-    show_devices(order.device, order.shards)
+    show_devices(order.device, 0 if order.hides_cards else order.shards)
+    if order.replicas > 1:
+        os.environ.update(_launcher_variables(order))
     if order.ray_address is not None:
         from oarlock_workers import team
 
@@ -102,8 +115,15 @@ def _end_with_parent(parent: int) -> None:
     """A script must not go on holding a GPU after its job was cancelled, or its launcher killed."""
     while os.getppid() == parent:
         time.sleep(0.5)
-    if os.getpgid(0) == os.getpid():
-        os.killpg(0, signal.SIGKILL)
+    own = psutil.Process()
+    # With no handler, SIGTERM would end this thread before it had ended the children.
+    if callable(signal.getsignal(signal.SIGTERM)):
+        own.terminate()
+        time.sleep(processes.GRACE_SECONDS)
+    for child in own.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if not processes.is_tracker(child):
+                child.kill()
     os._exit(1)
 
 

@@ -7,18 +7,16 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from oarlock_workers.output_log import STACK_SIGNAL, read_output
+from oarlock_workers import processes
+from oarlock_workers.output_log import STACK_SIGNAL, LogPiece, read_output
 
 _PREFIX = "oarlock-attempt-"
-_FOLDER_VARIABLE = "OARLOCK_SCRATCH"
-"""It marks every process that a worker starts, even one that leaves its session."""
-ENDING_SECONDS = 20.0
 _YOUNG_SECONDS = 10
 """A folder is made a moment before it is locked."""
 _STACK_SECONDS = 2.0
@@ -35,21 +33,24 @@ class Whereabouts(NamedTuple):
     log: Path
     stacks: Path
     sees_inputs: bool
+    mark: str
+    """Of the attempt's processes on the node."""
+    working_folder: Path
+    """Where a script runs on the node."""
 
 
 class Remains(NamedTuple):
     stacks: str
-    output: bytes
+    output: LogPiece | None
     """What it printed after it was last heard from."""
 
 
-def take_folder(attempt: str, node: str) -> Path:
+def take_folder(mark: str) -> Path:
     """It is locked for as long as this process lives. Unlocked ones are of a server or node that died, and go."""
     parent = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
-    folder = parent / f"{_PREFIX}{attempt}-{node[:8]}"
+    folder = parent / f"{_PREFIX}{mark}"
     folder.mkdir(0o700, exist_ok=True)
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
-    os.environ[_FOLDER_VARIABLE] = str(folder)
     for other in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             _remove_if_abandoned(other)
@@ -69,35 +70,9 @@ def _remove_if_abandoned(folder: Path) -> None:
 
 def clear_away(places: Sequence[Whereabouts]) -> None:
     """End one node's workers and all that they started, and wait: until then their cards' memory is not free."""
-    folder, workers = places[0].folder, {place.process for place in places}
-    give_up = time.monotonic() + ENDING_SECONDS
-    ending: set[psutil.Process] = set()
-    while True:
-        # A process that is being taken apart no longer shows its environment, so those found earlier are kept.
-        ending = {each for each in ending | set(_processes_of(folder, workers)) if _is_alive(each)}
-        if not ending or time.monotonic() > give_up:
-            break
-        for process in ending:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        time.sleep(0.02)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _processes_of(folder: Path, workers: Collection[tuple[int, float]]) -> Iterator[psutil.Process]:
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if (pid, process.create_time()) in workers or process.environ().get(_FOLDER_VARIABLE) == str(folder):
-                yield process
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    """A process shows as a zombie once its first thread has ended."""
-    try:
-        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
-    except psutil.Error:
-        return False
+    workers = {place.process for place in places}
+    processes.end(lambda: processes.marked(places[0].mark, workers), grace=0)
+    shutil.rmtree(places[0].folder, ignore_errors=True)
 
 
 def examine(place: Whereabouts, log_offset: int, log_limit: int) -> Remains:
@@ -112,7 +87,7 @@ def examine(place: Whereabouts, log_offset: int, log_limit: int) -> Remains:
         stacks = place.stacks.read_text(errors="replace").partition("\nExtension modules:")[0][:_LONGEST_STACKS]
         return Remains(stacks, read_output(place.log, log_offset, log_limit, True))
     except OSError:
-        return Remains("", b"")
+        return Remains("", None)
 
 
 def _wait_until_written(path: Path) -> None:

@@ -37,6 +37,8 @@ class ScriptOrder(ScriptSpec):
     device: str
     deadline: float
     replica: int = 0
+    hides_cards: bool = False
+    """The user's CUDA_VISIBLE_DEVICES names none, so the script is shown none."""
     ray_address: str | None = None
     """With `prefix`, this finds the other workers. A script that has none starts no Ray."""
     prefix: str = ""

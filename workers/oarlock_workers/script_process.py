@@ -8,15 +8,10 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
+
 from oarlock_workers.reports import EpochResult, Failure
 from oarlock_workers.script_order import ScriptOrder
-
-MOST_OUTPUTS = 10_000
-
-
-def _stamps(folder: Path) -> dict[Path, tuple[int, int]]:
-    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
-    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in files if "__pycache__" not in path.parts}
 
 
 class ScriptProcess:
@@ -28,21 +23,27 @@ class ScriptProcess:
             exception_file=str(self._exception_file),
         )
         self._folder = folder
-        self._uploaded = _stamps(folder)
+        self._process: subprocess.Popen[bytes] | None = None
         epochs_file.touch()
         self._epochs = epochs_file.open("rb")
 
     def run(self) -> Failure | None:
         environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-        status = subprocess.run(
+        self._process = subprocess.Popen(
             self._order.command(), cwd=self._folder, env=environment, stdin=subprocess.DEVNULL, process_group=0
-        ).returncode
-        if not status:
+        )
+        if not (status := self._process.wait()):
             return None
         who = f"Replica {self._order.replica} of the script" if self._order.replicas > 1 else "The script"
         how = f"exited with status {status}" if status > 0 else f"was ended by {signal.strsignal(-status)}"
         exception = self._exception_file.read_text("utf-8", "replace") if self._exception_file.exists() else ""
         return Failure(f"{who} {how}: {exception}" if exception else f"{who} {how}.", self._order.replica)
+
+    def is_frozen(self) -> bool:
+        try:
+            return self._process is not None and psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
+        except psutil.Error:
+            return False
 
     def new_epochs(self) -> list[EpochResult]:
         epochs = []
@@ -50,10 +51,3 @@ class ScriptProcess:
             with contextlib.suppress(ValueError):
                 epochs.append(EpochResult(*json.loads(line), None, 0))  # type: ignore[call-arg]
         return epochs
-
-    def outputs(self) -> dict[str, Path]:
-        """The files that it made or changed in its directory, the newest first."""
-        changed = [(stamp, path) for path, stamp in _stamps(self._folder).items() if stamp != self._uploaded.get(path)]
-        return {
-            path.relative_to(self._folder).as_posix(): path for _, path in sorted(changed, reverse=True)[:MOST_OUTPUTS]
-        }

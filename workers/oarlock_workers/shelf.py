@@ -15,6 +15,8 @@ class Wish(enum.Enum):
     CHECKPOINT = enum.auto()
     PAUSE = enum.auto()
     """After a checkpoint."""
+    GIVE_WAY = enum.auto()
+    """The same, but only if that checkpoint lacks nothing."""
 
 
 class Position(NamedTuple):
@@ -34,11 +36,13 @@ class Shelf:
         self._latest: Position | None = None
         self._claimed: Position | None = None
         self._last_written = time.monotonic()
-        self.pause = threading.Event()
+        self.pause, self.give_way = threading.Event(), threading.Event()
 
     def wish(self) -> Wish | None:
         if self.pause.is_set():
             return Wish.PAUSE
+        if self.give_way.is_set():
+            return Wish.GIVE_WAY
         return Wish.CHECKPOINT if time.monotonic() - self._last_written >= self.interval else None
 
     @contextlib.contextmanager

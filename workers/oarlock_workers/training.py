@@ -24,17 +24,18 @@ from oarlock_engine.replica import Replica
 from oarlock_engine.stopwatch import Stopwatch
 from oarlock_engine.transfers import Parts, inbox_for
 from oarlock_engine.updates import best_update
+from oarlock_mx._jobs.arguments import custom_operators
 from oarlock_mx._jobs.checkpoint import Checkpoint
 from oarlock_mx._jobs.data import ArraySource, Batch, Dataset, Feeds, Purpose
 from oarlock_mx._jobs.parameters import starting_values
 from oarlock_mx._jobs.recipe import Recipe
 from oarlock_mx._jobs.scoring import Note, Scoreboard
-from oarlock_mx._jobs.snapshots import restore, restore_states, snapshot
+from oarlock_mx._jobs.users_state import UsersState
 from oarlock_mx._updating import WeightUpdater
 from oarlock_mx.context import Context
 from oarlock_workers.prefetch import prefetched
 from oarlock_workers.profiling import StepProfiler
-from oarlock_workers.reports import EpochResult, Kernels, Progress, Report
+from oarlock_workers.reports import CannotGiveWay, EpochResult, Kernels, Progress, Report
 from oarlock_workers.shelf import Position, Shelf, Wish
 
 _SHORTEST_REPORT_GAP, _LONGEST_REPORT_GAP = 0.25, 10.0
@@ -91,6 +92,8 @@ class Trainer:
         self._began = self._epoch_began = self._reported = time.monotonic()
         self._rows_unreported = 0
         self._kernels = Kernels({})
+        roots = [*custom_operators(recipe.symbol).values(), recipe.optimizer, recipe.metrics]
+        self._users_state = UsersState(roots, self._shards, Context(device.kind, device.index))
         if start:
             self._go_on_from(start)
         self._first_step = self.step + 1
@@ -99,7 +102,8 @@ class Trainer:
     def run(self) -> bool:
         """Whether it has finished. Otherwise it has paused."""
         guard = FiniteGuard(checks_gradients=self._scaler is None, names_steps=False)
-        with probes.probing(guard) if self._settings.stop_at_nan else contextlib.nullcontext():
+        probing = probes.probing(guard) if self._settings.stop_at_nan else contextlib.nullcontext()
+        with probing, self._users_state.watching():
             while self._epochs_done < self._settings.epochs:
                 if not self._train_epoch():
                     return False
@@ -120,11 +124,14 @@ class Trainer:
             for batch, staged in steps:
                 self._train(batch, staged)
                 wish = self._exchange.word
-                self._report_progress(is_last=wish is Wish.PAUSE)
+                self._report_progress(is_last=wish in (Wish.PAUSE, Wish.GIVE_WAY))
                 if wish or not self.step % (settings.checkpoint_every or math.inf):
-                    self._checkpoint()
-                if wish is Wish.PAUSE:
-                    return False
+                    lacking = self._checkpoint()
+                    if wish is Wish.PAUSE or (wish is Wish.GIVE_WAY and not lacking):
+                        return False
+                    if wish is Wish.GIVE_WAY:
+                        self._shelf.give_way.clear()
+                        self._report(CannotGiveWay(lacking))
                 self._watch.switch("data")
         return True
 
@@ -141,12 +148,23 @@ class Trainer:
         self._epochs_done = epoch
         self.activity = f"at step {self.step + 1}"
 
-    def _checkpoint(self) -> None:
+    def _checkpoint(self) -> list[str]:
+        """Gives what could not be saved, on any worker."""
         self.activity = f"while saving step {self.step}"
         # The last good checkpoint must not give way to one that is of no use.
         self._stop_if_diverged()
         self._score_the_rest()
-        shards = self._exchange.gather(self._replica.shard_states(), to_all=False)
+        variables, operators, snapshots = self._users_state.save()
+        objects = {}
+        if self._exchange.rank == 0:
+            held = {
+                "optimizer": self._recipe.optimizer,
+                "optimizer_states": self._updater.states(),
+                "metrics": self._recipe.metrics,
+            }
+            objects = {name: snapshots.take(value, name) for name, value in held.items()}
+        lacking = sorted({name for of_worker in self._exchange.gather(snapshots.lacking) for name in of_worker})
+        workers = self._exchange.gather((self._replica.shard_states(), operators, variables), to_all=False)
         if self._exchange.rank == 0:
             state = Checkpoint(
                 step=self.step,
@@ -154,28 +172,31 @@ class Trainer:
                 epoch_seconds=time.monotonic() - self._epoch_began,
                 rows=len(self._recipe.train.source),
                 params=self._replica.host_parameters(),
-                shards=[shard for of_worker in shards for shard in of_worker.values()],
-                optimizer=snapshot(self._recipe.optimizer),
-                optimizer_states=snapshot(self._updater.states()),
-                metrics=snapshot(self._recipe.metrics),
+                shards=[shard for states, _, _ in workers for shard in states.values()],
+                operators={shard: made for _, own, _ in workers for shard, made in own.items()},
+                variables={min(states): changes for states, _, changes in workers},
+                lacking=lacking,
+                **objects,
                 has_scores=not self._scores.is_empty,
                 loss_scaler=self._scaler.state() if self._scaler else None,
             )
             with self._shelf.writing(Position(self.step, self._epochs_done)) as folder:
                 state.write(folder, self._recipe)
         self.activity = f"at step {self.step + 1}"
+        return lacking
 
     def _go_on_from(self, start: Checkpoint) -> None:
-        context = Context(self._device.kind, self._device.index)
+        self._users_state.load(start.variables_of(self._shards[0]), start.operators)
+        restorer = self._users_state.restorer
         self.step, self._epochs_done = start.step, start.epochs_done
         self._epoch_began -= start.epoch_seconds
         self._replica.load_shard_states(start.shards)
         # Before the optimizer's own counts, which making states may change.
-        states = restore_states(self._updater.fresh_states(), start.optimizer_states, context)
-        restore(self._recipe.optimizer, start.optimizer, context)
+        states = restorer.restore_states(self._updater.fresh_states(), start.optimizer_states)
+        restorer.restore(self._recipe.optimizer, start.optimizer)
         self._updater.load(states)
         if self._exchange.rank == 0:
-            restore(self._recipe.metrics, start.metrics, context)
+            restorer.restore(self._recipe.metrics, start.metrics)
             self._scores.is_empty = not start.has_scores
         if self._scaler and start.loss_scaler:
             self._scaler.load(start.loss_scaler)

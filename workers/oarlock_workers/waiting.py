@@ -25,12 +25,24 @@ class Halt:
     """Asks a crew to stop. A model job that is training gets `grace` seconds to reach a checkpoint first."""
 
     def __init__(self) -> None:
-        self.is_asked = False
+        self._is_wished = False
         self._due = math.inf
 
     def ask(self, grace: float) -> None:
+        """With no end to its grace, the job may refuse."""
         self._due = min(self._due, time.monotonic() + grace)
-        self.is_asked = True
+        self._is_wished = True
+
+    def refuse(self) -> None:
+        self._is_wished = False
+
+    @property
+    def may_be_refused(self) -> bool:
+        return math.isinf(self._due)
+
+    @property
+    def is_asked(self) -> bool:
+        return self._is_wished or not self.may_be_refused
 
     @property
     def seconds_overdue(self) -> float:

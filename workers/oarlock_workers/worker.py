@@ -7,7 +7,6 @@ import pickle
 import socket
 import sys
 import threading
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,11 +21,12 @@ from oarlock_mx._jobs.arrival import explain_missing
 from oarlock_mx._jobs.checkpoint import Checkpoint
 from oarlock_mx._jobs.recipe import Recipe
 from oarlock_mx._jobs.spec import CODE_FILE, OBJECTS_FILE, JobSpec
+from oarlock_workers import processes, working_folder
 from oarlock_workers.follower import Follower
 from oarlock_workers.kvstore import ExchangeAbortedError
 from oarlock_workers.kvstore_exchange import kvstore_exchange
 from oarlock_workers.limits import Limits
-from oarlock_workers.output_log import capture_output, read_output
+from oarlock_workers.output_log import LogPiece, capture_output, read_output
 from oarlock_workers.reports import Failure, Finished, Outcome, Report, Started, Stopped
 from oarlock_workers.scratch import Whereabouts, take_folder
 from oarlock_workers.script_order import ScriptOrder
@@ -40,9 +40,9 @@ _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4_000, 60_000
 
 class Poll(NamedTuple):
     reports: list[Report]
-    output: bytes
-    log_size: int
-    batches_done: int
+    output: LogPiece
+    progress: int
+    """It grows with each batch of a model job, and with each poll of a script that is not frozen."""
     checkpoint: Position | None
 
 
@@ -60,17 +60,22 @@ class Worker(Follower):
         self._acknowledged = 0
         self._polling = threading.Lock()
         self._trainer: Trainer | None = None
+        self._is_model_job = True
+        self._polls = 0
 
     def settle(self, attempt: str, inputs: Path) -> Whereabouts:
         node = ray.get_runtime_context().get_node_id()
-        self._folder = folder = take_folder(attempt, node)
+        os.environ[processes.MARK_VARIABLE] = mark = f"{attempt}-{node[:8]}"
+        self._folder = folder = take_folder(mark)
+        self._working_folder = working_folder.path_for(mark)
         for part in ("inputs", "start", "outputs", f"code-{self._rank}"):
             (folder / part).mkdir(exist_ok=True)
         self._log, stacks = folder / f"worker-{self._rank}.log", folder / f"worker-{self._rank}.stacks"
         capture_output(self._log, stacks)
         self._shelf = Shelf(folder / "checkpoints")
         process = (os.getpid(), psutil.Process().create_time())
-        return Whereabouts(node, socket.gethostname(), process, folder, self._log, stacks, os.access(inputs, os.R_OK))
+        files = (folder, self._log, stacks, os.access(inputs, os.R_OK))
+        return Whereabouts(node, socket.gethostname(), process, *files, mark, self._working_folder)
 
     def receive(self, part: str, name: str, data: bytes) -> None:
         with (self._folder / part / name).open("ab") as file:
@@ -95,20 +100,16 @@ class Worker(Follower):
             sys.stdout.flush()
             sys.stderr.flush()
 
-    def pause(self) -> None:
-        self._shelf.pause.set()
+    def pause(self, may_refuse: bool) -> None:
+        (self._shelf.give_way if may_refuse else self._shelf.pause).set()
 
-    def unpack(self, inputs: Path) -> None:
-        code = self._folder / f"code-{self._rank}"
-        if (inputs / CODE_FILE).exists():
-            with zipfile.ZipFile(inputs / CODE_FILE) as archive:
-                for member in archive.infolist():
-                    # extractall drops the modes, and a script may run a program that came with it.
-                    os.chmod(
-                        archive.extract(member, code),
-                        0o600 | (member.external_attr >> 16) & 0o700 | 0o100 * member.is_dir(),
-                    )
-        os.chdir(code)
+    def make_working_folder(self, inputs: Path) -> None:
+        """For one worker on each node."""
+        working_folder.create(self._working_folder, inputs / CODE_FILE)
+
+    def enter_working_folder(self) -> None:
+        self._is_model_job = False
+        os.chdir(self._working_folder / "code")
 
     def run_script(self, order: ScriptOrder) -> Outcome:
         os.environ["OMP_NUM_THREADS"] = str(self._threads)
@@ -123,14 +124,15 @@ class Worker(Follower):
             reports += [self._reports.popleft() for _ in range(len(self._reports))]
             reports += self._script.new_epochs() if self._script else []
             self._unacknowledged, self._acknowledged = reports, reports_seen
-        batches_done = self._trainer.batches_done if self._trainer else 0
-        output = read_output(self._log, offset, limit, final)
-        return Poll(reports, output, self._log.stat().st_size, batches_done, checkpoint)
+        if not self._is_model_job:
+            self._polls += not (self._script and self._script.is_frozen())
+        progress = self._trainer.batches_done if self._trainer else self._polls
+        return Poll(reports, read_output(self._log, offset, limit, final), progress, checkpoint)
 
     def offer(self, part: str) -> dict[str, int]:
         """The sizes of the files of its "outputs" or its "checkpoint", which `send` then reads."""
         folder = self._shelf.claimed if part == "checkpoint" else self._folder / "outputs"
-        self._offered = self._script.outputs() if self._script else {path.name: path for path in folder.iterdir()}
+        self._offered = {path.name: path for path in folder.iterdir()}
         return {name: path.stat().st_size for name, path in self._offered.items()}
 
     def send(self, name: str, offset: int, size: int) -> bytes:
@@ -144,6 +146,7 @@ class Worker(Follower):
         with contextlib.closing(self._exchange(recipe, device, kvstore, limits.step_seconds)) as exchange:
             routes = collections.Counter(route for route in exchange.gather(exchange.route) if route)
             self._shelf.interval = limits.checkpoint_seconds
+            saved = Checkpoint.read(start, recipe) if start else None
             self._trainer = Trainer(
                 recipe,
                 device,
@@ -151,10 +154,10 @@ class Worker(Follower):
                 self._reports.append,
                 self._shelf,
                 self._folder / "outputs",
-                Checkpoint.read(start, recipe) if start else None,
+                saved,
             )
             if self._rank == 0:
-                self._reports.append(Started(_describe(spec.workers, device, routes, self._trainer.step)))
+                self._reports.append(Started(_describe(spec.workers, device, routes, saved)))
             return self._trainer.run()
 
     def _exchange(self, recipe: Recipe, device: Device, kvstore: Any, deadline: float) -> Exchange:
@@ -168,7 +171,9 @@ class Worker(Follower):
         return kvstore_exchange(kvstore, self._rank, device, layout, deadline)
 
     def _load_code(self, inputs: Path) -> dict[str, Any]:
-        self.unpack(inputs)
+        os.chdir(self._folder / f"code-{self._rank}")
+        if (inputs / CODE_FILE).exists():
+            working_folder.unpack(inputs / CODE_FILE, Path.cwd())
         sys.path.insert(0, os.getcwd())
         if not (inputs / OBJECTS_FILE).exists():
             return {}
@@ -176,12 +181,13 @@ class Worker(Follower):
             return pickle.load(file)
 
 
-def _describe(workers: int, device: Device, routes: Mapping[str, int], step: int) -> str:
+def _describe(workers: int, device: Device, routes: Mapping[str, int], start: Checkpoint | None) -> str:
     ways = " and ".join(f"{route} ({count})" if len(routes) > 1 else route for route, count in routes.items())
     parts = [
         f"{workers} {device.kind.upper()} worker{'s' * (workers > 1)}",
         f"exchanging through {ways}" if ways else "",
-        f"from the checkpoint of step {step}" if step else "",
+        f"from the checkpoint of step {start.step}" if start else "",
+        f"which could not hold {', '.join(start.lacking)}: that starts afresh" if start and start.lacking else "",
     ]
     return ", ".join(filter(None, parts))
 

@@ -1,4 +1,4 @@
-"""Where a model job has got to, as a folder of three files. None holds a pickle.
+"""Where a model job has got to, as a folder of three files. Only workers read the last, which may hold pickles.
 
 model-symbol.json, model-EPOCHS.params    MXNet's pair. Auxiliary states are the mean over shards.
 model.state                               a `.states` file with a dict of `Checkpoint`'s fields and "version". Its
@@ -18,7 +18,7 @@ from oarlock_mx._jobs.parameters import by_plain_name
 from oarlock_mx._jobs.recipe import Recipe
 from oarlock_mx.optimizer import _states
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE_FILE = "model.state"
 
 
@@ -39,6 +39,15 @@ class Checkpoint:
     """These three are snapshots."""
     has_scores: bool
     loss_scaler: list[np.ndarray] | None
+    operators: dict[int, Any] = dataclasses.field(default_factory=dict)
+    """Each shard's custom operators. Version 1 lacks this field and those after it."""
+    variables: dict[int, Any] = dataclasses.field(default_factory=dict)
+    """The globals that the job's code has changed, by the first shard of the worker that had them."""
+    lacking: list[str] = dataclasses.field(default_factory=list)
+    """What could not be saved."""
+
+    def variables_of(self, shard: int) -> Any:
+        return self.variables.get(max((first for first in self.variables if first <= shard), default=0), {})
 
     def write(self, folder: Path, recipe: Recipe) -> None:
         specs = recipe.model.parameters

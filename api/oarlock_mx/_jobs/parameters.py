@@ -18,6 +18,8 @@ from oarlock_mx._jobs.model import Model
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.ndarray import NDArray
 
+LARGEST_TRIAL = 2**21
+"""The most elements that checking a job makes up. What is larger is found wrong at the job's start."""
 _TRIAL_LENGTH = 4
 
 
@@ -64,8 +66,9 @@ def try_initializer(model: Model, initializer: Any, given: Mapping[str, np.ndarr
         if name not in given:
             has_own = "__init__" in model.graph.variables[name].attributes
             shape = spec.shape if has_own else tuple(min(length, _TRIAL_LENGTH) for length in spec.shape)
-            with drawing_from(RandomStream(0)):
-                _initialized(model, initializer, name, Spec(shape, spec.dtype))
+            if (trial := Spec(shape, spec.dtype)).size <= LARGEST_TRIAL:
+                with drawing_from(RandomStream(0)):
+                    _initialized(model, initializer, name, trial)
 
 
 def stored_dtype(model: Model, name: str) -> DType:

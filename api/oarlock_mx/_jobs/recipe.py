@@ -97,7 +97,10 @@ class Recipe:
         if self.validation is not None and not self.metrics:
             raise ValueError("There is validation data, but no metric to score it. Pass metrics, such as ['accuracy'].")
         rows = self.train.shard_sizes(self.settings.batch_size, self.settings.shards)[0]
-        Scoreboard(model, self.metrics).rehearse(self.train.read(np.arange(rows), self.settings.seed, Purpose.LOADING))
+        scores = Scoreboard(model, self.metrics)
+        # The server checks too, and a small file can declare any size.
+        if sum(spec.size for spec in model.output_specs()) <= parameters.LARGEST_TRIAL:
+            scores.rehearse(self.train.read(np.arange(rows), self.settings.seed, Purpose.LOADING))
         parameters.check_given(model, self.params, allow_missing=True, allow_extra=False)
         if parameters.is_built_in(model, self.initializer):
             parameters.try_initializer(model, self.initializer, self.params)

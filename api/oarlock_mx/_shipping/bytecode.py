@@ -67,3 +67,13 @@ def dotted_names(code: types.CodeType) -> Iterator[list[str]]:
         if instruction.opname.startswith(_VARIABLE_LOADS):
             # From Python 3.13, one instruction may name two variables.
             parts = [instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval]
+
+
+def global_names(code: types.CodeType) -> Iterator[str]:
+    return (each.argval for each in _instructions(code) if each.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"))
+
+
+def all_names(code: types.CodeType) -> Iterator[str]:
+    """Those that may be of an attribute."""
+    yield from (name for part in _nested(code) for name in part.co_names)
+    yield from strings(code)

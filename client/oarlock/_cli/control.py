@@ -7,7 +7,7 @@ import click
 
 from oarlock import _text
 from oarlock._cli import json_form
-from oarlock._cli.conventions import CommandError, Exit, address_option, connected, json_option
+from oarlock._cli.conventions import CommandError, Exit, address_option, connected, json_option, overwrite_option
 from oarlock._cli.looking import follow_to_the_end
 from oarlock._client import Client
 from oarlock._job import Job
@@ -78,12 +78,13 @@ def resume(job: str, detach: bool, as_json: bool, address: str | None, **changes
 @click.command()
 @click.argument("job")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), required=False)
+@overwrite_option
 @json_option
 @address_option
-def download(job: str, folder: Path | None, as_json: bool, address: str | None) -> None:
+def download(job: str, folder: Path | None, overwrite: bool, as_json: bool, address: str | None) -> None:
     """Save a job's model, its last checkpoint, or what its script wrote.
 
-    FOLDER is the job's id unless you give one. Files of the same names are replaced. Their paths are printed.
+    FOLDER is the job's id unless you give one. The files' paths are printed.
 
     \b
     oarlock download 3f2a model
@@ -94,7 +95,7 @@ def download(job: str, folder: Path | None, as_json: bool, address: str | None) 
         if not status.files:
             when = f"Its state is {status.state}." if status.state in ENDED_STATES else f"It is still {status.state}."
             raise CommandError(f"Job {status.id} has no files. {when}", Exit.REFUSED)
-        paths = found._save(found._fetch(), folder or Path(status.id))
+        paths = found._save(found._fetch(), folder or Path(status.id), overwrite)
     if status.kind == "model" and all(found._is_for_tensorboard(name) for name in status.files):
         click.echo(f"Job {status.id} left no model and no checkpoint, only its curves for TensorBoard.", err=True)
     elif status.state != "succeeded":

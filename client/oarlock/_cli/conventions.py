@@ -26,6 +26,7 @@ device_option = click.option(
 address_option = click.option(
     "--address", metavar="HOST:PORT", help=f"The server.  [default: OARLOCK_ADDRESS, or {DEFAULT_ADDRESS}]"
 )
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace files that have other content.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
 

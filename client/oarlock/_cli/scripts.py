@@ -10,7 +10,15 @@ from typing import Any
 import click
 
 from oarlock._cli import json_form
-from oarlock._cli.conventions import CommandError, address_option, become, connected, device_option, print_log_line
+from oarlock._cli.conventions import (
+    CommandError,
+    address_option,
+    become,
+    connected,
+    device_option,
+    overwrite_option,
+    print_log_line,
+)
 from oarlock._errors import JobFailed
 from oarlock._job import Job
 
@@ -70,10 +78,13 @@ def run(**settings: Any) -> None:
 @click.option(
     "--output", type=click.Path(file_okay=False), help="Download the files that the script wrote into this folder."
 )
+@overwrite_option
 @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait for it.")
 @click.option("--json", "as_json", is_flag=True, help="Print the job as JSON, and do not wait for it.")
 @address_option
-def submit(output: str | None, detach: bool, as_json: bool, address: str | None, **job_settings: Any) -> None:
+def submit(
+    output: str | None, overwrite: bool, detach: bool, as_json: bool, address: str | None, **job_settings: Any
+) -> None:
     """Run an MXNet program on the server, and show its output until it ends.
 
     Options go before SCRIPT: whatever follows it is the script's own.
@@ -86,6 +97,12 @@ def submit(output: str | None, detach: bool, as_json: bool, address: str | None,
     """
     if (detach or as_json) and output:
         raise click.UsageError("--output needs the job to end, so it cannot be combined with --detach or --json.")
+    if job_settings["shards"] is None:
+        from oarlock_mx._visible_cards import cards_in_environment
+
+        # It never leaves a worker without a context: on a laptop, the variable may be meant for other programs.
+        if (named := cards_in_environment() or 0) >= (job_settings["workers"] or 1):
+            job_settings["shards"] = named
     with connected(address) as client:
         job = client.submit_script(**job_settings)
         if as_json:
@@ -94,10 +111,10 @@ def submit(output: str | None, detach: bool, as_json: bool, address: str | None,
             click.echo(job.id)
         else:
             with job._detaching():
-                _see_through(job, output)
+                _see_through(job, output, overwrite)
 
 
-def _see_through(job: Job, output: str | None) -> None:
+def _see_through(job: Job, output: str | None, overwrite: bool) -> None:
     from oarlock._display import QueuePoller
 
     click.echo(f"Submitted job {job.id}. It goes on if you leave.", err=True)
@@ -106,7 +123,7 @@ def _see_through(job: Job, output: str | None) -> None:
             print_log_line(line)
     if output:
         with contextlib.suppress(JobFailed):
-            count = len(job.download(output))
+            count = len(job.download(output, overwrite=overwrite))
             click.echo(f"Saved {count} file{'s' * (count != 1)} in {output}", err=True)
     try:
         job._succeeded()

@@ -15,7 +15,7 @@ from oarlock._cli.conventions import device_option, without_traceback
     type=click.Path(file_okay=False, path_type=Path),
     default="digits-model",
     show_default=True,
-    help="The folder to save the model in.",
+    help="The folder to save the model in. If it holds anything, a number is added to its name.",
 )
 def demo(workers: int, device: str, output: Path) -> None:
     """Train a small CNN, with a custom focal loss, on a local cluster.

@@ -9,6 +9,7 @@ import numpy as np
 import oarlock
 import oarlock_mx as mx
 from oarlock._demo import focal_loss  # noqa: F401 (registers the operator)
+from oarlock._download import new_folder
 
 EPOCHS = 15
 BATCH_SIZE = 64
@@ -33,6 +34,7 @@ def network() -> Any:
 
 
 def run_demo(workers: int, device: str, output: Path) -> None:
+    output = new_folder(output)
     output.mkdir(parents=True, exist_ok=True)
     train, held_out = digits()
     steps = EPOCHS * -(-len(train[0]) // BATCH_SIZE)

@@ -1,5 +1,6 @@
 """`-symbol.json` files, as every MXNet version wrote them. They are written as 1.9.1 does."""
 
+import contextlib
 import itertools
 import json
 from typing import Any, NamedTuple
@@ -7,11 +8,14 @@ from typing import Any, NamedTuple
 from oarlock_engine.body import Body
 from oarlock_engine.errors import EngineError, FormatError
 from oarlock_engine.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
+from oarlock_engine.operators.attributes import parse_attribute
 from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.operators.registry import find_operator
 
 _WRITTEN_VERSION = 10901
 _DEEPEST_NESTING = 64
+_COUNTS = {"num_outputs": 1, "sections": 1, "num_arrays": 1, "num_weights": 1, "num_layers": 1, "max_displacement": 2}
+"""Attributes that make lists of their own length, or of a power of it."""
 
 
 def graph_to_json(graph: Graph) -> str:
@@ -75,6 +79,7 @@ class Outline(NamedTuple):
 
     operators: set[str]
     nodes: int
+    """With the outputs, inputs and layers that each declares, which cost as much as nodes to build."""
     nesting: int
 
 
@@ -84,7 +89,17 @@ def outline(text: str | bytes, source: str) -> Outline:
     for node, depth in nodes:
         nodes.extend((inner, depth + 1) for subgraph in node["subgraphs"] for inner in subgraph["nodes"])
     operators = {node["op"] for node, _ in nodes} - {"null"}
-    return Outline(operators, len(nodes), max((depth for _, depth in nodes), default=0))
+    return Outline(operators, sum(_weight(node) for node, _ in nodes), max((depth for _, depth in nodes), default=0))
+
+
+def _weight(node: dict[str, Any]) -> int:
+    weight = 1
+    section: Any
+    for section in (node.get(key) for key in ("param", "attr", "attrs")):
+        for key in _COUNTS.keys() & section.keys() if isinstance(section, dict) else ():
+            with contextlib.suppress(EngineError):
+                weight += max(parse_attribute(key, int, str(section[key])) - 1, 0) ** _COUNTS[key]
+    return weight
 
 
 def graph_from_json(text: str | bytes, source: str) -> Graph:

@@ -251,12 +251,14 @@ class KernelUse(_message.Message):
     def __init__(self, operator: _Optional[str] = ..., kernel: _Optional[str] = ..., nodes: _Optional[int] = ...) -> None: ...
 
 class FileInfo(_message.Message):
-    __slots__ = ("name", "size")
+    __slots__ = ("name", "size", "link")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
     name: str
     size: int
-    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+    link: str
+    def __init__(self, name: _Optional[str] = ..., size: _Optional[int] = ..., link: _Optional[str] = ...) -> None: ...
 
 class Metric(_message.Message):
     __slots__ = ("name", "value")
