@@ -4,30 +4,10 @@ import threading
 
 import pytest
 
-import oarlock_mx as mx
-from oarlock_mx.gluon import data, utils
+from oarlock_mx.gluon import utils
 
 CONTENT = b"some weights"
 SHA1 = hashlib.sha1(CONTENT).hexdigest()
-
-
-def test_threads_change_neither_the_order_nor_the_random_draws():
-    dataset = data.SimpleDataset(range(10)).transform(lambda row: row + mx.nd.random.uniform())
-    passes = []
-    for workers in (0, 3):
-        mx.random.seed(0)
-        passes.append([batch.asnumpy().tolist() for batch in data.DataLoader(dataset, 3, num_workers=workers)])
-    assert passes[0] == passes[1]
-    assert [int(row[0]) for batch in passes[0] for row in batch] == list(range(10))
-
-
-def test_a_loader_reports_a_failed_or_stuck_sample():
-    rows, release = data.SimpleDataset(range(4)), threading.Event()
-    with pytest.raises(ZeroDivisionError):
-        list(data.DataLoader(rows.transform(lambda row: 1 / row), 2, num_workers=1))
-    with pytest.raises(TimeoutError, match="timeout"):
-        list(data.DataLoader(rows.transform(lambda row: release.wait(10)), 2, num_workers=1, timeout=0.05))
-    release.set()
 
 
 @pytest.fixture

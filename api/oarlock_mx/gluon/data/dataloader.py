@@ -1,19 +1,26 @@
-"""DataLoader: batches of a dataset, read ahead by threads."""
+"""DataLoader: batches of a dataset, read ahead by workers."""
 
 import collections
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from oarlock_engine.randomness import RandomStream, current_stream, drawing_from
+from oarlock_engine.randomness import current_stream
 from oarlock_mx.context import cpu
+from oarlock_mx.gluon.data._batches import Request, next_host_key, read_batch
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray, invoke
 
-__all__ = ["DataLoader", "default_batchify_fn"]
+if TYPE_CHECKING:
+    from oarlock_mx.gluon.data._workers import Processes, Threads
+
+__all__ = ["DataLoader", "default_batchify_fn", "default_mp_batchify_fn"]
+
+_MOST_AHEAD = 8
+"""Batches for each worker. Each takes a descriptor while it waits, and those are limited."""
 
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:
@@ -26,11 +33,19 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
     return array(stacked, cpu(), stacked.dtype)
 
 
-class DataLoader:
-    """`num_workers` threads read up to `prefetch` batches ahead, and each batch may take `timeout` seconds.
+default_mp_batchify_fn = default_batchify_fn
 
-    `pin_memory`, `pin_device_id`, `thread_pool` and `auto_reload` are hints.
+
+class DataLoader:
+    """`num_workers` processes read up to `prefetch` batches ahead, and each batch may take `timeout` seconds.
+
+    They are forked when the loader is made, and end with it. With `thread_pool` they are threads, which share the
+    dataset and can use a GPU. `pin_memory`, `pin_device_id` and `auto_reload` are hints.
     """
+
+    _thread_pool = True
+    """For a pickled loader from before there were processes."""
+    _workers: "Processes | Threads | None" = None
 
     def __init__(
         self,
@@ -65,32 +80,57 @@ class DataLoader:
         self._batchify_fn = batchify_fn or default_batchify_fn
         self._num_workers, self._timeout = max(num_workers, 0), timeout
         self._prefetch = max(2 * num_workers if prefetch is None else prefetch, 0)
+        self._thread_pool = thread_pool
+        if self._num_workers:
+            # As under MXNet, the workers get the dataset as it is now.
+            self._running_workers()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_workers": None}
 
     def __len__(self) -> int:
         return len(self._batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        # Each batch has its own stream, so that what transforms draw from `mx.random` does not depend on the threads.
         key = current_stream().next_key()
-        work = ((indices, RandomStream(key, number)) for number, indices in enumerate(self._batch_sampler))
-        return self._read_ahead(work) if self._num_workers else itertools.starmap(self._read, work)
+        host_key = next_host_key(key) if self._num_workers and not self._thread_pool else None
+        requests = (Request(indices, number, key, host_key) for number, indices in enumerate(self._batch_sampler))
+        if not self._num_workers:
+            return (read_batch(self._dataset, self._batchify_fn, request) for request in requests)
+        workers = self._running_workers()
+        workers.begin_pass(self._batchify_fn)
+        ahead = min(self._prefetch, _MOST_AHEAD * self._num_workers)
+        return _Pass(map(workers.start, requests), ahead, self._batch_sampler)
 
-    def _read(self, indices: Sequence[Any], stream: RandomStream) -> Any:
-        with drawing_from(stream):
-            return self._batchify_fn([self._dataset[index] for index in indices])
+    def _running_workers(self) -> "Processes | Threads":
+        from oarlock_mx.gluon.data._workers import Processes, Threads
 
-    def _read_ahead(self, work: Iterator[tuple[Sequence[Any], RandomStream]]) -> Iterator[Any]:
-        # Unlike those of concurrent.futures, these threads do not keep the process alive if a sample is stuck.
-        from multiprocessing.pool import ThreadPool
+        if self._workers is None or not self._workers.running:
+            kind = Threads if self._thread_pool else Processes
+            self._workers = kind(self._dataset, self._batchify_fn, self._num_workers, self._timeout)
+        return self._workers
 
-        started: collections.deque[Any] = collections.deque()
-        with ThreadPool(self._num_workers) as pool:
-            while True:
-                wanted = self._prefetch + 1 - len(started)
-                started.extend(pool.apply_async(self._read, batch) for batch in itertools.islice(work, wanted))
-                if not started:
-                    return
-                started[0].wait(self._timeout)
-                if not started[0].ready():
-                    raise TimeoutError(f"A batch was not ready after {self._timeout} s. Raise DataLoader's timeout.")
-                yield started.popleft().get()
+
+class _Pass:
+    """The batches in order, with `ahead` more of them under way."""
+
+    def __init__(self, starts: Iterator[Callable[[], Any]], ahead: int, batch_sampler: Any) -> None:
+        self._starts, self._batch_sampler = starts, batch_sampler
+        self._started = collections.deque(itertools.islice(starts, ahead))
+
+    def __len__(self) -> int:
+        return len(self._batch_sampler)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self._started.extend(itertools.islice(self._starts, 1))
+        if not self._started:
+            raise StopIteration
+        try:
+            return self._started.popleft()()
+        except StopIteration as error:
+            raise RuntimeError("The dataset raised StopIteration, which would cut the pass short.") from error
+
+    next = __next__
