@@ -47,3 +47,22 @@ def test_a_block_whose_arguments_do_not_fit_the_data_is_refused(client):
         client.submit(mx.gluon.nn.Dense(2), train=(x, x), batch_size=2)
     with pytest.raises(oarlock.JobRefused, match="takes rows, classes, but the data has rows, label"):
         client.submit(Classifier(), train={"rows": x, "label": x}, batch_size=2)
+
+
+def test_a_label_that_the_loss_would_clip_is_refused(client):
+    x, y = np.zeros((4, 2), "float32"), np.array([0, 1, 3, 2], "float32")
+    for train in ((x, y), {"rows": x, "classes": y}):
+        with pytest.raises(oarlock.JobRefused, match=r"'classes' is 3 in row 2, but .* from 0 to 2"):
+            client.submit(Classifier(), train=train, batch_size=2)
+
+
+def test_rows_that_the_block_masks_may_have_any_label(client):
+    class Masking(Classifier):
+        def hybrid_forward(self, F, rows, classes):
+            return self.loss(self.scores(rows), classes, F.expand_dims(classes >= 0, 1))
+
+    model, x = Masking(), np.ones((4, 2), "float32")
+    model.initialize(mx.init.Zero())
+    job = client.submit(model, train=(x, np.array([1, -1, -1, 1], "float32")), batch_size=4, epochs=1, workers=1)
+    first, second, third = job.wait().params[model.scores.bias.name]
+    assert first == third < 0 < second

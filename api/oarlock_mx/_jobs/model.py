@@ -1,6 +1,7 @@
 """What a job's graph needs and gives, worked out from one batch of its data."""
 
 import difflib
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from oarlock_engine.inference import infer_specs
 from oarlock_engine.operators.base import IndexRange
 from oarlock_engine.planning.pruning import trace_gradients
 from oarlock_engine.planning.tasks import lower
+from oarlock_mx._jobs.picked_labels import PickedLabels, out_of_range
 
 _EXACT_IN_FLOAT32 = 2**24
 _CHECKED_AT_A_TIME = 2**22
@@ -126,20 +128,20 @@ class Model:
         for name, node, allowed in self._ranges:
             values = np.asarray(feeds[name]).reshape(-1)
             for start in range(0, values.size, _CHECKED_AT_A_TIME):
-                part = values[start : start + _CHECKED_AT_A_TIME]
-                valid = (part >= 0) & (part < allowed.size)
-                if part.dtype.kind == "f":
-                    valid &= part == np.floor(part)
-                if allowed.ignored is not None:
-                    valid |= part == allowed.ignored
-                if not valid.all():
-                    at = start + int(np.argmin(valid))
+                wrong = out_of_range(values[start : start + _CHECKED_AT_A_TIME], allowed)
+                if wrong.any():
+                    at = start + int(np.argmax(wrong))
                     row = at // (values.size // len(feeds[name]))
                     row = row if rows is None or len(rows) != len(feeds[name]) else rows[row]
                     raise ValueError(
                         f"{name!r} is {values[at]:g} in row {row}, but {node} takes whole numbers "
                         f"from 0 to {allowed.size - 1}."
                     )
+        self._picked_labels.check(feeds, rows)
+
+    @functools.cached_property
+    def _picked_labels(self) -> PickedLabels:
+        return PickedLabels(self.graph, {name: self.spec(name) for name in self.inputs}, self.labels, self.parameters)
 
     def _index_ranges(self) -> Iterator[tuple[str, Node, IndexRange]]:
         for name, node, position in uses_of_variables(self.graph):
