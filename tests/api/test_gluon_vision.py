@@ -53,7 +53,7 @@ def test_a_small_resnet_learns_from_transformed_records(tmp_path):
     assert loss.mean().asscalar() < 0.2
 
 
-def test_random_transforms_follow_the_seed_and_not_the_threads(tmp_path):
+def test_random_transforms_follow_the_seed_and_not_the_workers(tmp_path):
     steps = T.Compose([T.RandomResizedCrop(8), T.RandomFlipLeftRight(), T.RandomColorJitter(0.3, 0.3, 0.3, 0.3)])
     dataset = vision.ImageRecordDataset(image_records(tmp_path)[0]).transform_first(steps)
 
@@ -92,3 +92,9 @@ def test_missing_and_broken_files_are_named(tmp_path):
             attempt()
     with pytest.raises(ValueError, match="resnet50_v2"):
         models.get_model("resnet50")
+
+
+def test_a_transforms_size_can_be_changed_after_it_is_made():
+    resize, centre, crop = T.Resize(4), T.CenterCrop(4), T.RandomResizedCrop(4)
+    resize._size, centre._args, crop._args = 6, ((6, 6), 1), ((6, 6), *crop._args[1:])
+    assert [step(mx.nd.array(picture(0))).shape for step in (resize, centre, crop)] == [(6, 6, 3)] * 3

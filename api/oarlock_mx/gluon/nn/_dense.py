@@ -19,9 +19,9 @@ class WeightedLayer(HybridBlock):
         use_bias: bool,
         initializers: tuple[Any, Any],
         activation: str | None,
-        dtype: Any = "float32",
+        **options: Any,
     ) -> None:
-        options = {"dtype": dtype, "allow_deferred_init": True}
+        options["allow_deferred_init"] = True
         self.weight = self.params.get("weight", shape=shape, init=initializers[0], **options)
         self.bias = self.params.get("bias", shape=(outputs,), init=initializers[1], **options) if use_bias else None
         with self.name_scope():
@@ -47,8 +47,8 @@ class Dense(WeightedLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._units, self._flatten = units, flatten
-        self._build((units, in_units), units, use_bias, (weight_initializer, bias_initializer), activation, dtype)
+        self._units, self._in_units, self._flatten = units, in_units, flatten
+        self._build((units, in_units), units, use_bias, (weight_initializer, bias_initializer), activation, dtype=dtype)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
         options = {"num_hidden": self._units, "flatten": self._flatten, "no_bias": bias is None}

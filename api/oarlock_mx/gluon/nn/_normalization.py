@@ -8,9 +8,28 @@ from oarlock_mx.gluon._parameter import Parameter
 
 
 class _Normalization(HybridBlock):
+    """Programs change a layer's private settings after making it, so those have MXNet's names."""
+
+    _epsilon: float
+    _axis: int
+    _num_groups: int
+    _kwargs: dict[str, Any]
+
     def __init__(self, settings: dict[str, Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._settings = settings
+        self._keep(settings)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # As Oarlock 0.1.0 pickled them.
+        if "_kwargs" not in state:
+            self._keep(vars(self).pop("_settings"))
+
+    def _keep(self, settings: dict[str, Any]) -> None:
+        self._kwargs = settings
+        for key, attribute in (("eps", "_epsilon"), ("axis", "_axis"), ("num_groups", "_num_groups")):
+            if key in settings:
+                setattr(self, attribute, settings[key])
 
     def _vector(self, name: str, length: int, init: Any, trained: bool, can_be_trained: bool = True) -> Parameter:
         return self.params.get(
@@ -23,7 +42,7 @@ class _Normalization(HybridBlock):
         )
 
     def __repr__(self) -> str:
-        settings = "".join(f"{key}={value}, " for key, value in self._settings.items())
+        settings = "".join(f"{key}={value}, " for key, value in self._kwargs.items())
         return f"{type(self).__name__}({settings}in_channels={self._reg_params['gamma'].shape[0] or None})"
 
 
@@ -52,12 +71,15 @@ class BatchNorm(_Normalization):
         self.running_mean = self._vector("running_mean", in_channels, running_mean_initializer, False, False)
         self.running_var = self._vector("running_var", in_channels, running_variance_initializer, False, False)
 
+    def _keep(self, settings: dict[str, Any]) -> None:
+        self._kwargs = settings
+
     def cast(self, dtype: Any) -> None:
         """Its parameters stay in float32 beside half-precision data."""
         super().cast(widened(as_dtype(dtype)).type)
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any) -> Any:
-        return F.BatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._settings)
+        return F.BatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
 
 
 class LayerNorm(_Normalization):
@@ -80,7 +102,7 @@ class LayerNorm(_Normalization):
         self.beta = self._vector("beta", in_channels, beta_initializer, center)
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
-        return F.LayerNorm(x, gamma, beta, **self._settings)
+        return F.LayerNorm(x, gamma, beta, eps=self._epsilon, axis=self._axis)
 
 
 class GroupNorm(_Normalization):
@@ -102,7 +124,7 @@ class GroupNorm(_Normalization):
         self.beta = self._vector("beta", num_groups, beta_initializer, center)
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
-        return F.GroupNorm(x, gamma, beta, **self._settings)
+        return F.GroupNorm(x, gamma, beta, eps=self._epsilon, num_groups=self._num_groups)
 
 
 class InstanceNorm(_Normalization):
@@ -125,6 +147,6 @@ class InstanceNorm(_Normalization):
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
         def swapped(array: Any) -> Any:
-            return array if self._settings["axis"] == 1 else F.swapaxes(array, dim1=1, dim2=self._settings["axis"])
+            return array if self._axis == 1 else F.swapaxes(array, dim1=1, dim2=self._axis)
 
-        return swapped(F.InstanceNorm(swapped(x), gamma, beta, name="fwd", eps=self._settings["eps"]))
+        return swapped(F.InstanceNorm(swapped(x), gamma, beta, name="fwd", eps=self._epsilon))

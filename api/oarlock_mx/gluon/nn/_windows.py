@@ -13,7 +13,11 @@ _LAYOUTS = {1: "NCW", 2: "NCHW", 3: "NCDHW"}
 
 class _Windowed(HybridBlock):
     _rank: ClassVar[int]
-    _attributes: dict[str, Any]
+    _kwargs: dict[str, Any]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Oarlock 0.1.0 pickled the settings under another name.
+        vars(self).update({"_kwargs" if key == "_attributes" else key: value for key, value in state.items()})
 
     def _sizes(self, what: str, given: Any) -> tuple[int, ...]:
         sizes: Any = (given,) * self._rank if isinstance(given, numbers.Number) else tuple(given)
@@ -29,6 +33,7 @@ class _Windowed(HybridBlock):
 
 class _Convolution(_Windowed, WeightedLayer):
     _transposed = False
+    _op_name = "Convolution"
 
     def __init__(
         self,
@@ -49,8 +54,9 @@ class _Convolution(_Windowed, WeightedLayer):
         super().__init__(**kwargs)
         if groups < 1 or channels % groups or in_channels % groups:
             raise ValueError(f"{groups} groups do not divide {channels} channels and {in_channels} in_channels.")
+        self._channels, self._in_channels = channels, in_channels
         kernel = self._sizes("kernel_size", kernel_size)
-        self._attributes = {
+        self._kwargs = {
             "kernel": kernel,
             "stride": self._sizes("strides", strides),
             "pad": self._sizes("padding", padding),
@@ -67,11 +73,11 @@ class _Convolution(_Windowed, WeightedLayer):
         return "conv"
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
-        operator = F.Deconvolution if self._transposed else F.Convolution
-        return self._activated(operator(x, weight, bias, name="fwd", **self._attributes))
+        operator = getattr(F, self._op_name)
+        return self._activated(operator(x, weight, bias, name="fwd", **self._kwargs))
 
     def __repr__(self) -> str:
-        own = self._attributes
+        own = self._kwargs
         inputs = self.weight.shape[0] if self._transposed else self.weight.shape[1] * own["num_group"]
         shown = {
             f"{inputs or None} -> {own['num_filter']}, kernel_size={own['kernel']}, stride={own['stride']}": True,
@@ -86,6 +92,7 @@ class _Convolution(_Windowed, WeightedLayer):
 
 class _TransposedConvolution(_Convolution):
     _transposed = True
+    _op_name = "Deconvolution"
 
     def __init__(
         self,
@@ -98,7 +105,7 @@ class _TransposedConvolution(_Convolution):
         **kwargs: Any,
     ) -> None:
         super().__init__(channels, kernel_size, strides, padding, *args, **kwargs)
-        self._attributes["adj"] = self._sizes("output_padding", output_padding)
+        self._kwargs["adj"] = self._sizes("output_padding", output_padding)
 
 
 class _Pooling(_Windowed):
@@ -107,7 +114,7 @@ class _Pooling(_Windowed):
     def _configure(
         self, size: Any, strides: Any, padding: Any, ceil_mode: bool, layout: str | None, **others: Any
     ) -> None:
-        self._attributes = {
+        self._kwargs = {
             "kernel": self._sizes("pool_size", size),
             "stride": self._sizes("strides", size if strides is None else strides),
             "pad": self._sizes("padding", padding),
@@ -121,10 +128,10 @@ class _Pooling(_Windowed):
         return "pool"
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.Pooling(x, name="fwd", **self._attributes)
+        return F.Pooling(x, name="fwd", **self._kwargs)
 
     def __repr__(self) -> str:
-        own = self._attributes
+        own = self._kwargs
         return (
             f"{type(self).__name__}(size={own['kernel']}, stride={own['stride']}, padding={own['pad']}, "
             f"ceil_mode={own['pooling_convention'] == 'full'}, global_pool={own['global_pool']}, "
@@ -172,10 +179,14 @@ class ReflectionPad2D(HybridBlock):
 
     def __init__(self, padding: Any = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._widths = (0,) * 4 + (padding,) * 4 if isinstance(padding, numbers.Number) else tuple(padding)
+        self._padding = (0,) * 4 + (padding,) * 4 if isinstance(padding, numbers.Number) else tuple(padding)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Oarlock 0.1.0 pickled the padding under another name.
+        vars(self).update({"_padding" if key == "_widths" else key: value for key, value in state.items()})
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.pad(x, pad_width=self._widths, mode="reflect")
+        return F.pad(x, pad_width=self._padding, mode="reflect")
 
 
 class Conv1D(_Convolution):

@@ -44,7 +44,7 @@ def _sides(size: Size) -> tuple[int, int]:
 
 
 def _generator() -> np.random.Generator:
-    """A DataLoader gives each batch its own stream, so the draws do not depend on its threads."""
+    """A DataLoader gives each batch its own stream, so the draws do not depend on its workers."""
     return np.random.default_rng(current_stream().next_key())
 
 
@@ -86,11 +86,14 @@ class Normalize(HybridBlock):
 
     def __init__(self, mean: Any = 0.0, std: Any = 1.0) -> None:
         super().__init__()
-        self._mean, self._std = np.ravel(mean).tolist(), np.ravel(std).tolist()
+        self._mean, self._std = mean, std
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         # Made of operators, so that an exported model carries them and the block has no parameters.
-        mean, std = (F.concat(*[F.full((1, 1, 1), v) for v in values], dim=0) for values in (self._mean, self._std))
+        mean, std = (
+            F.concat(*[F.full((1, 1, 1), value) for value in np.ravel(values).tolist()], dim=0)
+            for values in (self._mean, self._std)
+        )
         return F.broadcast_div(F.broadcast_sub(x, mean), std)
 
 
@@ -114,13 +117,19 @@ class Resize(_OnHost):
 
     def __init__(self, size: Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
         super().__init__()
-        self._size, self._interpolation = _sides(size), interpolation
-        self._keeps_ratio = keep_ratio and not isinstance(size, Sequence)
+        self._size, self._keep, self._interpolation = size, keep_ratio, interpolation
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # As Oarlock 0.1.0 pickled them.
+        if "_keeps_ratio" in state:
+            self._keep = vars(self).pop("_keeps_ratio")
+            self._size = state["_size"][0] if self._keep else self._size
 
     def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self._keeps_ratio:
-            return pixels.resize_short(image, self._size[0], self._interpolation, rng)
-        return pixels.resize(image, *self._size, self._interpolation, rng)
+        if self._keep and not isinstance(self._size, Sequence):
+            return pixels.resize_short(image, int(self._size), self._interpolation, rng)
+        return pixels.resize(image, *_sides(self._size), self._interpolation, rng)
 
 
 class CropResize(_OnHost):
@@ -142,6 +151,15 @@ class CenterCrop(_OnHost):
         super().__init__()
         self._size, self._interpolation = _sides(size), interpolation
 
+    @property
+    def _args(self) -> tuple[Any, ...]:
+        """The settings as MXNet keeps them. Programs that grow their images during training replace them."""
+        return self._size, self._interpolation
+
+    @_args.setter
+    def _args(self, settings: Sequence[Any]) -> None:
+        self._size, self._interpolation = _sides(settings[0]), settings[1]
+
     def _changed_image(self, image: Any, rng: np.random.Generator) -> np.ndarray:
         return center_crop(image, self._size, self._interpolation)[0].asnumpy()
 
@@ -154,6 +172,15 @@ class RandomResizedCrop(CenterCrop):
     ) -> None:
         super().__init__(size, interpolation)
         self._scale, self._ratio = scale if np.ndim(scale) else (scale, 1), ratio
+
+    @property
+    def _args(self) -> tuple[Any, ...]:
+        return self._size, self._scale, self._ratio, self._interpolation
+
+    @_args.setter
+    def _args(self, settings: Sequence[Any]) -> None:
+        size, self._scale, self._ratio, self._interpolation = settings
+        self._size = _sides(size)
 
     def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if box := pixels.random_sized_box(image, self._scale, self._ratio, rng):
