@@ -97,12 +97,19 @@ class Initializer:
             if desc.global_init is None:
                 desc.global_init = self
             own = desc.attrs.get("__init__")
-            fill = create(own)._init_weight if own else getattr(self, _hook_for(desc, _HOOK_OF_SUFFIX))
+            fill = self._filler_of(create(own)) if own else getattr(self, _hook_for(desc, _HOOK_OF_SUFFIX))
         else:
             fill = getattr(self, _hook_for_plain_name(desc))
         fill(desc, arr)
         if self._verbose:
             logging.info("Initialized %s: %s", desc, (self._print_func or _root_mean_square)(arr))
+
+    def _filler_of(self, own: "Initializer") -> Callable[[Any, NDArray], None]:
+        """A variable's own initializer fills it as a weight, unless all that it defines is `__call__`."""
+        kind = type(own)
+        if own is self or kind._init_weight is not Initializer._init_weight or kind.__call__ is Initializer.__call__:
+            return own._init_weight
+        return lambda desc, arr: own(InitDesc(desc, global_init=desc.global_init), arr)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define _init_weight(name, arr) to fill {name!r}.")

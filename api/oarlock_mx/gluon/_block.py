@@ -3,7 +3,7 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from oarlock_mx import name as names
@@ -12,8 +12,9 @@ from oarlock_mx._scope import ScopeStack
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._parameter import Contexts, Parameter
-from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, load_into, read_named
+from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, load_into, read_named, without_kinds
 from oarlock_mx.gluon.utils import HookHandle
+from oarlock_mx.ndarray.ndarray import NDArray
 
 _parents: "ScopeStack[Block | None]" = ScopeStack("block_scope", None)
 
@@ -25,6 +26,12 @@ def _blocks_in(value: Any, depth: int = 4) -> Iterator["Block"]:
     elif depth and isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _blocks_in(item, depth - 1)
+
+
+def _fit(naming: Mapping[str, Parameter], saved: Mapping[str, NDArray]) -> tuple[int, int]:
+    """How many of the saved names it has, and how many of those have the right shape."""
+    known = [name for name in saved if name in naming]
+    return len(known), sum(naming[name]._takes_shape(saved[name].shape) for name in known)
 
 
 class Block:
@@ -71,6 +78,8 @@ class Block:
         if isinstance(value, Block):
             self.register_child(value, name)
         elif isinstance(value, Parameter):
+            if isinstance(before, Parameter) and before is not value:
+                self._params._replace(before, value)
             self._reg_params[name] = value
             self._changed()
         super().__setattr__(name, value)
@@ -116,34 +125,52 @@ class Block:
     def collect_params(self, select: str | None = None) -> ParameterDict:
         """Its parameters and its children's; with `select`, those whose names start with a match of that pattern."""
         collected = ParameterDict(self._params.prefix)
-        members = [block for _, block in self._blocks()]
-        self._warn_of_unregistered(members)
-        for block in members:
-            collected.update({name: value for name, value in block.params.items() if re.match(select or "", name)})
+        self._warn_of_unregistered()
+        collected.update({name: value for name, value in self.params.items() if re.match(select or "", name)})
+        for child in self._children.values():
+            collected.update(child.collect_params(select=select))
         return collected
 
-    @staticmethod
-    def _warn_of_unregistered(members: list["Block"]) -> None:
+    def _warn_of_unregistered(self) -> None:
         """A layer in a plain list would run, but never be trained or saved."""
-        known = set(map(id, members))
-        for block in members:
-            for key, value in vars(block).items():
-                if any(id(item) not in known for item in _blocks_in(value)):
-                    warnings.warn(
-                        f"{type(block).__name__}.{key} holds blocks whose parameters are not collected. "
-                        "Keep them in a Sequential, or pass each to register_child.",
-                        stacklevel=3,
-                    )
+        known = {id(block) for _, block in self._blocks()}
+        for key, value in vars(self).items():
+            if any(id(item) not in known for item in _blocks_in(value)):
+                warnings.warn(
+                    f"{type(self).__name__}.{key} holds blocks whose parameters are not collected. "
+                    "Keep them in a Sequential, or pass each to register_child.",
+                    stacklevel=3,
+                )
 
-    def _collect_params_with_prefix(self) -> dict[str, Parameter]:
-        """By the attributes that lead to them, as in "features.0.weight"."""
-        return {path + key: value for path, block in self._blocks() for key, value in block._reg_params.items()}
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        """By the attributes that lead to them, as in "features.0.weight". Subclasses override it to rename them."""
+        path = f"{prefix}." if prefix else ""
+        found = {path + key: value for key, value in self._reg_params.items()}
+        for key, child in self._children.items():
+            found.update(child._collect_params_with_prefix(path + key))
+        return found
+
+    def _plain_paths(self, path: str, saved: Collection[str]) -> dict[str, Parameter]:
+        """Its own parameters, under the names that they have in a file that Oarlock 0.1.0 wrote."""
+        return {path + key: value for key, value in self._reg_params.items()}
 
     def save_parameters(self, filename: Path, deduplicate: bool = False) -> None:
-        """The names in the file follow the model's structure, so they do not depend on prefixes."""
+        """The names in the file follow the model's structure, so they do not depend on prefixes.
+
+        With `deduplicate`, a tied weight is saved under the block that made it, which then loads without the others.
+        """
         parameters = self._collect_params_with_prefix()
         if deduplicate:
-            parameters = {path: value for value, path in {value: path for path, value in parameters.items()}.items()}
+            borrowed = {
+                path + key
+                for path, block in self._blocks()
+                for key, value in block._reg_params.items()
+                if not block.params._made(value)
+            }
+            chosen: dict[Parameter, str] = {}
+            for path in sorted(parameters, key=borrowed.__contains__):
+                chosen.setdefault(parameters[path], path)
+            parameters = {path: value for path, value in parameters.items() if chosen[value] == path}
         ndarray.save(filename, {path: value._reduce() for path, value in parameters.items()})
 
     def load_parameters(
@@ -156,14 +183,21 @@ class Block:
         dtype_source: str = "current",
     ) -> None:
         """Read what `save_parameters`, `save_params`, `collect_params().save` or `export` wrote."""
-        saved, by_path = read_named(filename), self._collect_params_with_prefix()
-        if any("." in name for name in saved) or (saved and saved.keys() <= by_path.keys()):
-            load_into(by_path, saved, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-            return
-        by_name = self.collect_params()
-        in_full = any(name.removeprefix("arg:").removeprefix("aux:") in by_name for name in saved)
-        prefix = "" if in_full or not all(name.startswith(self.prefix) for name in by_name) else self.prefix
-        by_name.load_dict(saved, ctx, allow_missing, ignore_extra, prefix, filename, cast_dtype, dtype_source)
+        saved = without_kinds(read_named(filename))
+        # One naming serves the whole file, since two may give the same name to different parameters.
+        parameters = max(self._namings(saved), key=lambda naming: _fit(naming, saved))
+        load_into(parameters, saved, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
+
+    def _namings(self, saved: Collection[str]) -> Iterator[Mapping[str, Parameter]]:
+        """The ways in which a file may name its parameters, with the likeliest first."""
+        yield self._collect_params_with_prefix()
+        yield {name: value for path, block in self._blocks() for name, value in block._plain_paths(path, saved).items()}
+        # Blocks that were given one prefix have parameters of one name, which only their paths tell apart.
+        with contextlib.suppress(ValueError):
+            by_name = self.collect_params()
+            yield by_name
+            if all(name.startswith(self.prefix) for name in by_name):
+                yield {name.removeprefix(self.prefix): value for name, value in by_name.items()}
 
     def save_params(self, filename: Path) -> None:
         """The older format, which names parameters without this block's prefix."""

@@ -2,12 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from oarlock_engine.arrays import FLOAT32
-from oarlock_engine.graph import Entry
+from oarlock_engine.arrays import FLOAT32, DType, Shape, as_dtype, widened
+from oarlock_engine.graph import Entry, Graph, Node, blaming
 from oarlock_engine.inference import infer_dtypes, infer_shapes
+from oarlock_engine.operators.attributes import parse_attribute
+from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_mx import ndarray, symbol
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
@@ -189,15 +191,24 @@ class HybridBlock(Block):
             f"{'aux' if name in states else 'arg'}:{name}": parameter._reduce()
             for name, parameter in trace.parameters.items()
         }
-        trace.symbol.save(f"{os.fspath(path)}-symbol.json")
+        # Multipliers and dtypes may have been set since the trace. Shapes stay as open as they were then.
+        exported = trace.symbol()
+        for node in exported._graph.nodes:
+            if node.op is None and node.name in trace.parameters:
+                current = trace.parameters[node.name].var()._graph.outputs[0].node.attributes
+                node.attributes |= {key: value for key, value in current.items() if key != "__shape__"}
+        exported.save(f"{os.fspath(path)}-symbol.json")
         ndarray.save(f"{os.fspath(path)}-{epoch:04d}.params", arrays)
 
 
 class SymbolBlock(HybridBlock):
     """A block that computes `outputs` from the variables `inputs`. Their other variables are its parameters."""
 
+    _name = ""
+
     def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
         super().__init__()
+        self._name = super().name
         self._prefix, self._params, self._active = "", ParameterDict("", params), True
         if isinstance(outputs, list | tuple) and len(outputs) == 1:
             (outputs,) = outputs
@@ -213,16 +224,20 @@ class SymbolBlock(HybridBlock):
             if entry.name in graph.variables
         }
         dtypes = infer_dtypes(graph, declared, FLOAT32)
-        for name in [*graph.argument_names, *graph.aux_names]:
-            if name not in self._inputs:
-                node = graph.variables[name]
-                self._reg_params[name] = self._params._existing(name) or self._params.get(
-                    name,
-                    grad_req="null" if name in graph.aux_names else "write",
-                    dtype=dtypes[Entry(node)].type,
-                    init=node.attributes.get("__init__"),
-                    allow_deferred_init=True,
-                )
+        names = [name for name in [*graph.argument_names, *graph.aux_names] if name not in self._inputs]
+        for key, name in _without_common_start(names).items():
+            node = graph.variables[name]
+            self._reg_params[key] = self._params._existing(name) or self._params.get(
+                name,
+                grad_req="null" if name in graph.aux_names else "write",
+                dtype=dtypes[Entry(node)].type,
+                allow_deferred_init=True,
+                **_declared_settings(node),
+            )
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     @staticmethod
     def imports(
@@ -251,6 +266,23 @@ class SymbolBlock(HybridBlock):
     def reset_ctx(self, ctx: Contexts) -> None:
         self.params.reset_ctx(ctx)
 
+    def cast(self, dtype: Any) -> None:
+        """What an operator keeps in float32 beside half-precision data, as BatchNorm does, stays in float32."""
+        wide = _widened_inputs(self._outputs._graph, self.params, as_dtype(dtype))
+        for name, parameter in self.params.items():
+            parameter.cast(FLOAT32.type if name in wide else dtype)
+        self._changed()
+
+    def _plain_paths(self, path: str, saved: Collection[str]) -> dict[str, Parameter]:
+        """Those files have the variables' whole names, whose start differs from one instance to the next.
+
+        Inside a net, the path shows which arrays are meant for it. By itself it has only the names to go by.
+        """
+        theirs = _without_common_start([name for name in saved if name.startswith(path)])
+        if path and theirs.keys() == self._reg_params.keys():
+            return {theirs[key]: parameter for key, parameter in self._reg_params.items()}
+        return {path + parameter.name: parameter for parameter in self._reg_params.values()}
+
     def _input_names(self, count: int) -> Sequence[str]:
         if count != len(self._inputs):
             raise TypeError(f"This SymbolBlock takes the inputs {', '.join(self._inputs)}, but got {count}.")
@@ -259,7 +291,37 @@ class SymbolBlock(HybridBlock):
     def _symbolic(self, *args: Any) -> Any:
         given = list(_leaves(args))
         replacements = dict(zip(self._input_names(len(given)), given))
-        replacements |= {name: parameter.var() for name, parameter in self._reg_params.items()}
+        replacements |= {parameter.name: parameter.var() for parameter in self._reg_params.values()}
         used = self._outputs._graph.variables
         outputs = self._outputs(**{name: value for name, value in replacements.items() if name in used})
         return _nest(self._output_structure, iter(outputs))
+
+
+def _without_common_start(names: Sequence[str]) -> dict[str, str]:
+    """The names, by what MXNet's files call them. It cuts by letters, so "fc1_bias" and "fc2_bias" lose "fc"."""
+    start = len(os.path.commonprefix(names))  # noqa: RUF071
+    return {name[start:]: name for name in names}
+
+
+def _declared_settings(variable: Node) -> dict[str, Any]:
+    """A Parameter's arguments, from the attributes of its variable."""
+    settings: dict[str, Any] = {"init": variable.attributes.get("__init__")}
+    for key, kind in (("shape", Shape), ("lr_mult", float), ("wd_mult", float)):
+        if (text := variable.attributes.get(f"__{key}__")) is not None:
+            with blaming(variable):
+                settings[key] = parse_attribute(key, kind, text)
+    return settings | {"shape": settings.get("shape") or None}
+
+
+def _widened_inputs(graph: Graph, parameters: Collection[str], dtype: DType) -> set[str]:
+    """The parameters that their operators take in float32 when the data is of `dtype`."""
+    found = set()
+    for node in graph.nodes if widened(dtype) != dtype else ():
+        names = [entry.name if entry.node.op is None and entry.name in parameters else None for entry in node.inputs]
+        if isinstance(node.op, ControlFlow):
+            for body in node.subgraphs:
+                found |= _widened_inputs(body, parameters, dtype)
+        elif node.op and any(names) and not node.op.runs_user_code:
+            expected = node.op.expected_dtypes([dtype] * len(names))
+            found |= {name for name, own in zip(names, expected) if name and own is not None and own == FLOAT32}
+    return found

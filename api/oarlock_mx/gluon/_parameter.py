@@ -123,8 +123,11 @@ class Parameter:
         chosen = next(given for given in (init, self.init, default) if given is not None)
         if isinstance(chosen, type):
             raise TypeError(f"{chosen.__name__} is a class; pass an instance, as in {chosen.__name__}().")
+        if not callable(chosen):
+            # A wrong name is refused here, and not at the first forward.
+            initializer.create(chosen)
         self._copies = {}
-        self._pending = _Pending(_listed(ctx), chosen if callable(chosen) else initializer.create(chosen), default)
+        self._pending = _Pending(_listed(ctx), chosen, default)
         if is_complete(self.shape):
             self._finish_deferred_init()
 
@@ -134,10 +137,15 @@ class Parameter:
         if not is_complete(self.shape):
             raise MXNetError(f"The inputs do not decide the shape of {self.name!r}, {self.shape}. Give it in full.")
         values = zeros(self.shape, cpu(), self.dtype)
-        # As a variable's own initializer, it fills the array whatever the name ends with.
-        own = {"__init__": pending.chosen} if isinstance(pending.chosen, initializer.Initializer) else {}
+        default = pending.default if callable(pending.default) else initializer.create(pending.default)
+        chosen = pending.chosen if callable(pending.chosen) else initializer.create(pending.chosen)
+        # The model's initializer is called for every parameter, and hands over to the chosen one unless it overrides
+        # `__call__`. As a variable's own initializer, that one fills the array whatever the name ends with.
+        hands_over = isinstance(default, initializer.Initializer | initializer.Load) and not isinstance(self, Constant)
+        own = {"__init__": pending.chosen} if isinstance(chosen, initializer.Initializer) else {}
+        fill = default if hands_over and own else chosen
         with _tape.modes(False, False):
-            pending.chosen(initializer.InitDesc(self.name, own, pending.default), values)  # type: ignore[arg-type]
+            fill(initializer.InitDesc(self.name, own, default), values)
         self._place(values, pending.contexts)
 
     def _place(self, values: NDArray, contexts: Sequence[Context]) -> None:
@@ -152,10 +160,13 @@ class Parameter:
             else:
                 copy.attach_grad(self._grad_req)
 
+    def _takes_shape(self, shape: Shape) -> bool:
+        own = self.shape or shape
+        return len(own) == len(shape) and all(length in (0, other) for length, other in zip(own, shape))
+
     def _check_loadable(self, values: NDArray, cast_dtype: bool) -> None:
-        own = self.shape or values.shape
-        if len(own) != values.ndim or any(length not in (0, saved) for length, saved in zip(own, values.shape)):
-            raise ValueError(f"Parameter {self.name!r} has shape {own}, but the saved one has {values.shape}.")
+        if not self._takes_shape(values.shape):
+            raise ValueError(f"Parameter {self.name!r} has shape {self.shape}, but the saved one has {values.shape}.")
         if not cast_dtype and self.dtype is not None and as_dtype(self.dtype) != values.dtype:
             raise ValueError(
                 f"Parameter {self.name!r} is {as_dtype(self.dtype)}, but the saved one is {as_dtype(values.dtype)}. "

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from oarlock_engine.arrays import as_dtype
-from oarlock_mx import ndarray
+from oarlock_mx import initializer, ndarray
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._parameter import Constant, Contexts, Parameter
 from oarlock_mx.ndarray.ndarray import NDArray, require_dense
@@ -44,13 +44,25 @@ class ParameterDict(Mapping[str, Parameter]):
             self._params[name] = self._shared[name]
         return self._params.get(name)
 
+    def _made(self, parameter: Parameter) -> bool:
+        return self._params.get(parameter.name) is parameter and parameter.name not in (self._shared or ())
+
+    def _replace(self, old: Parameter, new: Parameter) -> None:
+        """The old one would otherwise be collected, and wait for a gradient that never comes."""
+        if self._params.get(old.name) is old:
+            del self._params[old.name]
+            self._params[new.name] = new
+
     def get(self, name: str, **kwargs: Any) -> Parameter:  # type: ignore[override]
         """The parameter of this name, made from `kwargs` if it is new. An existing one must agree with them."""
         name = self._prefix + name
         if (found := self._existing(name)) is None:
             return self._params.setdefault(name, Parameter(name, **kwargs))
         for key, wanted in kwargs.items():
-            present = getattr(found, "_differentiable" if key == "differentiable" else key, None)
+            if key in ("allow_deferred_init", "differentiable"):
+                # The layer that made it has decided these.
+                continue
+            present = getattr(found, key, None)
             if key in ("stype", "grad_stype"):
                 require_dense(wanted)
             elif key == "shape" or present is None:
@@ -131,9 +143,7 @@ class ParameterDict(Mapping[str, Parameter]):
     ) -> None:
         """Names may start with "arg:" or "aux:", as in a checkpoint."""
         self._require_prefix(restore_prefix)
-        saved = {
-            restore_prefix + name.removeprefix("arg:").removeprefix("aux:"): value for name, value in param_dict.items()
-        }
+        saved = {restore_prefix + name: value for name, value in without_kinds(param_dict).items()}
         load_into(self, saved, filename or "The dict", ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
 
     def _require_prefix(self, prefix: str) -> None:
@@ -145,6 +155,8 @@ class ParameterDict(Mapping[str, Parameter]):
 def _comparable(key: str, value: Any) -> Any:
     if key == "dtype":
         return as_dtype(value)
+    if key == "init" and isinstance(value, str):
+        value = initializer.create(value)
     return (type(value), value.dumps()) if hasattr(value, "dumps") else value
 
 
@@ -153,6 +165,10 @@ def read_named(filename: Path) -> dict[str, NDArray]:
     if saved and not isinstance(saved, dict):
         raise ValueError(f"{filename} holds a list of arrays, but parameters are loaded by name.")
     return saved or {}
+
+
+def without_kinds(saved: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    return {name.removeprefix("arg:").removeprefix("aux:"): value for name, value in saved.items()}
 
 
 def load_into(
@@ -174,6 +190,9 @@ def load_into(
         problems.append(f"Missing: {', '.join(missing)}. Pass allow_missing=True to leave them as they are.")
     if not ignore_extra and (extra := [name for name in saved if name not in parameters]):
         problems.append(f"Not in the model: {', '.join(extra)}. Pass ignore_extra=True to leave them out.")
+    if saved and parameters and not found and not problems:
+        theirs, ours = (", ".join(list(names)[:3]) for names in (saved, parameters))
+        problems.append(f"Nothing would be loaded: its names are like {theirs}, and the model's are like {ours}.")
     if problems:
         raise ValueError(f"{origin} does not fit the model.\n  " + "\n  ".join(problems))
     for parameter, values in found.items():
