@@ -204,11 +204,12 @@ def test_a_hybridized_branch_may_hold_a_layer_or_a_custom_operator():
         assert x.grad.asnumpy().ravel().tolist() == input_grad
 
 
-def test_copies_that_share_a_kvstore_train_as_one(on_copies):  # noqa: F811
+@pytest.mark.parametrize("on_kvstore", [None, False])
+def test_copies_that_share_a_kvstore_train_as_one(on_copies, on_kvstore):  # noqa: F811
     def train(store, rows, start):
         layer = nn.Dense(2, in_units=2, prefix="layer_")
         layer.initialize(mx.init.Constant(start))
-        trainer = gluon.Trainer(layer.collect_params(), "adam", {"learning_rate": 0.1}, kvstore=store)
+        trainer = gluon.Trainer(layer.collect_params(), "adam", {"learning_rate": 0.1}, store, None, on_kvstore)
         with autograd.record():
             loss = layer(rows)
         loss.backward()
@@ -217,4 +218,76 @@ def test_copies_that_share_a_kvstore_train_as_one(on_copies):  # noqa: F811
 
     rows = nd.arange(6).reshape(3, 2)
     results = on_copies(lambda store: train(store, rows[store.rank].reshape(1, 2), store.rank + 1))
-    assert_close(results, [train("local", rows, 1)] * 3)
+    weights, sums = train("local", rows, 1)
+    own = [train("local", row.reshape(1, 2), 1)[1] for row in rows]
+    assert_close(results, [(weights, sums if on_kvstore is False else grads) for grads in own])
+
+
+@pytest.mark.parametrize(
+    ("options", "grads", "weights"),
+    [
+        ({}, [2, 4], [0.1, 0.1]),
+        ({"update_on_kvstore": False}, [9, 9], [-0.2, -0.2]),
+        ({"kvstore": None}, [2, 4], [0.7, 0.4]),
+    ],
+)
+def test_what_steps_leave_in_gradients_that_add_up_on_two_contexts(options, grads, weights):
+    weight = gluon.Parameter("weight", "add", shape=1)
+    weight.initialize("ones", [mx.cpu(0), mx.cpu(1)])
+    trainer = gluon.Trainer([weight], "sgd", {"learning_rate": 0.1}, **options)
+    for _ in range(2):
+        with autograd.record():
+            autograd.backward([copy * factor for factor, copy in enumerate(weight.list_data(), 1)])
+        trainer.step(1)
+    assert [grad.asscalar() for grad in weight.list_grad()] == grads
+    assert [copy.asscalar() for copy in weight.list_data()] == pytest.approx(weights, abs=1e-6)
+
+
+def test_contexts_that_update_by_themselves_all_resume_from_saved_states(tmp_path):
+    def trained(stops):
+        weight = gluon.Parameter("weight", shape=1)
+        weight.initialize("ones", [mx.cpu(0), mx.cpu(1)])
+        for step in range(4):
+            if step in (0, stops):
+                trainer = gluon.Trainer([weight], "adam", {"learning_rate": 0.2}, update_on_kvstore=False)
+            if step == stops:
+                trainer.load_states(tmp_path / "states")
+            with autograd.record():
+                autograd.backward([copy**4 for copy in weight.list_data()])
+            trainer.step(1)
+            trainer.save_states(tmp_path / "states")
+        return trainer.optimizer.num_update, [copy.asscalar() for copy in weight.list_data()]
+
+    count, (first, second) = trained(stops=2)
+    assert count == 4 and first == second == trained(stops=None)[1][0]
+
+
+class Sevens(mx.init.Initializer):
+    def __call__(self, desc, arr):
+        arr[:] = 7
+
+
+@pytest.mark.parametrize(
+    ("init", "own", "expected"),
+    [
+        (Sevens(), None, [7, 7]),
+        (mx.init.Constant(5), None, [5, 0]),
+        (mx.init.Constant(5), Sevens(), [7, 0]),
+        (mx.init.Load({"layer_weight": nd.ones((1, 1)), "layer_bias": nd.full(1, 2)}), None, [1, 2]),
+    ],
+)
+def test_the_models_initializer_is_called_for_every_parameter_but_a_constant(init, own, expected):
+    layer = nn.Dense(1, in_units=1, weight_initializer=own, prefix="layer_")
+    layer.params.get_constant("fixed", [3])
+    layer.initialize(init)
+    assert [array.item() for array in values(layer)] == [*expected, 3]
+
+
+def test_a_child_decides_which_of_its_parameters_are_collected():
+    class Frozen(nn.Dense):
+        def collect_params(self, select=None):
+            return super().collect_params(".*bias")
+
+    net = nn.Sequential()
+    net.add(Frozen(1, prefix="frozen_"))
+    assert list(net.collect_params()) == ["frozen_bias"]

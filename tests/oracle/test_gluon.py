@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from tests.api.gluon_nets import NETS, through_file
 from tests.compare import assert_close
 
 
@@ -178,3 +179,111 @@ def load_and_clip(mx, last_batch):
 @pytest.mark.parametrize("last_batch", ["keep", "discard", "rollover"])
 def test_data_and_clipping(agree, last_batch):
     agree(load_and_clip, last_batch)
+
+
+@pytest.mark.parametrize("kind", NETS)
+def test_files_have_the_same_names_and_each_loads_the_others(mxnet, tmp_path, kind):
+    ours, theirs = str(tmp_path / "ours"), str(tmp_path / "theirs")
+    expected = mxnet(through_file, kind, theirs, "save")
+    assert_close(through_file(mx, kind, ours, "save"), expected)
+    assert_close(through_file(mx, kind, theirs, "load"), expected)
+    # MXNet takes a file with no dot in its names for the older format, and so cannot load these two of its own.
+    if kind not in ("symbol_alone", "one_weight"):
+        assert_close(mxnet(through_file, kind, ours, "load"), expected)
+
+
+def tied_file(mx, path, saves):
+    net = mx.gluon.nn.HybridSequential()
+    net.add(mx.gluon.nn.Embedding(3, 2))
+    net.add(mx.gluon.nn.Dense(3, flatten=False, params=net[0].params))
+    if saves:
+        net.initialize(mx.init.Normal(1))
+        net.save_parameters(path, deduplicate=True)
+    else:
+        net.load_parameters(path)
+    with mx.autograd.record():
+        scores = net(mx.nd.array([0, 2]))
+    scores.backward()
+    return scores.asnumpy(), net[0].weight.grad().asnumpy()
+
+
+def test_each_loads_the_others_file_of_tied_weights(mxnet, tmp_path):
+    path = str(tmp_path / "tied")
+    assert_close(tied_file(mx, path, True), mxnet(tied_file, path, False))
+    assert_close(mxnet(tied_file, path, True), tied_file(mx, path, False))
+
+
+def with_changed_setting(mx, expression, change):
+    layer = eval(expression, vars(mx.gluon.nn))
+    exec(change, {"layer": layer})
+    layer.initialize(mx.init.One())
+    with mx.autograd.record():
+        return layer(mx.nd.array(np.random.RandomState(0).randn(2, 4, 5, 5))).asnumpy()
+
+
+@pytest.mark.parametrize(
+    ("expression", "change"),
+    [
+        ("LayerNorm()", "layer._epsilon, layer._axis = 1.0, 1"),
+        ("LayerNorm()", "layer._kwargs['eps'] = 1.0"),
+        ("GroupNorm(2)", "layer._epsilon = 1.0"),
+        ("InstanceNorm()", "layer._epsilon, layer._axis = 1.0, 2"),
+        ("BatchNorm()", "layer._kwargs.update(use_global_stats=True, eps=1.0)"),
+        ("BatchNorm()", "layer._epsilon = 1.0"),
+        ("Conv2D(2, 3)", "layer._kwargs.update(dilate=(2, 2), pad=(2, 2))"),
+        ("Conv2DTranspose(2, 3)", "layer._kwargs['stride'] = (2, 2)"),
+        ("MaxPool2D()", "layer._kwargs.update(stride=(1, 1), pool_type='avg')"),
+        ("ReflectionPad2D(1)", "layer._padding = (0, 0, 0, 0, 2, 1, 0, 2)"),
+        ("Dense(2)", "layer._flatten = False"),
+        ("Dropout(0.5)", "layer._rate = 0"),
+        ("LeakyReLU(0.1)", "layer._alpha = 0.5"),
+        ("Activation('relu')", "layer._act_type = 'tanh'"),
+    ],
+)
+def test_settings_that_are_changed_after_construction(agree, expression, change):
+    agree(with_changed_setting, expression, change, tolerance=1e-4)
+
+
+def initialized_by_a_subclass(mx, calls_base):
+    seen = []
+
+    class Own(mx.init.Initializer):
+        def __call__(self, desc, arr):
+            own = desc.attrs["__init__"]
+            seen.append((str(desc), own if isinstance(own, str) else own is self))
+            if calls_base:
+                super().__call__(desc, arr)
+            arr += 10
+
+        def _init_weight(self, name, arr):
+            arr[:] = 7
+
+    net = mx.gluon.nn.HybridSequential(prefix="net_")
+    with net.name_scope():
+        net.add(mx.gluon.nn.Dense(1), mx.gluon.nn.BatchNorm())
+    net.initialize(Own())
+    net(mx.nd.ones((1, 1)))
+    return sorted(seen), [parameter.data().asnumpy() for parameter in net.collect_params().values()]
+
+
+@pytest.mark.parametrize("calls_base", [False, True])
+def test_an_initializer_that_overrides_its_call(agree, calls_base):
+    agree(initialized_by_a_subclass, calls_base)
+
+
+def stepped_on_two_contexts(mx, grad_req, options):
+    weight = mx.gluon.Parameter("weight", grad_req, shape=(2,))
+    weight.initialize(mx.init.One(), [mx.cpu(0), mx.cpu(1)])
+    trainer = mx.gluon.Trainer([weight], "adam", {"learning_rate": 0.1}, **options)
+    for _ in range(3):
+        with mx.autograd.record():
+            losses = [copy**2 * factor for copy, factor in zip(weight.list_data(), (-1, 3))]
+        mx.autograd.backward(losses)
+        trainer.step(2)
+    return [array.asnumpy() for array in weight.list_data() + weight.list_grad()]
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+@pytest.mark.parametrize("options", [{}, {"update_on_kvstore": False}, {"kvstore": None}])
+def test_weights_and_gradients_on_each_context(agree, grad_req, options):
+    agree(stepped_on_two_contexts, grad_req, options)

@@ -1,7 +1,8 @@
 """`mx.gluon.Trainer`: sums the parameters' gradients over contexts and workers, and applies an optimizer."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,13 @@ __all__ = ["Trainer"]
 
 
 class Trainer:
-    """A parameter is updated on its first context, and copied to the others. `update_on_kvstore` is only a hint."""
+    """A step updates a parameter once, with the sum of its gradients, and leaves each context's gradient as it was.
+
+    With `update_on_kvstore=False` the sum replaces the gradients, and without a kvstore there is no sum. In both cases
+    each context updates its own copy, with optimizer states of its own.
+    """
+
+    _updates_once = True
 
     def __init__(
         self,
@@ -47,6 +54,11 @@ class Trainer:
         self._kvstore = kvstores.create(kvstore) if isinstance(kvstore, str) else kvstore
         self._distributed = self._kvstore is not None and self._kvstore.num_workers > 1
         self._in_kvstore: set[int] = set()
+        if update_on_kvstore is None:
+            update_on_kvstore = os.environ.get("MXNET_UPDATE_ON_KVSTORE", "1") != "0"
+        self._updates_once = bool(update_on_kvstore) and self._kvstore is not None
+        self._other_updaters: dict[int, optimizers.Updater] = {}
+        """By the position of each context after the first."""
 
     @property
     def optimizer(self) -> Any:
@@ -60,46 +72,72 @@ class Trainer:
         self._optimizer.set_learning_rate(lr)
 
     def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
-        """`allreduce_grads`, then `update`."""
+        """Update the parameters with the sums of their gradients, divided by `batch_size`."""
         self._check_update(batch_size, ignore_stale_grad)
-        self.allreduce_grads()
-        self.update(batch_size, ignore_stale_grad)
+        if not self._updates_once:
+            self.allreduce_grads()
+            self.update(batch_size, ignore_stale_grad)
+            return
+        with _tape.modes(records=False):
+            self._start_from_first_worker()
+            self._apply(batch_size, lambda parameter: [self._total(parameter)])
 
     def allreduce_grads(self) -> None:
         """Replace each gradient with its sum over the contexts and workers."""
         with _tape.modes(records=False):
-            if self._distributed:
-                self._start_from_first_worker()
-            for _, parameter in self._trained():
-                grads = parameter.list_grad()
-                if len(grads) == 1 and not self._distributed:
-                    continue
-                if self._kvstore is None:
-                    raise MXNetError(refusal("A Trainer with kvstore=None over several contexts"))
-                fresh = [variable.grad for variable in _variables(parameter) if variable.fresh]
-                total = _sum(fresh or grads)
-                if self._distributed:
-                    total = self._sum_over_workers(parameter, total, bool(fresh))
-                for grad in grads:
-                    total.copyto(grad)
+            self._start_from_first_worker()
+            for _, parameter in () if self._kvstore is None else self._trained():
+                total = self._total(parameter)
+                for grad in parameter.list_grad():
+                    if grad is not total:
+                        total.copyto(grad)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Apply the optimizer to the gradients divided by `batch_size`."""
         self._check_update(batch_size, ignore_stale_grad)
+        with _tape.modes(records=False):
+            self._apply(batch_size, lambda parameter: parameter.list_grad()[: 1 if self._updates_once else None])
+
+    def _total(self, parameter: Parameter) -> NDArray:
+        grads = parameter.list_grad()
+        if len(grads) == 1 and not self._distributed:
+            return grads[0]
+        fresh = [variable.grad for variable in _variables(parameter) if variable.fresh]
+        total = _sum(fresh or grads).as_in_context(grads[0].context)
+        return self._sum_over_workers(parameter, total, bool(fresh)) if self._distributed else total
+
+    def _apply(self, batch_size: float, gradients_of: Callable[[Parameter], list[NDArray]]) -> None:
+        """There is a gradient for each context; or one for the first, whose result the others copy."""
         self._optimizer.rescale_grad = self._scale / batch_size
         probes.end_step()
-        with _tape.modes(records=False):
-            for index, parameter in self._trained():
-                variables = _variables(parameter)
-                if not (self._distributed or any(variable.fresh for variable in variables)):
-                    continue
-                first, *others = parameter.list_data()
-                self._updater(index, variables[0].grad, first)
-                _tape.memory_of(first).writes += 1
-                for copy in others:
-                    first.copyto(copy)
-                for variable in variables:
-                    variable.fresh = False
+        for index, parameter in self._trained():
+            variables, copies = _variables(parameter), parameter.list_data()
+            if not (self._distributed or any(variable.fresh for variable in variables)):
+                continue
+            grads = gradients_of(parameter)
+            due = [at for at in range(len(grads)) if self._kvstore is not None or variables[at].fresh]
+            updaters = [self._updater_at(at) for at in due]
+            counts = self._optimizer._index_update_count
+            before = counts.get(index, self._optimizer.begin_num_update)
+            for at, updater in zip(due, updaters):
+                if at != due[0]:
+                    # The contexts take the same step, which counts once.
+                    counts[index] = before
+                updater(index, grads[at], copies[at])
+                _tape.memory_of(copies[at]).writes += 1
+            for copy in copies[len(grads) :]:
+                copies[0].copyto(copy)
+            for variable in variables:
+                variable.fresh = False
+
+    def _updater_at(self, position: int) -> optimizers.Updater:
+        """A further context starts from the first one's states, which may have been loaded."""
+        if not position:
+            return self._updater
+        if position not in self._other_updaters:
+            updater = self._other_updaters[position] = optimizers.get_updater(self._optimizer)
+            updater.states = deepcopy(self._updater.states)
+        return self._other_updaters[position]
 
     def save_states(self, fname: str | os.PathLike[str]) -> None:
         """Write the optimizer's states, settings and counts of updates."""
@@ -108,6 +146,7 @@ class Trainer:
 
     def load_states(self, fname: str | os.PathLike[str]) -> None:
         self._updater.set_states(Path(fname).read_bytes())
+        self._other_updaters = {}
         self._optimizer.param_dict = dict(enumerate(self._params))
 
     def _trained(self) -> list[tuple[int, Parameter]]:
@@ -127,7 +166,7 @@ class Trainer:
                 )
 
     def _start_from_first_worker(self) -> None:
-        for index, parameter in enumerate(self._params):
+        for index, parameter in enumerate(self._params if self._distributed else ()):
             if index not in self._in_kvstore and not parameter._pending:
                 self._kvstore.init(parameter.name, parameter.list_data()[0])
                 self._kvstore.pull(parameter.name, out=parameter.list_data())
