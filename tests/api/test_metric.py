@@ -104,8 +104,57 @@ def test_top_1_is_accuracy_even_with_ties():
     assert value_of("top_k_acc", label, pred, top_k=1) == value_of("acc", label, pred) == 0.4
 
 
-def test_a_diverged_network_is_not_right_by_default():
-    assert value_of("top_k_acc", [1, 2], np.full((2, 3), np.nan), top_k=2) == 0
+@pytest.mark.parametrize("name", ["acc", "top_k_acc", "f1", "mcc", "pcc"])
+@pytest.mark.parametrize("pred", [np.full((2, 2), np.nan), [[np.nan, 0], [0, np.nan]], [[1, np.nan], [np.nan, 1]]])
+def test_scores_with_a_nan_are_never_right(name, pred):
+    assert not value_of(name, [0, 1], pred) > 0
+
+
+@each_metric
+def test_outputs_that_are_all_nan_score_nothing(name, options, arrays):
+    value = value_of(name, arrays[0], arrays[1] * np.nan, **options)
+    assert value <= 0 if name in ("acc", "top_k_acc", "f1", "mcc") else math.isnan(value)
+
+
+@pytest.mark.parametrize("name", ["acc", "f1", "mcc", "pcc"])
+@pytest.mark.parametrize("label_shape", [(ROWS,), (ROWS, 1)])
+@pytest.mark.parametrize("pred_shape", [(ROWS,), (ROWS, 1)])
+def test_one_value_for_each_label_is_a_class_or_a_probability(name, label_shape, pred_shape):
+    label, chance = BINARY[0].reshape(label_shape), BINARY[1][:, 0]
+    expected = value_of(name, label, np.stack([1 - chance, chance], axis=1))
+    assert value_of(name, label, chance.reshape(pred_shape)) == expected
+    assert value_of(name, label, (chance > 0.5).reshape(pred_shape)) == expected
+
+
+def test_a_column_of_probabilities_is_scored():
+    assert value_of("acc", [1, 1, 1, 0], [[0.9], [0.8], [0.7], [0.1]]) == 1
+    assert value_of("acc", [1, 0], [0.9, np.nan]) == 0.5
+
+
+def test_one_hot_and_soft_labels_name_their_likeliest_class():
+    pred = [[0.2, 0.45, 0.35], [0.1, 0.2, 0.7]]
+    assert value_of("acc", [[0, 1, 0], [1, 0, 0]], pred) == value_of("acc", [[0.1, 0.9, 0], [0.6, 0, 0.4]], pred) == 0.5
+
+
+def test_a_regression_has_no_accuracy():
+    assert math.isnan(value_of("acc", [0.3, 0.6], [[0.1], [0.9]]))
+
+
+def test_large_integer_labels_stay_exact():
+    label, pred = [2**53 + 1, 2**53], [2**53, 2**53]
+    assert value_of("acc", label, pred) == value_of("mae", label, pred) == 0.5
+
+
+@each_metric
+def test_transposed_labels_are_refused(name, options, arrays):
+    label, pred = arrays
+    if name == "loss":
+        return
+    if label.ndim == 1:
+        label, pred = label.reshape(4, 5), np.moveaxis(pred.reshape(4, 5, -1), -1, 2 if name == "perplexity" else 1)
+    value_of(name, label, pred, **options)
+    with pytest.raises(ValueError, match="the label has shape"):
+        value_of(name, label.T, pred, **options)
 
 
 def test_cross_entropy_leaves_out_unlabelled_rows():
@@ -173,6 +222,10 @@ def test_a_subclass_may_keep_totals_for_each_task():
     [
         (lambda: value_of("acc", [0, 1, 0], np.ones((2, 4))), r"'accuracy' .* \(3,\) .* \(2, 4\)"),
         (lambda: value_of("acc", [0, 1], np.ones((2, 4)), axis=2), "axis 2"),
+        (lambda: value_of("acc", [1, 0], [[2.5], [-1.5]]), "probabilities beside labels of 0 and 1"),
+        (lambda: value_of("acc", [[0, 1]], [[0.1, 0.3]]), "whole classes"),
+        (lambda: value_of("ce", [0, 0], [[0.1], [0.3]]), "two or more class scores"),
+        (lambda: value_of("top_k_acc", [0, 1], [[0.1], [0.3]], top_k=2), "two or more class scores"),
         (lambda: value_of("ce", [4], np.ones((1, 4))), "label 4 for an output of 4 classes"),
         (lambda: value_of("perplexity", [-1], np.ones((1, 4))), "label -1"),
         (lambda: value_of("f1", [0, 2], np.ones((2, 2))), "two classes"),

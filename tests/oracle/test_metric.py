@@ -27,7 +27,7 @@ def scored(mx, name, options, arrays, cuts):
         ("acc", {}, CLASSES),
         ("accuracy", {"name": "pixels"}, PIXELS),
         ("accuracy", {"axis": 2}, WORDS),
-        ("accuracy", {}, (CLASSES[0], BINARY[0] + 0.5)),
+        ("accuracy", {}, (CLASSES[0], BINARY[0])),
         ("top_k_accuracy", {"top_k": 3}, CLASSES),
         ("top_k_acc", {"top_k": 2}, CLASSES),
         ("f1", {"average": "macro"}, BINARY),

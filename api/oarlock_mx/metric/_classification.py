@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 
 from oarlock_mx.metric._base import Names, register
+from oarlock_mx.metric._shapes import are_measurements, classes, rows_of_scores
 from oarlock_mx.metric._tallied import AveragedMetric, TalliedMetric
 
 
 class Accuracy(TalliedMetric):
-    """The share of labels whose class scores highest along `axis`. An output of the label's shape holds classes."""
+    """The share of labels whose class scores highest along `axis`. Scores with a NaN are wrong.
+
+    An output with one value for each label holds classes or, beside labels of 0 and 1, the probability of 1. One-hot or
+    soft labels may stand beside probabilities. Any other label with a fraction has no class, and makes the value NaN.
+    """
 
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
@@ -19,11 +24,11 @@ class Accuracy(TalliedMetric):
         super().__init__(name, output_names, label_names, axis=axis)
 
     def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        if pred.shape == label.shape:
-            chosen = np.trunc(pred.astype(np.float64)).reshape(-1)
-        else:
-            chosen = self._rows_of_scores(label, pred, self.axis).argmax(axis=1)
-        return np.count_nonzero(chosen == np.trunc(label).reshape(-1)), label.size
+        # This is `fit`'s default metric, so a regression meets it unasked, and must still train.
+        if are_measurements(label, pred, self.axis):
+            return math.nan, label.size
+        actual, chosen, has_choice = classes(self.name, label, pred, self.axis)
+        return np.count_nonzero((chosen == actual) & has_choice), actual.size
 
 
 class TopKAccuracy(TalliedMetric):
@@ -41,13 +46,15 @@ class TopKAccuracy(TalliedMetric):
         return super().get_config() | {"name": self.name.removesuffix(f"_{self.top_k}")}
 
     def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        scores = self._rows_of_scores(label, pred, 1).astype(np.float64)
-        wanted = label.reshape(-1, 1)
-        is_class = (wanted >= 0) & (wanted < scores.shape[1])
-        wanted = np.where(is_class, wanted, 0).astype(np.intp)
+        scores = rows_of_scores(self.name, label, pred, 1).astype(np.float64)
+        given = label.astype(np.float64).reshape(-1, 1)
+        is_class = (given >= 0) & (given < scores.shape[1])
+        wanted = np.where(is_class, given, 0).astype(np.intp)
         own = np.take_along_axis(scores, wanted, axis=1)
         ahead = np.where(np.arange(scores.shape[1]) < wanted, scores >= own, scores > own).sum(axis=1, keepdims=True)
-        return np.count_nonzero((ahead < self.top_k) & is_class & ~np.isnan(own)), label.size
+        return np.count_nonzero(
+            (ahead < self.top_k) & is_class & ~np.isnan(scores).any(axis=1, keepdims=True)
+        ), label.size
 
 
 class _BinaryMetric(AveragedMetric):
@@ -56,13 +63,13 @@ class _BinaryMetric(AveragedMetric):
     _tally_length = 4
 
     def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        predicted = self._rows_of_scores(label, pred, 1).argmax(axis=1) == 1
-        classes = np.trunc(label).reshape(-1)
-        seen = np.unique(classes).tolist()
+        labelled, chosen, has_choice = classes(self.name, label, pred, 1)
+        seen = np.unique(labelled).tolist()
         if not (set(seen) <= {0, 1} or set(seen) <= {-1, 1}):
             raise ValueError(f"Metric {self.name!r} is for two classes, labelled 0 and 1, but got labels {seen[:10]}.")
-        actual = classes == 1
-        return (predicted & actual).sum(), (predicted & ~actual).sum(), (~predicted & actual).sum(), label.size
+        actual = labelled == 1
+        predicted = np.where(has_choice, chosen == 1, ~actual)
+        return (predicted & actual).sum(), (predicted & ~actual).sum(), (~predicted & actual).sum(), actual.size
 
 
 @register

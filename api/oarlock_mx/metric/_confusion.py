@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from oarlock_mx.metric._base import EvalMetric, Names, host_copies, paired, register
+from oarlock_mx.metric._shapes import classes
+
+_NO_CLASS = -(2**63)
 
 
 @dataclasses.dataclass
@@ -20,8 +23,8 @@ class _Margins:
 
     def add(self, actual: np.ndarray, chosen: np.ndarray) -> None:
         self.hits += int(np.count_nonzero(actual == chosen))
-        for counter, classes in ((self.actual, actual), (self.chosen, chosen)):
-            seen, counts = np.unique(classes, return_counts=True)
+        for counter, side in ((self.actual, actual), (self.chosen, chosen)):
+            seen, counts = np.unique(side, return_counts=True)
             counter.update(dict(zip(seen.tolist(), counts.tolist())))
 
     def score(self) -> float:
@@ -33,7 +36,7 @@ class _Margins:
 
 @register
 class PCC(EvalMetric):
-    """Matthews' coefficient for many classes (Gorodkin, 2004). An output of the label's shape holds classes."""
+    """Matthews' coefficient for many classes (Gorodkin, 2004). It reads outputs as `Accuracy` does."""
 
     def __init__(
         self, name: str = "pcc", output_names: Names = None, label_names: Names = None, has_global_stats: bool = True
@@ -50,14 +53,14 @@ class PCC(EvalMetric):
 
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in paired(self, host_copies(labels), host_copies(preds)):
-            chosen = pred if pred.shape == label.shape or pred.ndim < 2 else pred.argmax(axis=1)
-            if chosen.size != label.size:
-                raise ValueError(
-                    f"Metric {self.name!r} needs one label for each set of class scores along axis 1, but the label "
-                    f"has shape {label.shape} and the output {pred.shape}."
-                )
+            if not (label.size or pred.size):
+                continue
+            actual, chosen, has_choice = classes(self.name, label, pred, 1)
+            if np.isnan(actual).any():
+                raise ValueError(f"Metric {self.name!r} got the label NaN, which is no class.")
+            chosen = np.where(has_choice, chosen, np.int64(_NO_CLASS))
             for margins in (self._local, self._global):
-                margins.add(label.astype(np.int64).reshape(-1), chosen.astype(np.int64).reshape(-1))
+                margins.add(actual.astype(np.int64), chosen.astype(np.int64))
         self.num_inst, self.global_num_inst = self._local.actual.total(), self._global.actual.total()
         self.sum_metric = self._local.score() * self.num_inst
         self.global_sum_metric = self._global.score() * self.global_num_inst

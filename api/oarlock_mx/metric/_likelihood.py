@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_mx.metric._base import Names, register
+from oarlock_mx.metric._shapes import rows_of_scores
 from oarlock_mx.metric._tallied import TalliedMetric
 
 _UNLABELLED = -1  # What SoftmaxOutput ignores, unless it is told another label.
@@ -14,7 +15,8 @@ _LOWEST_PROBABILITY = 1e-10
 class _LikelihoodMetric(TalliedMetric):
     def _likelihoods(self, label: np.ndarray, pred: np.ndarray, axis: int, ignored: int | None) -> np.ndarray:
         """The probability of each label that is not `ignored`."""
-        probabilities = self._rows_of_scores(label, pred, axis)
+        probabilities = rows_of_scores(self.name, label, pred, axis)
+        label = label.astype(np.float64)
         rows = np.flatnonzero(label != ignored)
         classes, class_count = label.reshape(-1)[rows], probabilities.shape[1]
         strays = classes[~((classes >= 0) & (classes < class_count))]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_mx.metric._base import Names, host_copies, register
+from oarlock_mx.metric._shapes import lines_up, mismatch
 from oarlock_mx.metric._tallied import AveragedMetric, PooledMetric, TalliedMetric
 
 # A variance below this share of the mean square is only the rounding of the sums from which it came.
@@ -18,12 +19,13 @@ class _ErrorMetric(TalliedMetric):
     _power: int
 
     def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        errors = np.abs(np.subtract(*self._aligned(label, pred.astype(np.float64))))
+        exact = np.int64 if label.dtype.kind == pred.dtype.kind == "i" else np.float64
+        errors = np.abs(np.subtract(*self._aligned(label.astype(exact), pred.astype(exact))), dtype=np.float64)
         return (errors**self._power).mean() * len(label), len(label)
 
     def _aligned(self, label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Views that broadcast within a row, and never across rows."""
-        if label.size == pred.size:
+        if lines_up(label.shape, pred.shape):
             return label.reshape(pred.shape), pred
         if len(label) == len(pred):
             if len(label) in (label.size, pred.size):
@@ -31,7 +33,7 @@ class _ErrorMetric(TalliedMetric):
             lengths = zip(label.shape, pred.shape)
             if label.ndim == pred.ndim and all(one == other or 1 in (one, other) for one, other in lengths):
                 return label, pred
-        raise self._mismatch(label, pred, "a label for each output value, or one for each row")
+        raise mismatch(self.name, label, pred, "a label for each output value, or one for each row")
 
 
 @register
@@ -78,9 +80,9 @@ class PearsonCorrelation(AveragedMetric):
         super().__init__(name, output_names, label_names, average)
 
     def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        if label.size != pred.size:
-            raise self._mismatch(label, pred, "a label for each output value")
-        x, y = label.reshape(-1), pred.astype(np.float64).reshape(-1)
+        if not lines_up(label.shape, pred.shape):
+            raise mismatch(self.name, label, pred, "a label for each output value")
+        x, y = label.astype(np.float64).reshape(-1), pred.astype(np.float64).reshape(-1)
         return x.sum(), y.sum(), (x * x).sum(), (y * y).sum(), (x * y).sum(), x.size
 
     def _score(self, tally: np.ndarray) -> float:

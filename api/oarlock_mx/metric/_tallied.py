@@ -29,26 +29,15 @@ class TalliedMetric(EvalMetric):
         with np.errstate(all="ignore"):
             for label, pred in paired(self, labels, preds):
                 if label.size or pred.size:
-                    tally += self._tally_pair(np.asarray(label, np.float64), pred)
+                    tally += self._tally_pair(label, pred)
         return tally
 
     def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        """The sums for one output. It keeps its dtype, since often only a few of its values need converting."""
+        """The sums for one output. Both keep their dtypes, so that large integers stay exact."""
         raise NotImplementedError
 
     def _absorb(self, tally: np.ndarray) -> None:
         self._add_to_totals(float(tally[0]), int(tally[-1]))
-
-    def _mismatch(self, label: np.ndarray, pred: np.ndarray, rule: str) -> ValueError:
-        return ValueError(
-            f"Metric {self.name!r} needs {rule}, but the label has shape {label.shape} and the output {pred.shape}."
-        )
-
-    def _rows_of_scores(self, label: np.ndarray, pred: np.ndarray, axis: int) -> np.ndarray:
-        """`pred`, whose classes lie along `axis`, as a matrix with a row for each value of `label`."""
-        if not (-pred.ndim <= axis < pred.ndim and pred.size and label.size * pred.shape[axis] == pred.size):
-            raise self._mismatch(label, pred, f"one label for each set of class scores along axis {axis}")
-        return np.moveaxis(pred, axis, -1).reshape(label.size, -1)
 
 
 class PooledMetric(TalliedMetric):
