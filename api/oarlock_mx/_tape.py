@@ -1,14 +1,16 @@
 """The record that autograd keeps: which step made each array, and the walk back through those steps."""
 
+import collections
 import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from oarlock_engine.arrays import Array, Spec
+from oarlock_engine.arrays import Array, DType, Spec, widened
 from oarlock_engine.devices import Device
 from oarlock_engine.eager import Backward
+from oarlock_engine.operators.sums import accumulator
 from oarlock_mx.base import MXNetError
 
 if TYPE_CHECKING:
@@ -163,14 +165,24 @@ def gradients(
     steps, variables = _behind(sources)
     sums: dict[Source, Array] = {}
 
+    terms: collections.Counter[Source] = collections.Counter()
+
     def add(source: Source, grad: Array) -> None:
-        if isinstance(source, Variable):
-            device, dtype = source.grad._device, source.grad._data.dtype
-        else:
-            device, (_, dtype) = source.step.outputs[source.position]
+        device, dtype = _place(source)
+        terms[source] += 1
         with device.active():
             grad = device.take(grad).astype(dtype, copy=False)
-            sums[source] = sums[source] + grad if source in sums else grad
+            if source in sums:
+                grad = sums[source].astype(accumulator(widened(dtype), terms[source]), copy=False) + grad
+            sums[source] = grad
+
+    def finished(source: Source) -> Array:
+        grad = sums.pop(source, None)
+        if terms[source] < 2:
+            return grad
+        device, dtype = _place(source)
+        with device.active():
+            return grad.astype(dtype, copy=False)
 
     for source, head, grad in zip(sources, heads, head_grads):
         # A copy, since a head gradient may be some variable's `grad`, which is about to be written.
@@ -178,11 +190,19 @@ def gradients(
             add(source, head._device.xp.ones_like(head._data) if grad is None else head._device.array(grad._data))
     for step in steps:
         assert step.backward is not None
-        grads = [sums.pop(Output(step, position), None) for position in range(len(step.outputs))]
+        grads = [finished(Output(step, position)) for position in range(len(step.outputs))]
         for origin, result in zip(step.sources, step.backward(grads)):
             if origin is not None and result is not None:
                 add(origin, result)
-    return {variable: sums.get(variable) for variable in variables}, steps
+    return {variable: finished(variable) for variable in variables}, steps
+
+
+def _place(source: Source) -> tuple[Device, DType]:
+    """The device and dtype of its gradient."""
+    if isinstance(source, Variable):
+        return source.grad._device, source.grad._data.dtype
+    device, spec = source.step.outputs[source.position]
+    return device, spec.dtype
 
 
 def _behind(heads: Sequence[Source]) -> tuple[list[Step], list[Variable]]:

@@ -18,6 +18,8 @@ FLOAT16 = np.dtype("float16")
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype("float32")
 FLOAT64 = np.dtype("float64")
+INT32 = np.dtype("int32")
+INT64 = np.dtype("int64")
 HALF_DTYPES = (FLOAT16, BFLOAT16)
 
 DTYPE_OF_FLAG: dict[int, DType] = {
@@ -25,9 +27,9 @@ DTYPE_OF_FLAG: dict[int, DType] = {
     1: FLOAT64,
     2: FLOAT16,
     3: np.dtype("uint8"),
-    4: np.dtype("int32"),
+    4: INT32,
     5: np.dtype("int8"),
-    6: np.dtype("int64"),
+    6: INT64,
     7: np.dtype("bool"),
     8: np.dtype("int16"),
     12: BFLOAT16,
@@ -55,6 +57,26 @@ def is_float(dtype: DType) -> bool:
 def widened(dtype: DType) -> DType:
     """The dtype in which to do arithmetic on `dtype`: sums of half-precision values go wrong quickly."""
     return FLOAT32 if dtype in HALF_DTYPES else dtype
+
+
+def integer_bounds(dtype: DType) -> tuple[int, int]:
+    """`dtype` holds every integer from the first of these to the second."""
+    if is_float(dtype):
+        largest = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
+        return -largest, largest
+    return (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def holds_integer(dtype: DType, number: float) -> bool:
+    """Whether `number` is whole, and within the `integer_bounds` of `dtype`."""
+    low, high = integer_bounds(dtype)
+    return low <= number <= high and number == int(number)
+
+
+def holding_integers(dtype: DType, largest: int) -> DType:
+    """`dtype` or, if that would round an integer up to `largest`, the next of its kind that would not."""
+    wider = (FLOAT32, FLOAT64) if is_float(dtype) else (INT32, INT64)
+    return next((each for each in (dtype, *wider) if holds_integer(each, largest)), wider[-1])
 
 
 class Layout(enum.Enum):

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
-from oarlock_engine.arrays import Array, DType, Shape, Spec
+from oarlock_engine.arrays import FLOAT64, HALF_DTYPES, Array, DType, Shape, Spec
 from oarlock_engine.devices import Device
 from oarlock_engine.executor import Executor
 from oarlock_engine.graph import Entry, Graph
@@ -11,6 +11,7 @@ from oarlock_engine.inference import infer_dtypes, infer_shapes, infer_specs
 from oarlock_engine.kernels.choice import Chooser, chooser_for
 from oarlock_engine.operators.base import Arrays, Call
 from oarlock_engine.operators.control_flow import Reach
+from oarlock_engine.operators.sums import RUN
 from oarlock_engine.planning.planner import Mode, Planner
 from oarlock_engine.planning.pruning import trace_gradients
 from oarlock_engine.planning.tasks import lower
@@ -116,6 +117,9 @@ class Runner:
         self._gradients = {name: device.empty(*Spec.of(self._arrays[name])) for name in names if name in self._arrays}
         self._grad_req = tuple((name, "write" if name in self._fed else "add") for name in names)
         self._executors: list[Executor] = []
+        self._carried: dict[str, Array] = {}
+        """Earlier iterations' sums, in float64. In the gradients' own dtype, a long loop's would drift."""
+        self._backwards = 0
         self.is_train = False
         self.iterations = 0
 
@@ -140,6 +144,7 @@ class Runner:
         return self._executors[turn].forward(feeds, self.is_train, self._grad_req)
 
     def clear_gradients(self) -> None:
+        self._carried, self._backwards = {}, 0
         for gradient in self._gradients.values():
             gradient.fill(0)
 
@@ -148,6 +153,11 @@ class Runner:
         if not self._grad_req:
             return {}
         program = self._executors[iteration].backward(grads)
+        self._backwards += 1
+        for name, gradient in self._gradients.items():
+            if gradient.dtype in HALF_DTYPES or self._backwards % RUN == 0:
+                self._carried[name] = gradient.astype(FLOAT64) + self._carried.get(name, 0)
+                gradient.fill(0)
         return {self._wires[name]: program.array(value) for name, value in program.plan.feed_grads.items()}
 
     def summed_gradients(self) -> dict[int, Array]:
@@ -155,5 +165,7 @@ class Runner:
         sums: dict[int, Array] = {}
         for name, gradient in self._gradients.items():
             index = self._wires[name]
+            if name in self._carried:
+                gradient = gradient.astype(FLOAT64) + self._carried[name]
             sums[index] = sums[index] + gradient if index in sums else gradient
         return sums

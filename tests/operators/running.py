@@ -1,7 +1,7 @@
 """Running a case. `run_case` uses nothing but the API, so it also runs under real MXNet."""
 
 
-def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", backwards=1):
+def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", backwards=1, heads=(-1, 1)):
     import numpy as np
 
     space, function = mx.sym._internal if op.startswith("_") else mx.sym, op
@@ -28,7 +28,7 @@ def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", 
     mx.random.seed(7)
     outputs = [output.asnumpy() for output in executor.forward(is_train=is_train)]
     rng = np.random.RandomState(1)
-    heads = [rng.uniform(-1, 1, output.shape).astype(output.dtype) for output in outputs]
+    heads = [rng.uniform(*heads, output.shape).astype(output.dtype) for output in outputs]
     for _ in range(backwards if grads else 0):
         executor.backward([mx.nd.array(head, dtype=head.dtype) for head in heads])
     return {
@@ -37,6 +37,33 @@ def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", 
         "heads": heads,
         "grads": {name: grad.asnumpy() for name, grad in grads.items()},
         "aux": {name: bound[name].asnumpy() for name in aux},
+    }
+
+
+def run_eagerly(mx, op, arrays, attributes, is_train, with_grad, heads=(-1, 1)):
+    """As `run_case`, through `nd` and autograd."""
+    import numpy as np
+
+    from oarlock_engine.operators.registry import OPERATORS
+    from oarlock_mx.ndarray.ndarray import invoke
+
+    inputs = {f"in{index}": mx.nd.array(array, dtype=array.dtype) for index, array in enumerate(arrays)}
+    aux = list(inputs)[len(inputs) - len(OPERATORS[op].aux) :]
+    trained = {name: inputs[name] for name, wanted in zip(inputs, with_grad) if wanted and name not in aux}
+    for array in trained.values():
+        array.attach_grad()
+    mx.random.seed(7)
+    with mx.autograd.record(train_mode=is_train):
+        outputs = invoke(op, list(inputs.values()), dict(attributes))
+    outputs = outputs if isinstance(outputs, list) else [outputs]
+    rng = np.random.RandomState(1)
+    heads = [rng.uniform(*heads, output.shape).astype(output.dtype) for output in outputs]
+    if trained:
+        mx.autograd.backward(outputs, [mx.nd.array(head, dtype=head.dtype) for head in heads], train_mode=is_train)
+    return {
+        "outputs": [output.asnumpy() for output in outputs],
+        "grads": {name: array.grad.asnumpy() for name, array in trained.items()},
+        "aux": {name: inputs[name].asnumpy() for name in aux},
     }
 
 

@@ -9,7 +9,7 @@ from oarlock_engine.operators.registry import OPERATORS
 from oarlock_mx.ndarray.ndarray import invoke
 from tests.compare import assert_close
 from tests.operators.case import all_cases
-from tests.operators.running import arguments_of, run_case
+from tests.operators.running import arguments_of, run_case, run_eagerly
 
 CASES = all_cases()
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)
@@ -73,6 +73,12 @@ def test_ndarray_function_matches_the_symbol(case, ctx):
         output[:] = 3
     afterwards = [result["aux"].get(f"in{index}", array) for index, array in enumerate(arrays)]
     assert_close([array.asnumpy() for array in inputs], afterwards, 0, "inputs")
+
+
+@every_case
+def test_autograd_gives_what_the_graph_gives(case, ctx):
+    eager, planned = (run(mx, *arguments_of(case, "float32")) for run in (run_eagerly, run_case))
+    assert_close(eager, {part: planned[part] for part in eager}, case.tolerance)
 
 
 @every_case

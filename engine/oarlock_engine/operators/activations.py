@@ -12,6 +12,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
+from oarlock_engine.operators.sums import total
 from oarlock_engine.operators.unary import special_functions
 
 _SELU_ALPHA = 1.6732632423543772
@@ -142,7 +143,7 @@ class LeakyReLU(Operator):
                 shared = tuple(axis for axis, length in enumerate(gamma.shape) if length == 1)
                 return [
                     xp.where(positive, grad, grad * gamma) if call.needs_grad[0] else None,
-                    (grad * xp.minimum(data, 0)).sum(axis=shared) if call.needs_grad[1] else None,
+                    total(grad * xp.minimum(data, 0), shared) if call.needs_grad[1] else None,
                 ]
             case "rrelu":
                 return [xp.where(positive, grad, grad * outputs[1])]

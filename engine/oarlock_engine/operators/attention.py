@@ -8,6 +8,7 @@ from oarlock_engine.arrays import Array, Shape
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import product
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,12 +43,12 @@ class Scores(Interleaved):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         queries, keys = self._queries_and_keys(inputs)
-        return [queries @ keys.swapaxes(1, 2) / math.sqrt(keys.shape[2])]
+        return [product(queries, keys.swapaxes(1, 2)) / math.sqrt(keys.shape[2])]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         queries, keys = self._queries_and_keys(inputs)
         grad = grads[0] / math.sqrt(keys.shape[2])
-        parts = [grad @ keys, grad.swapaxes(1, 2) @ queries, call.xp.zeros_like(keys)]
+        parts = [product(grad, keys), product(grad.swapaxes(1, 2), queries), call.xp.zeros_like(keys)]
         return [self._joined(call.xp, group) for group in ([parts] if len(inputs) == 1 else [parts[:1], parts[1:]])]
 
 
@@ -60,12 +61,12 @@ class Blend(Interleaved):
         return [(attention[1], source[1], self.heads * width)]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [(inputs[1] @ self._split(inputs[0], self.parts[0])[-1]).swapaxes(0, 1)]
+        return [product(inputs[1], self._split(inputs[0], self.parts[0])[-1]).swapaxes(0, 1)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         values, grad = self._split(inputs[0], self.parts[0])[-1], self._split(grads[0], 1)[0]
-        parts = [*[call.xp.zeros_like(values)] * (self.parts[0] - 1), inputs[1].swapaxes(1, 2) @ grad]
-        return [self._joined(call.xp, parts), grad @ values.swapaxes(1, 2)]
+        parts = [*[call.xp.zeros_like(values)] * (self.parts[0] - 1), product(inputs[1].swapaxes(1, 2), grad)]
+        return [self._joined(call.xp, parts), product(grad, values.swapaxes(1, 2))]
 
 
 @register("_contrib_interleaved_matmul_selfatt_qk")

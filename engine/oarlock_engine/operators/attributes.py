@@ -52,6 +52,14 @@ def _integer(value: Any) -> int:
     return int(number)  # type: ignore[call-overload]
 
 
+def _number(value: Any) -> float:
+    """A float, except that an int64 beyond 2**53 stays an integer, since a float would round it."""
+    number = float(value)
+    if 2**53 <= abs(number) <= 2**63 and str(value).strip().removeprefix("-").isdigit():
+        return int(value) if -(2**63) <= int(value) < 2**63 else number
+    return number
+
+
 def _boolean(value: Any) -> bool:
     return {"true": True, "1": True, "false": False, "0": False}[str(value).strip().lower()]
 
@@ -94,7 +102,7 @@ def _parser(annotation: Any) -> tuple[Parser, str]:
         return _dtype, "a dtype such as 'float32'"
     simple: dict[Any, tuple[Parser, str]] = {
         int: (_integer, "an integer"),
-        float: (float, "a number"),
+        float: (_number, "a number"),
         bool: (_boolean, "True or False"),
         str: (str, "a string"),
     }

@@ -156,6 +156,10 @@ class Operator:
         bound = (dtype for dtype, name in zip(dtypes, self.input_names()) if name not in self.any_dtype)
         return [next(bound, dtypes[0] if dtypes else FLOAT32)] * len(self.output_names())
 
+    def largest_index(self, shapes: Shapes) -> int:
+        """If its outputs are indices, the largest that they can hold. They get a wider dtype if they need one."""
+        return 0
+
     def index_ranges(self, shapes: Shapes) -> Mapping[int, IndexRange]:
         """The inputs, by position, for which a value out of range is a mistake in the data."""
         return {}

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT64, Array, DType, is_float, widened
+from oarlock_engine.arrays import FLOAT64, INT64, Array, DType, holds_integer, is_float, widened
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.broadcasting import sum_to_shape
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import accumulator
 from oarlock_engine.operators.tables import Formula, define
 
 SIDES = ("lhs", "rhs")
@@ -54,15 +55,17 @@ def _modulo(xp: Any, lhs: Array, rhs: Array) -> Array:
     return xp.where(xp.equal(rhs, 0), 0, xp.remainder(lhs, rhs))
 
 
-def _through_floats(ufunc: str) -> Callable[..., Array]:
-    """NumPy refuses negative powers of integers, and takes the hypotenuse of small ones in float16."""
+def _power(xp: Any, lhs: Array, rhs: Array) -> Array:
+    if is_float(lhs.dtype):
+        return xp.power(lhs, rhs)
+    # NumPy refuses negative powers of integers. Only those of 1 and -1 do not round to zero.
+    lhs, rhs = lhs.astype(INT64), rhs.astype(INT64)
+    return xp.power(lhs, xp.abs(rhs)) * xp.logical_or(xp.greater_equal(rhs, 0), xp.equal(xp.abs(lhs), 1))
 
-    def value(xp: Any, lhs: Array, rhs: Array) -> Array:
-        if not is_float(lhs.dtype):
-            lhs, rhs = lhs.astype(FLOAT64), rhs.astype(FLOAT64)
-        return getattr(xp, ufunc)(lhs, rhs)
 
-    return value
+def _hypot(xp: Any, lhs: Array, rhs: Array) -> Array:
+    # NumPy would take that of small integers in float16.
+    return xp.hypot(lhs, rhs) if is_float(lhs.dtype) else xp.hypot(lhs.astype(FLOAT64), rhs.astype(FLOAT64))
 
 
 ADD = Operation("`{} + {}`", "add", lambda grad: grad, lambda grad: grad)
@@ -77,7 +80,7 @@ MODULO = Operation(
 )
 POWER = Operation(
     "`{} ** {}`",
-    _through_floats("power"),
+    _power,
     lambda xp, grad, lhs, rhs: grad * rhs * xp.power(lhs, rhs - 1),
     lambda xp, grad, lhs, output: grad * output * xp.log(lhs),
 )
@@ -96,7 +99,7 @@ MINIMUM = Operation(
 )
 HYPOT = Operation(
     "`sqrt({}**2 + {}**2)`",
-    _through_floats("hypot"),
+    _hypot,
     lambda xp, grad, lhs, rhs: grad * lhs / xp.hypot(lhs, rhs),
     lambda xp, grad, lhs, rhs: grad * rhs / xp.hypot(lhs, rhs),
 )
@@ -159,19 +162,28 @@ class WithScalar(Operator):
     def output_dtypes(self, dtypes: Sequence[DType]) -> Sequence[DType]:
         if is_float(dtypes[0]):
             return [dtypes[0]]
-        if not self.is_int:
+        # No integer is the answer to arithmetic with a fraction.
+        if not self.is_int or (self.operation.gradients and not holds_integer(INT64, self.scalar)):
             return [FLOAT64]
-        return [np.dtype("int64") if dtypes[0] == np.bool_ else dtypes[0]]
+        return [INT64 if dtypes[0] == np.bool_ else dtypes[0]]
 
     def _operands(self, call: Call, data: Array) -> dict[str, Any]:
-        dtype = call.outputs[0].dtype
-        # The number takes the array's dtype, so beside integers it loses its fraction and wraps around.
-        scalar = np.asarray(self.scalar if is_float(dtype) else np.float64(self.scalar).astype(np.int64))
-        if not self.operation.gradients:
-            # A half-precision array that was filled with 0.1 must equal 0.1.
-            scalar = scalar.astype(dtype)
-        operands = dict.fromkeys(SIDES, scalar.astype(widened(dtype))[()])
-        return operands | {self.side: None if data is None else data.astype(widened(dtype), copy=False)}
+        scalar = self._scalar_beside(call.outputs[0].dtype if self.operation.gradients else call.inputs[0].dtype)
+        operands = dict.fromkeys(SIDES, scalar)
+        return operands | {self.side: None if data is None else data.astype(scalar.dtype, copy=False)}
+
+    def _scalar_beside(self, dtype: DType) -> Any:
+        """The number, in the dtype in which it and an array of `dtype` can meet without either being changed."""
+        if not is_float(dtype):
+            if holds_integer(INT64, self.scalar):
+                return (dtype if holds_integer(dtype, self.scalar) else INT64).type(int(self.scalar))
+            # As a float, the largest int64 would equal 2**63.
+            return np.float64(self.scalar * 2 if abs(self.scalar) == 2**63 else self.scalar)
+        if self.operation.gradients:
+            return widened(dtype).type(self.scalar)
+        # An array that was filled with 0.1 must equal 0.1, but no number is taken for zero or infinity.
+        rounded = np.float64(self.scalar).astype(dtype).astype(widened(dtype))
+        return rounded if self.scalar == 0 or 0 < abs(rounded) < np.inf else np.float64(self.scalar)
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [self.operation(call.xp, **self._operands(call, inputs[0]))]
@@ -266,7 +278,7 @@ class AddN(Operator):
             raise EngineError("it needs at least one input.")
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [sum(inputs[1:], start=inputs[0])]
+        return [sum(inputs[1:], start=inputs[0].astype(accumulator(inputs[0].dtype, len(inputs)), copy=False))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         return [grads[0]] * self.num_args

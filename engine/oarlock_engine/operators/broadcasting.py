@@ -5,13 +5,14 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
+from oarlock_engine.operators.sums import total
 
 
 def sum_to_shape(grad: Array, shape: Shape) -> Array:
     """The gradient of an array of `shape`, from that of its broadcast form."""
     padded = (1,) * (grad.ndim - len(shape)) + shape
     axes = tuple(axis for axis, length in enumerate(padded) if length != grad.shape[axis])
-    return grad.sum(axis=axes).reshape(shape) if axes else grad
+    return total(grad, axes).reshape(shape) if axes else grad
 
 
 class Broadcast(Operator):

@@ -9,6 +9,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, PartialShapes, Shapes
 from oarlock_engine.operators.dense import WeightedLayer
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import product, total
 from oarlock_engine.operators.windows import Windows, per_axis, require_channels_first
 
 
@@ -20,22 +21,22 @@ class Filtering:
     groups: int
 
     def respond(self, xp: Any, image: Array, weight: Array) -> Array:
-        responses = xp.matmul(self._by_group(weight), self._patches(xp, image))
+        responses = product(self._by_group(weight), self._patches(xp, image))
         return responses.reshape(len(image), -1, *self.windows.counts)
 
     def spread(self, xp: Any, responses: Array, weight: Array) -> Array:
         rank, count = len(self.windows.kernel), len(responses)
-        patches = xp.matmul(self._by_group(weight).transpose(0, 2, 1), self._grouped(responses))
+        patches = product(self._by_group(weight).transpose(0, 2, 1), self._grouped(responses))
         patches = patches.reshape(count, -1, *self.windows.kernel, *self.windows.counts)
         return self.windows.scatter(xp, patches.transpose(_swap_halves(rank)))
 
     def weigh(self, xp: Any, image: Array, responses: Array) -> Array:
         patches = self._patches(xp, image)
         if patches.shape[-1] >= responses.shape[1] // self.groups:
-            return xp.matmul(self._grouped(responses), patches.transpose(0, 1, 3, 2)).sum(axis=0)
+            return total(product(self._grouped(responses), patches.transpose(0, 1, 3, 2)), 0)
         # With few windows, a weight for each image would outgrow the patches, so the images are joined instead.
         joined = self._grouped(responses).transpose(1, 2, 0, 3).reshape(self.groups, -1, patches[:, 0, 0].size)
-        return xp.matmul(joined, patches.transpose(1, 0, 3, 2).reshape(self.groups, joined.shape[2], -1))
+        return product(joined, patches.transpose(1, 0, 3, 2).reshape(self.groups, joined.shape[2], -1))
 
     def _patches(self, xp: Any, image: Array) -> Array:
         """(N, groups, channels / groups * taps, windows)"""
@@ -86,7 +87,7 @@ class FilterLayer(WeightedLayer):
         return [result if self.no_bias else result + inputs[2].reshape(-1, *[1] * (result.ndim - 2))]
 
     def _bias_gradient(self, grad: Array) -> Arrays:
-        return [] if self.no_bias else [grad.sum(axis=(0, *range(2, grad.ndim)))]
+        return [] if self.no_bias else [total(grad, (0, *range(2, grad.ndim)))]
 
 
 @register("Convolution", "Convolution_v1")

@@ -9,6 +9,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import require_rank
+from oarlock_engine.operators.sums import average
 from oarlock_engine.operators.windows import Windows
 
 
@@ -57,10 +58,10 @@ class Correlation(Operator):
         fixed = first[self._region(windows)]
 
         def compared(moved: Array) -> Array:
-            return (fixed * moved if self.is_multiply else xp.abs(fixed - moved)).mean(axis=1)
+            return average(fixed * moved if self.is_multiply else xp.abs(fixed - moved), 1)
 
         pixels = xp.stack([compared(second[self._region(windows, shift)]) for shift in self._shifts()], axis=1)
-        return [windows.gather(xp, pixels).mean(axis=(4, 5))]
+        return [average(windows.gather(xp, pixels), (4, 5))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, windows, (first, second) = call.xp, self._windows(inputs[0].shape), self._padded(call.xp, inputs)

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, FLOAT64, DType, Shape, is_float, widened
+from oarlock_engine.arrays import FLOAT32, FLOAT64, INT64, DType, Shape, is_float, widened
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
-
-INT64 = np.dtype("int64")
 
 
 def requested_shape(shape: Shape) -> Shape:

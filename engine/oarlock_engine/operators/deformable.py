@@ -10,6 +10,7 @@ from oarlock_engine.arrays import Array, Shape, is_float
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import product, total
 from oarlock_engine.operators.taps import Line, TapOperator, Taps, as_image, as_table, between, parts, slope
 from oarlock_engine.operators.windows import Windows, require_channels_first
 
@@ -97,7 +98,7 @@ class Deformable(TapOperator):
         output = xp.empty((shape[0] * shape[2] * shape[3], self.num_filter), table.dtype)
         for samples in self._samples(xp, inputs):
             patches = sums(xp, samples.planes, samples.masked(samples.down), samples.across, lengths).read(table)
-            responses = xp.matmul(self._by_group(patches, samples), filters.swapaxes(1, 2))
+            responses = product(self._by_group(patches, samples), filters.swapaxes(1, 2))
             output[samples.windows] = responses.swapaxes(0, 1).reshape(-1, self.num_filter)
         if not self.no_bias:
             output += inputs[-1]
@@ -116,10 +117,10 @@ class Deformable(TapOperator):
             reading = sums(xp, planes, down, across, lengths)
             responses = grad[samples.windows].reshape(-1, *filters.shape[:2]).swapaxes(0, 1)
             if "weight" in wanted:
-                filters_grad += xp.matmul(responses.swapaxes(1, 2), self._by_group(reading.read(table), samples))
+                filters_grad += product(responses.swapaxes(1, 2), self._by_group(reading.read(table), samples))
             if wanted <= {"weight", "bias"}:
                 continue
-            patches = xp.matmul(responses, filters).reshape(*responses.shape[:2], taps, -1)
+            patches = product(responses, filters).reshape(*responses.shape[:2], taps, -1)
             patches = xp.ascontiguousarray(patches.transpose(1, 2, 0, 3))
             if "data" in wanted:
                 reading.spread(patches, table_grad)
@@ -139,7 +140,7 @@ class Deformable(TapOperator):
             "offset": sample_grads[:, :, :, :2],
             "mask": sample_grads[:, :, :, 2],
             "weight": filters_grad.reshape(self.num_filter, taps, -1).swapaxes(1, 2),
-            "bias": grad.sum(axis=0),
+            "bias": total(grad, 0),
         }
         return [results[name].reshape(spec.shape) if name in wanted else None for name, spec in zip(names, call.inputs)]
 

@@ -7,6 +7,7 @@ from oarlock_engine.arrays import Shape
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import product, total
 
 
 class WeightedLayer(Operator):
@@ -43,13 +44,13 @@ class FullyConnected(WeightedLayer):
         return [(*(shapes[0][:1] if self.flatten else shapes[0][:-1]), self.num_hidden)]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        product = inputs[0].reshape(self.matrix_shape(inputs[0].shape)) @ inputs[1].T
-        return [product if self.no_bias else product + inputs[2]]
+        result = product(inputs[0].reshape(self.matrix_shape(inputs[0].shape)), inputs[1].T)
+        return [result if self.no_bias else result + inputs[2]]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         data, grad = inputs[0].reshape(self.matrix_shape(inputs[0].shape)), grads[0].reshape(-1, self.num_hidden)
         return [
-            grad @ inputs[1] if call.needs_grad[0] else None,
-            grad.T @ data if call.needs_grad[1] else None,
-            *([] if self.no_bias else [grad.sum(axis=0)]),
+            product(grad, inputs[1]) if call.needs_grad[0] else None,
+            product(grad.T, data) if call.needs_grad[1] else None,
+            *([] if self.no_bias else [total(grad, 0)]),
         ]

@@ -10,6 +10,7 @@ from oarlock_engine.operators.base import Arrays, Call, IndexRange, Operator, Pa
 from oarlock_engine.operators.labels import as_indices, check_on_host, positions_along
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
+from oarlock_engine.operators.sums import scattered
 
 
 def _in_range(xp: Any, values: Array, size: int, mode: str = "clip") -> Array:
@@ -19,9 +20,8 @@ def _in_range(xp: Any, values: Array, size: int, mode: str = "clip") -> Array:
 def _take_gradient(xp: Any, grad: Array, indices: Array, shape: Shape, axis: int) -> Array:
     """The gradient of an array of `shape`, from which `indices` were taken along `axis`."""
     before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    total = xp.zeros((shape[axis], before, after), grad.dtype)
-    xp.add.at(total, indices.ravel(), grad.reshape(before, indices.size, after).swapaxes(0, 1))
-    return total.swapaxes(0, 1)
+    slices = grad.reshape(before, indices.size, after).swapaxes(0, 1).reshape(indices.size, before * after)
+    return scattered(xp, shape[axis], indices.ravel(), slices).reshape(shape[axis], before, after).swapaxes(0, 1)
 
 
 @register("Embedding")
@@ -221,9 +221,10 @@ class GatherNd(Operator):
         return [inputs[0][_coordinates(call, inputs[1], inputs[0].shape)]]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        total = call.xp.zeros(call.inputs[0].shape, grads[0].dtype)
-        call.xp.add.at(total, _coordinates(call, inputs[1], total.shape), grads[0])
-        return [total]
+        shape, rank = call.inputs[0].shape, len(inputs[1])
+        coordinates = enumerate(_coordinates(call, inputs[1], shape))
+        rows = sum(row * math.prod(shape[axis + 1 : rank]) for axis, row in coordinates)
+        return [_take_gradient(call.xp, grads[0], rows, (math.prod(shape[:rank]), *shape[rank:]), 0)]
 
 
 @register("scatter_nd")

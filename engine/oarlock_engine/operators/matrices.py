@@ -9,6 +9,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
+from oarlock_engine.operators.sums import product, total
 
 
 def transposed(matrices: Array, wanted: bool = True) -> Array:
@@ -54,11 +55,14 @@ class General(Operator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         a, b = self._factors(inputs)
-        return [(self.alpha * (a @ b)).swapaxes(self.axis, -2)]
+        return [(self.alpha * product(a, b)).swapaxes(self.axis, -2)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         (a, b), grad = self._factors(inputs), self.alpha * grads[0].swapaxes(self.axis, -2)
-        both = transposed(grad @ transposed(b), self.transpose_a), transposed(transposed(a) @ grad, self.transpose_b)
+        both = (
+            transposed(product(grad, transposed(b)), self.transpose_a),
+            transposed(product(transposed(a), grad), self.transpose_b),
+        )
         return [gradient.swapaxes(self.axis, -2) for gradient in both]
 
 
@@ -109,7 +113,7 @@ class Gram(Operator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         a = transposed(inputs[0], self.transpose)
-        return [self.alpha * (a @ transposed(a))]
+        return [self.alpha * product(a, transposed(a))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         gradient = self.alpha * (grads[0] + transposed(grads[0])) @ transposed(inputs[0], self.transpose)
@@ -157,7 +161,7 @@ class TriangularProduct(Triangular):
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         grad = self.alpha * self._sided(grads[0])
         return [
-            self._from_left_factor(call.xp, grad @ transposed(self._sided(inputs[1]))),
+            self._from_left_factor(call.xp, product(grad, transposed(self._sided(inputs[1])))),
             self._sided(transposed(self._left_factor(call.xp, inputs[0])) @ grad),
         ]
 
@@ -174,7 +178,7 @@ class TriangularSolve(Triangular):
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         pulled = call.xp.linalg.solve(transposed(self._left_factor(call.xp, inputs[0])), self._sided(grads[0]))
-        of_factor = -pulled @ transposed(self._sided(outputs[0]))
+        of_factor = -product(pulled, transposed(self._sided(outputs[0])))
         return [self._from_left_factor(call.xp, of_factor), self._sided(self.alpha * pulled)]
 
 
@@ -190,7 +194,7 @@ class SumLogDiagonal(Operator):
         return [shapes[0][:-2] or (1,)]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [call.xp.log(call.xp.diagonal(inputs[0], 0, -2, -1)).sum(axis=-1)]
+        return [total(call.xp.log(call.xp.diagonal(inputs[0], 0, -2, -1)), -1)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, (a,) = call.xp, inputs
@@ -222,4 +226,4 @@ class KhatriRao(Operator):
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         factors, grad, axes = self._spread(inputs), grads[0].reshape(*map(len, inputs), -1), range(len(inputs))
         others = [tuple(axis for axis in axes if axis != own) for own in axes]
-        return [math.prod((factors[axis] for axis in rest), start=grad).sum(axis=rest) for rest in others]
+        return [total(math.prod((factors[axis] for axis in rest), start=grad), rest) for rest in others]

@@ -8,6 +8,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
+from oarlock_engine.operators.sums import average, total
 
 
 def _require_spatial(shape: Shape) -> None:
@@ -54,19 +55,19 @@ class Standardization(Operator):
         data_gradient = None
         if call.needs_grad[0]:
             scaled = grad * self._aligned(gamma, data.shape)
-            through_variance = standard * (scaled * standard).mean(axis=pooled, keepdims=True)
-            data_gradient = (scaled - scaled.mean(axis=pooled, keepdims=True) - through_variance) / deviation
+            through_variance = standard * average(scaled * standard, pooled, keepdims=True)
+            data_gradient = (scaled - average(scaled, pooled, keepdims=True) - through_variance) / deviation
         return [
             data_gradient,
-            (grad * standard).sum(axis=others, dtype="float64") if call.needs_grad[1] else None,
-            grad.sum(axis=others, dtype="float64") if call.needs_grad[2] else None,
+            total(grad * standard, others) if call.needs_grad[1] else None,
+            total(grad, others) if call.needs_grad[2] else None,
         ]
 
     def _standardized(self, call: Call, data: Array) -> tuple[Array, Array, Array]:
         _, pooled = self._axes(data.shape)
-        mean = data.mean(axis=pooled, keepdims=True)
+        mean = average(data, pooled, keepdims=True)
         centred = data - mean
-        deviation = call.xp.sqrt((centred * centred).mean(axis=pooled, keepdims=True) + self.eps)
+        deviation = call.xp.sqrt(average(centred * centred, pooled, keepdims=True) + self.eps)
         return centred / deviation, mean, deviation
 
     def _aligned(self, parameter: Array, shape: Shape) -> Array:
@@ -163,7 +164,7 @@ class L2Normalization(Operator):
 
     def _summed(self, array: Array) -> Array:
         axes = {"instance": range(1, array.ndim), "channel": range(1, 2), "spatial": range(2, array.ndim)}
-        return array.sum(axis=tuple(axes[self.mode]), keepdims=True)
+        return total(array, axes[self.mode], keepdims=True)
 
 
 @register("LRN")

@@ -4,24 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, Array, DType, Shape, is_float
+from oarlock_engine.arrays import FLOAT32, INT32, Array, DType, Shape, integer_bounds
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
 
-INT32 = np.dtype("int32")
-
 
 def require_exact_indices(dtype: DType, length: int) -> None:
-    if is_float(dtype):
-        largest = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
-    else:
-        largest = 1 if dtype == np.bool_ else np.iinfo(dtype).max
-    if length - 1 > largest:
+    if length - 1 > integer_bounds(dtype)[1]:
         raise EngineError(f"{dtype} cannot hold every index of an axis of length {length}. Use dtype='int32'.")
 
 

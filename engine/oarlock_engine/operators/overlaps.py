@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from oarlock_engine.arrays import Array, DType, Shape
+from oarlock_engine.arrays import INT32, Array, DType, Shape
 from oarlock_engine.errors import EngineError
 from oarlock_engine.kernels import greedy
 from oarlock_engine.operators import boxes
 from oarlock_engine.operators.base import Arrays, Call, IndexRange, PartialShapes, Shapes
 from oarlock_engine.operators.boxes import Box, BoxOperator, single
 from oarlock_engine.operators.labels import as_indices, check_on_host
-from oarlock_engine.operators.ordering import INT32, require_exact_indices
+from oarlock_engine.operators.ordering import require_exact_indices
 from oarlock_engine.operators.registry import register
 
 Format = Literal["corner", "center"]
@@ -164,6 +164,9 @@ class BipartiteMatching(BoxOperator):
         if len(shape) < 2:
             raise EngineError(f"data must have the shape (..., rows, columns), but it has {shape}.")
         return [shape[:-1], (*shape[:-2], shape[-1])]
+
+    def largest_index(self, shapes: Shapes) -> int:
+        return max(shapes[0][-2:]) - 1
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         scores, threshold = _as_batch(inputs[0]), single(self.threshold)

@@ -10,7 +10,10 @@ from oarlock_engine.arrays import Array, Shape
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import total
 from oarlock_engine.operators.windows import Windows, require_channels_first
+
+_LONGEST_TUNED_SUM = 512
 
 
 @register("Pooling", "Pooling_v1")
@@ -61,6 +64,11 @@ class Pooling(Operator):
             sizes = sizes[..., None] * xp.maximum(inside, 1)
         return 1 / sizes if self.pool_type == "avg" else xp.ones_like(sizes)
 
+    def has_long_sums(self, data: Shape) -> bool:
+        """Whether it is too much for the tuned kernels, which add in float32: along a window's rows, and then down."""
+        windows = self.windows(data)
+        return self.pool_type != "max" and max(*windows.kernel, windows.overlap) > _LONGEST_TUNED_SUM
+
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return [shapes[0][:2] + self.windows(shapes[0]).counts]
 
@@ -73,9 +81,10 @@ class Pooling(Operator):
         if self.pool_type == "max":
             return [windows.gather(call.xp, data, _lowest(data.dtype)).max(axis=taps)]
         if self.p_value and self.pool_type == "lp":
-            sums = windows.gather(call.xp, data**self.p_value).sum(axis=taps)
+            sums = total(windows.gather(call.xp, data**self.p_value), taps)
             return [call.xp.sign(sums) * abs(sums) ** (1 / self.p_value)]
-        return [windows.gather(call.xp, data).sum(axis=taps) * self.shares(call.xp, windows)]
+        sums = total(windows.gather(call.xp, data), taps)
+        return [sums if self.pool_type == "sum" else sums * self.shares(call.xp, windows)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, grad, data = call.xp, grads[0], inputs[0]

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from oarlock_engine.arrays import FLOAT64, DType, Shape
+from oarlock_engine.arrays import FLOAT64, INT64, DType, Shape
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, IndexRange, Operator, PartialShapes, Shapes
-from oarlock_engine.operators.creation import INT64
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis, require_rank
 
@@ -32,6 +31,9 @@ class Ravel(Raveling):
         if len(shapes[0]) != 2 or shapes[0][0] != len(self.shape):
             raise EngineError(f"data must have a row for each axis of {self.shape}, but its shape is {shapes[0]}.")
         return [shapes[0][1:]]
+
+    def largest_index(self, shapes: Shapes) -> int:
+        return abs(math.prod(self.shape)) - 1
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [sum(inputs[0][axis].astype(INT64) * stride for axis, stride in enumerate(self._strides()))]
@@ -87,6 +89,10 @@ class ArangeLike(Operator):
         if self.repeat < 1:
             raise EngineError(f"repeat={self.repeat} must be positive.")
         return shapes if self.axis is None else [(shapes[0][normalize_axis(self.axis, len(shapes[0]))],)]
+
+    def largest_index(self, shapes: Shapes) -> int:
+        last = self.start + self.step * ((math.prod(self.output_shapes(shapes)[0]) - 1) // self.repeat)
+        return int(max(abs(self.start), abs(last))) if self.start % 1 == self.step % 1 == 0 else 0
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [self.start + self.step * (call.xp.arange(call.outputs[0].size) // self.repeat).astype(FLOAT64)]

@@ -8,6 +8,7 @@ from oarlock_engine.arrays import Array, Shape
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import product
 
 
 def _transposed_if(transpose: bool, matrices: Array) -> Array:
@@ -39,14 +40,14 @@ class Product(Operator):
             )
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [call.xp.matmul(*self._factors(inputs))]
+        return [product(*self._factors(inputs))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         left, right = self._factors(inputs)
         grad = grads[0].reshape(*left.shape[:-1], right.shape[-1])
         return [
-            _transposed_if(self.transpose_a, grad @ right.swapaxes(-1, -2)) if call.needs_grad[0] else None,
-            _transposed_if(self.transpose_b, left.swapaxes(-1, -2) @ grad) if call.needs_grad[1] else None,
+            _transposed_if(self.transpose_a, product(grad, right.swapaxes(-1, -2))) if call.needs_grad[0] else None,
+            _transposed_if(self.transpose_b, product(left.swapaxes(-1, -2), grad)) if call.needs_grad[1] else None,
         ]
 
 

@@ -10,6 +10,7 @@ from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis, require_rank
 from oarlock_engine.operators.slicing import window_along
+from oarlock_engine.operators.sums import total
 from oarlock_engine.operators.views import View
 
 
@@ -100,7 +101,7 @@ class Tile(Operator):
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         copies = grads[0].reshape([size for pair in self._counts_and_lengths(call.inputs[0].shape) for size in pair])
-        return [copies.sum(axis=tuple(range(0, copies.ndim, 2)))]
+        return [total(copies, range(0, copies.ndim, 2))]
 
 
 @register("repeat")
@@ -128,7 +129,7 @@ class Repeat(Operator):
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         shape, axis = self._shape_and_axis(call.inputs[0].shape)
-        return [grads[0].reshape(*shape[: axis + 1], self.repeats, *shape[axis + 1 :]).sum(axis=axis + 1)]
+        return [total(grads[0].reshape(*shape[: axis + 1], self.repeats, *shape[axis + 1 :]), axis + 1)]
 
 
 @register("reverse", "flip")
@@ -199,8 +200,8 @@ class Pad(Operator):
             return inner
         inner = inner.copy()
         if self.mode == "edge":
-            inner[window_along(axis, 0, 1)] += head.sum(axis=axis, keepdims=True)
-            inner[window_along(axis, -1, None)] += tail.sum(axis=axis, keepdims=True)
+            inner[window_along(axis, 0, 1)] += total(head, axis, keepdims=True)
+            inner[window_along(axis, -1, None)] += total(tail, axis, keepdims=True)
         else:
             inner[window_along(axis, 1, 1 + before)] += call.xp.flip(head, axis)
             inner[window_along(axis, -1 - after, -1)] += call.xp.flip(tail, axis)

@@ -13,6 +13,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import require_rank
+from oarlock_engine.operators.sums import product, total
 
 Pullback = Callable[..., Any]
 """From the gradients of a function's results to those of its arguments."""
@@ -90,7 +91,12 @@ def _sweep(xp: Any, cell: Any, data: Array, weights: Arrays, states: Arrays, tap
             of_states = [direct[0] + of_recurrent[step] @ hidden_weight, *direct[1:]]
         of_fed, of_recurrent = of_fed.reshape(len(rows), -1), of_recurrent.reshape(len(rows), -1)
         before = hidden[:-1].reshape(len(rows), -1)
-        of_weights = [of_fed.T @ rows, of_recurrent.T @ before, of_fed.sum(axis=0), of_recurrent.sum(axis=0)]
+        of_weights = [
+            product(of_fed.T, rows),
+            product(of_recurrent.T, before),
+            total(of_fed, 0),
+            total(of_recurrent, 0),
+        ]
         return (of_fed @ input_weight).reshape(data.shape), of_weights, of_states
 
     return hidden[1:], states, pullback

@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from oarlock_engine.arrays import FLOAT64, Array, DType, Shape, is_float, widened
+from oarlock_engine.arrays import FLOAT64, INT64, Array, DType, Shape, is_float, widened
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis
+from oarlock_engine.operators.sums import average, total
 
 Axes = tuple[int, ...]
 
@@ -55,7 +56,7 @@ class Reduction(Operator):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OverAxes(Reduction):
     function: ClassVar[str]
-    """Its name in NumPy and CuPy."""
+    """Its name in NumPy and CuPy, unless it has a `_reduce` of its own."""
 
     axis: Shape | None = None
     keepdims: bool = False
@@ -66,15 +67,20 @@ class OverAxes(Reduction):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         axes = self._axes(inputs[0].ndim)
-        return [getattr(call.xp, self.function)(inputs[0], axis=axes) if axes else inputs[0]]
+        return [self._reduce(call.xp, inputs[0], axes) if axes else inputs[0]]
+
+    def _reduce(self, xp: Any, data: Array, axes: Axes) -> Array:
+        return getattr(xp, self.function)(data, axis=axes)
 
 
 @register("sum", "sum_axis")
 class Sum(OverAxes):
     """The sum over `axis`, or with `exclude` over every other axis."""
 
-    function = "sum"
     reads = ("grad",)
+
+    def _reduce(self, xp: Any, data: Array, axes: Axes) -> Array:
+        return total(data, axes)
 
     def _gradient(self, call: Call, axes: Axes, grad: Array, data: Array, output: Array) -> Array:
         return grad
@@ -84,8 +90,10 @@ class Sum(OverAxes):
 class NanSum(OverAxes):
     """The sum over `axis`, with NaN counted as 0."""
 
-    function = "nansum"
     reads = ("grad", "data")
+
+    def _reduce(self, xp: Any, data: Array, axes: Axes) -> Array:
+        return total(xp.where(xp.isnan(data), 0, data) if is_float(data.dtype) else data, axes)
 
     def _gradient(self, call: Call, axes: Axes, grad: Array, data: Array, output: Array) -> Array:
         return call.xp.where(call.xp.isnan(data), 0, grad)
@@ -95,8 +103,16 @@ class NanSum(OverAxes):
 class Mean(OverAxes):
     """The mean over `axis`, or with `exclude` over every other axis."""
 
-    function = "mean"
     reads = ("grad",)
+
+    def _reduce(self, xp: Any, data: Array, axes: Axes) -> Array:
+        if is_float(data.dtype):
+            return average(data, axes)
+        # Floats would round large integers, and their plain sum could overflow. The mean rounds towards zero.
+        count, data = math.prod(data.shape[axis] for axis in axes), data.astype(INT64, copy=False)
+        remainder = (data % count).sum(axis=axes)
+        floor = (data // count).sum(axis=axes) + remainder // count
+        return floor + ((floor < 0) & (remainder % count != 0))
 
     def _gradient(self, call: Call, axes: Axes, grad: Array, data: Array, output: Array) -> Array:
         return grad / math.prod(call.inputs[0].shape[axis] for axis in axes)
@@ -176,7 +192,8 @@ class Norm(Reduction):
         data, axes = inputs[0], self._axes(inputs[0].ndim)
         if self.ord == 1:
             dtype = call.outputs[0].dtype
-            return [call.xp.abs(data).sum(axis=axes, dtype=widened(dtype) if is_float(dtype) else FLOAT64)]
+            wide = widened(dtype) if is_float(dtype) else FLOAT64 if is_float(data.dtype) else INT64
+            return [total(call.xp.abs(data.astype(wide, copy=False)), axes)]
         # The squares of large float32 values overflow long before their norm does.
         return [call.xp.sqrt(call.xp.square(data, dtype=FLOAT64).sum(axis=axes))]
 
@@ -200,27 +217,33 @@ class Position(Operator):
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [getattr(call.xp, self.function)(inputs[0], axis=self.axis)]
 
+    def largest_index(self, shapes: Shapes) -> int:
+        return (math.prod(shapes[0]) if self.axis is None else shapes[0][self.axis]) - 1
+
 
 @register("argmax")
 class ArgMax(Position):
-    """The index of the first largest value along `axis`, in the input's dtype."""
+    """The index of the first largest value along `axis`, in the input's dtype unless that is too narrow for it."""
 
     function = "argmax"
 
 
 @register("argmin")
 class ArgMin(Position):
-    """The index of the first smallest value along `axis`, in the input's dtype."""
+    """The index of the first smallest value along `axis`, in the input's dtype unless that is too narrow for it."""
 
     function = "argmin"
 
 
 @register("argmax_channel")
 class ArgMaxChannel(Operator):
-    """The index of the first largest value along axis 1, in the input's dtype."""
+    """The index of the first largest value along axis 1, in the input's dtype unless that is too narrow for it."""
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return [_reduced_shape(shapes[0], (normalize_axis(1, len(shapes[0])),), keepdims=False)]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [inputs[0].argmax(axis=1)]
+
+    def largest_index(self, shapes: Shapes) -> int:
+        return shapes[0][1] - 1

@@ -12,6 +12,7 @@ from oarlock_engine.operators.convolution import Deconvolution
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import require_rank
 from oarlock_engine.operators.slicing import Window, Windowed
+from oarlock_engine.operators.sums import product, total
 
 
 @register("UpSampling")
@@ -81,7 +82,7 @@ class UpSampling(Operator):
         for spec in call.inputs:
             count, channels, height, width = spec.shape
             scale, part = grads[0].shape[2] // height, grads[0][:, start : start + channels]
-            gradients.append(part.reshape(count, channels, height, scale, width, scale).sum(axis=(3, 5)))
+            gradients.append(total(part.reshape(count, channels, height, scale, width, scale), (3, 5)))
             start += channels if self.multi_input_mode == "concat" else 0
         return gradients
 
@@ -144,11 +145,11 @@ class Separable(Operator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         rows, columns = self._mixtures(call, inputs[0])
-        return [rows @ inputs[0] @ columns.T]
+        return [product(product(rows, inputs[0]), columns.T)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         rows, columns = self._mixtures(call, grads[0])
-        return [rows.T @ grads[0] @ columns]
+        return [product(product(rows.T, grads[0]), columns)]
 
 
 @register("_contrib_AdaptiveAvgPooling2D")

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from oarlock_engine.arrays import Shape, Spec
+from oarlock_engine.arrays import DType, Shape, Spec, holding_integers
 from oarlock_engine.errors import EngineError
-from oarlock_engine.operators.base import Operator, PartialDTypes, PartialShapes
+from oarlock_engine.operators.base import Operator, PartialDTypes, PartialShapes, Shapes
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -36,6 +36,12 @@ def checked_dtypes(op: Operator, dtypes: PartialDTypes, names: Sequence[str]) ->
     return [wanted if given is None else given for given, wanted in zip(dtypes, expected)]
 
 
+def exact_dtypes(op: Operator, dtypes: Sequence[DType], shapes: Shapes) -> Sequence[DType]:
+    """The dtypes of the outputs, widened where they would round an index into inputs of these shapes."""
+    outputs, largest = op.output_dtypes(dtypes), op.largest_index(shapes)
+    return [holding_integers(dtype, largest) for dtype in outputs] if largest else outputs
+
+
 def output_specs(op: Operator, inputs: Sequence[Spec]) -> list[Spec]:
     """What `op` gives for inputs that are all known."""
     names = op.input_names()
@@ -44,4 +50,5 @@ def output_specs(op: Operator, inputs: Sequence[Spec]) -> list[Spec]:
     shapes, dtypes = [spec.shape for spec in inputs], [spec.dtype for spec in inputs]
     checked_shapes(op, shapes, names)
     checked_dtypes(op, dtypes, names)
-    return [Spec(tuple(shape), dtype) for shape, dtype in zip(op.output_shapes(shapes), op.output_dtypes(dtypes))]
+    outputs = zip(op.output_shapes(shapes), exact_dtypes(op, dtypes, shapes))
+    return [Spec(tuple(shape), dtype) for shape, dtype in outputs]

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from oarlock_engine import randomness
-from oarlock_engine.arrays import FLOAT32, FLOAT64, Array, DType, Shape, is_float, widened
+from oarlock_engine.arrays import FLOAT32, FLOAT64, INT32, Array, DType, Shape, is_float, widened
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, Shapes
 from oarlock_engine.operators.creation import Source, requested_shape
-from oarlock_engine.operators.ordering import INT32, require_exact_indices
+from oarlock_engine.operators.ordering import require_exact_indices
 from oarlock_engine.operators.registry import register
+from oarlock_engine.operators.sums import accumulator
 
 
 def _uniform(call: Call, low: Array, high: Array) -> Array:
@@ -198,6 +199,6 @@ class SampleMultinomial(Operator):
         probabilities = inputs[0].reshape(-1, inputs[0].shape[-1])
         rows = xp.arange(len(probabilities))[:, None]
         drawn = outputs[0].reshape(len(rows), -1).astype(np.int64)
-        total = xp.zeros(probabilities.shape, probabilities.dtype)
+        total = xp.zeros(probabilities.shape, accumulator(probabilities.dtype, drawn.shape[1]))
         xp.add.at(total, (rows, drawn), grads[1].reshape(drawn.shape) / probabilities[rows, drawn])
         return [total]

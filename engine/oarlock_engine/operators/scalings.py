@@ -62,6 +62,7 @@ for _name in ("round", "sign"):
         f"_contrib_{_name}_ste",
         f"`{_name}`, with the gradient passed straight through.",
         value=vars(OPERATORS[_name])["value"],
+        rounds=_name == "round",
         gradient=Formula(lambda grad: grad),
         reads=("grad",),
     )

@@ -10,18 +10,19 @@ from oarlock_engine.operators.base import Arrays, Call, IndexRange, Operator, Pa
 from oarlock_engine.operators.labels import as_indices, check_on_host, positions_along
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis, require_rank
+from oarlock_engine.operators.sums import total
 
 _SMALLEST_PROBABILITY = 1e-8
 
 
 def softmax(xp: Any, scores: Array, axis: int) -> Array:
     powers = xp.exp(scores - scores.max(axis=axis, keepdims=True))
-    powers /= powers.sum(axis=axis, keepdims=True)
+    powers /= total(powers, axis, keepdims=True)
     return powers
 
 
 def _softmax_gradient(grad: Array, output: Array, axis: int) -> Array:
-    return output * (grad - (grad * output).sum(axis=axis, keepdims=True))
+    return output * (grad - total(grad * output, axis, keepdims=True))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,10 +115,10 @@ class LogSoftmax(AlongAxis):
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         xp, scores = call.xp, self._scores(call, inputs[0])
         shifted = scores - scores.max(axis=self.axis, keepdims=True)
-        return [shifted - xp.log(xp.exp(shifted).sum(axis=self.axis, keepdims=True))]
+        return [shifted - xp.log(total(xp.exp(shifted), self.axis, keepdims=True))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        return [self._scaled(grads[0] - call.xp.exp(outputs[0]) * grads[0].sum(axis=self.axis, keepdims=True))]
+        return [self._scaled(grads[0] - call.xp.exp(outputs[0]) * total(grads[0], self.axis, keepdims=True))]
 
 
 @register("SoftmaxActivation")
@@ -167,7 +168,7 @@ class SoftmaxCrossEntropy(Operator):
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         xp = call.xp
         chosen = (softmax(xp, inputs[0], 1) * self._targets(call, *inputs)).sum(axis=1)
-        return [-xp.log(xp.maximum(chosen, _SMALLEST_PROBABILITY)).sum()]
+        return [-total(xp.log(xp.maximum(chosen, _SMALLEST_PROBABILITY)), 0)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         return [(softmax(call.xp, inputs[0], 1) - self._targets(call, *inputs)) * grads[0]]

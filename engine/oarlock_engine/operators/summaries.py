@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, FLOAT64, DType, Shape, is_float
+from oarlock_engine.arrays import FLOAT32, FLOAT64, INT64, DType, Shape, is_float, widened
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, Shapes
-from oarlock_engine.operators.creation import INT64
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import normalize_axis, require_rank
+from oarlock_engine.operators.sums import average, running_total
 
 
 @register("_np_cumsum", "cumsum")
@@ -32,11 +32,11 @@ class CumulativeSum(Operator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         dtype = call.outputs[0].dtype
-        return [call.xp.cumsum(inputs[0], self.axis, np.promote_types(dtype, FLOAT32) if is_float(dtype) else dtype)]
+        return [running_total(call.xp, inputs[0], self.axis, widened(dtype))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, axis = call.xp, self.axis or 0
-        return [xp.flip(xp.cumsum(xp.flip(grads[0], axis), axis), axis)]
+        return [xp.flip(running_total(xp, xp.flip(grads[0], axis), axis, grads[0].dtype), axis)]
 
 
 @register("moments")
@@ -59,11 +59,12 @@ class Moments(Operator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         axes = self._axes(inputs[0].ndim)
-        return [inputs[0].mean(axis=axes), inputs[0].var(axis=axes)]
+        mean = average(inputs[0], axes, keepdims=True)
+        return [mean, average(call.xp.square(inputs[0] - mean), axes)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         (data,) = inputs
-        mean = data.mean(axis=self._axes(data.ndim), keepdims=True)
+        mean = average(data, self._axes(data.ndim), keepdims=True)
         of_mean, of_variance = (grad.reshape(mean.shape) for grad in grads)
         return [(of_mean + 2 * of_variance * (data - mean)) * (mean.size / data.size)]
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT64, Array, DType, is_float
+from oarlock_engine.arrays import FLOAT64, Array, DType, integer_bounds, is_float
 from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
@@ -22,8 +22,12 @@ class Unary(Operator):
     """In `xp`, `x`, `grad` and `y`, the output."""
     takes_integers: ClassVar[bool] = False
     """If not, integers are given to `value` as float64, and its answer is truncated."""
+    rounds: ClassVar[bool] = False
+    """It leaves integers as they are."""
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        if self.rounds and not is_float(inputs[0].dtype):
+            return inputs
         data = inputs[0] if self.takes_integers or is_float(inputs[0].dtype) else inputs[0].astype(FLOAT64)
         return [self.value(xp=call.xp, x=data)]
 
@@ -37,6 +41,7 @@ def _row(
     gradient: Callable[..., Array] | None = None,
     value: Callable[..., Array] | None = None,
     takes_integers: bool = False,
+    rounds: bool = False,
 ) -> None:
     """Define an operator. Without a `value`, it is the function of that name in NumPy and CuPy."""
     members: dict[str, Any] = {"no_gradient": ("data",)}
@@ -45,7 +50,7 @@ def _row(
         array_names = {"grad": "grad", "x": "data", "y": "output"}
         members = {"gradient": formula, "reads": tuple(array_names[read] for read in formula.reads if read != "xp")}
     value = value or (lambda xp, x: getattr(xp, name)(x))
-    define(Unary, name, summary, value=Formula(value), takes_integers=takes_integers, **members)
+    define(Unary, name, summary, value=Formula(value), takes_integers=takes_integers, rounds=rounds, **members)
 
 
 def special_functions(xp: Any) -> Any:
@@ -79,12 +84,12 @@ _row("reciprocal", "`1 / x`.", lambda grad, x: -grad / (x * x))
 _row("sign", "1 for a positive value, -1 for a negative one, and otherwise 0.", value=_sign, takes_integers=True)
 _row("logical_not", "1 for a zero, and otherwise 0.", takes_integers=True)
 
-_row("round", "The nearest integer, with halves rounded away from zero.", value=_round_half_away)
-_row("rint", "The nearest integer, with halves rounded down.", value=_round_half_down)
-_row("ceil", "The value rounded up to an integer.")
-_row("floor", "The value rounded down to an integer.")
-_row("trunc", "The value without its fraction.")
-_row("fix", "The value rounded towards zero.", value=lambda xp, x: xp.trunc(x))
+_row("round", "The nearest integer, with halves rounded away from zero.", value=_round_half_away, rounds=True)
+_row("rint", "The nearest integer, with halves rounded down.", value=_round_half_down, rounds=True)
+_row("ceil", "The value rounded up to an integer.", rounds=True)
+_row("floor", "The value rounded down to an integer.", rounds=True)
+_row("trunc", "The value without its fraction.", rounds=True)
+_row("fix", "The value rounded towards zero.", value=lambda xp, x: xp.trunc(x), rounds=True)
 
 _row("sqrt", "The square root.", lambda grad, y: grad / (2 * y))
 _row("rsqrt", "`1 / sqrt(x)`.", lambda xp, grad, x: -grad / (2 * x * xp.sqrt(x)), lambda xp, x: 1 / xp.sqrt(x))
@@ -175,7 +180,12 @@ class Clip(Operator):
             raise EngineError(f"a_min must not exceed a_max, but they are {self.a_min} and {self.a_max}.")
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [_clamp(call.xp, inputs[0], self.a_min, self.a_max)]
+        (data,), low, high = inputs, self.a_min, self.a_max
+        if not is_float(data.dtype):
+            # Bounds that are floats would take the data through float64.
+            least, most = integer_bounds(data.dtype)
+            low, high = (data.dtype.type(int(min(max(bound, least), most))) for bound in (low, high))
+        return [_clamp(call.xp, data, low, high)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         # Clipping often guards a logarithm, and a product would turn its infinite gradient into NaN.

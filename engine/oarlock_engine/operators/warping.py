@@ -11,6 +11,7 @@ from oarlock_engine.errors import EngineError
 from oarlock_engine.operators.base import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
 from oarlock_engine.operators.rules import require_rank
+from oarlock_engine.operators.sums import accumulator, product, total
 
 
 def _require_target(target_shape: Shape) -> None:
@@ -32,7 +33,7 @@ def _affine_grid(xp: Any, matrices: Array, lengths: Shape) -> Array:
 
 
 def _affine_gradient(xp: Any, grad: Array, lengths: Shape) -> Array:
-    return xp.matmul(grad.reshape(len(grad), 2, -1), _lattice(xp, lengths, grad.dtype).T)
+    return product(grad.reshape(len(grad), 2, -1), _lattice(xp, lengths, grad.dtype).T)
 
 
 class Corner(NamedTuple):
@@ -69,12 +70,12 @@ def _sample(xp: Any, image: Array, grid: Array) -> Array:
 
 def _sample_gradients(call: Call, grad: Array, image: Array, grid: Array) -> tuple[Array, Array]:
     xp, grad = call.xp, grad.reshape(*image.shape[:2], -1)
-    of_image = xp.zeros(image.shape, grad.dtype) if call.needs_grad[0] else None
+    of_image = xp.zeros(image.shape, accumulator(grad.dtype, grad.shape[2])) if call.needs_grad[0] else None
     of_grid = xp.zeros((len(image), 2, grad.shape[2]), grad.dtype)
     for corner in _corners(xp, image.shape, grid):
         if of_image is not None:
-            xp.add.at(of_image, corner.pixels, grad * corner.weight)
-        pull = (grad * image[corner.pixels]).sum(axis=1, keepdims=True)
+            xp.add.at(of_image, corner.pixels, (grad * corner.weight).astype(of_image.dtype, copy=False))
+        pull = total(grad * image[corner.pixels], 1, keepdims=True)
         of_grid += pull * xp.concatenate([corner.slope_x, corner.slope_y], axis=1)
     return of_image, of_grid
 

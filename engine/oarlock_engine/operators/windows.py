@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock_engine.arrays import Array, Shape
 from oarlock_engine.errors import EngineError
+from oarlock_engine.operators.sums import accumulator
 
 _CHANNELS_FIRST = {1: "NCW", 2: "NCHW", 3: "NCDHW"}
 
@@ -61,6 +62,14 @@ class Windows:
         return tuple(d * (k - 1) + 1 for d, k in zip(self.dilate, self.kernel))
 
     @property
+    def overlap(self) -> int:
+        """The most windows that can hold one pixel."""
+        return math.prod(
+            min(count, taps, -(-span // step))
+            for count, taps, span, step in zip(self.counts, self.kernel, self.spans, self.stride)
+        )
+
+    @property
     def padded_lengths(self) -> Shape:
         """Enough for the image and for every window."""
         axes = zip(self.lengths, self.pad, self.counts, self.stride, self.spans)
@@ -83,7 +92,7 @@ class Windows:
 
     def scatter(self, xp: Any, values: Array) -> Array:
         """The transpose of `gather`: each value is added to the place in the image that it stands for."""
-        padded = xp.zeros(values.shape[:2] + self.padded_lengths, values.dtype)
+        padded = xp.zeros(values.shape[:2] + self.padded_lengths, accumulator(values.dtype, self.overlap))
         whole = (slice(None),) * len(self.kernel)
         # One addition for each tap or for each window, whichever are fewer.
         if math.prod(self.kernel) <= math.prod(self.counts):
@@ -92,7 +101,7 @@ class Windows:
         else:
             for window in itertools.product(*map(range, self.counts)):
                 padded[_comb(window, self.stride, self.kernel, self.dilate)] += values[(..., *window, *whole)]
-        return padded[self._interior]
+        return padded[self._interior].astype(values.dtype, copy=False)
 
 
 def _comb(position: Shape, spacing: Shape, counts: Shape, steps: Shape) -> tuple[Any, ...]:

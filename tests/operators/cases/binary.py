@@ -33,7 +33,11 @@ CASES = [
     Case("broadcast_greater", (2, 3), (1, 3)),
     Case("_lesser_scalar", (2, 3), scalar=0.1),
     *(Case(f"broadcast_{name}", *SIGNED) for name in ("div", "mod", "power", "hypot", "lesser")),
-    *(Case(f"_{name}_scalar", SIGNED[0], scalar=2.5) for name in ("mul", "div", "rdiv", "mod", "rpower", "greater")),
+    *(Case(f"_{name}_scalar", SIGNED[0], scalar=2) for name in ("mul", "div", "rdiv", "mod", "rpower", "greater")),
+    *(
+        Case(f"_{name}_scalar", SIGNED[0], scalar=1.5).differs("MXNet cuts off the fraction")
+        for name in ("mul", "lesser")
+    ),
     Case("_div_scalar", SIGNED[0], scalar=2.5, is_int=False),
     Case("_plus_scalar", BYTES, scalar=100),
     Case("_mul_scalar", BYTES, scalar=-1),

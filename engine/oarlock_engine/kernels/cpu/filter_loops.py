@@ -8,7 +8,7 @@ from oarlock_engine.arrays import Array
 from oarlock_engine.kernels.cpu.compiling import compiled, internal
 from oarlock_engine.kernels.cpu.lanes import WIDTH, at, load, prefetch, splat, store
 from oarlock_engine.kernels.cpu.panels import FLOATS_AHEAD, add_to_first, pack_rows, pack_weights, unpack_weights
-from oarlock_engine.kernels.cpu.products import even_part, multiply, multiply_lanewise
+from oarlock_engine.kernels.cpu.products import MOST_PARTS, even_part, multiply, multiply_lanewise
 
 PIXELS_AT_A_TIME = 256
 """The depth of one product of the weight's gradient. Its strip of the image should stay in the first-level cache."""
@@ -106,7 +106,7 @@ def weigh_images(
     _, lines, height, line_width, filters = responses.shape
     channels, width, per_line = images.shape[4] // groups, filters // groups, height * line_width
     right, panel, sum_panel, lanes = at(packed, 0), packed.shape[1], sums.shape[1], np.int64(WIDTH)
-    no_bias = staged[:0]
+    no_bias, flat_sums, carried, parts = staged[:0], sums.reshape(-1), np.zeros(0), 0
     staged[:] = 0
     for block in range(share[0], share[1]):
         first, band = block // blocks.bands * blocks.images, block % blocks.bands
@@ -115,7 +115,12 @@ def weigh_images(
         total = count * min(blocks.lines, lines - band * blocks.lines) * per_line
         depth = even_part(total, PIXELS_AT_A_TIME)
         for pixel in range(0, total, depth):
-            part, adds = pixels[pixel : min(pixel + depth, total)], block > share[0] or pixel > 0
+            if parts == MOST_PARTS:
+                carried, parts = np.zeros(sums.size) if len(carried) == 0 else carried, 0
+                for place in range(len(carried)):
+                    carried[place] += flat_sums[place]
+            part, adds = pixels[pixel : min(pixel + depth, total)], parts > 0
+            parts += 1
             start = ((first * lines + band * blocks.lines) * per_line + pixel) * filters
             if depthwise:
                 pack_rows(at(responses, start), filters, len(part), filters, right, panel)
@@ -130,6 +135,8 @@ def weigh_images(
                     at(staged, group * channels), taps, part, right, lanes, panel, width, no_bias,
                     at(sums, group * (sums.size // groups)), sum_rows, sum_panel, adds,
                 )  # fmt: skip
+    for place in range(len(carried)):
+        flat_sums[place] += carried[place]
 
 
 @compiled

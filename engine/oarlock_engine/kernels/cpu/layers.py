@@ -12,24 +12,23 @@ from oarlock_engine.kernels.cpu import filtering, winograd
 from oarlock_engine.kernels.cpu.compiling import compiled
 from oarlock_engine.kernels.cpu.matrices import NO_BIAS, MatrixProduct
 from oarlock_engine.operators.convolution import Deconvolution, FilterLayer
-
-_ROWS_PER_PARTIAL_SUM = 256
+from oarlock_engine.operators.sums import RUN
 
 
 @compiled
 def _sum_rows(rows: Array, total: Array, accumulate: bool) -> None:
-    partial = np.empty_like(total)
-    if not accumulate:
-        total[:] = 0
+    partial, sums = np.empty_like(total), np.zeros(len(total), np.float64)
     # In two stages, since a float32 running sum of a whole batch's pixels drifts.
-    for first in range(0, len(rows), _ROWS_PER_PARTIAL_SUM):
+    for first in range(0, len(rows), RUN):
         partial[:] = 0
-        for row in range(first, min(first + _ROWS_PER_PARTIAL_SUM, len(rows))):
+        for row in range(first, min(first + RUN, len(rows))):
             values = rows[row]
             for column in range(len(total)):
                 partial[column] += values[column]
         for column in range(len(total)):
-            total[column] += partial[column]
+            sums[column] += partial[column]
+    for column in range(len(total)):
+        total[column] = sums[column] + (total[column] if accumulate else 0)
 
 
 def _bias_gradient(rows: Array, operands: Operands) -> list[Work]:

@@ -9,7 +9,7 @@ from oarlock_engine.kernels.base import Work
 from oarlock_engine.kernels.cpu.compiling import PRODUCTS_PER_ELEMENT, compiled, shares, together
 from oarlock_engine.kernels.cpu.lanes import WIDTH, at, whole_lanes
 from oarlock_engine.kernels.cpu.panels import pack_columns, pack_rows, panel_floats
-from oarlock_engine.kernels.cpu.products import MOST_DEPTH, RIGHT_FLOATS, multiply
+from oarlock_engine.kernels.cpu.products import MOST_DEPTH, MOST_PARTS, RIGHT_FLOATS, multiply
 from oarlock_engine.kernels.cpu.tiles import MOST_PANELS
 
 NO_BIAS = np.empty(0, FLOAT32)
@@ -29,9 +29,15 @@ def _multiply_part(
     left_step, right_step, lanes = left.shape[1], right.shape[1], np.int64(WIDTH)
     whole_depth = len(left) if left_turned else left_step
     for start in range(first, last, block):
-        width = min(block, last - start)
+        width, span = min(block, last - start), MOST_PARTS * len(columns)
+        carried = np.zeros((bottom - top if whole_depth > span else 0, width))
         for k in range(0, whole_depth, len(columns)):
             depth = min(len(columns), whole_depth - k)
+            if k > 0 and k % span == 0:
+                for row in range(len(carried)):
+                    for column in range(width):
+                        carried[row, column] += result[top + row, start + column]
+                        result[top + row, start + column] = 0
             if right_turned:
                 pack_columns(at(right, start * right_step + k), right_step, depth, width, at(packed, 0), panel)
             else:
@@ -46,6 +52,9 @@ def _multiply_part(
                     bias[start:] if k == 0 else bias[:0],
                     at(result, row * result.shape[1] + start), result_rows, lanes, accumulate or k > 0,
                 )  # fmt: skip
+        for row in range(len(carried)):
+            for column in range(width):
+                result[top + row, start + column] += carried[row, column]
 
 
 class MatrixProduct:

@@ -29,13 +29,18 @@ def _pool(data: Array, output: Array, winners: Array, rows: Array, columns: Arra
                     count, target = channels - channel, _pixel(output, image, y, x) + channel
                     result, winner = splat(_LOWEST if is_max else 0.0), splat(rows[y, 0] * width + columns[x, 0])
                     for row in range(rows[y, 0], rows[y, 1]):
+                        row_sum = splat(0.0)
                         for column in range(columns[x, 0], columns[x, 1]):
                             value = load(data, _pixel(data, image, row, column) + channel, count)
                             if is_max:
                                 winner = where_greater(value, result, splat(row * width + column), winner)
                                 result = where_greater(value, result, value, result)
+                                # A NaN loses every comparison, and must not vanish for that.
+                                result = where_equal(value, value, result, value)
                             else:
-                                result = result + value
+                                row_sum = row_sum + value
+                        if not is_max:
+                            result = result + row_sum
                     if is_max:
                         store(winners, target, count, winner)
                     store(output, target, count, result if is_max else result * splat(shares[y, x]))
@@ -74,6 +79,7 @@ class LanewisePooling(Kernel[Pooling]):
             site.is_all(FLOAT32)
             and site.op.pool_type != "lp"
             and len(shape) == 4
+            and not site.op.has_long_sums(shape)
             and shape[2] * shape[3] < _EXACT_IN_FLOAT32
         )
 

@@ -21,6 +21,8 @@ from oarlock_engine.kernels.cpu.tiles import (
 RIGHT_FLOATS = (64 if MOST_PANELS > 1 else 32) * 1024
 """How much of the right side is used at a time: it should stay in the second-level cache."""
 MOST_DEPTH = 512
+MOST_PARTS = 256
+"""How many parts of a long sum may be added to its float32 result before that moves to float64."""
 _TILE_WIDTH = MOST_PANELS * WIDTH
 
 

@@ -80,7 +80,7 @@ class CudaDeformable(ScatteringKernel[Deformable]):
         wanted = {name for name, target in targets.items() if target is not None}
         grad, works = _rows(operands.output_grads[0]), self._clearing(operands)
         if "bias" in wanted:
-            works.append(lambda: cupy.add(targets["bias"], grad.sum(axis=0), out=targets["bias"]))
+            works.append(lambda: cupy.add(targets["bias"], total(grad, 0), out=targets["bias"]))
         for part, patches in self._parts(operands):
             if "weight" in wanted:
                 total, term = _filters(targets["weight"]), operands.scratch[2]

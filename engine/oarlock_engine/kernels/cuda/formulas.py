@@ -74,7 +74,9 @@ class ChainSource:
         for number, link in enumerate(links):
             value, *slopes = formula_of(link.op) or ()
             fields = {
-                name: _literal(item) for name, item in dataclasses.asdict(link.op).items() if isinstance(item, float)
+                name: _literal(item)
+                for name, item in dataclasses.asdict(link.op).items()
+                if isinstance(item, int | float)
             }
             operands = [f"v{number - 1}" if source == PREVIOUS else f"x{source}[lane]" for source in link.sources]
             fields |= {**dict(zip("xz", operands)), "y": f"v{number}", "g": f"g{number}"}

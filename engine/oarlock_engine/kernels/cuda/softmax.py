@@ -10,6 +10,7 @@ from oarlock_engine.kernels.base import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.kernels.cuda.launching import THREADS, TUNED_DTYPES, assemble, launch
 from oarlock_engine.operators.losses import SoftmaxOutput
 from oarlock_engine.operators.softmax import AlongAxis
+from oarlock_engine.operators.sums import RUN
 
 _CLASSES_PER_THREAD = 4
 
@@ -36,7 +37,8 @@ class _SoftmaxKernel(Kernel[Any]):
         self._sizes = (np.int64(rows * positions), classes, positions)
         self._factor = factor
         types = {"T": site.inputs[0].dtype, "Label": site.inputs[-1].dtype}
-        self._source = assemble("softmax", TEAM=team, LOGARITHM=site.op.name == "log_softmax", **types)
+        adds_in = "double" if classes > team * RUN else "float"
+        self._source = assemble("softmax", TEAM=team, Sum=adds_in, LOGARITHM=site.op.name == "log_softmax", **types)
 
     def _launch(self, name: str, arrays: list[Any], *scalars: Any) -> Work:
         return launch(self._source, name, self._grid, (THREADS,), *arrays, *self._sizes, *scalars)

@@ -41,6 +41,7 @@ KERNEL pool(const T* __restrict__ data, T* __restrict__ output, Tap* __restrict_
 #endif
         FOR_LANES(lane) results[lane] = IS_MAX ? LOWEST : 0.f, taps[lane] = max(-top, 0) * across.kernel + max(-left, 0);
         for (int y = max(top, 0); y < min(top + down.kernel, height); ++y) {
+            float row_sums[LANES] = {};
             for (int x = max(left, 0); x < min(left + across.kernel, width); ++x) {
                 load(values, data + place.offset(y, x, height, width, channels));
                 FOR_LANES(lane) {
@@ -50,12 +51,13 @@ KERNEL pool(const T* __restrict__ data, T* __restrict__ output, Tap* __restrict_
                     if (RECTIFIES && value < 0) value = 0;
 #endif
                     if (!IS_MAX) {
-                        results[lane] += value;
+                        row_sums[lane] += value;
                     } else if (value > results[lane] || value != value) {
                         results[lane] = value, before[lane] = values[lane], taps[lane] = (y - top) * across.kernel + x - left;
                     }
                 }
             }
+            if (!IS_MAX) FOR_LANES(lane) results[lane] += row_sums[lane];
         }
         FOR_LANES(lane) results[lane] /= down.divisor(place.y) * across.divisor(place.x);
         store(output + pack * LANES, results);

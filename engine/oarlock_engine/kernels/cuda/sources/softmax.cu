@@ -1,5 +1,6 @@
 // Softmax along the middle axis of (rows, classes, positions), and the gradients that go with it.
 // Needs T, Label, LOGARITHM and TEAM: the number of neighbouring threads, a power of two, that share one softmax.
+// Sum is the type in which a thread adds up its own classes.
 
 struct Member {
     int64 softmax, first;
@@ -35,11 +36,12 @@ template <int SIZE, bool MAXIMUM> INLINE float over_team(float value) {
 
 KERNEL softmax(const T* __restrict__ data, T* __restrict__ output, int64 count, int classes, int positions, float factor) {
     const Member me(count, classes, positions);
-    float highest = -INFINITE, total = 0;
+    float highest = -INFINITE;
+    Sum own = 0;
     FOR_OWN_CLASSES(number, at) highest = fmaxf(highest, widen(data[at]) * factor);
     highest = over_team<TEAM, true>(highest);
-    FOR_OWN_CLASSES(number, at) total += expf(widen(data[at]) * factor - highest);
-    total = over_team<TEAM, false>(total);
+    FOR_OWN_CLASSES(number, at) own += expf(widen(data[at]) * factor - highest);
+    const float total = over_team<TEAM, false>((float)own);
     FOR_OWN_CLASSES(number, at) {
         const float shifted = widen(data[at]) * factor - highest;
         narrow(output[at], LOGARITHM ? shifted - logf(total) : expf(shifted) / total);
@@ -49,9 +51,9 @@ KERNEL softmax(const T* __restrict__ data, T* __restrict__ output, int64 count, 
 KERNEL softmax_gradient(const T* __restrict__ output, const T* __restrict__ grad, T* __restrict__ target, int64 count,
                         int classes, int positions, float factor) {
     const Member me(count, classes, positions);
-    float total = 0;
-    FOR_OWN_CLASSES(number, at) total += widen(grad[at]) * (LOGARITHM ? 1.f : widen(output[at]));
-    total = over_team<TEAM, false>(total);
+    Sum own = 0;
+    FOR_OWN_CLASSES(number, at) own += widen(grad[at]) * (LOGARITHM ? 1.f : widen(output[at]));
+    const float total = over_team<TEAM, false>((float)own);
     FOR_OWN_CLASSES(number, at) {
         const float value = widen(output[at]), incoming = widen(grad[at]);
         narrow(target[at], factor * (LOGARITHM ? incoming - expf(value) * total : value * (incoming - total)));
