@@ -96,8 +96,11 @@ class Operand:
         def __getattr__(self, name: str) -> Any: ...
 
 
-def binary_function(operation: str) -> Callable[[Any, Any], Any]:
-    """A function such as `nd.maximum`, which takes a number on either side or on both."""
+def binary_function(operation: str, broadcasts: bool = False) -> Callable[[Any, Any], Any]:
+    """A function such as `nd.maximum`, which takes a number on either side or on both.
+
+    With `broadcasts`, it does so for symbols too.
+    """
 
     def function(lhs: Any, rhs: Any) -> Any:
         if is_number(lhs) and is_number(rhs):
@@ -105,6 +108,8 @@ def binary_function(operation: str) -> Callable[[Any, Any], Any]:
                 # NumPy refuses an integer's negative powers.
                 return lhs**rhs
             return getattr(np, _NUMPY_NAMES.get(operation, operation))(lhs, rhs).item()
+        if broadcasts and isinstance(lhs, Operand) and isinstance(rhs, Operand):
+            return lhs._apply(BINARY[operation].broadcast, [lhs, rhs], {})
         result = NotImplemented
         if isinstance(lhs, Operand):
             result = lhs._combine(operation, rhs)

@@ -1,8 +1,8 @@
 """Control flow, and the operators that MXNet kept under `contrib`."""
 
 from oarlock_mx import _calling
+from oarlock_mx._finite import isfinite, isinf, isnan
 from oarlock_mx.ndarray._control_flow import cond, foreach, while_loop
-from oarlock_mx.ndarray._finite import isfinite, isinf, isnan
 from oarlock_mx.ndarray._masks import boolean_mask
 from oarlock_mx.ndarray.ndarray import invoke as _invoke
 

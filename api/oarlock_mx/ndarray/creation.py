@@ -46,7 +46,8 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         if source.dtype.kind in "OSU":
             source = source.astype(np.float64)
     source = source.reshape(source.shape or (1,))
-    return NDArray(ctx._device.array(source, default if dtype is None else as_dtype(dtype)), ctx)
+    is_truth = source_array._is_truth if isinstance(source_array, NDArray) else source.dtype == np.bool_
+    return NDArray(ctx._device.array(source, default if dtype is None else as_dtype(dtype)), ctx, is_truth)
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:

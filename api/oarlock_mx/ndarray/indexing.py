@@ -1,5 +1,6 @@
 """Turning an NDArray's index into one that NumPy and CuPy read alike, and the gradients of indexing."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,24 @@ from oarlock_engine.arrays import Shape, Spec, widened
 from oarlock_engine.devices import Device
 from oarlock_engine.eager import Backward
 from oarlock_engine.operators.base import Arrays
+from oarlock_engine.operators.sums import accumulator, total
 from oarlock_mx.base import MXNetError
 
+_ADVICE = "Use astype('bool') for a mask, or asnumpy() for rows."
 
-def device_index(key: Any, shape: Shape, device: Device) -> tuple[Any, ...]:
+
+def device_index(key: Any, shape: Shape, device: Device, writes: bool = False) -> tuple[Any, ...]:
     """`key` as a tuple. Its arrays, of any dtype, are bounds-checked on the host, since CuPy would wrap them."""
-    items = [_host_item(item) for item in (key if isinstance(key, tuple) else (key,))]
-    spans = [0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1 for item in items]
+    given = key if isinstance(key, tuple) else (key,)
+    items = [_host_item(item) for item in given]
+    for at, item in enumerate(given):
+        if (
+            hasattr(item, "_is_truth")
+            and not _is_mask(items[at])
+            and _means_mask(items, at, item._is_truth, shape, writes)
+        ):
+            items[at] = items[at] != 0
+    spans = [_span(item) for item in items]
     axis = 0
     for item, span in zip(items, spans):
         if item is Ellipsis:
@@ -25,6 +37,32 @@ def device_index(key: Any, shape: Shape, device: Device) -> tuple[Any, ...]:
                 raise IndexError(f"Index {worst} is out of range for axis {axis}, of length {shape[axis]}.")
         axis += span
     return tuple(device.take(item) if isinstance(item, np.ndarray) else item for item in items)
+
+
+def _means_mask(items: list[Any], at: int, is_truth: bool, shape: Shape, writes: bool) -> bool:
+    """Whether `items[at]`, which was an NDArray of numbers, is a mask. Truth values may also choose row 0 or row 1."""
+    item = items[at]
+    if not is_truth:
+        if writes and item.ndim > 1 and item.shape == shape and np.isin(item, (0, 1)).all():
+            raise IndexError(f"An index of 0s and 1s, of the array's shape {shape}, may be a mask or rows. {_ADVICE}")
+        return False
+    if any(other is Ellipsis for other in items[:at]):
+        axis = max(len(shape) - item.ndim - sum(map(_span, items[at + 1 :])), 0)
+    else:
+        axis = sum(map(_span, items[:at]))
+    fits = item.shape == shape[axis : axis + item.ndim]
+    is_alone = sum(isinstance(other, np.ndarray) for other in items) == 1
+    # A sum of comparisons may count, and two values beside two rows may choose between those.
+    if fits and is_alone and (writes or (item.shape != (2,) and item.max(initial=0) <= 1)):
+        return True
+    if (fits and item.max(initial=0) <= 1) or (writes and is_alone and shape[axis : axis + 1] != (2,)):
+        raise IndexError(f"A comparison of shape {item.shape} may be a mask on {shape}, or rows 0 and 1. {_ADVICE}")
+    return False
+
+
+def _span(item: Any) -> int:
+    """How many axes it indexes."""
+    return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
 
 
 def is_basic(index: tuple[Any, ...]) -> bool:
@@ -38,13 +76,14 @@ def selection_backward(index: tuple[Any, ...], source: Spec, selected: Shape, de
         if grads[0] is None:
             return []
         with device.active():
-            total = device.zeros(source.shape, widened(source.dtype))
-            grad = grads[0].reshape(selected).astype(total.dtype, copy=False)
+            terms = math.prod(np.broadcast_shapes(*(item.shape for item in index if _is_positions(item))))
+            sums = device.zeros(source.shape, accumulator(widened(source.dtype), terms))
+            grad = grads[0].reshape(selected).astype(sums.dtype, copy=False)
             if is_basic(index):
-                total[index] = grad
+                sums[index] = grad
             else:
-                device.xp.add.at(total, index, grad)
-        return [total]
+                device.xp.add.at(sums, index, grad)
+        return [sums]
 
     return backward
 
@@ -69,7 +108,7 @@ def assignment_backward(index: tuple[Any, ...], value: Shape | None, device: Dev
                     raise MXNetError("An assignment that writes to one element twice has no gradient.")
             lengths = ((1,) * part.ndim + value)[len(value) :]
             repeated = tuple(axis for axis, length in enumerate(lengths) if length == 1)
-            return [part.sum(axis=repeated).reshape(value), rest]
+            return [total(part.astype(widened(part.dtype), copy=False), repeated).reshape(value), rest]
 
     return backward
 
@@ -81,6 +120,10 @@ def is_whole(index: tuple[Any, ...]) -> bool:
 def _snapshot(index: tuple[Any, ...]) -> tuple[Any, ...]:
     """A mask may be the user's own array, which they are free to change before the backward."""
     return tuple(item.copy() if _is_mask(item) else item for item in index)
+
+
+def _is_positions(item: Any) -> bool:
+    return hasattr(item, "ndim") and item.dtype != np.bool_
 
 
 def _is_mask(item: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from oarlock_engine.arrays import Array, Shape, Spec, as_dtype
+from oarlock_engine.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Shape, Spec, as_dtype, is_float
 from oarlock_engine.devices import Device
 from oarlock_engine.eager import evaluate, evaluate_with_backward
 from oarlock_engine.graph import blaming
@@ -14,9 +14,10 @@ from oarlock_engine.operators.base import Arrays, Operator
 from oarlock_engine.operators.registry import find_operator
 from oarlock_mx import _tape
 from oarlock_mx._calling import split_arguments
-from oarlock_mx._operand import Operand
+from oarlock_mx._operand import Operand, is_number
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, current_context
+from oarlock_mx.ndarray._truth import gives_truth
 from oarlock_mx.ndarray.indexing import assignment_backward, device_index, is_basic, is_whole, selection_backward
 
 __all__ = ["NDArray"]
@@ -25,13 +26,14 @@ __all__ = ["NDArray"]
 class NDArray(Operand):
     """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. It is always contiguous, and has at least one axis."""
 
-    __slots__ = ("__weakref__", "_context", "_data", "_memory", "_source", "_writes_seen")
+    __slots__ = ("__weakref__", "_context", "_data", "_is_truth", "_memory", "_source", "_writes_seen")
     _broadcasts = True
     stype = "default"
     writable = True
 
-    def __init__(self, data: Array, context: Context) -> None:
+    def __init__(self, data: Array, context: Context, is_truth: bool = False) -> None:
         self._data = data
+        self._is_truth = is_truth
         self._context = context
         self._source: _tape.Source | None = None
         self._memory: _tape.Memory | None = None
@@ -87,7 +89,7 @@ class NDArray(Operand):
     def copyto(self, other: "NDArray | Context") -> "NDArray":
         """Copy to a context, or into an array of the same shape on any device and of any dtype."""
         if isinstance(other, Context):
-            copy = NDArray(other._device.array(self._data), other)
+            copy = NDArray(other._device.array(self._data), other, self._is_truth)
             _tape.record_step([self], [copy], _unchanged)
             return copy
         if not isinstance(other, NDArray):
@@ -96,6 +98,7 @@ class NDArray(Operand):
             raise MXNetError(f"An array of shape {self.shape} cannot be copied into one of shape {other.shape}.")
         with _tape.overwriting(other, [self], _unchanged):
             other._device.copy(other._data, self._data)
+        other._is_truth = self._is_truth
         return other
 
     def as_in_context(self, context: Context) -> "NDArray":
@@ -107,7 +110,7 @@ class NDArray(Operand):
 
     def detach(self) -> "NDArray":
         """A view that autograd takes for a constant."""
-        return _tape.share_memory(NDArray(self._data, self._context), self)
+        return _tape.share_memory(NDArray(self._data, self._context, self._is_truth), self)
 
     def as_nd_ndarray(self) -> Self:
         return self
@@ -158,7 +161,10 @@ class NDArray(Operand):
     def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
         with blaming(operator):
             (shape,) = _parsed(find_operator(operator), attributes).output_shapes([self.shape])
-        view, before = _tape.share_memory(NDArray(self._data.reshape(shape), self._context), self), self.shape
+        view, before = (
+            _tape.share_memory(NDArray(self._data.reshape(shape), self._context, self._is_truth), self),
+            self.shape,
+        )
         _tape.record_step([self], [view], lambda grads: [grad.reshape(before) for grad in grads if grad is not None])
         return view
 
@@ -170,7 +176,8 @@ class NDArray(Operand):
             # The trailing Ellipsis keeps a single element an array, and so a view.
             keeps_view = is_basic(index) and not any(item is Ellipsis for item in index)
             selected = self._data[(*index, Ellipsis) if keeps_view else index]
-            result = NDArray(device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,)), self._context)
+            values = device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,))
+        result = NDArray(values, self._context, self._is_truth)
         if is_basic(index) and selected.flags.c_contiguous:
             _tape.share_memory(result, self)
         if _tape.recording.get():
@@ -179,7 +186,7 @@ class NDArray(Operand):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         device = self._device
-        index = device_index(key, self.shape, device)
+        index = device_index(key, self.shape, device, writes=True)
         source = value._data if isinstance(value, NDArray) else value
         if not hasattr(source, "shape") or isinstance(source, np.generic):
             source = np.asarray(source)
@@ -199,6 +206,8 @@ class NDArray(Operand):
             except ValueError:
                 target = self._data[index].shape
                 raise MXNetError(f"An array of shape {source.shape} cannot be assigned to {target}.") from None
+        if self._is_truth:
+            self._is_truth = value._is_truth if isinstance(value, NDArray) else is_number(value) and value in (0, 1)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -254,10 +263,29 @@ class NDArray(Operand):
     def _apply(operator: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return invoke(operator, args, kwargs)
 
+    def _combine(self, operation: str, other: Any, reflected: bool = False) -> Any:
+        own = self._data.dtype
+        if not isinstance(other, np.ndarray) or _converts(other, own):
+            return super()._combine(operation, other, reflected)
+        wide = FLOAT64 if is_float(own) or is_float(other.dtype) else INT64
+        result = self.astype(wide)._combine(operation, other.astype(wide), reflected)
+        return result.astype(own) if is_float(own) or result._is_truth else result
+
     def _as_operand(self, other: Any) -> Any:
         if isinstance(other, np.ndarray):
             return NDArray(self._device.array(np.atleast_1d(other), self._data.dtype), self._context)
         return other if isinstance(other, NDArray) else None
+
+
+def _converts(values: np.ndarray, dtype: DType) -> bool:
+    """Whether `values` can take `dtype`: exactly if it is an integer one, and else without becoming 0 or infinite."""
+    if np.can_cast(values.dtype, dtype) or dtype in (FLOAT32, FLOAT64):
+        return True
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype)
+    if is_float(dtype):
+        return bool((((converted == 0) == (values == 0)) & (np.isinf(converted) == np.isinf(values))).all())
+    return bool((converted == values).all())
 
 
 def _unchanged(grads: Arrays) -> Arrays:
@@ -326,6 +354,7 @@ def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
                 )
     context = (inputs or targets)[0].context if inputs or targets else context or current_context()
     results = _run(op, context, inputs)
+    results[0]._is_truth = gives_truth(op, [value._is_truth for value in inputs])
     if out is None:
         return results[0] if len(results) == 1 else results
     shapes, room = ([array.shape for array in arrays] for arrays in (results, targets))

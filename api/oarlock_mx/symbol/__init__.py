@@ -11,7 +11,10 @@ from oarlock_mx.symbol.symbol import *  # noqa: F403
 from oarlock_mx.symbol.symbol import compose as _compose
 
 globals().update(_calling.operator_functions(_compose, __name__))
+globals().update({name: _operand.binary_function(name, broadcasts=True) for name in _operand.BINARY})
+# MXNet has these four, and its files name their elementwise operators.
 globals().update({name: _operand.binary_function(name) for name in ("power", "maximum", "minimum", "hypot")})
+true_divide = globals()["divide"]
 pow = globals()["power"]
 sparse = _absent.absent_module("mx.sym.sparse")
 __getattr__ = _calling.missing_attribute(__name__)

@@ -1,10 +1,11 @@
 """Control flow, and the operators that MXNet kept under `contrib`."""
 
 from oarlock_mx import _calling
+from oarlock_mx._finite import isfinite, isinf, isnan
 from oarlock_mx.symbol._control_flow import cond, foreach, while_loop
 from oarlock_mx.symbol.symbol import compose as _compose
 
 _operators = _calling.operator_functions(_compose, __name__, "_contrib_")
 globals().update(_operators)
-__all__ = ["cond", "foreach", "while_loop", *_operators]
+__all__ = ["cond", "foreach", "isfinite", "isinf", "isnan", "while_loop", *_operators]
 __getattr__ = _calling.missing_attribute(__name__)

@@ -16,7 +16,8 @@ def ones(shape: Any, dtype: Any = "float32", **kwargs: Any) -> Symbol:
 
 
 def full(shape: Any, val: float, dtype: Any = "float32", **kwargs: Any) -> Symbol:
-    return compose("_full", [], {"shape": shape, "value": float(val), "dtype": dtype, **kwargs})
+    value = float(val) if abs(float(val)) < 2**53 else val
+    return compose("_full", [], {"shape": shape, "value": value, "dtype": dtype, **kwargs})
 
 
 def eye(N: int, M: int = 0, k: int = 0, dtype: Any = "float32", **kwargs: Any) -> Symbol:

@@ -4,6 +4,7 @@ from typing import Any
 
 from oarlock_mx._calling import missing_attribute, operator_functions
 from oarlock_mx._sampling import Samplers
+from oarlock_mx.symbol._indexing import stands_for_array
 from oarlock_mx.symbol.symbol import Symbol, compose
 
 __all__ = [
@@ -39,6 +40,9 @@ __all__ += [*_like]
 __getattr__ = missing_attribute(__name__)
 
 
-def multinomial(data: Symbol, shape: Any = None, get_prob: bool = True, dtype: Any = "int32", **kwargs: Any) -> Symbol:
-    """As `nd.random.multinomial`, except that MXNet's symbol gives the log-probabilities too unless told not to."""
+def multinomial(
+    data: Symbol, shape: Any = None, get_prob: bool | None = None, dtype: Any = "int32", **kwargs: Any
+) -> Symbol:
+    """As `nd.random.multinomial`, except that outside a HybridBlock it gives the log-probabilities too by default."""
+    get_prob = not stands_for_array.get() if get_prob is None else get_prob
     return _samplers.multinomial(data, shape, get_prob, dtype=dtype, **kwargs)

@@ -15,13 +15,14 @@ from oarlock_engine.operators.attributes import attribute_text
 from oarlock_engine.operators.registry import find_operator
 from oarlock_mx import executor
 from oarlock_mx._calling import split_arguments
-from oarlock_mx._operand import Operand
+from oarlock_mx._operand import Operand, is_number
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.attribute import _scopes
 from oarlock_mx.base import MXNetError, NotImplementedForSymbol
 from oarlock_mx.context import Context, current_context
 from oarlock_mx.name import _managers
 from oarlock_mx.ndarray.ndarray import require_dense
+from oarlock_mx.symbol._indexing import selection, stands_for_array
 
 __all__ = ["Group", "Symbol", "Variable", "load", "load_json", "var"]
 
@@ -170,7 +171,24 @@ class Symbol(Operand):
             file.write(self.tojson(remove_amp_cast).encode())
 
     def reshape(self, *args: Any, **kwargs: Any) -> "Symbol":
+        """The shape is a tuple or, as for an NDArray, separate numbers."""
+        if len(args) > 1 and all(is_number(length) and not isinstance(length, bool) for length in args):
+            args = (args,)
         return compose("reshape", [self, *args], kwargs)
+
+    @property
+    def T(self) -> "Symbol":
+        return self.transpose()
+
+    # `inplace` and `copy` are about an NDArray's memory, and change no value.
+    def flatten(self, inplace: bool = False, **kwargs: Any) -> "Symbol":
+        return compose("flatten", [self], kwargs)
+
+    def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "Symbol":
+        return compose("expand_dims", [self], {"axis": axis, **kwargs})
+
+    def squeeze(self, axis: Any = None, inplace: bool = False, **kwargs: Any) -> "Symbol":
+        return compose("squeeze", [self], kwargs if axis is None else {"axis": axis, **kwargs})
 
     def split_v2(self, *args: Any, **kwargs: Any) -> "Symbol":
         # That module needs this one.
@@ -178,7 +196,7 @@ class Symbol(Operand):
 
         return split_v2(self, *args, **kwargs)
 
-    def astype(self, dtype: Any) -> "Symbol":
+    def astype(self, dtype: Any, copy: bool = True) -> "Symbol":
         return compose("cast", [self], {"dtype": dtype})
 
     def __call__(self, *args: "Symbol", name: str | None = None, **kwargs: "Symbol") -> "Symbol":
@@ -201,8 +219,16 @@ class Symbol(Operand):
                 copies[Entry(node, index)] = Entry(copy, index)
         return Symbol(Graph(copies[entry] for entry in self._graph.outputs))
 
-    def __getitem__(self, index: int | str | slice) -> "Symbol":
+    def __getitem__(self, index: Any) -> "Symbol":
+        """Some of its outputs. In a HybridBlock, or with several indices, a lone output is indexed as an array."""
         outputs = self._graph.outputs
+        if len(outputs) == 1 and not isinstance(index, str):
+            # A split into one part is still a list of parts to the code that asked for it.
+            is_split = (
+                self.attr("op_name") in ("SliceChannel", "_split_v2") and len(outputs[0].node.visible_entries()) == 1
+            )
+            if isinstance(index, tuple) or (stands_for_array.get() and not is_split):
+                return selection(self, index)
         if isinstance(index, str):
             matches = [entry for entry in outputs if entry.name == index]
             if len(matches) != 1:
@@ -217,7 +243,7 @@ class Symbol(Operand):
         return len(self._graph.outputs)
 
     def __iter__(self) -> Iterator["Symbol"]:
-        return (self[index] for index in range(len(self)))
+        return (Symbol(Graph([entry])) for entry in self._graph.outputs)
 
     def __bool__(self) -> bool:
         raise NotImplementedForSymbol(self.__bool__, "A truth value (to test for None, use `is None`)")

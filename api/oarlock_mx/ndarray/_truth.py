@@ -1,0 +1,24 @@
+"""Which arrays hold truth values. A comparison's 1s and 0s would otherwise pass for indices."""
+
+from collections.abc import Sequence
+
+from oarlock_engine.operators import binary
+from oarlock_engine.operators.base import Operator
+from oarlock_engine.operators.unary import Cast
+
+_JOINING = (binary.ADD, binary.MULTIPLY, binary.MAXIMUM, binary.MINIMUM)
+_MOVING = frozenset({"transpose", "SwapAxis", "slice", "slice_axis", "tile", "repeat", "Concat", "stack", "max", "min"})
+
+
+def gives_truth(op: Operator, of_inputs: Sequence[bool]) -> bool:
+    """Whether its output holds truth values, given which of its inputs do."""
+    operation = getattr(op, "operation", None)
+    if (operation is not None and not operation.gradients) or op.name == "logical_not":
+        return True
+    if not (of_inputs and all(of_inputs)):
+        return False
+    if isinstance(op, binary.WithScalar):
+        return op.name == "_rminus_scalar" and op.scalar == 1
+    return (
+        operation in _JOINING or op.is_view or isinstance(op, Cast) or op.name in _MOVING or op.name == "broadcast_to"
+    )
