@@ -55,7 +55,6 @@ CASES = [
     *(Case("Pooling", IMAGE, pool_type=kind, **POOL) for kind in ("avg", "sum")),
     Case("Pooling", IMAGE, pool_type="lp", p_value=2, **POOL),
     Case("Pooling", steady(1, 3, LONG, 1), pool_type="avg", **POOL),
-    Case("_contrib_AdaptiveAvgPooling2D", steady(1, 1, LONG, 3), output_size=1),
     Case("Correlation", steady(1, LONG, 1, 2), steady(1, LONG, 1, 2), max_displacement=0),
     Case("BilinearSampler", steady(1, 1, 2, 2), given(np.full((1, 2, 450, 450), 0.3))),
     Case("Embedding", zeros(LONG), steady(2, 3), input_dim=2, output_dim=3),
@@ -73,6 +72,7 @@ PRODUCTS = [
     Case("dot", COLUMNS, steady(LONG, 1), transpose_a=True),
     Case("batch_dot", steady(2, 1, LONG), steady(2, LONG, 3)),
     Case("_linalg_gemm2", COLUMNS, steady(LONG, 1), transpose_a=True),
+    Case("_contrib_AdaptiveAvgPooling2D", steady(1, 1, LONG, 3), output_size=1),
     Case("_linalg_syrk", steady(1, LONG)),
 ]
 

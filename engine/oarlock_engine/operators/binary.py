@@ -182,7 +182,8 @@ class WithScalar(Operator):
         if self.operation.gradients:
             return widened(dtype).type(self.scalar)
         # An array that was filled with 0.1 must equal 0.1, but no number is taken for zero or infinity.
-        rounded = np.float64(self.scalar).astype(dtype).astype(widened(dtype))
+        with np.errstate(over="ignore"):
+            rounded = np.float64(self.scalar).astype(dtype).astype(widened(dtype))
         return rounded if self.scalar == 0 or 0 < abs(rounded) < np.inf else np.float64(self.scalar)
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
