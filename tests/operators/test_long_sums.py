@@ -133,9 +133,9 @@ def test_a_half_precision_array_that_is_used_often_gets_every_gradient(ctx):
     weight = mx.nd.ones(1, dtype="float16")
     weight.attach_grad()
     with mx.autograd.record():
-        uses = [weight * 2048, *(weight * 1 for _ in range(8))]
+        uses = [weight * 2048, *(weight * 1 for _ in range(8)), weight * 2048]
     mx.autograd.backward(uses)
-    assert weight.grad.asscalar() == 2056
+    assert weight.grad.asscalar() == 4104
 
 
 @pytest.mark.parametrize(("dtype", "large", "steps"), [("float16", 2**11, 8), ("float32", 2**24, 1024)])
