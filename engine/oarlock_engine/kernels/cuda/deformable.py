@@ -13,6 +13,7 @@ from oarlock_engine.kernels.cuda.launching import assemble, lanes_for, launch_ov
 from oarlock_engine.kernels.cuda.layers import specimen_image
 from oarlock_engine.kernels.cuda.regions import ScatteringKernel
 from oarlock_engine.operators.deformable import Deformable
+from oarlock_engine.operators.sums import total
 
 MOST_SAMPLES = 2**25
 """How many values of the matrix of samples exist at a time."""
@@ -83,10 +84,10 @@ class CudaDeformable(ScatteringKernel[Deformable]):
             works.append(lambda: cupy.add(targets["bias"], total(grad, 0), out=targets["bias"]))
         for part, patches in self._parts(operands):
             if "weight" in wanted:
-                total, term = _filters(targets["weight"]), operands.scratch[2]
+                weight_grad, term = _filters(targets["weight"]), operands.scratch[2]
                 works.append(self._launch("gather_patches", self._lanes, operands, part, data, patches))
                 works.append(cublas.product(grad[part], patches, term, operands.scratch[1], transpose_left=True))
-                works.append(functools.partial(cupy.add, total, term, out=total))
+                works.append(functools.partial(cupy.add, weight_grad, term, out=weight_grad))
             if wanted - {"weight", "bias"}:
                 works.append(cublas.product(grad[part], filters, patches, operands.scratch[1]))
             if "data" in wanted:
