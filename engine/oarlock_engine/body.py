@@ -3,8 +3,9 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
-from oarlock_engine.arrays import FLOAT64, HALF_DTYPES, Array, DType, Shape, Spec
+from oarlock_engine.arrays import FLOAT32, FLOAT64, HALF_DTYPES, Array, DType, Shape, Spec
 from oarlock_engine.devices import Device
+from oarlock_engine.errors import EngineError
 from oarlock_engine.executor import Executor
 from oarlock_engine.graph import Entry, Graph
 from oarlock_engine.inference import infer_dtypes, infer_shapes, infer_specs
@@ -50,6 +51,7 @@ class Body:
         self.shapes = functools.lru_cache(PLANS_KEPT)(self._shapes)
         self.dtypes = functools.lru_cache(PLANS_KEPT)(self._dtypes)
         self.reach = functools.lru_cache(PLANS_KEPT)(self._reach)
+        self.require_exact_outputs = functools.lru_cache(PLANS_KEPT)(self._require_exact_outputs)
         self.planner = functools.lru_cache(PLANS_KEPT)(self._planner)
 
     def runner(
@@ -68,6 +70,15 @@ class Body:
             del kept[next(iter(kept))]
         runner.is_train = call.is_train
         return runner
+
+    def _require_exact_outputs(self, specs: tuple[Spec, ...]) -> None:
+        """The operator's dtypes are settled without shapes, so it would round indices that need a wider one."""
+        shapes = {name: spec.shape for name, spec in zip(self.names, specs)}
+        dtypes = {name: spec.dtype for name, spec in zip(self.names, specs)}
+        found = infer_specs(self.graph, shapes, dtypes)
+        for entry, dtype in zip(self.graph.outputs, self.dtypes(tuple(dtypes.values()), FLOAT32)[1]):
+            if (needed := found[self.graph.canonical(entry)].dtype) != dtype:
+                raise EngineError(f"{dtype} cannot hold the indices behind {entry.name!r}. Cast it to {needed}.")
 
     def _shapes(self, inputs: _Shapes, outputs: _Shapes) -> tuple[_Shapes, _Shapes]:
         found = infer_shapes(self.graph, {name: shape for name, shape in zip(self.names, inputs) if shape}, outputs)
@@ -105,6 +116,7 @@ class Runner:
         varying: Collection[int],
         trained: Collection[int],
     ) -> None:
+        body.require_exact_outputs(tuple(specs))
         device = self._device = call.device
         self._planner = body.planner(
             device, tuple(spec.dtype for spec in specs), call.deterministic, chooser_for(device)

@@ -9,7 +9,7 @@ from oarlock_engine.graph import Entry, Graph, Node, blaming
 from oarlock_engine.operators.attributes import parse_attribute
 from oarlock_engine.operators.base import Operator, PartialDTypes, PartialShapes
 from oarlock_engine.operators.control_flow import ControlFlow
-from oarlock_engine.operators.rules import checked_dtypes, checked_shapes
+from oarlock_engine.operators.rules import checked_dtypes, checked_shapes, exact_dtypes
 
 _TRIAL_BATCHES = (2, 720720)
 _SMALL_TRIAL_BATCHES = (2, 12)
@@ -148,8 +148,13 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape], results: PartialShape
     return known
 
 
-def infer_dtypes(graph: Graph, given: Mapping[str, DType], default: DType | None = None) -> dict[Entry, DType]:
-    """Every dtype that follows from `given`. With a `default`, variables that nothing decides take it."""
+def infer_dtypes(
+    graph: Graph, given: Mapping[str, DType], default: DType | None = None, shapes: Mapping[Entry, Shape] | None = None
+) -> dict[Entry, DType]:
+    """Every dtype that follows from `given`. With a `default`, variables that nothing decides take it.
+
+    With the `shapes` of all entries, indices get a dtype that holds them.
+    """
     known: dict[Entry, DType] = _declared(graph, given, "__dtype__", DType)
 
     def visit(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
@@ -159,7 +164,9 @@ def infer_dtypes(graph: Graph, given: Mapping[str, DType], default: DType | None
                 known[entry] = dtype
         undecided = [entry for entry in inputs if entry not in known]
         if not undecided:
-            known.update(zip(outputs, op.output_dtypes([known[entry] for entry in inputs]), strict=True))
+            own = [known[entry] for entry in inputs]
+            found = exact_dtypes(op, own, [shapes[entry] for entry in inputs]) if shapes else op.output_dtypes(own)
+            known.update(zip(outputs, found, strict=True))
         elif len(inputs) == 1 and not op.runs_user_code:
             known.update((entry, dtype) for entry, dtype in zip(outputs, _fixed_dtypes(op)) if dtype is not None)
         return not undecided
@@ -193,4 +200,4 @@ def complete_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> dict[Entry, Sh
 
 def infer_specs(graph: Graph, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> dict[Entry, Spec]:
     found = complete_shapes(graph, shapes)
-    return {entry: Spec(found[entry], dtype) for entry, dtype in infer_dtypes(graph, dtypes, FLOAT32).items()}
+    return {entry: Spec(found[entry], dtype) for entry, dtype in infer_dtypes(graph, dtypes, FLOAT32, found).items()}

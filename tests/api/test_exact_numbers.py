@@ -94,7 +94,19 @@ INDEXED = [
 @pytest.mark.parametrize("dtype", ["float16", BFLOAT16, "uint8"], ids=str)
 @pytest.mark.parametrize("function", INDEXED)
 def test_an_index_is_exact_in_any_dtype(function, dtype):
-    assert values(function(nd.array(np.arange(5000)[None] == 4099, dtype=dtype))) == [4099]
+    assert both_ways(function, nd.array(np.arange(5000)[None] == 4099, dtype=dtype)) == [4099]
+
+
+def test_a_loop_does_not_round_an_index():
+    data = nd.array(np.arange(5000)[None] == 4099, dtype="float16")
+
+    def best(finish):
+        rows, _ = mx.sym.contrib.foreach(lambda row, states: (finish(row.argmax(0)), states), mx.sym.var("x"), [])
+        return values(rows.eval(x=data)[0])
+
+    assert best(lambda index: index.astype("float32")) == [[4099]]
+    with pytest.raises(mx.MXNetError, match="float16 cannot hold the indices"):
+        best(lambda index: index)
 
 
 def test_an_index_that_fits_keeps_the_dtype_of_its_data():

@@ -69,3 +69,9 @@ def test_max_pooling_passes_a_nan_on(at, ctx):
     data = mx.nd.array(np.where(np.arange(4) == at, np.nan, 1).reshape(1, 1, 2, 2))
     (planned,) = mx.sym.Pooling(mx.sym.var("x"), kernel=(2, 2)).eval(x=data)
     assert np.isnan([planned.asscalar(), mx.nd.Pooling(data, kernel=(2, 2)).asscalar()]).all()
+
+
+def test_a_hybridized_block_indexes_rows_and_finds_exact_indices(ctx):
+    block = mx.gluon.nn.HybridLambda(lambda F, x: x[0].argmax(0))
+    block.hybridize()
+    assert block(mx.nd.array([np.arange(5000) == at for at in (4099, 7)], dtype="float16")).asscalar() == 4099

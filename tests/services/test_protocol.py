@@ -157,7 +157,17 @@ def test_the_server_checks_jobs_itself_and_keeps_nothing_of_a_bad_one(complaint,
         (submission(graph(lambda data: sum([data] * 60))), Code.RESOURCE_EXHAUSTED, "--max-nodes allows 50"),
         (submission(graph(looping)), Code.RESOURCE_EXHAUSTED, "--max-nesting allows 0"),
     ],
-    ids=["empty", "cut short", "too long", "over the limit", "another Python", "swelling", "large graph", "deep graph"],
+    ids=[
+        "empty",
+        "cut short",
+        "too long",
+        "over the limit",
+        "many outputs",
+        "another Python",
+        "swelling",
+        "large graph",
+        "deep graph",
+    ],
 )
 def test_a_bad_upload_is_refused(messages, code, complaint, stub):
     got, details = refusal(lambda: stub.SubmitJob(iter(messages), **AUTHORIZED))

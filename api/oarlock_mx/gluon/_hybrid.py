@@ -19,6 +19,7 @@ from oarlock_mx.gluon._compiled import CompiledGraph
 from oarlock_mx.gluon._parameter import Contexts, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, read_named
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.symbol._indexing import standing_for_arrays
 from oarlock_mx.symbol.symbol import Group, Symbol, Variable
 
 _HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
@@ -113,7 +114,7 @@ class HybridBlock(Block):
 
     def _symbolic(self, *args: Any) -> Any:
         variables = {key: parameter.var() for key, parameter in self._reg_params.items()}
-        with self.name_scope():
+        with self.name_scope(), standing_for_arrays():
             return self.hybrid_forward(symbol, *args, **variables)
 
     def _run_eagerly(self, args: Sequence[Any], ctx: Context) -> Any:

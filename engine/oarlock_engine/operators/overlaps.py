@@ -13,7 +13,6 @@ from oarlock_engine.operators import boxes
 from oarlock_engine.operators.base import Arrays, Call, IndexRange, PartialShapes, Shapes
 from oarlock_engine.operators.boxes import Box, BoxOperator, single
 from oarlock_engine.operators.labels import as_indices, check_on_host
-from oarlock_engine.operators.ordering import require_exact_indices
 from oarlock_engine.operators.registry import register
 
 Format = Literal["corner", "center"]
@@ -170,7 +169,6 @@ class BipartiteMatching(BoxOperator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         scores, threshold = _as_batch(inputs[0]), single(self.threshold)
-        require_exact_indices(call.outputs[0].dtype, max(scores.shape[1:]))
         if self.is_ascend:
             scores, threshold = -scores, -threshold
         most = min(scores.shape[1:])

@@ -10,6 +10,7 @@ from oarlock_engine.devices import Device
 from oarlock_engine.graph import Entry, Graph
 from oarlock_engine.inference import complete_shapes, infer_dtypes
 from oarlock_engine.kernels.choice import PORTABLE, Chooser, chooser_for
+from oarlock_engine.operators.base import Operator
 from oarlock_engine.planning import precision
 from oarlock_engine.planning.fusion import fuse
 from oarlock_engine.planning.memory import place_values
@@ -73,11 +74,17 @@ class Planner:
     def _entry_dtypes(self) -> dict[Entry, DType]:
         return infer_dtypes(self.graph, self._dtypes, FLOAT32)
 
+    @functools.cached_property
+    def _has_indices(self) -> bool:
+        """If so, its dtypes depend on its shapes."""
+        return any(node.op and type(node.op).largest_index is not Operator.largest_index for node in self.graph.nodes)
+
     def _make_plan(self, request: Request) -> Plan:
         bound, grad_req = dict(request.bound), dict(request.grad_req)
         scale = bound.pop(LOSS_SCALE, None)
         shapes = complete_shapes(self.graph, {name: spec.shape for name, spec in bound.items()} | dict(request.fed))
-        specs = {entry: Spec(shapes[entry], dtype) for entry, dtype in self._entry_dtypes.items()}
+        dtypes = infer_dtypes(self.graph, self._dtypes, FLOAT32, shapes) if self._has_indices else self._entry_dtypes
+        specs = {entry: Spec(shapes[entry], dtype) for entry, dtype in dtypes.items()}
         lowered = lower(self.graph, specs, {name: spec.dtype for name, spec in bound.items()})
         if self._mode.half is not None:
             precision.narrow(lowered, self._mode.half)
