@@ -19,6 +19,7 @@ import numpy as np
 from oarlock_engine.arrays import DTYPE_OF_FLAG, FLAG_OF_DTYPE, as_dtype
 from oarlock_engine.errors import FormatError
 from oarlock_engine.formats.atomic import replacing
+from oarlock_engine.formats.pointers import refuse_lfs_pointer
 
 Contents = list[np.ndarray] | dict[str, np.ndarray]
 
@@ -59,6 +60,8 @@ def read_params(file: BinaryIO, source: str) -> Contents:
     reader = _Reader(file, source)
     magic, _, count = reader.numbers("QQQ")
     if magic != _LIST_MAGIC:
+        file.seek(0)
+        refuse_lfs_pointer(file.read(64), source)
         raise FormatError(f"{source} is not an MXNet array file: it starts with the wrong bytes.")
     reader.require(4 * count)
     arrays = [reader.array() for _ in range(count)]
