@@ -1,5 +1,8 @@
 """Small data files for the tests."""
 
+import struct
+import zlib
+
 import numpy as np
 
 import oarlock_mx as mx
@@ -13,6 +16,20 @@ def picture(number, height=20, width=26):
 
 def png(pixels):
     return mx.recordio.unpack(mx.recordio.pack_img((0, 0, 0, 0), pixels[..., ::-1], 1, ".png"))[1]
+
+
+def raw_png(values, **chunks):
+    """Of any depth and channels, which Pillow cannot write."""
+    height, width, channels = values.shape
+    rows = b"".join(b"\0" + row.astype(values.dtype.newbyteorder(">")).tobytes() for row in values)
+    header = struct.pack(">IIBB3x", width, height, 8 * values.itemsize, [0, 4, 2, 6][channels - 1])
+    parts = [
+        name.encode() + body
+        for name, body in {"IHDR": header, **chunks, "IDAT": zlib.compress(rows), "IEND": b""}.items()
+    ]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(part) - 4) + part + struct.pack(">I", zlib.crc32(part)) for part in parts
+    )
 
 
 def image_records(folder, count=7, broken=None):

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock_mx._data import codec
 from oarlock_mx._data.files import PathName
-from oarlock_mx._data.records import IRHeader, RecordFile, framed, pack, read_index, unpack
+from oarlock_mx._data.records import IRHeader, RecordFile, framed, incomplete_index, pack, read_index, unpack
 from oarlock_mx.base import MXNetError
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
@@ -153,6 +153,12 @@ class MXIndexedRecordIO(MXRecordIO):
             self._index_writer.flush()
             self.idx[key] = offset
             self.keys.append(key)
+
+    def _require_whole_index(self) -> None:
+        """For a reader that takes `keys` to be the whole file."""
+        offsets = np.unique(np.array(list(self.idx.values()), np.int64))
+        if not self._readable.is_covered_by(offsets):
+            raise incomplete_index(self._readable, self.idx_path)
 
     def _offset(self, key: Any) -> int:
         if key not in self.idx:

@@ -74,11 +74,12 @@ class ImageFolder(_Images):
         data_shape: Sequence[int],
         *,
         listing: PathName | None = None,
+        encoding: str | None = None,
         data_name: str = "data",
         label_name: str | None = "softmax_label",
         **augmenting: Any,
     ) -> None:
-        found = images.ImageFolders(root, listing)
+        found = images.ImageFolders(root, listing, encoding)
         self.classes: list[str] = found.classes
         super().__init__(found, data_name, label_name, {"data_shape": data_shape, **augmenting})
 
@@ -114,31 +115,41 @@ class CSV:
         label: str | int | Sequence[str | int] | None = None,
         data: Sequence[str | int] | None = None,
         data_shape: Sequence[int] | None = None,
-        header: bool = False,
+        header: bool | None = None,
+        encoding: str | None = None,
         dtype: Any = "float32",
         data_name: str = "data",
         label_name: str = "softmax_label",
     ) -> None:
         labels = [] if label is None else [label] if isinstance(label, str | int) else list(label)
         named = [column for column in (*labels, *(data or ())) if isinstance(column, str)]
-        self._table, self._dtype = tables.Table(path, header or bool(named), named), np.dtype(dtype)
-        self._labels = self._table.positions(labels)
-        # pandas and R write their row numbers as a first column without a name.
-        first = int(self._table.names[:1] == [""])
-        rest = [column for column in range(first, self._table.width) if column not in self._labels]
+        self._table = tables.Table(path, header, named, encoding)
+        self._labels, layout = self._table.positions(labels), self._table.layout
+        taken = {*self._labels, *layout.row_numbers}
+        rest = [column for column in range(layout.width) if column not in taken]
+        if data is None and layout.may_be_numbered and 0 in rest:
+            raise ValueError(
+                f"{path}, line {layout.first_line}: column 1 may hold row numbers, since a heading has no name for it. "
+                "Say which columns are data, as in data=[1, 2]."
+            )
         self._data = rest if data is None else self._table.positions(data)
         self._data_shape = tuple(data_shape or [len(self._data)])
         if not self._data or np.prod(self._data_shape) != len(self._data):
             raise ValueError(f"{path} has {len(self._data)} column(s) of data, which do not fill {self._data_shape}.")
         self._data_name, self._label_name = data_name, label_name
+        self._table.load(np.dtype(dtype), self._data, self._labels)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_places" in vars(self._table):
+            self._table.restore_released(state["_dtype"], self._data, self._labels)
 
     def __len__(self) -> int:
         return len(self._table)
 
     def read(self, indices: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         with _needing_files():
-            values = self._table.read(indices, self._dtype, self._data + self._labels)
-        data, labels = np.hsplit(values, [len(self._data)])
+            data, labels = self._table.read(indices)
         feeds = {self._data_name: data.reshape(-1, *self._data_shape)}
         if self._labels:
             feeds[self._label_name] = labels.reshape(-1, *images.label_shape(len(self._labels)))

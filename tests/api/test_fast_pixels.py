@@ -61,44 +61,34 @@ def test_bytes_are_recoloured_as_floats_are(name, channels, settings):
     [*({"subsampling": kind} for kind in range(3)), {"progressive": True}, {"restart_marker_rows": 1}, {"mode": "L"}],
     ids=str,
 )
-def test_any_upper_part_of_a_jpeg_has_pillows_pixels(options):
+def test_a_jpeg_has_pillows_pixels(options):
     data = encoded(**options)
-    picture, expected = codec.Picture(data, 3, ""), by_pillow(data)
-    assert picture.shape == expected.shape
-    for rows in range(1, len(expected) + 1):
-        np.testing.assert_array_equal(picture.decoded(rows)[:rows], expected[:rows])
-    assert (len(picture.decoded(1)) < len(expected)) == options.keys().isdisjoint(
-        {"progressive", "restart_marker_rows"}
-    )
-    np.testing.assert_array_equal(codec.decode(data, 1), by_pillow(data, "L"), strict=True)
+    np.testing.assert_array_equal(jpeg.decode(data, 3), by_pillow(data), strict=True)
+    np.testing.assert_array_equal(jpeg.decode(data, 1), codec._through_pillow(data, 1, ""), strict=True)
 
 
-def test_sideways_and_cmyk_jpegs_are_left_to_pillow():
-    tags = Image.Exif()
-    tags[0x0112] = 6
-    assert codec.Picture(encoded(exif=tags), 3, "").shape == (37, 53, 3)
-    assert jpeg.read_layout(encoded("CMYK"), 3) is None
+def test_cmyk_jpegs_are_left_to_pillow():
+    assert jpeg.decode(encoded("CMYK"), 3) is None
 
 
 @pytest.mark.parametrize("ending", [b"", b"\xff\x1f\x00\x00\xff\xd9"])
-def test_a_jpeg_that_breaks_off_is_refused_even_below_the_crop(ending):
+def test_a_jpeg_that_breaks_off_is_refused(ending):
     with pytest.raises(mx.MXNetError, match="The photo cannot be decoded"):
-        codec.Picture(encoded()[:-200] + ending, 3, "The photo").decoded(1)
+        codec.decode(encoded()[:-200] + ending, 3, "The photo")
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-def test_damaged_jpegs_are_read_in_their_stated_shape_or_refused():
+def test_damaged_jpegs_are_read_or_refused():
     intact, rng = encoded(), np.random.default_rng(0)
     for _ in range(300):
         try:
-            picture = codec.Picture(damaged(intact, rng), 3, "The photo")
-            assert picture.decoded(9)[:9].shape == (min(9, picture.shape[0]), *picture.shape[1:])
+            assert codec.decode(damaged(intact, rng), 3, "The photo").shape[2] == 3
         except mx.MXNetError as error:
             assert "The photo cannot be decoded" in str(error)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_a_crop_from_a_partly_decoded_record_is_normalised(tmp_path, dtype):
+def test_a_crop_from_a_record_is_normalised(tmp_path, dtype):
     with mx.recordio.MXRecordIO(str(tmp_path / "a.rec"), "w") as writer:
         writer.write(mx.recordio.pack((0, 0, 0, 0), encoded()))
     options = {"data_shape": (3, 9, 11), "mirror": True, "mean_g": 100, "std_b": 4, "scale": 2, "dtype": dtype}

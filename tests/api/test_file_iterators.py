@@ -3,11 +3,13 @@ import struct
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock import sources
 from tests.data_files import damaged, image_records, picture
 
 JITTER = {"brightness": 0.3, "contrast": 0.3, "saturation": 0.3, "random_h": 20, "random_l": 20, "pca_noise": 0.1}
@@ -113,6 +115,95 @@ def test_mnist_files_are_read_or_refused(tmp_path, packing):
             mx.io.MNISTIter(**options).next()
         except mx.MXNetError as error:
             assert "images" in str(error)
+
+
+@pytest.mark.parametrize("kept", [slice(6), slice(6, None), slice(None, None, 2), slice(0)], ids=str)
+def test_an_index_that_lacks_records_loses_none(tmp_path, kept):
+    path, index = image_records(tmp_path, 12)
+    Path(index).write_text("".join(Path(index).read_text().splitlines(keepends=True)[kept]))
+    assert list(by_label(records(path, path_imgidx=index))) == list(range(12))
+    with pytest.raises(mx.MXNetError, match=r"images\.idx does not list every record"):
+        sources.ImageRecords(path, (3, 8, 8), index=index)
+    with pytest.raises(mx.MXNetError, match=r"images\.idx does not list every record"):
+        mx.image.ImageIter(3, (3, 8, 8), path_imgrec=path, path_imgidx=index)
+
+
+def test_an_index_that_repeats_records_gives_each_once(tmp_path):
+    path, index = image_records(tmp_path, 12)
+    Path(index).write_text(Path(index).read_text() * 2)
+    options = {"path_imgrec": path, "path_imgidx": index, "batch_size": 1, "data_shape": (3, 8, 8)}
+    for iterator in (mx.io.ImageRecordIter(**options), mx.image.ImageIter(**options)):
+        assert [batch.label[0].asscalar() for batch in iterator] == list(range(12))
+    assert len(sources.ImageRecords(path, (3, 8, 8), index=index)) == 12
+    assert len(mx.gluon.data.RecordFileDataset(path)) == 12
+
+
+def test_a_gap_that_the_sample_of_an_index_missed_is_found_when_it_is_read(tmp_path, monkeypatch):
+    path, index = image_records(tmp_path, 3)
+    first, _, last = Path(index).read_text().splitlines(keepends=True)
+    Path(index).write_text(first + last)
+    monkeypatch.setattr("oarlock_mx._data.records.RecordFile.is_covered_by", lambda *_: True)
+    with pytest.raises(mx.MXNetError, match=r"images\.idx does not list every record"):
+        records(path, path_imgidx=index).next()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        mx.nd.load,
+        mx.image.imread,
+        records,
+        sources.CSV,
+        sources.ArrayFiles,
+        lambda path: sources.ArrayFiles(data=path),
+        lambda path: mx.io.MNISTIter(image=path, label=path),
+    ],
+)
+def test_a_git_lfs_pointer_is_called_one(tmp_path, read):
+    (tmp_path / "file").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n")
+    with pytest.raises(mx.MXNetError, match=r"file is a Git LFS pointer.*git lfs pull"):
+        read(str(tmp_path / "file"))
+
+
+def carrying(kind, folder):
+    """Seven rows in batches of five, each labelled with its number."""
+    images = {"batch_size": 5, "data_shape": (3, 8, 8), "path_imgrec": image_records(folder)[0]}
+    np.savetxt(path := folder / "a.csv", np.arange(7))
+    return {
+        "csv": lambda: mx.io.CSVIter(data_csv=path, label_csv=path, data_shape=1, batch_size=5),
+        "records": lambda: mx.io.ImageRecordIter(**images),
+        "arrays": lambda: mx.io.NDArrayIter(np.arange(7), np.arange(7), 5, last_batch_handle="roll_over"),
+        "images": lambda: mx.image.ImageIter(last_batch_handle="roll_over", **images),
+    }[kind]()
+
+
+def real_labels(iterator):
+    return [label for batch in iterator for label in batch.label[0].asnumpy()[: 5 - batch.pad].tolist()]
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: inner, mx.io.PrefetchingIter, lambda inner: mx.io.ResizeIter(inner, 2)])
+@pytest.mark.parametrize("kind", ["csv", "records", "arrays", "images"])
+def test_a_pass_for_scoring_has_each_row_once_whatever_came_before(tmp_path, kind, wrap):
+    iterator = wrap(carrying(kind, tmp_path))
+    for before in ("", "", "r", "rp", "rpr", "rprp", "rn", "rprn"):
+        for step in before:
+            {"r": iterator.reset, "p": lambda: list(iterator), "n": iterator.next}[step]()
+        iterator._forget_rollover()
+        iterator.reset()
+        assert real_labels(iterator) == list(range(7)), before
+
+
+@pytest.mark.parametrize("kind", ["csv", "records", "arrays", "images"])
+def test_training_rolls_over_again_after_scoring(tmp_path, kind):
+    fresh, scored = carrying(kind, tmp_path), carrying(kind, tmp_path)
+    scored._forget_rollover()
+    scored.reset()
+    scored.reset()
+    assert real_labels(scored) == list(range(7))
+    for _ in range(3):
+        scored.reset()
+        assert real_labels(scored) == real_labels(fresh)
+        fresh.reset()
 
 
 def test_resize_iter_wraps_and_refuses_an_empty_source():

@@ -9,7 +9,7 @@ from PIL import Image
 
 import oarlock_mx as mx
 from oarlock_mx._data import pixels
-from tests.data_files import image_records, picture, png
+from tests.data_files import detection_records, image_records, picture, png
 
 SIDES = st.integers(1, 30)
 
@@ -33,11 +33,28 @@ def test_shifting_hls_by_nothing_changes_nothing():
     np.testing.assert_allclose(pixels.shift_hls(np.uint8([[[255, 0, 0]]]), 60, 0, 0), [[[0, 255, 0]]], atol=0.01)
 
 
-def test_photos_are_turned_upright_and_any_mode_becomes_rgb():
-    stream, tags = io.BytesIO(), Image.Exif()
-    tags[0x0112] = 6
-    Image.new("CMYK", (6, 4)).save(stream, "JPEG", exif=tags)
-    assert mx.image.imdecode(stream.getvalue()).shape == (6, 4, 3)
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+def test_every_reader_gives_the_pixels_as_they_are_stored(tmp_path, kind, orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    Image.fromarray(picture(0)).save(plain := io.BytesIO(), kind)
+    Image.fromarray(picture(0)).save(tmp_path / "photo", kind, exif=tags)
+    encoded = (tmp_path / "photo").read_bytes()
+    path, _ = detection_records(tmp_path, [[2, 5, 0, 0.1, 0.2, 0.3, 0.4]], lambda _: encoded)
+    options = {"path_imgrec": path, "batch_size": 1, "data_shape": (3, 20, 26)}
+    iterators = [
+        mx.io.ImageRecordIter(label_width=7, **options),
+        mx.io.ImageDetRecordIter(**options),
+        mx.image.ImageIter(label_width=7, **options),
+        mx.image.ImageDetIter(aug_list=[], **options),
+    ]
+    for found in (
+        mx.image.imread(tmp_path / "photo").asnumpy(),
+        *(mx.recordio.unpack_img(mx.recordio.pack((0, 0, 0, 0), encoded), flag)[1][..., ::-1] for flag in (-1, 1)),
+        *(iterator.next().data[0].asnumpy()[0].transpose(1, 2, 0) for iterator in iterators),
+    ):
+        np.testing.assert_array_equal(found, np.array(Image.open(plain)))
 
 
 def test_augmenters_leave_their_input_alone_and_follow_the_seeds():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import oarlock_mx as mx
 from oarlock_mx.recordio import MXIndexedRecordIO, MXRecordIO, pack, pack_img, unpack, unpack_img
-from tests.data_files import damaged, picture
+from tests.data_files import damaged, picture, raw_png
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -106,11 +106,22 @@ def test_damaged_files_are_read_or_refused(tmp_path, name):
 
 
 @pytest.mark.parametrize("shape", [(5, 6), (5, 6, 3), (5, 6, 4)])
-def test_png_keeps_every_pixel(shape):
-    image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_png_keeps_every_pixel(shape, dtype):
+    image = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=shape, dtype=dtype)
     header, back = unpack_img(pack_img((0, 3, 4, 5), image, img_fmt=".png"))
     assert header == (0, 3, 4, 5)
-    np.testing.assert_array_equal(back, image)
+    np.testing.assert_array_equal(back, image, strict=True)
+
+
+def test_sixteen_bits_of_grey_with_alpha_and_of_a_tiff_are_kept():
+    values = np.random.default_rng(0).integers(2**16, size=(2, 3, 3), dtype=np.uint16)
+    _, back = unpack_img(pack((0, 0, 0, 0), raw_png(values[..., :2])))
+    np.testing.assert_array_equal(back, values[..., [0, 0, 0, 1]], strict=True)
+    tags = {256: 3, 257: 2, 258: 16, 259: 1, 262: 2, 273: 8, 277: 3, 278: 2, 279: values.nbytes}
+    directory = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    tiff = b"II*\0" + struct.pack("<I", 44) + values.tobytes() + struct.pack("<H", len(tags)) + directory + bytes(4)
+    np.testing.assert_array_equal(unpack_img(pack((0, 0, 0, 0), tiff))[1], values[..., ::-1], strict=True)
 
 
 def test_published_records_match_their_list(real_models):

@@ -1,4 +1,7 @@
+import contextlib
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,3 +94,17 @@ def test_workers_train_on_the_rows_of_a_file(client, tmp_path, monkeypatch):
     settings = {"batch_size": 6, "workers": 2, "initializer": mx.init.Zero(), "optimizer_params": {"learning_rate": 1}}
     result = client.submit(net, train=from_csv(tmp_path), **settings).wait(200, progress=False)
     np.testing.assert_allclose(result.params["fc_weight"], (np.eye(2)[Y] - 0.5).T @ X / 6, atol=1e-6)
+
+
+def test_sources_in_a_released_jobs_pickle_still_read(tmp_path):
+    """The fixture has the files, and sources over them that 0.1.0 pickled with relative paths."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/sources-0.1.0.zip", tmp_path)
+    with contextlib.chdir(tmp_path):
+        *tables, records, listed = pickle.loads(Path("sources.pickle").read_bytes())
+        for source in tables:
+            for each in (source, pickle.loads(pickle.dumps(source))):
+                assert len(each) == 6
+                np.testing.assert_equal(read(each), {"data": X[ROWS], "softmax_label": Y[ROWS]})
+        images = np.stack([picture(row).transpose(2, 0, 1) for row in ROWS])
+        for source in (records, listed):
+            np.testing.assert_equal(read(source), {"data": images, "softmax_label": ROWS})

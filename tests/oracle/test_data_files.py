@@ -1,10 +1,12 @@
+import io
 import struct
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import oarlock_mx as mx
-from tests.data_files import image_records, picture, png
+from tests.data_files import image_records, picture, png, raw_png
 
 
 def test_record_files_are_the_same_bytes_and_read_both_ways(mxnet, tmp_path):
@@ -110,6 +112,37 @@ def test_image_functions(agree):
         return [result.asnumpy() for result in results], tuple(mx.image.center_crop(image, (30, 12))[1])
 
     agree(run, png(picture(0)), tolerance=1e-4)
+
+
+def decoded(mx, files):
+    return [mx.image.imdecode(encoded, flag).asnumpy().astype(int) for encoded in files for flag in (0, 1)]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(
+    "chunks", [{}, {"sRGB": b"\0"}, *({"gAMA": struct.pack(">I", gamma)} for gamma in (45455, 97000, 220000))], ids=str
+)
+def test_pngs_have_mxnets_levels(agree, chunks, dtype):
+    values = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(20, 30, 4), dtype=dtype)
+    values[0] = values[0, :, :1]
+    agree(decoded, [raw_png(values[..., :channels], **chunks) for channels in (1, 2, 3, 4)], tolerance=0)
+
+
+def test_photos_have_mxnets_levels(agree):
+    values, tags = np.random.default_rng(0).integers(256, size=(20, 30, 4), dtype=np.uint8), Image.Exif()
+    tags[0x0112] = 6
+    colour, files = Image.fromarray(values[..., :3]), []
+    for image, kind, options in [
+        (colour, "JPEG", {}),
+        (colour, "JPEG", {"exif": tags, "progressive": True}),
+        (Image.frombytes("CMYK", (30, 20), values.tobytes()), "JPEG", {}),
+        (colour.quantize(), "PNG", {"exif": tags}),
+        (colour, "BMP", {}),
+        (colour, "TIFF", {}),
+    ]:
+        image.save(stream := io.BytesIO(), kind, **options)
+        files.append(stream.getvalue())
+    agree(decoded, files, tolerance=0)
 
 
 def test_augmenters(agree):

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from oarlock_engine.errors import FormatError
+from oarlock_engine.formats.pointers import refuse_lfs_pointer
 from oarlock_mx._data.files import PathName
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -39,6 +40,7 @@ class ArrayFile:
     def values(self) -> np.ndarray:
         if self._values is None:
             with open(self.path, "rb") as file:
+                refuse_lfs_pointer(file.peek(64), self.path)
                 try:
                     self._values = self._opened(file)
                 except (*_DAMAGE, OSError, zipfile.BadZipFile, tokenize.TokenError) as error:
@@ -66,6 +68,7 @@ class ArrayFile:
 
 def member_names(path: PathName) -> list[str]:
     with open(path, "rb") as file:
+        refuse_lfs_pointer(file.peek(64), os.fspath(path))
         try:
             return [name.removesuffix(".npy") for name in zipfile.ZipFile(file).namelist()]
         except (*_DAMAGE, OSError, zipfile.BadZipFile) as error:

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from oarlock_mx._data import pixels
-from oarlock_mx._data.codec import Picture
 from oarlock_mx._data.options import require
 
 
@@ -90,15 +89,10 @@ class Augmentation:
         means = self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
         return np.broadcast_to(means[:, None, None], self.data_shape)
 
-    def augmented(self, picture: Picture, rng: np.random.Generator) -> np.ndarray:
+    def augmented(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Bytes of `data_shape`."""
-        if self.resize > 0 or self._warps or self.pad:
-            image = self._reshaped(picture.decoded(), rng)
-            box = self._crop_box(image, rng)
-        else:
-            box = self._crop_box(picture, rng)
-            image = picture.decoded(box.y + box.height if box else None)
-        image = self._cropped(image, box, rng)
+        image = self._reshaped(image, rng)
+        image = self._cropped(image, self._crop_box(image, rng), rng)
         if self._recolours and image.shape[2] == 4:
             image = np.dstack([self._recoloured(image[..., :3], rng), image[..., 3]])
         elif self._recolours:
@@ -170,7 +164,7 @@ class Augmentation:
         )
         return pixels.warp(image, matrix, width, height, self.inter_method, self.fill_value)
 
-    def _crop_box(self, image: pixels.Shaped, rng: np.random.Generator) -> pixels.Box | None:
+    def _crop_box(self, image: np.ndarray, rng: np.random.Generator) -> pixels.Box | None:
         """None if the image must first be enlarged."""
         _, height, width = self.data_shape
         chance, box = rng if self.rand_crop else None, None

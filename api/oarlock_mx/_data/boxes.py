@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.errors import FormatError
+from oarlock_mx._data.labels import require_exact
 
 OBJECT_WIDTH = 5
 _EDGES = slice(1, OBJECT_WIDTH)
@@ -57,6 +58,7 @@ class Survey:
 
 
 def _split(label: Any, source: str) -> Annotation:
+    require_exact(label, np.float32, source, "Detection labels are float32, so use a smaller number")
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.array(label, np.float32).ravel()
     widths = values[:2].tolist()

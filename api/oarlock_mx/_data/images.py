@@ -14,10 +14,9 @@ from oarlock_engine.threads import share_of_cores
 from oarlock_mx._data import codec
 from oarlock_mx._data.augmentation import Augmentation
 from oarlock_mx._data.files import PathName
-from oarlock_mx._data.lists import read_list
-from oarlock_mx._data.records import RecordFile, read_index, unpack
-
-_EXTENSIONS = (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".gif", ".tif", ".tiff", ".webp", ".jp2")
+from oarlock_mx._data.labels import listed_dtype
+from oarlock_mx._data.lists import IMAGE_EXTENSIONS, read_list
+from oarlock_mx._data.records import RecordFile, incomplete_index, read_index, unpack
 
 
 class Sample(NamedTuple):
@@ -28,9 +27,9 @@ class Sample(NamedTuple):
     """What an error calls it."""
 
     def augmented(self, augmentation: Augmentation, rng: np.random.Generator) -> np.ndarray:
-        picture = codec.Picture(self.encoded, augmentation.data_shape[0], self.source)
+        image = codec.decode(self.encoded, augmentation.data_shape[0], self.source)
         try:
-            return augmentation.augmented(picture, rng)
+            return augmentation.augmented(image, rng)
         except ValueError as error:
             raise FormatError(f"{self.source}: {error}") from error
 
@@ -94,17 +93,32 @@ def label_shape(width: int) -> tuple[int, ...]:
 
 
 class ImageRecords:
-    """Without an index the file is scanned once. A list's labels replace the records' own, by id."""
+    """All the records, in the file's order. A list's labels replace the records' own, by id.
 
-    def __init__(self, path: PathName, index: PathName | None = None, labels: PathName | None = None) -> None:
+    An index only spares a scan of the file. One that lacks records is an error, unless `may_scan`.
+    """
+
+    _index: PathName | None = None
+
+    def __init__(
+        self, path: PathName, index: PathName | None = None, labels: PathName | None = None, *, may_scan: bool = False
+    ) -> None:
         self._file = RecordFile(path)
         if index:
-            self._offsets = np.array([offset for _, offset in read_index(index, str)], np.int64)
-        else:
+            self._offsets = np.unique(np.array([offset for _, offset in read_index(index, str)], np.int64))
+            if self._file.is_covered_by(self._offsets):
+                self._index = index
+            elif not may_scan:
+                raise incomplete_index(self._file, index)
+        if self._index is None:
             self._offsets = self._file.offsets()
         if not len(self._offsets):
-            raise FormatError(f"{os.fspath(index or path)} has no records.")
-        self._listed = read_list(labels) if labels else None
+            raise FormatError(f"{os.fspath(path)} has no records.")
+        self._listed = read_list(labels, needs_paths=False) if labels else None
+
+    @property
+    def label_dtype(self) -> np.dtype:
+        return listed_dtype([entry.label for entry in (self._listed or {}).values()], np.float32)
 
     def __len__(self) -> int:
         return len(self._offsets)
@@ -115,7 +129,9 @@ class ImageRecords:
 
     def sample(self, number: int) -> Sample:
         offset = int(self._offsets[number])
-        record, _ = self._file.record_at(offset)
+        record, end = self._file.record_at(offset)
+        if self._index and number + 1 < len(self) and end != self._offsets[number + 1]:
+            raise incomplete_index(self._file, self._index)
         source = f"Record {number} (at offset {offset}) of {self._file.path}"
         try:
             header, encoded = unpack(record)
@@ -131,11 +147,13 @@ class ImageRecords:
 class ImageFolders:
     """A folder for each class, numbered in the order of their names; or the files of a `.lst`, below `root`."""
 
-    def __init__(self, root: PathName, listing: PathName | None = None) -> None:
+    def __init__(self, root: PathName, listing: PathName | None = None, encoding: str | None = None) -> None:
         self._root = Path(root).absolute()
         self.classes: list[str] = []
         if listing:
-            self._entries = [(entry.path, entry.label) for entry in read_list(listing).values()]
+            entries = read_list(listing, encoding).values()
+            dtype = listed_dtype([entry.label for entry in entries], np.float32)
+            self._entries = [(entry.path, entry.label.astype(dtype)) for entry in entries]
             return
         self.classes = sorted(item.name for item in self._root.iterdir() if item.is_dir() and _is_shown(item.name))
         self._entries = []
@@ -145,7 +163,7 @@ class ImageFolders:
             self._entries += [
                 (str(path), label)
                 for path in paths
-                if path.suffix.lower() in _EXTENSIONS and all(map(_is_shown, path.parts))
+                if path.suffix.lower() in IMAGE_EXTENSIONS and all(map(_is_shown, path.parts))
             ]
         if not self._entries:
             raise FormatError(f"{self._root} has no images. It needs a folder of them for each class.")

@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 
 from oarlock_engine.errors import FormatError
+from oarlock_engine.formats.pointers import refuse_lfs_pointer
 from oarlock_mx._data.files import PathName
 
 _CHUNK = 2**22
@@ -16,6 +17,7 @@ _CHUNK = 2**22
 def read_idx(path: PathName, rank: int) -> np.ndarray:
     """An IDX file of bytes, gzipped or not. It is read in pieces, so that a wrong header allocates nothing."""
     with open(path, "rb") as raw:
+        refuse_lfs_pointer(raw.peek(64), str(path))
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         try:
             header = file.read(4 + 4 * rank)

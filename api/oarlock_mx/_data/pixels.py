@@ -25,13 +25,6 @@ class Chance(Protocol):
     def uniform(self, low: float, high: float, /) -> Any: ...
 
 
-class Shaped(Protocol):
-    """An image, decoded or not."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-
 class Box(NamedTuple):
     x: int
     y: int
@@ -146,7 +139,7 @@ def surround(image: np.ndarray, canvas: Box, fill: Any) -> np.ndarray:
     return result
 
 
-def placed_box(image: Shaped, width: int, height: int, chance: Chance | None) -> Box:
+def placed_box(image: np.ndarray, width: int, height: int, chance: Chance | None) -> Box:
     """Anywhere in the image, or without `chance` in its centre."""
     spare_x, spare_y = image.shape[1] - width, image.shape[0] - height
     if chance is None:
@@ -155,7 +148,7 @@ def placed_box(image: Shaped, width: int, height: int, chance: Chance | None) ->
 
 
 def random_sized_box(
-    image: Shaped, area: tuple[float, float], ratio: tuple[float, float], chance: Chance
+    image: np.ndarray, area: tuple[float, float], ratio: tuple[float, float], chance: Chance
 ) -> Box | None:
     """A box with a share of the image's area and a ratio of width to height in these ranges, if one is found."""
     for _ in range(_CROP_ATTEMPTS):

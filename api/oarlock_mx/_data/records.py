@@ -6,6 +6,7 @@ item   = u32 count, f32 label, u64 id, u64 id2, f32 label... (count of them), pa
 """
 
 import array
+import os
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.errors import FormatError
+from oarlock_engine.formats.pointers import refuse_lfs_pointer
 from oarlock_mx._data.files import PathName, SharedFile
+from oarlock_mx._data.labels import require_exact
 from oarlock_mx._data.text import TextFile
 
 _MAGIC = 0xCED7230A
@@ -22,6 +25,7 @@ _ITEM = struct.Struct("<IfQQ")
 _LENGTH_BITS = 29
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _FIRST_READ = 4096
+_CHECKED_RECORDS = 256
 
 
 class IRHeader(NamedTuple):
@@ -36,6 +40,8 @@ class IRHeader(NamedTuple):
 def pack(header: Any, s: bytes) -> bytes:
     """The bytes `s` behind `header`, whose flag is worked out from its label."""
     _, label, first_id, second_id = header
+    advice = "Records keep labels as float32, so put it in the header's id2, or split it into two labels"
+    require_exact(label, np.float32, f"The header with id {first_id!r}", advice)
     labels = np.asarray(label, "<f4")
     count, scalar, listed = (labels.size, 0.0, labels.tobytes()) if labels.ndim else (0, float(labels), b"")
     try:
@@ -86,9 +92,25 @@ class RecordFile(SharedFile):
         found, offset, size = array.array("q"), 0, self.size
         while offset < size:
             found.append(offset)
-            *_, last = self._parts(offset)
-            offset = _end(*last)
+            offset = self._end_of(offset)
         return np.array(found, np.int64)
+
+    def is_covered_by(self, offsets: np.ndarray) -> bool:
+        """Whether each of the sorted `offsets` starts where the record before it ends.
+
+        An index is there to spare a scan, so of a long one only a sample is tried, with the last and the widest steps.
+        """
+        if not len(offsets):
+            return not self.size
+        ends = np.append(offsets[1:], self.size)
+        spread = np.linspace(0, len(offsets) - 1, min(len(offsets), _CHECKED_RECORDS)).round().astype(np.int64)
+        tried = np.union1d(spread, np.argsort(ends - offsets)[-_CHECKED_RECORDS:])
+        meet = [self._end_of(int(offsets[number])) == ends[number] for number in tried]
+        return all(meet) and offsets[0] == 0
+
+    def _end_of(self, offset: int) -> int:
+        *_, last = self._parts(offset)
+        return _end(*last)
 
     def _parts(self, offset: int) -> Iterator[tuple[int, int]]:
         size, allowed = self.size, (_WHOLE, _FIRST)
@@ -97,6 +119,7 @@ class RecordFile(SharedFile):
             magic, word = _PART.unpack(self.read(offset, _PART.size))
             kind, length = divmod(word, 1 << _LENGTH_BITS)
             if magic != _MAGIC or kind not in allowed:
+                refuse_lfs_pointer(self.read(0, 64), self.path)
                 raise FormatError(
                     f"{self.path} has no record header at offset {offset}: it is damaged, is not a RecordIO file, "
                     "or is read with another file's index."
@@ -120,10 +143,11 @@ def _end(start: int, length: int) -> int:
 
 
 def read_index(path: PathName, key_type: Callable[[str], Any] = int) -> list[tuple[Any, int]]:
-    """The keys and offsets in an `.idx` file."""
+    """The keys and offsets in an `.idx` file. A line that is repeated counts once."""
     text, entries = TextFile(path), []
-    for number, line in enumerate(text.lines(), 1):
+    for number, line in text.lines():
         if line := line.strip():
+            text.require_decoded(line, number)
             try:
                 key, offset = line.rsplit("\t" if "\t" in line else None, 1)
                 entries.append((key_type(key), int(offset)))
@@ -131,4 +155,11 @@ def read_index(path: PathName, key_type: Callable[[str], Any] = int) -> list[tup
                     raise ValueError
             except ValueError:
                 raise text.error(number, f"{line[:60]!r} is not a key, a tab and an offset") from None
-    return entries
+    return list(dict.fromkeys(entries))
+
+
+def incomplete_index(file: RecordFile, index: PathName) -> FormatError:
+    return FormatError(
+        f"{os.fspath(index)} does not list every record of {file.path}. Write it again, or leave it out. "
+        "To read only some records, give ImageIter a path_imglist that names them, or pack them alone."
+    )

@@ -1,106 +1,236 @@
-"""CSV files of numbers, read by row. Only where each row lies is kept in memory."""
+"""CSV files of numbers. A process parses one once, into a temporary file that it maps."""
 
 import array
-import itertools
+import contextlib
+import math
+import tempfile
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oarlock_engine.errors import FormatError
 from oarlock_mx._data.files import PathName
-from oarlock_mx._data.text import DelimitedFile, Row
+from oarlock_mx._data.headings import Layout, read_layout, refuse_totals
+from oarlock_mx._data.labels import LAST_EXACT_DOUBLE, exact_dtype
+from oarlock_mx._data.text import DelimitedFile, Row, is_number_like, split
 
-_MOST_TITLES = 100
+_BLOCK_CHARACTERS, _BLOCK_ROWS = 2**23, 2**16
+
+
+class _Parsed(NamedTuple):
+    data: np.ndarray
+    labels: np.ndarray
+    gaps: np.ndarray
+    """For each empty row, its line and how many rows of data are above it."""
 
 
 class Table:
-    """Leading rows without a number are titles, and the last of the widest is the header.
+    """Rows of data and of labels, after `load` has chosen their columns. A pickled table has none of the values."""
 
-    With `header=True` a header may hold numbers too: it is the first row that has the columns `named`, in any case.
-    """
-
-    def __init__(self, path: PathName, header: bool = False, named: Sequence[str] = ()) -> None:
-        self._file = DelimitedFile(path)
+    def __init__(
+        self, path: PathName, header: bool | None = False, named: Sequence[str] = (), encoding: str | None = None
+    ) -> None:
+        self._file = DelimitedFile(path, encoding)
         self.path = self._file.path
-        rows = self._file.rows()
-        self.names = self._header_with(named, rows) if header else []
-        for first in rows:
-            if not first.is_heading:
-                break
-            if not header and len(first.cells) >= len(self.names):
-                self.names = [cell.strip() for cell in first.cells]
-        else:
-            raise FormatError(f"{self.path} has no rows of numbers.")
-        if not header and self._file.delimiter is None and len(self.names) != len(first.cells):
-            self.names = []
-        self.width, self.first_line = max(len(first.cells), len(self.names)), first.line
-        if named and len(self.names) < self.width:
-            raise self._file.error(first.line, f"it has {self.width} values, but the header names {len(self.names)}")
-        places = array.array("q")
-        for row in itertools.chain([first], rows):
-            self._check_width(row)
-            places.extend(row[:3])
-        self._places = np.array(places, np.int64).reshape(-1, 3)
+        self.layout = read_layout(self._file, header, named)
+        self._parsed: _Parsed | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_parsed": None}
 
     def __len__(self) -> int:
-        return len(self._places)
+        return self._count
+
+    def restore_released(self, dtype: np.dtype, data: list[int], labels: list[int]) -> None:
+        """Completes a table from the pickle of a job that Oarlock 0.1.0 stored, which has where each row lies."""
+        state = vars(self)
+        first_line = state.pop("first_line")
+        self.layout = Layout(state.pop("names"), state.pop("width"), first_line - 1, first_line, [], False)
+        self._count, self._parsed = len(state.pop("_places")), None
+        self._dtype, self._label_dtype, self._data, self._labels = dtype, dtype, data, labels
+        self._file.delimiter = self._file.delimiter or " "
 
     def positions(self, columns: Sequence[str | int]) -> list[int]:
         """Of columns given by name, or by position from either end."""
         return [self._position(column) for column in columns]
 
-    def read(self, rows: np.ndarray, dtype: np.dtype, columns: Sequence[int] | None = None) -> np.ndarray:
-        chosen = range(self.width) if columns is None else columns
-        values = np.empty((len(rows), len(chosen)), dtype)
-        for position, (line, start, stop) in enumerate(self._places[rows].tolist()):
-            cells = self._file.cells_at(line, start, stop)
-            cells += [""] * (self.width - len(cells))
-            cells = cells if columns is None else [cells[column] for column in columns]
-            with np.errstate(over="raise"):
-                try:
-                    values[position] = self._file.plain_numbers(cells, float if dtype.kind == "f" else int)
-                except (ValueError, ArithmeticError):
-                    values[position] = [self._value(cell, line, column, dtype) for cell, column in zip(cells, chosen)]
-        return values
+    def load(self, dtype: np.dtype, data: Sequence[int] = (), labels: Sequence[int] = ()) -> None:
+        self._dtype, self._data, self._labels = dtype, list(data), list(labels)
+        self._parsed = self._parse()
+        self._count, self._label_dtype = len(self._parsed.data), exact_dtype(self._parsed.labels, dtype)
+
+    @property
+    def label_dtype(self) -> np.dtype:
+        return self._label_dtype
+
+    def read(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parsed = self._values()
+        return np.asarray(parsed.data[rows]), np.asarray(parsed.labels[rows], self._label_dtype)
+
+    def require_aligned(self, other: "Table") -> None:
+        """Empty rows are skipped, so two files that have them in different places would pair the wrong rows."""
+        ours, theirs = self._values().gaps, other._values().gaps
+        inner = [gaps[gaps[:, 1] < len(self), 1].tolist() for gaps in (ours, theirs)]
+        if inner[0] != inner[1] and len(inner[0]) <= len(theirs) and len(inner[1]) <= len(ours):
+            first = next(place for place in range(len(ours)) if ours[place, 1] != theirs[place, 1])
+            raise FormatError(
+                f"{self.path} has an empty row at line {ours[first, 0]}, but {other.path} at line {theirs[first, 0]}, "
+                "so the rows between would get the wrong labels. Fill them in, or remove the same rows from both."
+            )
+
+    def _values(self) -> _Parsed:
+        if self._parsed is None:
+            parsed = self._parse()
+            if len(parsed.data) != self._count:
+                raise FormatError(f"{self.path} had {self._count} rows, but has {len(parsed.data)} here.")
+            self._parsed = parsed
+        return self._parsed
 
     def _position(self, column: str | int) -> int:
+        names, width = self.layout.names, self.layout.width
         if not isinstance(column, str):
-            if not -self.width <= column < self.width:
-                raise FormatError(f"{self.path} has {self.width} column(s), so none at position {column}.")
-            return column % self.width
-        names, name = (self.names, column) if column in self.names else (_folded(self.names), column.casefold())
+            if not -width <= column < width:
+                raise FormatError(f"{self.path} has {width} column(s), so none at position {column}.")
+            return column % width
+        names, name = (names, column) if column in names else ([name.casefold() for name in names], column.casefold())
         if names.count(name) > 1:
             raise FormatError(f"{self.path} has several columns called {column!r}. Choose one by its position.")
         return names.index(name)
 
-    def _header_with(self, named: Sequence[str], rows: Iterator[Row]) -> list[str]:
-        widest: list[str] = []
-        for row in itertools.islice(rows, _MOST_TITLES):
-            names = [cell.strip() for cell in row.cells]
-            if set(_folded(named)) <= set(_folded(names)):
-                return names
-            widest = max(widest, names, key=len)
-        raise FormatError(f"{self.path} has no header with the columns {list(named)}; it starts with {widest[:20]}.")
+    def _parse(self) -> _Parsed:
+        # Labels are kept as doubles until all have been seen, since they decide their own dtype.
+        wide = np.dtype(np.float64) if self._dtype.kind == "f" else self._dtype
+        groups, gaps, count = [(self._data, self._dtype), (self._labels, wide)], array.array("q"), 0
+        with contextlib.ExitStack() as stack:
+            files = [stack.enter_context(tempfile.TemporaryFile()) for _ in groups]
+            for rows in self._blocks(gaps):
+                blocks = self._tidy_block(rows, groups) or self._untidy_block(rows, groups)
+                try:
+                    for file, block in zip(files, blocks):
+                        file.write(block.tobytes())
+                        file.flush()
+                except OSError as error:
+                    advice = f"{self.path}'s numbers cannot be kept in {tempfile.gettempdir()}. Set TMPDIR to a folder"
+                    raise OSError(error.errno, f"{error.strerror}: {advice} that has room") from None
+                count += len(rows)
+            data, labels = (
+                np.memmap(file, dtype, "r", 0, shape) if all(shape := (count, len(columns))) else np.empty(shape, dtype)
+                for file, (columns, dtype) in zip(files, groups)
+            )
+        return _Parsed(data, labels, np.array(gaps).reshape(-1, 2))
 
-    def _check_width(self, row: Row) -> None:
-        # A short row is refused only if a missing cell is read: columns that nobody wants may be empty.
-        if len(row.cells) > self.width:
+    def _blocks(self, gaps: "array.array[int]") -> Iterator[list[Row]]:
+        block: list[Row] = []
+        count = size = 0
+        first = last = Row(0, "")
+        for row in self._file.rows():
+            if row.line <= self.layout.last_heading:
+                continue
+            if self._file.has_cells(row):
+                first, last = first if count else row, row
+                block.append(row)
+                count, size = count + 1, size + len(row.text)
+                if size >= _BLOCK_CHARACTERS or len(block) == _BLOCK_ROWS:
+                    yield block
+                    block, size = [], 0
+            elif not row.is_comment:
+                gaps.extend((row.line, count))
+            elif count and row.text[1:2] != " ":
+                self._require_comment(row, first)
+        refuse_totals(self._file, first, last)
+        if block:
+            yield block
+
+    def _require_comment(self, row: Row, first: Row) -> None:
+        """In a first column of text, a cell may start with #, as a colour or a tag does."""
+        cells, is_text = self._file.cells(row), not any(map(is_number_like, self._file.cells(first)[:1]))
+        if is_text and len(cells) == self.layout.width and any(map(is_number_like, cells)):
             raise self._file.error(
-                row.line, f"it has {len(row.cells)} values, but line {self.first_line} has {self.width}"
+                row.line, f"it may be data or a comment. Put quotes around {cells[0][:40]!r}, or a space after the #"
             )
 
-    def _value(self, cell: str, line: int, column: int, dtype: np.dtype) -> np.ndarray:
-        name = f"column {column + 1}" + (f" ({self.names[column]!r})" if column < len(self.names) else "")
-        number = self._file.number(cell, line, name)
+    def _tidy_block(self, rows: list[Row], groups: list[tuple[list[int], np.dtype]]) -> list[np.ndarray] | None:
+        """None if a row is ragged, or a number is wrong, oddly spelt or too large to pass through a double."""
+        import pyarrow
+        import pyarrow.csv
+
+        delimiter, width = self._file.delimiter, self.layout.width
+        texts = [" ".join(row.text.split()) if delimiter == " " else row.text for row in rows]
+        encoded = "\n".join(texts).encode() + b"\n"
+        names = list(map(str, range(max(width, len(split(texts[0], delimiter))))))
+        wanted = sorted({column for columns, _ in groups for column in columns})
+        # Spreadsheets end rows with empty cells.
+        types = {names[column]: pyarrow.float64() for column in wanted} | dict.fromkeys(names[width:], pyarrow.null())
         try:
-            if dtype.kind not in "iu":
-                return np.array(number, dtype)
-            if number.is_integer():
-                return np.array(int(cell) if cell.strip().isdecimal() else int(number), dtype)
-        except ArithmeticError:
-            pass
-        raise self._file.error(line, f"{name} holds {cell.strip()[:40]}, which {dtype} cannot hold")
+            table = pyarrow.csv.read_csv(
+                pyarrow.BufferReader(encoded),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded) + 1),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=[""],
+                    decimal_point=self._file.decimal_mark,
+                ),
+                memory_pool=pyarrow.system_memory_pool(),
+            )
+        except ValueError:
+            return None
+        found = table.columns[: len(wanted)]
+        if len(table) != len(rows) or any(column.null_count for column in found):
+            return None
+        doubles = np.array([np.from_dlpack(column.chunk(0)) for column in found]).T
+        parts = [doubles[:, np.searchsorted(wanted, columns)] for columns, _ in groups]
+        if not all(_holds(dtype, part) for part, (_, dtype) in zip(parts, groups)):
+            return None
+        return [part.astype(dtype) for part, (_, dtype) in zip(parts, groups)]
+
+    def _untidy_block(self, rows: list[Row], groups: list[tuple[list[int], np.dtype]]) -> list[np.ndarray]:
+        """Cell by cell, so that an error has its line and its column."""
+        width, first_line = self.layout.width, self.layout.first_line
+        blocks = [np.empty((len(rows), len(columns)), dtype) for columns, dtype in groups]
+        titles = [self._title(column) for column in range(width)]
+        for position, row in enumerate(rows):
+            cells = self._file.cells(row)
+            if len(cells) > width:
+                raise self._file.error(
+                    row.line,
+                    f"it has {len(cells)} values, but line {first_line} has {width}. "
+                    "If that line is a title, start it with #",
+                )
+            # A short row is refused only if a missing cell is read: columns that nobody wants may be empty.
+            cells += [""] * (width - len(cells))
+            for block, (columns, dtype), is_label in zip(blocks, groups, (False, True)):
+                most = float(np.finfo(dtype).max) if dtype.kind == "f" else 0
+                for place, column in enumerate(columns):
+                    value = self._file.number(cells[column], row.line, titles[column])
+                    if not (
+                        abs(value) < min(most, LAST_EXACT_DOUBLE) or _holds_one(dtype, value, cells[column], is_label)
+                    ):
+                        cause = f"{titles[column]} holds {cells[column][:40]}, which {self._dtype} cannot hold"
+                        raise self._file.error(row.line, f"{cause}. Choose another dtype")
+                    block[position, place] = value
+        return blocks
+
+    def _title(self, column: int) -> str:
+        names = self.layout.names
+        return f"column {column + 1}" + (f" ({names[column]!r})" if column < len(names) else "")
 
 
-def _folded(names: Sequence[str]) -> list[str]:
-    return [name.casefold() for name in names]
+def _holds(dtype: np.dtype, doubles: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        narrowed = doubles.astype(dtype)
+    changed = np.isinf(narrowed) if dtype.kind == "f" else narrowed != doubles
+    return not (changed | (np.abs(doubles) >= LAST_EXACT_DOUBLE)).any()
+
+
+def _holds_one(dtype: np.dtype, value: float, cell: str, is_label: bool) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            held = np.array(value, dtype).item()
+    except (ArithmeticError, ValueError):
+        return False
+    if dtype.kind != "f" or (is_label and isinstance(value, int)):
+        return held == value
+    return not math.isinf(held) or "inf" in cell.lower()

@@ -1,185 +1,194 @@
-"""Text files of rows and cells, however they were saved: encoding, line ends, delimiter and decimal mark."""
+"""Text files of rows and cells: their lines, their delimiter and their decimal mark."""
 
-import codecs
+import contextlib
 import csv
 import itertools
+import json
+import os
 import re
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from oarlock_engine.errors import FormatError
+from oarlock_engine.formats.pointers import refuse_lfs_pointer
 from oarlock_mx._data.files import PathName, SharedFile
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+SAMPLED_ROWS = 100
+DELIMITERS = "\t;|, "
+"""A space stands for any run of spaces and tabs."""
+
 _NOT_TEXT = {b"PK\x03\x04": "a workbook or zip archive", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
 _LONGEST_LINE = 2**26
-_SAMPLED_LINES = 100
+_UNDECODED = "\ufffd"
+_BLANKS = " \t\n\xa0\u3000\ufeff\x1a"
 _DELIMITER_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_QUOTED = re.compile(r'"[^"]*"')
 _WITH_COMMA = re.compile(r"[-+\u2212]?\d*,\d+([eE][-+]?\d+)?")
 _PERHAPS_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2},\d{3}")
-_SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
-# Also as accountants write numbers, and what stands in for a missing one. Not all of these can be read.
-_VALUE_LIKE = re.compile(
-    rf"[-+($€£¥]*([.,]?\d[\d.,]*(e[-+]?\d+)?|inf|infinity)[-)%€]?|nan|n/?a|null|\?|{_SPREADSHEET_ERROR}", re.IGNORECASE
+_FAILED_FORMULA = r"#(N/A|[A-Z/0]+[!?])"
+_NUMBER_LIKE = re.compile(
+    rf"[-+($€£¥]*([.,]?\d([\d.,]*[\d.])?(e[-+]?\d+)?|inf|infinity)[-)%€]?|nan|{_FAILED_FORMULA}", re.IGNORECASE
 )
 # The minus sign of typesetting, and the wide forms that East Asian keyboards type.
 _PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0b\uff0e", "--+.")
-_BLANKS = " \t\r\n\xa0\ufeff\x1a"
 
 
 class Row(NamedTuple):
     line: int
-    start: int
-    stop: int
-    """`start` and `stop` are offsets in bytes."""
-    cells: list[str]
+    text: str
+    """Several lines, if a quoted cell has line breaks."""
 
     @property
-    def is_heading(self) -> bool:
-        """One wrong value does not make a row a heading, since it would then be dropped in silence."""
-        return not any(_VALUE_LIKE.fullmatch(_plain(cell)) for cell in self.cells)
+    def is_comment(self) -> bool:
+        """Spreadsheets write failed formulas as `#N/A`, `#DIV/0!` or `###`, and those rows are data."""
+        return self.text.startswith("#") and not re.match(rf"{_FAILED_FORMULA}|##+[,;\t]", self.text)
 
 
-class TextFile(SharedFile):
-    def __init__(self, path: PathName) -> None:
-        super().__init__(path)
-        head = self.read(0, 1024)
+class TextFile:
+    """Unicode, unless `encoding` names another. Bytes that do not decode matter only in text that is used."""
+
+    def __init__(self, path: PathName, encoding: str | None = None) -> None:
+        self.path = os.path.abspath(path)
+        head = SharedFile(path).read(0, 64)
+        refuse_lfs_pointer(head, self.path)
         for mark, kind in _NOT_TEXT.items():
             if head.startswith(mark):
                 raise FormatError(f"{self.path} is {kind}, not text. Save or unpack it as plain text.")
-        mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
-        self._start = len(mark)
-        self._encoding = _MARKS.get(mark, "utf-8")
-        if not mark and b"\0" in head:
-            if head[1::2].count(0) > len(head) // 4:
-                self._encoding = "utf-16-le"
-            elif head[::2].count(0) > len(head) // 4:
-                self._encoding = "utf-16-be"
-        self._errors = "surrogateescape" if self._encoding == "utf-8" else "replace"
+        # The standard library's reading of a byte order mark. It gives a form of Unicode, and never a code page.
+        self._encoding = encoding or json.detect_encoding(head)
 
     def error(self, line: int, cause: str) -> FormatError:
         return FormatError(f"{self.path}, line {line}: {cause}.")
 
-    def lines(self) -> Iterator[str]:
-        return (line for line, _ in self._lines_and_ends())
-
-    def _lines_and_ends(self) -> Iterator[tuple[str, int]]:
-        offset = self._start
-        with open(self.path, encoding=self._encoding, errors=self._errors, newline="") as file:
-            file.seek(offset)
+    def lines(self) -> Iterator[Row]:
+        with open(self.path, encoding=self._encoding, errors="replace") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
                 if "\0" in line or len(line) == _LONGEST_LINE:
-                    raise self.error(number, "this is binary data, not text")
-                raw = line.encode(self._encoding, self._errors)
-                offset += len(raw)
-                yield line if line.isascii() else self._decoded(raw), offset
+                    raise self.error(number, f"this is binary data, not text in {self._encoding}")
+                yield Row(number, line.rstrip("\n").lstrip("\ufeff"))
 
-    def _decoded(self, raw: bytes) -> str:
-        try:
-            return raw.decode(self._encoding)
-        except UnicodeDecodeError:
-            return raw.decode("cp1252" if self._encoding == "utf-8" else self._encoding, "replace")
+    def require_decoded(self, text: str, line: int) -> None:
+        if _UNDECODED in text:
+            raise self.error(
+                line,
+                f"{text[:60]!r} is not text in {self._encoding}. Save the file as UTF-8, or name its encoding "
+                "where there is such an option, as in encoding='cp1252'",
+            )
 
 
 class DelimitedFile(TextFile):
-    """Blank rows, and lines that start with `#`, are skipped. A `delimiter` of None stands for runs of spaces."""
-
-    def __init__(self, path: PathName) -> None:
-        super().__init__(path)
-        self.delimiter = self._likely_delimiter()
-        cells = (cell.strip() for row in itertools.islice(self.rows(), _SAMPLED_LINES) for cell in row.cells)
+    def __init__(self, path: PathName, encoding: str | None = None) -> None:
+        super().__init__(path, encoding)
+        hint = _DELIMITER_HINT.fullmatch(next(self.lines(), Row(1, "")).text)
+        self.delimiter = hint[1] if hint else max(DELIMITERS, key=lambda each: _fitness(each, self._sample(each)))
         self._decimal_comma = any(
-            "," in cell and _WITH_COMMA.fullmatch(cell) and not _PERHAPS_THOUSANDS.fullmatch(cell) for cell in cells
+            _WITH_COMMA.fullmatch(cell) and not _PERHAPS_THOUSANDS.fullmatch(cell)
+            for row in self._sample(self.delimiter)
+            if "," in row.text and (self.delimiter != "," or '"' in row.text)
+            for cell in split(row.text, self.delimiter)
         )
 
+    @property
+    def decimal_mark(self) -> str:
+        return "," if self._decimal_comma else "."
+
+    def has_cells(self, row: Row) -> bool:
+        return bool(row.text.strip(_BLANKS + DELIMITERS + '"')) and not row.is_comment
+
     def rows(self) -> Iterator[Row]:
-        number, offset = 0, self._start
+        """Comments and empty rows too."""
+        return self._rows(self.delimiter)
 
-        def counted() -> Iterator[str]:
-            nonlocal number, offset
-            for line, end in self._lines_and_ends():
-                number, offset = number + 1, end
-                yield line
-
-        lines, start = counted(), offset
-        for line in lines:
-            if not _is_remark(line) and not (number == 1 and _DELIMITER_HINT.fullmatch(line)):
-                first = number
-                if cells := self._cells(line, lines, first):
-                    yield Row(first, start, offset, cells)
-            start = offset
-
-    def cells_at(self, line: int, start: int, stop: int) -> list[str]:
-        """The cells of a row that `rows` gave."""
-        raw = self.read(start, stop - start)
-        if len(raw) < stop - start:
-            raise self.error(line, "the file has become shorter since it was opened")
-        return self._cells(self._decoded(raw), iter(()), line)
-
-    def plain_numbers(self, cells: list[str], kind: type) -> list[float]:
-        """The quick way, which raises ValueError for whatever needs `number`."""
-        return list(map(kind, map(self._respelt, cells) if self._decimal_comma else cells))
-
-    def _respelt(self, cell: str) -> str:
-        """`cell` as Python spells numbers. A point among decimal commas may mark thousands, so it is spoilt."""
-        cell = _plain(cell)
-        return cell.replace(".", "?").replace(",", ".") if self._decimal_comma else cell
-
-    def number(self, cell: str, line: int, column: str) -> float:
+    def cells(self, row: Row) -> list[str]:
+        """Without the empty ones at the end."""
         try:
-            return float(self._respelt(cell))
-        except ValueError:
-            cell = cell.strip(_BLANKS)
-        if not cell:
-            raise self.error(line, f"{column} is empty. Fill it in, or remove the row")
-        advice = ""
-        if _VALUE_LIKE.fullmatch(cell) and ("," in cell or "." in cell):
-            advice = " that can be read in only one way. Use one decimal mark in the file, and no thousands separators"
-        raise self.error(line, f"{column} holds {cell[:40]!r}, which is not a number{advice}")
-
-    def _cells(self, line: str, following: Iterator[str], number: int) -> list[str]:
-        """Empty cells at the end are left out."""
-        if '"' in line:
-            lines = itertools.chain([line if self.delimiter else line.replace("\t", " ").lstrip()], following, ["\0"])
-            try:
-                cells = next(csv.reader(lines, delimiter=self.delimiter or " ", skipinitialspace=True))
-            except csv.Error as error:
-                raise self.error(number, f"a quote is not closed ({error})") from None
-            if cells[-1].endswith("\0"):
-                raise self.error(number, "a quote is not closed")
-        else:
-            cells = line.split(self.delimiter)
-        while cells and not cells[-1].strip(_BLANKS):
+            cells = split(row.text, self.delimiter)
+        except csv.Error as error:
+            raise self.error(row.line, f"its quotes cannot be read ({error})") from None
+        while cells and not cells[-1]:
             cells.pop()
         return cells
 
-    def _likely_delimiter(self) -> str | None:
-        lines = (line for line in self.lines() if line.strip(_BLANKS) and not _is_remark(line))
-        sample = list(itertools.islice(lines, _SAMPLED_LINES))
-        if sample and (hint := _DELIMITER_HINT.fullmatch(sample[0])):
-            return hint[1]
-        sample = _QUOTED.sub("q", "".join(sample)).splitlines()
-        # Titles come first and may hold anything, so the later lines decide.
-        sample = [line.strip(_BLANKS) for line in sample[len(sample) // 2 :]]
-        for delimiter in ";\t|,":
-            # A tab after each comma is only spacing.
-            if 2 * sum(delimiter in line.replace(",\t", ",") for line in sample) > len(sample):
-                return delimiter
-        return None
+    def number(self, cell: str, line: int, column: str) -> float:
+        """An `int` if it is written as one, so that no digit is lost."""
+        plain = cell if cell.isascii() else cell.translate(_PLAIN_SIGNS)
+        if self._decimal_comma:
+            # A point among decimal commas may mark thousands, so it is spoilt.
+            plain = plain.replace(".", "?").replace(",", ".")
+        try:
+            return int(plain) if len(plain) <= 20 and plain.lstrip("+-").isdecimal() else float(plain)
+        except ValueError:
+            pass
+        if not cell:
+            raise self.error(line, f"{column} is empty. Fill it in, or remove the row")
+        self.require_decoded(cell, line)
+        advice = ""
+        if is_number_like(cell) and ("," in cell or "." in cell):
+            advice = " that can be read in only one way. Use one decimal mark in the file, and no thousands separators"
+        raise self.error(line, f"{column} holds {cell[:40]!r}, which is not a number{advice}")
+
+    def _sample(self, delimiter: str) -> list[Row]:
+        """The first rows, up to any whose quotes are wrong with this delimiter."""
+        sample: list[Row] = []
+        with contextlib.suppress(FormatError, csv.Error):
+            for row in itertools.islice(filter(self.has_cells, self._rows(delimiter)), SAMPLED_ROWS):
+                if '"' in row.text:
+                    split(row.text, delimiter)
+                sample.append(row)
+        return sample
+
+    def _rows(self, delimiter: str) -> Iterator[Row]:
+        lines = self.lines()
+        for row in lines:
+            if row.text.count('"') % 2 and not row.is_comment:
+                yield self._continued(row, lines, delimiter)
+            elif row.line > 1 or not _DELIMITER_HINT.fullmatch(row.text):
+                yield row
+
+    def _continued(self, row: Row, following: Iterator[Row], delimiter: str) -> Row:
+        texts = [row.text]
+
+        def lines() -> Iterator[str]:
+            yield row.text
+            for more in following:
+                texts.append(more.text)
+                yield more.text
+            raise csv.Error("the file ends first")
+
+        try:
+            next(_reader(lines(), delimiter))
+        except csv.Error as error:
+            raise self.error(row.line, f"a quote is not closed ({error})") from None
+        return Row(row.line, "\n".join(texts))
 
 
-def _plain(cell: str) -> str:
-    return cell.strip(_BLANKS).translate(_PLAIN_SIGNS)
+def is_number_like(cell: str) -> bool:
+    """Also as accountants write numbers, and a formula that failed. Not all of these can be read."""
+    return bool(_NUMBER_LIKE.fullmatch(cell if cell.isascii() else cell.translate(_PLAIN_SIGNS)))
 
 
-def _is_remark(line: str) -> bool:
-    """Spreadsheets write failed formulas as `#N/A`, `#DIV/0!` or `#NAME?`, and those rows are data."""
-    return line.startswith("#") and not re.match(rf"{_SPREADSHEET_ERROR}|##+[,;\t]", line)
+def split(text: str, delimiter: str) -> list[str]:
+    cells = next(_reader([text], delimiter)) if '"' in text else text.split(delimiter.strip(" ") or None)
+    return [cell.strip(_BLANKS) for cell in cells]
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    if delimiter != "\t":
+        lines = (line.replace("\t", " ") for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _fitness(delimiter: str, sample: list[Row]) -> tuple[int, ...]:
+    """Text cells may hold any sign, so the delimiter is the one that sets numbers apart, under a header that fits."""
+    rows = [split(row.text, delimiter) for row in sample if delimiter in row.text or delimiter == " "]
+    # Titles come first and may hold anything, so the later lines decide.
+    later = sample[len(sample) // 2 :]
+    if not rows or (delimiter != " " and 2 * sum(delimiter in row.text for row in later) <= len(later)):
+        return (-1,)
+    # The first cells are enough to tell, in a table of thousands of columns.
+    numbers = [[is_number_like(cell) for cell in cells[:SAMPLED_ROWS]] for cells in rows]
+    data = numbers[len(numbers) // 2 :]
+    width = statistics.mode(map(len, rows[len(rows) // 2 :]))
+    has_header = any(len(cells) == width and not any(found) for cells, found in zip(rows, numbers))
+    count = sum(map(sum, data))
+    return count > 0, delimiter != " ", has_header, any(found[0] for found in data), count

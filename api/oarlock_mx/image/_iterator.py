@@ -11,12 +11,13 @@ import numpy as np
 from oarlock_engine.errors import FormatError
 from oarlock_mx._data.files import PathName
 from oarlock_mx._data.images import ImageRecords, decoding_pool, label_shape, read_listed
+from oarlock_mx._data.labels import listed_dtype, require_exact
 from oarlock_mx._data.lists import ListEntry, read_list
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
 from oarlock_mx.image._augmenters import CreateAugmenter
 from oarlock_mx.image._functions import imdecode
-from oarlock_mx.io._base import BatchHolder, DataBatch, DataDesc
+from oarlock_mx.io._base import BatchHolder, CarryingRows, DataBatch, DataDesc
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.recordio import MXIndexedRecordIO, unpack
 
@@ -27,11 +28,12 @@ class Item(NamedTuple):
     source: str
 
 
-class ImageIter(BatchHolder):
+class ImageIter(CarryingRows, BatchHolder):
     """Images from `path_imgrec`, or those below `path_root` in `path_imglist` or `imglist` ([label..., path] each).
 
     They are decoded in threads and then augmented in order, by `aug_list` or by `CreateAugmenter(**kwargs)`.
-    `random.seed` decides the shuffled order. `dtype` is that of the labels in a list; batches are float32.
+    `random.seed` decides the shuffled order. `dtype` is that of the labels in a list, and `encoding` that of its
+    file. Batches are float32, except for whole labels that it would round.
     """
 
     _default_augmenters: Any = staticmethod(CreateAugmenter)
@@ -54,6 +56,8 @@ class ImageIter(BatchHolder):
         label_name: str = "softmax_label",
         dtype: str = "float32",
         last_batch_handle: str = "pad",
+        *,
+        encoding: str | None = None,
         **kwargs: Any,
     ) -> None:
         if min(batch_size, label_width) < 1 or not 0 <= part_index < num_parts:
@@ -69,10 +73,14 @@ class ImageIter(BatchHolder):
         self.data_shape, self.label_width, self.path_root = tuple(data_shape), label_width, path_root
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape))]
-        self.provide_label = [DataDesc(label_name, (batch_size, *label_shape(label_width)))]
         self.auglist: Sequence[Any] = self._default_augmenters(data_shape, **kwargs) if aug_list is None else aug_list
-        self.imglist = _entries(path_imglist, imglist, dtype)
+        listed = read_list(path_imglist, encoding, needs_paths=not path_imgrec) if path_imglist else _entries(imglist)
+        self.imglist = _with_dtype(listed, dtype, str(path_imglist or "imglist"))
+        label_dtype = listed_dtype([entry.label for entry in self.imglist.values()], np.float32).type
+        self.provide_label = [DataDesc(label_name, (batch_size, *label_shape(label_width)), label_dtype)]
         self.imgrec = MXIndexedRecordIO(path_imgidx, path_imgrec, "r") if path_imgrec and path_imgidx else None
+        if self.imgrec and not self.imglist:
+            self.imgrec._require_whole_index()
         self._unindexed = ImageRecords(path_imgrec, None, path_imglist) if path_imgrec and not path_imgidx else None
         self._origin = path_imgrec or path_imglist or "imglist"
         keys = list(self.imglist) or (self.imgrec.keys if self.imgrec else [])
@@ -82,16 +90,20 @@ class ImageIter(BatchHolder):
         if not self.num_image:
             raise MXNetError(f"{self._origin} has {len(keys)} image(s), too few for {num_parts} part(s).")
         self.seq = keys[part_index * self.num_image :][: self.num_image]
+        self.cur = 0
+        self._rolled_over: list[Item] = []
         self.hard_reset()
 
     def reset(self) -> None:
+        if not self._begin_pass(self.cur > 0):
+            self._rolled_over = []
         if self.shuffle:
             random.shuffle(self.seq)
         self.cur = 0
 
     def hard_reset(self) -> None:
         """As `reset`, but nothing rolls over."""
-        self._rolled_over: list[Item] = []
+        self._rolled_over = []
         self.reset()
 
     def next_sample(self) -> tuple[Any, bytes]:
@@ -146,17 +158,23 @@ class ImageIter(BatchHolder):
         items, self._rolled_over = self._rolled_over, []
         items += self._take(self.batch_size - len(items))
         pad = self.batch_size - len(items)
-        if pad and (self.last_batch_handle != "pad" or not items):
+        pads = self.last_batch_handle == "pad" or (self.last_batch_handle == "roll_over" and self._pass_is_whole)
+        if pad and not (pads and items):
             self._rolled_over = items if self.last_batch_handle == "roll_over" else []
             return None
         if pad:
             end, self.cur = self.cur, 0
             filler = self._take(pad) or items
             items, self.cur = items + (filler * pad)[:pad], end
-        data, labels = (np.empty(descs[0][1], np.float32) for descs in (self.provide_data, self.provide_label))
+        data = np.empty(self.provide_data[0][1], np.float32)
+        labels = np.empty(self.provide_label[0][1], getattr(self.provide_label[0], "dtype", np.float32))
         with cpu():
             for position, (item, image) in enumerate(zip(items, self._decoded(items))):
-                data[position], labels[position] = self._row(item, image)
+                data[position], label = self._row(item, image)
+                # A subclass's next_sample may give any label.
+                if not self.imglist:
+                    require_exact(label, labels.dtype, item.source, "Give provide_label a wider dtype")
+                labels[position] = label
         return DataBatch([NDArray(data, cpu())], [NDArray(labels, cpu())], pad)
 
     def _take(self, count: int) -> list[Item]:
@@ -200,6 +218,13 @@ class ImageIter(BatchHolder):
         return row.asnumpy()
 
 
-def _entries(path: PathName | None, given: Sequence[Sequence[Any]] | None, dtype: str) -> dict[Any, ListEntry]:
-    pairs = read_list(path).items() if path else enumerate(((entry[:-1], entry[-1]) for entry in given or ()), 1)
-    return {key: ListEntry(np.array(label, dtype).ravel(), os.fspath(name)) for key, (label, name) in pairs}
+def _entries(given: Sequence[Sequence[Any]] | None) -> dict[int, ListEntry]:
+    return {key: ListEntry(np.ravel(entry[:-1]), os.fspath(entry[-1])) for key, entry in enumerate(given or (), 1)}
+
+
+def _with_dtype(entries: dict[int, ListEntry], dtype: Any, source: str) -> dict[Any, ListEntry]:
+    if labels := [entry.label for entry in entries.values()]:
+        dtype = listed_dtype(labels, dtype)
+        if dtype.kind != "f":
+            require_exact(np.concatenate(labels), dtype, source, "Choose a wider dtype")
+    return {key: entry._replace(label=entry.label.astype(dtype)) for key, entry in entries.items()}

@@ -5,21 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_mx._data.labels import exact_dtype
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
-from oarlock_mx.io._base import DataDesc, DataIter
+from oarlock_mx.io._base import CarryingRows, DataDesc, DataIter
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
 
 Named = list[tuple[str, NDArray]]
 
 
-class NDArrayIter(DataIter):
+class NDArrayIter(CarryingRows, DataIter):
     """Batches of the rows of `data` and `label`: each an array, a list of them, or a dict of them by name.
 
-    NDArrays keep their dtype, and other arrays become float32. Batches are fresh host arrays, whatever the current
-    context. Rows that do not fill a last batch are joined by filler from the start ("pad"), left out ("discard"), or
-    put in front of the next pass ("roll_over"). `np.random.seed` decides the shuffled order.
+    NDArrays keep their dtype, and other arrays become float32, except for whole labels that it would round. Batches
+    are fresh host arrays, whatever the current context. Rows that do not fill a last batch are joined by filler from
+    the start ("pad"), left out ("discard"), or put in front of the next pass ("roll_over"). `np.random.seed` decides
+    the shuffled order.
     """
 
     def __init__(
@@ -40,7 +42,7 @@ class NDArrayIter(DataIter):
         if DataDesc.get_batch_axis(layout) != 0:
             raise ValueError(f"layout {layout!r} is not supported: batches are cut along the first axis, so N leads.")
         super().__init__(int(batch_size))
-        self.data, self.label = _named(data, data_name), _named(label, label_name)
+        self.data, self.label = _named(data, data_name), _named(label, label_name, are_labels=True)
         if not self.data:
             raise ValueError("NDArrayIter needs at least one array of data.")
         self.num_data = len(self.data[0][1])
@@ -72,7 +74,9 @@ class NDArrayIter(DataIter):
         return self._described(self.label)
 
     def reset(self) -> None:
-        if self._finished and self.last_batch_handle == "roll_over":
+        if not self._begin_pass(self.cursor + self.batch_size > 0):
+            self._rolled_over_count = 0
+        elif self._finished and self.last_batch_handle == "roll_over":
             self._rolled_over = {role: self._rows(role, self.num_data) for role in ("data", "label")}
             self._rolled_over_count = self.num_data - self.cursor
         elif self.cursor + self.batch_size > 0:
@@ -94,7 +98,8 @@ class NDArrayIter(DataIter):
     def iter_next(self) -> bool:
         if not self._finished:
             self.cursor += self.batch_size
-            self._finished = self.num_data - self.cursor < (1 if self.last_batch_handle == "pad" else self.batch_size)
+            pads = self.last_batch_handle == "pad" or (self.last_batch_handle == "roll_over" and self._pass_is_whole)
+            self._finished = self.num_data - self.cursor < (1 if pads else self.batch_size)
         return not self._finished
 
     def getdata(self) -> list[NDArray]:
@@ -125,21 +130,24 @@ class NDArrayIter(DataIter):
         ]
 
 
-def _named(arrays: Any, default_name: str) -> Named:
+def _named(arrays: Any, default_name: str, are_labels: bool = False) -> Named:
     if arrays is None:
         return []
     if isinstance(arrays, list | tuple) and len(arrays) != 1:
         arrays = {f"_{position}_{default_name}": values for position, values in enumerate(arrays)}
     elif not isinstance(arrays, Mapping):
         arrays = {default_name: arrays[0] if isinstance(arrays, list | tuple) else arrays}
-    return [(name, _on_host(name, arrays[name])) for name in sorted(arrays)]
+    return [(name, _on_host(name, arrays[name], are_labels)) for name in sorted(arrays)]
 
 
-def _on_host(name: str, values: Any) -> NDArray:
+def _on_host(name: str, values: Any, is_label: bool) -> NDArray:
     if isinstance(values, NDArray):
         return values.as_in_context(cpu())
     if hasattr(values, "toarray"):
         raise MXNetError(f"{name!r} is a sparse matrix, and Oarlock has dense arrays only. Convert it with toarray().")
     if np.ndim(values) == 0:
         raise TypeError(f"{name!r} must be an array of rows, not {values!r}. A list stands for several inputs.")
+    if is_label and not hasattr(values, "__cuda_array_interface__"):
+        values = np.asarray(values)
+        return array(values, cpu(), exact_dtype(values, np.float32))
     return array(values, cpu())

@@ -106,6 +106,26 @@ class DataIter:
         """How many of the current batch's last rows are filler."""
 
 
+class CarryingRows:
+    """An iterator that may hold rows back for its next pass, or take some from it."""
+
+    _whole_pass_is_due = _pass_is_whole = False
+
+    def _forget_rollover(self) -> None:
+        """Make the pass that the next `reset` starts give each row once, and pad its last batch.
+
+        `predict` and `score` call this. That pass takes nothing from the one before it, and leaves nothing to the next.
+        """
+        self._whole_pass_is_due = True
+
+    def _begin_pass(self, last_was_begun: bool) -> bool:
+        """Called by `reset`. Says whether rows are carried into the new pass."""
+        was_whole = self._pass_is_whole
+        self._pass_is_whole = self._whole_pass_is_due or (was_whole and not last_was_begun)
+        self._whole_pass_is_due = False
+        return not (was_whole or self._pass_is_whole)
+
+
 class BatchHolder(DataIter):
     """An iterator that makes whole batches, and answers the `get` methods from the current one."""
 

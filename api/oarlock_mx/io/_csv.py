@@ -19,6 +19,7 @@ class _Options(FileOptions):
     data_shape: tuple[int, ...]
     label_csv: str = "NULL"
     label_shape: tuple[int, ...] = (1,)
+    encoding: str = ""
 
 
 class CSVIter(MXDataIter):
@@ -26,36 +27,43 @@ class CSVIter(MXDataIter):
 
     def __init__(self, **kwargs: Any) -> None:
         options = parse("CSVIter", _Options, kwargs, HINTS)
-        self._data = _table(options.data_csv, "data_shape", options.data_shape)
-        self._labels = None
+        self._data, self._labels = Table(options.data_csv, encoding=options.encoding), None
+        self._data.load(options.dtype, data=_columns(self._data, "data_shape", options.data_shape))
+        self._label_dtype = options.dtype
         if options.label_csv != "NULL":
-            self._labels = _table(options.label_csv, "label_shape", options.label_shape)
+            self._labels = Table(options.label_csv, encoding=options.encoding)
+            self._labels.load(options.dtype, labels=_columns(self._labels, "label_shape", options.label_shape))
             if len(self._labels) != len(self._data):
                 raise MXNetError(
                     f"{self._data.path} has {len(self._data)} rows, but {self._labels.path} has {len(self._labels)}."
                 )
-        self._rows, self._dtype = options.own_rows(len(self._data)), options.dtype
+            self._data.require_aligned(self._labels)
+            self._label_dtype = self._labels.label_dtype
+        self._rows = options.own_rows(len(self._data))
         label_shape = () if options.label_shape == (1,) else options.label_shape
         self._shapes = (options.batch_size, *options.data_shape), (options.batch_size, *label_shape)
-        names = options.data_name, options.label_name
-        super().__init__(options, *(DataDesc(*named, self._dtype.type) for named in zip(names, self._shapes)))
+        data = DataDesc(options.data_name, self._shapes[0], options.dtype.type)
+        super().__init__(options, data, DataDesc(options.label_name, self._shapes[1], self._label_dtype.type))
 
     def _order(self, epoch: int) -> np.ndarray:
         return self._rows
 
     def _read(self, selection: Selection) -> Rows:
-        data, label = (
-            np.zeros(shape, self._dtype) if table is None else table.read(selection.rows, self._dtype).reshape(shape)
-            for table, shape in zip((self._data, self._labels), self._shapes)
-        )
-        return data, label, selection.rows.astype(np.uint64)
+        rows, (data_shape, label_shape) = selection.rows, self._shapes
+        data, _ = self._data.read(rows)
+        label = np.zeros(label_shape, self._label_dtype) if self._labels is None else self._labels.read(rows)[1]
+        return data.reshape(data_shape), label.reshape(label_shape), rows.astype(np.uint64)
 
 
-def _table(path: str, option: str, shape: tuple[int, ...]) -> Table:
-    table = Table(path)
-    if table.width != math.prod(shape) or min(shape, default=1) < 1:
+def _columns(table: Table, option: str, shape: tuple[int, ...]) -> list[int]:
+    layout = table.layout
+    columns = [column for column in range(layout.width) if column not in layout.row_numbers]
+    if len(columns) != math.prod(shape) or min(shape, default=1) < 1:
+        besides = "".join(f" besides the row numbers in column {column + 1}" for column in layout.row_numbers[:1])
         raise MXNetError(
-            f"{table.path}, line {table.first_line}: it has {table.width} value(s), "
+            f"{table.path}, line {layout.first_line}: it has {len(columns)} value(s){besides}, "
             f"but {option} {shape} needs {math.prod(shape)}."
+            + " If column 1 holds row numbers, give it an empty name in the header."
+            * layout.may_be_numbered
         )
-    return table
+    return columns

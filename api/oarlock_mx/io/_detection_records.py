@@ -41,7 +41,7 @@ class ImageDetRecordIter(RecordIter):
 
     def __init__(self, **kwargs: Any) -> None:
         self._options = options = parse(type(self).__name__, _Options, kwargs, RECORD_HINTS)
-        records = ImageRecords(options.path_imgrec, options.path_imgidx, options.path_imglist)
+        records = ImageRecords(options.path_imgrec, options.path_imgidx, options.path_imglist, may_scan=True)
         super().__init__(options, records, (_PREFIX_WIDTH + self._room_for_labels(records),))
         self._mean = self._mean_image() if options.mean_img and not options.mean.any() else options.mean
 

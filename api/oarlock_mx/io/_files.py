@@ -9,7 +9,7 @@ import numpy as np
 from oarlock_engine.arrays import as_dtype
 from oarlock_mx._data.options import require
 from oarlock_mx.context import cpu
-from oarlock_mx.io._base import BatchHolder, DataBatch, DataDesc
+from oarlock_mx.io._base import BatchHolder, CarryingRows, DataBatch, DataDesc
 from oarlock_mx.ndarray.ndarray import NDArray
 
 HINTS = ("ctx", "device_id", "prefetch_buffer", "verbose", "silent")
@@ -49,7 +49,7 @@ Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Data, labels and indices."""
 
 
-class MXDataIter(BatchHolder):
+class MXDataIter(CarryingRows, BatchHolder):
     """An iterator over files. Its batches are fresh host arrays, whatever the current context.
 
     A short last batch is filled from the start of the next pass. With `round_batch`, that pass then skips those rows.
@@ -66,6 +66,8 @@ class MXDataIter(BatchHolder):
     def reset(self) -> None:
         if self._taken:
             self._epoch, self._first = self._epoch + 1, self._borrowed
+        if not self._begin_pass(self._taken > 0):
+            self._first = 0
         self._taken, self._borrowed, self._batches, self.current_batch = 0, 0, None, None
 
     def getdata(self) -> NDArray:

@@ -31,8 +31,8 @@ class ImageRecordIter(RecordIter):
 
     def __init__(self, **kwargs: Any) -> None:
         self._options = options = parse(type(self).__name__, _Options, kwargs, RECORD_HINTS)
-        records = ImageRecords(options.path_imgrec, options.path_imgidx, options.path_imglist)
-        super().__init__(options, records, label_shape(options.label_width))
+        records = ImageRecords(options.path_imgrec, options.path_imgidx, options.path_imglist, may_scan=True)
+        super().__init__(options, records, label_shape(options.label_width), records.label_dtype.type)
         self._mean = self._mean_image() if options.mean_img else options.mean
 
     def _write_row(self, sample: Sample, rng: np.random.Generator, out: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -49,13 +50,15 @@ class RecordOptions(FileOptions):
 class RecordIter(MXDataIter):
     """What is done to an image depends only on the seed, the pass and the record's number."""
 
-    def __init__(self, options: RecordOptions, records: ImageRecords, label_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, options: RecordOptions, records: ImageRecords, label_shape: tuple[int, ...], label_dtype: Any = np.float32
+    ) -> None:
         self._settings, self._records, self._label_shape = options, records, label_shape
         self._rows = options.own_rows(len(records))
-        self._pid = os.getpid()
+        self._pid, self._label_dtype = os.getpid(), label_dtype
         size = options.batch_size
         data = DataDesc(options.data_name, (size, *options.data_shape), options.dtype.type)
-        super().__init__(options, data, DataDesc(options.label_name, (size, *label_shape)))
+        super().__init__(options, data, DataDesc(options.label_name, (size, *label_shape), label_dtype))
 
     def _write_row(self, sample: Sample, rng: np.random.Generator, out: np.ndarray) -> np.ndarray:
         """Puts the data in `out`, and gives the label."""
@@ -109,7 +112,7 @@ class RecordIter(MXDataIter):
         options, size = self._settings, self.batch_size
         rows = (
             np.empty((size, *options.data_shape), options.dtype),
-            np.empty((size, *self._label_shape), np.float32),
+            np.empty((size, *self._label_shape), self._label_dtype),
             np.empty(size, np.uint64),
         )
         shares = (range(first, size, threads) for first in range(threads))

@@ -31,6 +31,10 @@ class ResizeIter(BatchHolder):
         if self.reset_internal:
             self.data_iter.reset()
 
+    def _forget_rollover(self) -> None:
+        if self.reset_internal:
+            _pass_on_forgetting(self.data_iter)
+
     def _following(self) -> DataBatch | None:
         if self.cur >= self.size:
             return None
@@ -85,6 +89,11 @@ class PrefetchingIter(BatchHolder):
             source.reset()
         self._fetches = [_Fetch(source) for source in self.iters]
 
+    def _forget_rollover(self) -> None:
+        for fetch, source in zip(self._fetches, self.iters):
+            fetch.finish(self._timeout)
+            _pass_on_forgetting(source)
+
     def _following(self) -> DataBatch | None:
         batches = [batch for fetch in self._fetches if (batch := fetch.result(self._timeout)) is not None]
         if not batches:
@@ -130,6 +139,11 @@ class _Fetch(threading.Thread):
         if isinstance(self._outcome, BaseException):
             raise self._outcome
         return self._outcome
+
+
+def _pass_on_forgetting(source: Any) -> None:
+    if hasattr(source, "_forget_rollover"):
+        source._forget_rollover()
 
 
 def _next_of(source: Any) -> DataBatch | None:

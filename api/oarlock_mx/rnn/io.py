@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_mx._data.labels import exact_dtype
 from oarlock_mx.context import cpu
 from oarlock_mx.io._base import BatchHolder, DataBatch, DataDesc
 from oarlock_mx.ndarray.creation import array
@@ -66,7 +67,12 @@ class BucketSentenceIter(BatchHolder):
         if layout.find("N") not in (0, 1):
             raise ValueError(f"The layout must be 'NT' or 'TN', not {layout!r}.")
         self.data_name, self.label_name, self.invalid_label = data_name, label_name, invalid_label
+        words = np.array(list(set(itertools.chain.from_iterable(map(_listed, sentences)))))
+        if (exact := exact_dtype(words, dtype)) != np.dtype(dtype):
+            dtype = exact.name
         self.dtype, self.layout, self.major_axis = dtype, layout, layout.find("N")
+        # MXNet describes the batches as float32 whatever they are, and a module converts them to that.
+        self._described_dtype = np.float32 if exact_dtype(words, np.float32) == np.float32 else exact.type
         if not buckets:
             counts = collections.Counter(map(len, sentences))
             buckets = [length for length, count in counts.items() if length and count >= batch_size]
@@ -109,7 +115,13 @@ class BucketSentenceIter(BatchHolder):
 
     def _described(self, length: int) -> list[list[DataDesc]]:
         shape = (length, self.batch_size) if self.major_axis else (self.batch_size, length)
-        return [[DataDesc(name, shape, layout=self.layout)] for name in (self.data_name, self.label_name)]
+        return [
+            [DataDesc(name, shape, self._described_dtype, self.layout)] for name in (self.data_name, self.label_name)
+        ]
+
+
+def _listed(sentence: Sequence[int]) -> Sequence[int]:
+    return sentence if isinstance(sentence, list) else np.asarray(sentence).tolist()
 
 
 def _by_bucket(sentences: Sequence[Sequence[int]], lengths: Sequence[int]) -> dict[int, list[Sequence[int]]]:
