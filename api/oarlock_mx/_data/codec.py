@@ -71,6 +71,8 @@ def _converted(image: Any, data: bytes, channels: int | None) -> np.ndarray:
         levels = (levels.astype(np.uint16) >> 8).astype(np.uint8)
         return np.dstack([levels, levels, levels, np.full_like(levels, 255)][:channels])
     deep = deep_colour.read(image, lambda: _opened(data)) if channels in (None, 1) else None
+    if deep is not None and deep.shape[2] == 2:
+        return deep[..., [0, 0, 0, 1]] if channels is None else (deep[..., :1] >> 8).astype(np.uint8)
     if channels is None:
         if deep is not None:
             return deep

@@ -12,13 +12,13 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 
 
 def read(image: Any, reopen: Callable[[], Any]) -> np.ndarray | None:
-    """The values of a PNG or TIFF that is not yet loaded, or None if it is not such an image.
+    """The 2, 3 or 4 channels of a PNG or TIFF that is not yet loaded, or None if it is not such an image.
 
     Pillow keeps the upper byte of each value. Told that the bytes are in the other order, it keeps the lower.
     """
     layout = _raw_mode(image.tile[0].args) if image.format in ("PNG", "TIFF") and image.tile else ""
     if layout == "LA;16B":
-        return _decoded_as("RGBA", reopen()).view(">u2").astype(np.uint16)[..., [0, 0, 0, 1]]
+        return _decoded_as("RGBA", reopen()).view(">u2").astype(np.uint16)
     if layout[:-1] not in ("RGB;16", "RGBA;16"):
         return None
     lower = _decoded_as(layout[:-1] + _OTHER_BYTE[layout[-1]], reopen())
