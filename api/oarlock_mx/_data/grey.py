@@ -25,7 +25,9 @@ def of_png(rgb: np.ndarray, chunks: Mapping[Any, Any]) -> np.ndarray:
     else:
         shift = max(bits - _TABLE_BITS, 0)
         levels = np.linspace(0, 1, 2 ** (bits - shift))
-        to_light, to_stored = ((levels**power * (2**bits - 1) + 0.5).astype(np.uint32) for power in (1 / gamma, gamma))
+        # libpng keeps five decimals of each reciprocal.
+        powers = (inverse := round(1 / gamma, 5) or 1), round(1 / inverse, 5)
+        to_light, to_stored = ((levels**power * (2**bits - 1) + 0.5).astype(np.uint32) for power in powers)
         mixed = to_stored[(to_light[rgb >> shift] @ _PNG_WEIGHTS + 2**14) >> 15 >> shift]
         # What is grey already is only rounded to a byte.
         halfway = np.rint((np.arange(255) * 257 + 128) / 65535 * (len(levels) - 1))
