@@ -291,3 +291,8 @@ def test_a_child_decides_which_of_its_parameters_are_collected():
     net = nn.Sequential()
     net.add(Frozen(1, prefix="frozen_"))
     assert list(net.collect_params()) == ["frozen_bias"]
+
+
+def test_a_regression_takes_whole_targets_that_float32_would_round():
+    targets = mx.nd.array([2**24 + 1], dtype="int64")
+    assert mx.gluon.loss.L1Loss()(mx.nd.zeros((1, 1)), targets).asscalar() == 2**24

@@ -3,21 +3,12 @@
 Importing this loads Numba, so it is reached through `pixels.for_bytes()`.
 """
 
-import os
 from typing import Any
 
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 
 from oarlock_engine.kernels.cpu.compiling import compiled_exactly, inlined
 from oarlock_mx._data.pixels import LUMA, Taps, lighting
-
-# A fork in the middle of a decoding thread's compilation would inherit a lock that nobody releases.
-os.register_at_fork(
-    before=global_compiler_lock.acquire,
-    after_in_parent=global_compiler_lock.release,
-    after_in_child=global_compiler_lock.release,
-)
 
 _single = np.float32
 _RED, _GREEN, _BLUE = LUMA

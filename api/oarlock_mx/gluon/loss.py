@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._operand import is_number
 from oarlock_mx.gluon._hybrid import HybridBlock
+from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = [
     "CosineEmbeddingLoss",
@@ -63,6 +66,12 @@ class _ElementwiseLoss(Loss):
 
     def _losses(self, F: Any, pred: Any, label: Any) -> Any:
         raise NotImplementedError
+
+    def forward(self, pred: Any, *others: Any) -> Any:
+        # Iterators give whole targets that float32 would round in a wider dtype.
+        if others and isinstance(label := others[0], NDArray) and label.dtype in (np.int64, np.float64):
+            others = (label.astype(pred.dtype, copy=False), *others[1:])
+        return super().forward(pred, *others)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         return self._mean_of_rows(F, self._losses(F, pred, F.reshape_like(label, pred)), sample_weight)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from oarlock_engine.body import Body
 from oarlock_engine.errors import EngineError, FormatError
+from oarlock_engine.formats.pointers import refuse_lfs_pointer
 from oarlock_engine.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
 from oarlock_engine.operators.attributes import parse_attribute
 from oarlock_engine.operators.control_flow import ControlFlow
@@ -51,6 +52,7 @@ def _described(graph: Graph) -> dict[str, Any]:
 
 
 def _parsed(text: str | bytes, source: str) -> dict[str, Any]:
+    refuse_lfs_pointer(text, source)
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -108,6 +108,7 @@ class RecordFileDataset(Dataset):
     def __init__(self, filename: PathName) -> None:
         self.filename, self.idx_file = os.fspath(filename), os.path.splitext(filename)[0] + ".idx"
         self._record = MXIndexedRecordIO(self.idx_file, self.filename, "r")
+        self._record._require_whole_index()
 
     def __getitem__(self, idx: Any) -> Any:
         return self._record.read_idx(self._record.keys[idx])

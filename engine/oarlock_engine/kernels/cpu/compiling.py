@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 
 from oarlock_engine.kernels.base import Work
 from oarlock_engine.threads import share_of_cores
@@ -50,6 +51,12 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, error_model="numpy")(function)
 
 
+# A fork in the middle of another thread's compilation would inherit a lock that nobody releases.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 thread_count = functools.cache(share_of_cores)
 
 
