@@ -26,6 +26,9 @@ def describe(obj: object) -> tuple[str, dict[str, Any]] | None:
     cls = type(obj)
     if cls not in _BUILT_IN or (isinstance(obj, initializer.Constant) and not np.isscalar(obj.value)):
         return None
+    if isinstance(obj, lr_scheduler.LRScheduler):
+        obj = copy.copy(obj)
+        obj._begin(follows=obj._was_given_a_rate())
     options = {option: _plain(_option(obj, option)) for option in option_names(cls)}
     if not all(map(_is_plain, options.values())):
         return None
@@ -41,6 +44,8 @@ def describe(obj: object) -> tuple[str, dict[str, Any]] | None:
 def _option(obj: Any, option: str) -> Any:
     if option == "name":
         return obj.get_config()["name"]
+    if option == "base_lr":
+        return getattr(obj, "base_lr_orig", obj.base_lr)
     attribute = _ATTRIBUTE_OF_OPTION.get(option, option)
     return getattr(obj, attribute) if hasattr(obj, attribute) else obj._kwargs[option]
 
@@ -62,9 +67,11 @@ def _settings(obj: Any) -> dict[str, Any]:
     if isinstance(obj, TalliedMetric):
         obj.reset()
     settings = {name: _plain(value) for name, value in vars(obj).items()}
-    for name in ("warmup_final_lr", "base_lr_orig"):
-        if name in settings:
-            settings[name] = obj._resolved(settings[name])
-    for name in ("_kwargs", "_constructed_lr", "_local_pool", "_global_pool"):
+    if isinstance(obj, lr_scheduler.LRScheduler):
+        # The rates that it never reads, and what it has noted of its past.
+        unread = {"base_lr", "warmup_final_lr"} - lr_scheduler._rates(obj).keys()
+        progress = {"count": 0, "cur_step_ind": 0} | settings
+        return {name: value for name, value in progress.items() if name not in unread and not name.startswith("_")}
+    for name in ("_kwargs", "_local_pool", "_global_pool"):
         settings.pop(name, None)
     return settings

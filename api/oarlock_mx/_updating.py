@@ -12,6 +12,7 @@ from oarlock_engine.updates import FlatUpdate, Rates
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater, _RuleOptimizer
+from oarlock_mx.optimizer._updater import built
 
 _HOOKS = ("update", "update_multi_precision", "create_state", "_get_lr", "_get_wd")
 
@@ -47,9 +48,11 @@ class WeightUpdater:
         if not self._is_built_in():
             return None
         optimizer.num_update += 1
+        count = optimizer.num_update + optimizer._earlier_updates
+        optimizer._index_update_count.update(dict.fromkeys(self._indices, count))
         factors = [optimizer._factor("lr_mult", index) for index in self._indices]
         rates = Rates(optimizer.learning_rate, factors, [optimizer._get_wd(index) for index in self._indices])
-        return optimizer._rule(optimizer.num_update), rates
+        return optimizer._rule(count), rates
 
     def states(self) -> dict[Any, Any]:
         """Each weight's state by its index, in the form that the optimizer's `create_state` gives."""
@@ -118,6 +121,7 @@ class WeightUpdater:
                 weight = NDArray(values, self._context)
                 if index not in self._states:
                     self._states[index] = self._optimizer.create_state_multi_precision(index, weight)
+                self._states[index] = built(self._states[index], self._optimizer, index, weight)
                 self._optimizer.update_multi_precision(
                     index, weight, NDArray(gradient, self._context), self._states[index]
                 )

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, HALF_DTYPES
+from oarlock_engine.arrays import FLOAT32, HALF_DTYPES, widened
 from oarlock_engine.formats.atomic import replacing
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._launch import Peers, launch
@@ -95,6 +95,8 @@ class KVStore:
             stored = self._values[name]
             if self._updater is None:
                 total.copyto(stored)
+            elif isinstance(self._updater, Updater) and self._updater.takes_wide_gradients:
+                self._updater(name, total.astype(widened(stored._data.dtype), copy=False), stored)
             else:
                 self._updater(name, total.astype(stored.dtype, copy=False), stored)
 

@@ -63,11 +63,12 @@ def test_a_description_rebuilds_an_equal(create, originals):
     for original in originals:
         copy = rebuilt(create, original)
         assert type(copy) is type(original)
-        np.testing.assert_equal(vars(copy), vars(original))
+        np.testing.assert_equal(*({**vars(each), "_unwritten": ()} for each in (copy, original)))
 
 
 def test_a_scheduler_is_described_with_the_rate_that_an_optimizer_gave_it():
-    original = changed(lr_scheduler.CosineScheduler(10, warmup_steps=3), base_lr=0.5)
+    original = mx.optimizer.SGD(learning_rate=0.5, lr_scheduler=lr_scheduler.CosineScheduler(10, warmup_steps=3))
+    original = original.lr_scheduler
     assert list(map(rebuilt(lr_scheduler._create, original), range(12))) == list(map(original, range(12)))
 
 
@@ -90,7 +91,7 @@ def test_describing_a_used_metric_keeps_its_totals():
         init.Constant([1, 2]),
         init.Constant(mx.nd.array([1])),
         lr_scheduler.LRScheduler(),
-        changed(lr_scheduler.PolyScheduler(10), base_lr_orig=3),
+        changed(lr_scheduler.PolyScheduler(10, warmup_steps=2), base_lr_orig=3),
         changed(init.MSRAPrelu(), magnitude=9),
         changed(metric.Accuracy(), update=print),
         init.One().set_verbosity(True),

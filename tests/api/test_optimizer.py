@@ -74,3 +74,42 @@ def test_half_precision_is_updated_in_float32(ctx):
 def test_bad_options_are_named(name, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         mx.optimizer.create(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in BUILT_IN),
+        *((name, {"momentum": 0.9}) for name in ("SGD", "NAG", "LARS", "LBSGD", "DCASGD")),
+        ("RMSProp", {"centered": True}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("size", "rescale"), [(1e-3, 1), (1e-5, 1), (3e4, 1e-9)])
+def test_only_the_weight_is_rounded_to_half_precision(name, options, size, rescale, ctx):
+    def run(dtype):
+        mx.random.seed(0)
+        optimizer = mx.optimizer.create(name, learning_rate=0.01, rescale_grad=rescale, **options)
+        updater, weight = mx.optimizer.get_updater(optimizer), mx.nd.array([1, -0.01, 1e-4], dtype="float16")
+        for _ in range(8):
+            weight = weight.astype(dtype)
+            updater(0, mx.nd.array([size, -size, size / 3], dtype="float16").astype(dtype), weight)
+            weight = weight.astype("float16")
+        return weight.asnumpy()
+
+    np.testing.assert_array_equal(run("float16"), run("float32"))
+
+
+def test_adam_takes_steps_of_its_rate_on_a_half_precision_weight():
+    updater, weight = mx.optimizer.get_updater(mx.optimizer.Adam(0.01)), mx.nd.ones(1, dtype="float16")
+    for _ in range(20):
+        updater(0, mx.nd.full(1, 1e-3, dtype="float16"), weight)
+    assert weight.asscalar() == pytest.approx(0.8, abs=0.006)
+
+
+def test_a_kvstore_rescales_a_sum_that_half_precision_cannot_hold():
+    store, weight = mx.kv.create(), mx.nd.zeros(1, dtype="float16")
+    store.init(0, weight)
+    store.set_optimizer(mx.optimizer.SGD(learning_rate=1, rescale_grad=2**-16))
+    store.pushpull(0, [mx.nd.full(1, 2**15, dtype="float16")] * 4, weight)
+    assert weight.asscalar() == -2

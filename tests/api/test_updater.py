@@ -91,8 +91,8 @@ def test_states_that_do_not_fit_are_refused_at_their_first_use():
 
 def test_a_later_version_is_refused():
     data = saved_states()
-    with pytest.raises(mx.MXNetError, match="version 2"):
-        updater_of("adam").set_states(data[:16] + b"\2" + data[17:])
+    with pytest.raises(mx.MXNetError, match="version 3"):
+        updater_of("adam").set_states(data[:16] + b"\3" + data[17:])
 
 
 def test_a_gradient_of_another_shape_is_refused():

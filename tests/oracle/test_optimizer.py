@@ -10,7 +10,7 @@ from tests.compare import assert_close
 def optimize(mx, name, options, dtype="float32"):
     rng = np.random.RandomState(0)
     names = dict(enumerate(["a_weight", "a_bias", "b_gamma", "zero_weight"]))
-    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5)
+    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.01)
     optimizer = mx.optimizer.create(name, learning_rate=0.1, param_idx2name=names, lr_scheduler=schedule, **options)
     optimizer.set_lr_mult({"a_bias": 2.0})
     optimizer.set_wd_mult({"b_gamma": 0.5})

@@ -120,7 +120,8 @@ def describe_optimizer(optimizer: Any) -> tuple[str, dict[str, Any]] | None:
         return None
     names = [name for name in option_names(type(optimizer)) if name not in (*_SENT_APART, "learning_rate")]
     options = {name: getattr(optimizer, name) for name in names}
-    options["learning_rate"] = getattr(optimizer.lr_scheduler, "base_lr", optimizer.lr)
+    # A schedule already has the rate that won, and must not be given another.
+    options["learning_rate"] = optimizer.lr if optimizer.lr_scheduler is None else None
     options["rescale_grad"] = optimizer.rescale_grad if optimizer._rescale_given else None
     return type(optimizer).__name__.lower(), options
 

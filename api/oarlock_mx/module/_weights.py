@@ -56,6 +56,8 @@ class Weights:
         self.arg_params = {name: NDArray(np.zeros(*spec), cpu()) for name, spec in arguments.items()}
         self.aux_params = {name: NDArray(np.zeros(*spec), cpu()) for name, spec in aux.items()}
         """Host copies, which `download` brings up to date."""
+        self.unset = set(arguments)
+        """Those that have been given no values. They may be inputs that the program forgot to name."""
         self.is_stale = False
         dtype = FLOAT64 if any(arguments[name].dtype == FLOAT64 for name in trained) else FLOAT32
         self.layout = FlatLayout({name: arguments[name].shape for name in trained}, dtype)
@@ -118,6 +120,12 @@ class Weights:
     def lend_parameters(self) -> None:
         self._lent.add("parameters")
 
+    def still_unset(self) -> set[str]:
+        """A program may have filled some through the arrays that it was lent."""
+        if self.unset and "parameters" in self._lent:
+            self.unset = {name for name in self.unset if not self.runner.replica.parameters[name].any()}
+        return self.unset
+
     def lend_aux(self) -> None:
         self._lent.add("aux")
 
@@ -149,6 +157,21 @@ class Weights:
             values[name] = np.where(master.astype(values[name].dtype) == values[name], master, values[name])
         self.call("assign", values)
         self.is_stale = False
+
+    def unrounded(self) -> dict[str, np.ndarray]:
+        """The float32 copies of trained half-precision weights, which a `.params` file rounds."""
+        replica = self.runner.replica
+        halves = [name for name in self.layout.shapes if self.arg_params[name]._data.dtype in HALF_DTYPES]
+        return {name: replica.device.to_host(replica.parameters[name]) for name in halves}
+
+    def take_unrounded(self, saved: Mapping[str, np.ndarray]) -> None:
+        """Only for weights that are still the roundings of these."""
+        own, taken = self.unrounded(), {}
+        for name in own.keys() & saved.keys():
+            dtype = self.arg_params[name]._data.dtype
+            if np.array_equal(own[name].astype(dtype), saved[name].astype(dtype)):
+                taken[name] = saved[name]
+        self.call("take_parameters", taken)
 
     def download(self, sparing: Collection[str] = ()) -> None:
         """Auxiliary states come as the mean over the shards that have trained, which each keep their own."""

@@ -75,9 +75,10 @@ class AdaDelta(_PortableOptimizer):
 class Ftrl(_PortableOptimizer):
     """Follow the regularized leader. `lamda1` is the L1 penalty, which leaves weights at exactly zero."""
 
+    _overwrites_base_lr = False
+
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
-        # As in MXNet, this optimizer alone leaves a schedule's base_lr as it is.
-        super().__init__(learning_rate=learning_rate if kwargs.get("lr_scheduler") is None else None, **kwargs)
+        super().__init__(learning_rate=learning_rate, **kwargs)
         require_numbers(lamda1=lamda1, beta=beta)
         self.lamda1, self.beta = lamda1, beta
 

@@ -7,19 +7,29 @@ from typing import Any, TypeVar
 
 from oarlock_engine.arrays import FLOAT32, HALF_DTYPES, Array
 from oarlock_engine.update_rules import Rule
+from oarlock_mx._default_rates import TakesRate
 from oarlock_mx._registry import Registry
+from oarlock_mx.lr_scheduler import _settle_rate
 from oarlock_mx.ndarray.creation import zeros
 from oarlock_mx.ndarray.ndarray import NDArray
 
 _Class = TypeVar("_Class", bound=type)
+_DEFAULT_RATE = 0.01
 
 
-class Optimizer:
+class Optimizer(TakesRate):
     """Subclasses define `create_state` and `update`. A parameter is known by an index, which `param_idx2name` names.
 
     Weight decay applies only to names that end in `_weight` or `_gamma`, unless `wd_mult` says otherwise.
     `rescale_grad` is 1 if not given, except in a job, where it is 1 / the rows in the batch.
     """
+
+    _RATE_OPTION = "learning_rate"
+    _overwrites_base_lr = True
+    """Whether its rate beats a schedule's, when both were written or neither was."""
+    lr_scheduler: Any
+    _earlier_updates = 0
+    """Those made under another schedule. They count for each weight, but not in `num_update`."""
 
     def __init__(
         self,
@@ -40,10 +50,11 @@ class Optimizer:
                 raise ValueError(f"{name} cannot be negative, and it is {value}.")
         if lr_scheduler is not None and not callable(lr_scheduler):
             raise TypeError(f"lr_scheduler must be an LRScheduler, not {lr_scheduler!r}.")
-        if lr_scheduler is not None and learning_rate is not None:
-            lr_scheduler.base_lr = learning_rate
-        self.lr: Any = 0.01 if learning_rate is None and lr_scheduler is None else learning_rate
-        self.lr_scheduler = lr_scheduler
+        if lr_scheduler is not None:
+            is_written = learning_rate is not None and not self._is_default(learning_rate)
+            _settle_rate(lr_scheduler, learning_rate, is_written, self._overwrites_base_lr)
+        self.lr: Any = _DEFAULT_RATE if learning_rate is None and lr_scheduler is None else learning_rate
+        vars(self)["lr_scheduler"] = lr_scheduler
         self.rescale_grad = 1.0 if rescale_grad is None else rescale_grad
         self._rescale_given = rescale_grad is not None
         self.wd = wd
@@ -53,6 +64,15 @@ class Optimizer:
         self._index_update_count: dict[Any, int] = {}
         self.param_dict = param_dict or {}
         self._name_parameters(param_idx2name or {}, sym)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr_scheduler" and value is not None and value is not vars(self).get(name):
+            rate = vars(self).get("lr")
+            is_written = rate is not None and rate is not _DEFAULT_RATE and not self._is_default(rate)
+            # A schedule that has begun, or that has no base_lr, is not in want of a rate.
+            if is_written and "base_lr" in getattr(value, "_unwritten", ()) and not value._has_begun:
+                _settle_rate(value, rate, is_written, overwrites=False)
+        super().__setattr__(name, value)
 
     def _name_parameters(self, names: Mapping[Any, str], symbol: Any) -> None:
         self.idx2name = dict(names)
@@ -117,8 +137,9 @@ class Optimizer:
         return {name: float(attributes[name][key]) for name in arguments if key in attributes.get(name, ())}
 
     def _update_count(self, index: Any) -> None:
-        count = self._index_update_count[index] = self._index_update_count.get(index, self.begin_num_update) + 1
-        self.num_update = max(self.num_update, count)
+        first = self.begin_num_update + self._earlier_updates
+        count = self._index_update_count[index] = self._index_update_count.get(index, first) + 1
+        self.num_update = max(self.num_update, count - self._earlier_updates)
 
     def _factor(self, kind: str, index: Any) -> float:
         if index in self.param_dict:
@@ -156,13 +177,16 @@ class _PortableOptimizer(Optimizer):
 
     def _apply(self, rule: Rule, weight: NDArray, grad: NDArray, state: Any, lr: float, wd: float) -> None:
         parts = state if isinstance(state, tuple | list) else [state]
-        changed = [array._data for array in (weight, *parts) if array is not None]
+        states = [part for part in parts if part is not None]
         with weight._device.active():
-            wide = [_widened(array) for array in changed]
-            rule.apply(weight._device.xp, wide[0], _widened(grad._data), wide[1:], lr, wd)
-            for array, result in zip(changed, wide):
-                if result is not array:
-                    array[...] = result.astype(array.dtype)
+            # A mean square underflows in half precision. States are widened here and not in `create_state`, since
+            # a subclass's own `update` may need them in the weight's dtype, and loaded ones come in it.
+            for part in states:
+                part._data = _widened(part._data)
+            wide = _widened(weight._data)
+            rule.apply(weight._device.xp, wide, _widened(grad._data), [part._data for part in states], lr, wd)
+            if wide is not weight._data:
+                weight._data[...] = wide.astype(weight._data.dtype)
 
 
 class _RuleOptimizer(_PortableOptimizer):

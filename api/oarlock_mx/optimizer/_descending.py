@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from oarlock_engine import portable_rules
-from oarlock_engine.arrays import FLOAT32, HALF_DTYPES
+from oarlock_engine.arrays import widened
 from oarlock_engine.randomness import current_stream
 from oarlock_engine.update_rules import Momentum, Rule
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -125,7 +125,7 @@ class LBSGD(_PortableOptimizer):
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
         """The velocity, and the sum of the gradients since the last step."""
-        dtype = FLOAT32 if weight._data.dtype in HALF_DTYPES else weight.dtype
+        dtype = widened(weight._data.dtype)
         return super().create_state(index, weight), weight.zeros_like().astype(dtype, copy=False)
 
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
@@ -160,5 +160,6 @@ class Test(Optimizer):
         return weight.zeros_like()
 
     def update(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
-        weight += grad * self.rescale_grad
+        dtype = widened(weight._data.dtype)
+        weight[:] = weight.astype(dtype) + grad.astype(dtype) * self.rescale_grad
         weight.copyto(state)

@@ -24,15 +24,15 @@ def is_pickle(data: bytes) -> bool:
     return data[:1] in (b"\x80", b"(")
 
 
-def read(data: bytes, optimizer: Optimizer) -> tuple[dict[Any, Any], tuple[str, dict[str, Any]] | None]:
-    """The states, as `optimizer` keeps them; and the class name and attributes of the optimizer, if that was saved."""
+def read(data: bytes, optimizer: Optimizer) -> tuple[dict[Any, Any], Any]:
+    """The states, as `optimizer` keeps them; and the optimizer for `as_snapshot`, if that was saved."""
     if isinstance(optimizer, LBSGD):
         raise FormatError(refusal("Loading the states of MXNet's LBSGD"))
     match _unpickled(data):
         case dict(pickled):
             saved = None
-        case (dict(pickled), _Inert(state=dict(attributes)) as owner):
-            saved = type(owner).__name__, attributes
+        case (dict(pickled), _Inert(state=dict()) as owner):
+            saved = owner
         case _:
             raise FormatError("This pickle does not hold optimizer states.")
     states = {index: _state(state, _DEEPEST) for index, state in pickled.items()}
@@ -71,6 +71,31 @@ def _unpickled(data: bytes) -> Any:
         return _Unpickler(io.BytesIO(data), encoding="latin-1").load()
     except Exception as error:
         raise FormatError(f"{_SOURCE} is truncated or damaged: {error}.") from None
+
+
+def as_snapshot(value: Any, live: Any, depth: int = 6) -> Any:
+    """The plain parts of something unpickled, and of the objects in it for which `live` has one of the same class.
+
+    Anything else gives `...`, and stays as the program made it.
+    """
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case _Inert(state=dict(attributes)) if depth and type(value).__name__ == type(live).__name__:
+            own = getattr(live, "__dict__", {})
+            if isinstance(live, Optimizer):
+                names = own.keys() - {"param_dict", "idx2name", "sym_info"}
+                attributes = {name: attributes[name] for name in names if attributes.get(name) is not None}
+            found = {name: as_snapshot(item, own.get(name), depth - 1) for name, item in attributes.items()}
+            return "object", type(live).__name__, {name: item for name, item in found.items() if item is not ...}
+        case tuple() | list() if depth:
+            own = iter(live if isinstance(live, tuple | list) else ())
+            items = [as_snapshot(item, next(own, None), depth - 1) for item in value]
+            return ... if ... in items else (type(value).__name__, items)
+        case dict() if depth:
+            pairs = [tuple(as_snapshot(part, None, depth - 1) for part in pair) for pair in value.items()]
+            return ... if any(... in pair for pair in pairs) else ("dict", pairs)
+    return ...
 
 
 def _state(value: Any, depth: int) -> Any:

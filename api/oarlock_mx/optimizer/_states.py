@@ -3,6 +3,7 @@
     file = "OARLOCK-STATES\\0\\0", u32 version, u64 length, JSON of that length, a `.params` list of arrays
 
 In the JSON, None, booleans, numbers and strings stand for themselves, and anything else is `[kind, contents]`.
+The versions differ only in what an `Updater` puts there.
 """
 
 import io
@@ -19,7 +20,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 
 _HEADER = struct.Struct("<16sIQ")
 _MAGIC = b"OARLOCK-STATES\0\0"
-_VERSION = 1
+_VERSION = 2
 _SOURCE = "The file of optimizer states"
 
 
@@ -37,8 +38,8 @@ def from_bytes(data: bytes) -> Any:
     if len(data) < _HEADER.size or data[: len(_MAGIC)] != _MAGIC:
         raise FormatError("These are not optimizer states: they start with the wrong bytes.")
     _, version, length = _HEADER.unpack_from(data)
-    if version != _VERSION:
-        raise FormatError(f"{_SOURCE} has version {version}, and this Oarlock reads version {_VERSION}.")
+    if not 1 <= version <= _VERSION:
+        raise FormatError(f"{_SOURCE} has version {version}, and this Oarlock reads 1 to {_VERSION}.")
     end = _HEADER.size + length
     arrays = read_params(io.BytesIO(data[end:]), _SOURCE)
     try:

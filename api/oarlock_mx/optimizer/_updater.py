@@ -1,21 +1,28 @@
 """An optimizer together with the states of the weights that it has met."""
 
-import numbers
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from oarlock_engine.errors import FormatError
+from oarlock_mx._jobs import snapshots
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
-from oarlock_mx.optimizer import _pickled_states, _states
+from oarlock_mx.optimizer import _pickled_states, _progress, _states
 from oarlock_mx.optimizer._base import Optimizer, _PortableOptimizer
 
-_Restored = tuple[Any, str, dict[str, Any]]
-"""An object, the name of the class that it was saved from, and its saved attributes."""
+
+class Unbuilt(NamedTuple):
+    """A loaded state that holds objects. Only `create_state` can make those, so it waits for its weight."""
+
+    snapshot: Any
 
 
 class Updater:
     """`updater(index, grad, weight)` updates a weight in place. Each of the three may be a list instead."""
+
+    _start: Any = None
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -24,6 +31,19 @@ class Updater:
         self.states: dict[Any, Any] = {}
         self.states_synced: dict[Any, bool] = {}
 
+    def note_start(self) -> Any:
+        """The optimizer as the program set it up, which is how it is before the first update or load."""
+        if self._start is None:
+            self._start = snapshots.snapshot(self.optimizer)
+        return self._start
+
+    @property
+    def takes_wide_gradients(self) -> bool:
+        """Whether a half-precision weight's gradient may come in float32."""
+        kind = type(self.optimizer)
+        updates = (kind.update, kind.update_multi_precision)
+        return all(method.__module__.startswith(f"{__package__}.") for method in updates)
+
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         if isinstance(index, list | tuple):
             for one in zip(index, grad, weight, strict=True):
@@ -31,9 +51,11 @@ class Updater:
             return
         if grad.shape != weight.shape:
             raise MXNetError(f"Weight {index!r} has shape {weight.shape}, but its gradient has {grad.shape}.")
+        self.note_start()
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         elif not self.states_synced.get(index):
+            self.states[index] = built(self.states[index], self.optimizer, index, weight)
             self._check_loaded(index, weight)
             self.states[index] = self.sync_state_context(self.states[index], weight.context)
         self.states_synced[index] = True
@@ -50,50 +72,71 @@ class Updater:
                 )
 
     def sync_state_context(self, state: Any, context: Context) -> Any:
-        if isinstance(state, tuple | list):
+        if type(state) in (tuple, list):
             moved = [self.sync_state_context(part, context) for part in state]
             return tuple(moved) if isinstance(state, tuple) else moved
-        if isinstance(state, dict):
+        if type(state) is dict:
             return {key: self.sync_state_context(part, context) for key, part in state.items()}
         return state.as_in_context(context) if isinstance(state, NDArray) else state
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
-        """`dump_optimizer` adds the optimizer's counts of updates and its plain settings, and its schedule's."""
-        saved: dict[str, Any] = {"states": self.states}
-        if dump_optimizer:
-            saved["optimizer"] = _settings(self.optimizer)
-            saved["schedule"] = _settings(self.optimizer.lr_scheduler)
-        return _states.to_bytes(saved)
+        """The states, and how far the optimizer and its schedule have come.
+
+        With `dump_optimizer`, the saved settings will also replace those of the program that loads them.
+        """
+        return _states.to_bytes(self._saved(dump_optimizer))
 
     def set_states(self, states: bytes) -> None:
-        """Saved settings go into the present optimizer and schedule, which must be of the classes that were saved."""
-        loaded, restored = (self._read_mxnets if _pickled_states.is_pickle(states) else self._read_ours)(states)
-        for target, saved_class, _ in restored:
-            if saved_class != _class_name(target):
-                raise MXNetError(f"The states were saved with {saved_class}, but here there is {_class_name(target)}.")
-        for target, _, settings in restored:
-            for name, value in settings.items():
-                setattr(target, name, value)
-        self.states, self.states_synced = loaded, dict.fromkeys(loaded, False)
+        """What was saved of an optimizer and its schedule goes into the present ones."""
+        saved = read_states(states, self.optimizer)
+        self._take_progress(saved)
+        self.states, self.states_synced = saved["states"], dict.fromkeys(saved["states"], False)
 
-    def _read_ours(self, data: bytes) -> tuple[dict[Any, Any], list[_Restored]]:
-        match _states.from_bytes(data):
-            case {"states": dict(loaded), "optimizer": (str(), dict()) as own, "schedule": (str(), dict()) as schedule}:
-                return loaded, [(self.optimizer, *own), (self.optimizer.lr_scheduler, *schedule)]
-            case {"states": dict(loaded), **others} if not others:
-                return loaded, []
-        raise FormatError("The file of optimizer states is damaged: it lacks the states or the settings.")
+    def _saved(self, dump_optimizer: bool) -> dict[str, Any]:
+        states = self.states
+        plain = {index: state for index, state in states.items() if _is_plain(state)}
+        objects = {
+            index: state.snapshot if isinstance(state, Unbuilt) else _whole(snapshots.snapshot(state))
+            for index, state in states.items()
+            if index not in plain
+        }
+        start = None if dump_optimizer else self.note_start()
+        return {"states": plain, "objects": objects, "now": snapshots.snapshot(self.optimizer), "start": start}
 
-    def _read_mxnets(self, data: bytes) -> tuple[dict[Any, Any], list[_Restored]]:
-        """MXNet's schedules count in their attributes, and ours need only `num_update`, so the program's is kept."""
-        loaded, saved = _pickled_states.read(data, self.optimizer)
-        if saved is None:
-            return loaded, []
-        class_name, theirs = saved
-        shared = [name for name in _settings(self.optimizer)[1] if theirs.get(name) is not None]
-        return loaded, [
-            (self.optimizer, class_name, {name: theirs[name] for name in shared if _is_plain(theirs[name])})
-        ]
+    def _take_progress(self, saved: dict[str, Any]) -> None:
+        if saved.get("start") is not None:
+            _progress.go_on(self.optimizer, self.note_start(), saved["start"], saved["now"])
+        elif saved.get("now") is not None:
+            _progress.take_over(self.optimizer, saved["now"])
+
+
+def built(state: Any, optimizer: Optimizer, index: Any, weight: NDArray) -> Any:
+    if not isinstance(state, Unbuilt):
+        return state
+    fresh = optimizer.create_state_multi_precision(index, weight)
+    return snapshots.restore_states(fresh, state.snapshot, weight.context)
+
+
+def read_states(data: bytes, optimizer: Optimizer) -> dict[str, Any]:
+    """From a file of any version, or of MXNet's: "states", and the optimizer's snapshots "now" and at its "start"."""
+    if _pickled_states.is_pickle(data):
+        states, owner = _pickled_states.read(data, optimizer)
+        if owner is None:
+            return {"states": states}
+        _progress.require_class(optimizer, type(owner).__name__)
+        return {"states": states, "now": _pickled_states.as_snapshot(owner, optimizer)}
+    match _states.from_bytes(data):
+        case {"states": dict(states), "objects": dict(objects), "now": ("object", str(), dict())} as saved:
+            return saved | {"states": states | {index: Unbuilt(each) for index, each in objects.items()}}
+        case {"states": dict(states), "optimizer": (str(), dict()) as own, "schedule": (str(), dict()) as schedule}:
+            _progress.require_class(optimizer.lr_scheduler, schedule[0])
+            now = _from_version_1(*own)
+            if optimizer.lr_scheduler is not None and hasattr(optimizer.lr_scheduler, "__dict__"):
+                now[2]["lr_scheduler"] = _from_version_1(*schedule)
+            return {"states": states, "now": now}
+        case {"states": dict(states), **others} if not others:
+            return {"states": states}
+    raise FormatError("The file of optimizer states is damaged: it lacks the states or the settings.")
 
 
 def get_updater(optimizer: Optimizer) -> Updater:
@@ -106,19 +149,27 @@ def _shapes(state: Any) -> list[tuple[int, ...]]:
     return [state.shape] if isinstance(state, NDArray) else []
 
 
-def _class_name(owner: Any) -> str:
-    return "no lr_scheduler" if owner is None else type(owner).__name__
+def _from_version_1(class_name: str, settings: dict[str, Any]) -> Any:
+    return "object", class_name, {name: snapshots.snapshot(value) for name, value in settings.items()}
 
 
-def _settings(owner: Any) -> tuple[str, dict[str, Any]]:
-    # Which parameters there are is the program's to say, and not the file's.
-    names = getattr(owner, "__dict__", {}).keys() - {"param_dict", "idx2name", "sym_info"}
-    return _class_name(owner), {name: getattr(owner, name) for name in sorted(names) if _is_plain(getattr(owner, name))}
+def _whole(snapshot: Any) -> Any:
+    """States decide the weights, so no part of one may be left out."""
+    match snapshot:
+        case ("other", str(class_name)):
+            raise TypeError(
+                f"An optimizer's state cannot be saved with a {class_name} in it. "
+                "Use arrays, numbers, strings and None, in tuples, lists, dicts and classes of your own."
+            )
+        case tuple() | list() | dict():
+            for part in snapshot.values() if isinstance(snapshot, dict) else snapshot:
+                _whole(part)
+    return snapshot
 
 
-def _is_plain(value: Any, depth: int = 3) -> bool:
-    if isinstance(value, dict):
-        return _is_plain(list(value.items()), depth)
-    if isinstance(value, tuple | list):
-        return depth > 0 and all(_is_plain(item, depth - 1) for item in value)
-    return value is None or isinstance(value, numbers.Real | str)
+def _is_plain(state: Any) -> bool:
+    if type(state) is dict:
+        return _is_plain(list(state.items()))
+    if type(state) in (tuple, list):
+        return all(map(_is_plain, state))
+    return state is None or isinstance(state, NDArray | np.ndarray | np.generic | int | float | str)
