@@ -59,6 +59,8 @@ class FeedForward:
             raise ValueError("Training on an array X needs its labels y.")
         data = self._batches(X, y, trains=True)
         if isinstance(eval_data, tuple | list):
+            if eval_data[1] is None and hasattr(eval_data[0], "shape"):
+                raise ValueError("eval_data needs its labels, as in (X, y).")
             eval_data = self._batches(eval_data[0], eval_data[1], trains=False)
         module = self._module(data, self.ctx, logger=logger or logging, work_load_list=work_load_list)
         module.fit(

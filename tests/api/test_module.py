@@ -123,7 +123,7 @@ def test_batches_may_change_size_and_come_without_labels():
     module = ready(jobs.classifier(), count=2)
     module.forward(mx.io.DataBatch([mx.nd.ones((5, 4))]), is_train=False)
     assert (module.output_shapes, module.data_shapes[0].shape) == ([("softmax_output", (5, 3))], (5, 4))
-    assert [part.shape for part in module.get_outputs(merge_multi_context=False)[0]] == [(3, 3), (2, 3)]
+    assert [part.shape for part in module.get_outputs(merge_multi_context=False)[0]] == [(2, 3), (3, 3)]
 
 
 def test_buckets_share_their_weights(ctx):

@@ -130,7 +130,7 @@ def test_a_monitor_sees_the_gradients_and_changes_nothing(ctx):
 
 
 def test_equal_loads_split_as_a_module_does():
-    assert _split_input_slice(7, [1, 1, 1]) == [slice(0, 3), slice(3, 5), slice(5, 7)]
+    assert _split_input_slice(7, [1, 1, 1]) == [slice(0, 2), slice(2, 4), slice(4, 7)]
     assert _split_input_slice(8, [3, 1]) == [slice(0, 6), slice(6, 8)]
     with pytest.raises(ValueError, match="no rows for some of the 3 contexts"):
         _split_input_slice(2, [1, 1, 1])

@@ -89,3 +89,26 @@ def monitored(mx):
 
 def test_a_monitors_gradients_have_mxnets_names_and_values(agree):
     agree(monitored)
+
+
+def kept_arrays(mx, rows, contexts):
+    rng = np.random.RandomState(0)
+    hidden = mx.sym.BatchNorm(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="fc"), name="bn")
+    module = mx.mod.Module(mx.sym.SoftmaxOutput(hidden, name="softmax"), context=list(map(mx.cpu, range(contexts))))
+    module.bind([("data", (rows, 3))], [("softmax_label", (rows,))], inputs_need_grad=True, grad_req="add")
+    module.init_params(arg_params={"fc_weight": mx.nd.array(rng.randn(2, 3))}, allow_missing=True)
+    kept = []
+    for _ in range(3):
+        module.forward_backward(mx.io.DataBatch([mx.nd.array(rng.randn(rows, 3))], [mx.nd.arange(rows) % 2]))
+        for getter in (module.get_outputs, module.get_input_grads):
+            kept += [getter()[0], *getter(merge_multi_context=False)[0]]
+        mx.nd.waitall()
+    executor = module._exec_group.execs[0]
+    lists = [executor.arg_arrays, executor.grad_arrays, executor.aux_arrays] if contexts == 1 else []
+    shapes = [[-1 if array is None else array.size for array in arrays] for arrays in lists]
+    return [array.asnumpy() for array in kept], shapes
+
+
+@pytest.mark.parametrize(("rows", "contexts"), [(5, 1), (9, 2), (17, 4), (19, 4)])
+def test_contexts_get_mxnets_rows_and_kept_arrays_follow_later_batches(rows, contexts, agree):
+    agree(kept_arrays, rows, contexts, tolerance=1e-3)

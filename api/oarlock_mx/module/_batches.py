@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.group import split_evenly
 from oarlock_mx import metric as metrics
 from oarlock_mx._jobs.scoring import flattened, is_built_in
 from oarlock_mx.context import cpu
+from oarlock_mx.executor_manager import _split_rows
 from oarlock_mx.io import DataDesc
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -52,7 +52,7 @@ class Cut(NamedTuple):
         if shards > 1 and len(set(lengths.values())) > 1:
             raise ValueError(f"A batch is cut among {shards} contexts, so its inputs need equal rows, not {lengths}.")
         total = next(iter(lengths.values()), shards)
-        return cls({shard: rows for shard, rows in enumerate(split_evenly(total, shards)) if rows}, total - pad)
+        return cls({shard: rows for shard, rows in enumerate(_split_rows(total, [1] * shards)) if rows}, total - pad)
 
     def parts(self, arrays: Mapping[str, np.ndarray], axes: Mapping[str, int]) -> dict[int, dict[str, np.ndarray]]:
         if list(self.rows) == [0]:
@@ -62,7 +62,7 @@ class Cut(NamedTuple):
             for shard, rows in self.rows.items()
         }
 
-    def without_filler(self, shard: int, array: np.ndarray, axis: int) -> np.ndarray:
+    def without_filler(self, shard: int, array: Any, axis: int) -> Any:
         """An array may have several rows for each of the batch's. One that has none, like a loss, stays whole."""
         rows = self.rows[shard]
         kept = len(range(rows.start, min(rows.stop, self.real_rows)))

@@ -15,7 +15,9 @@ from oarlock_mx._jobs.model import heads_of_labels
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io import DataDesc
 from oarlock_mx.module._batches import Cut, on_host, part_of, score_shard
+from oarlock_mx.module._lent import LentArrays
 from oarlock_mx.module._runner import Parcel, Results, Wiring
+from oarlock_mx.module._unfed import refuse_scoring, refuse_training
 from oarlock_mx.module._watching import Watched, watched
 from oarlock_mx.module._weights import Weights
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -95,6 +97,9 @@ class Binding:
         accumulated: Collection[str],
         watched_inputs: Sequence[str],
         is_sharing: bool,
+        state_names: Collection[str],
+        lent_outputs: LentArrays,
+        lent_input_grads: LentArrays,
     ) -> None:
         self.inputs = inputs
         self.weights = weights
@@ -112,7 +117,12 @@ class Binding:
         """Those of shard 0, for monitors."""
         self.outputs: Results = []
         self.input_grads: Results = []
+        self.lent_outputs, self.lent_input_grads = lent_outputs, lent_input_grads
         self._label_names = [each.name for each in inputs.labels]
+        self._state_names = state_names
+        self._given: list[str] = []
+        self._absent: list[str] = []
+        """The inputs that the latest batch brought, and those for which zeros stood in."""
         self._turn = object()
 
     def watch(self, monitor: Callable[[str, np.ndarray], None], inputs_too: bool) -> None:
@@ -125,7 +135,7 @@ class Binding:
         self._wired, self._monitor = self.weights.bind(wiring, reuses=False), monitor
 
     def forward(self, batch: Any, is_train: bool, keeps_values: bool) -> None:
-        self._receive(self._start("forward", batch, is_train, keeps_values))
+        self._receive(self._start("forward", self._feeds(batch), is_train, keeps_values))
         self.weights.awaiting_backward = self._turn if keeps_values else None
         self.weights.is_stale |= is_train
 
@@ -135,6 +145,7 @@ class Binding:
                 "backward needs the values of a forward with is_train=True. Call that first, with no other forward "
                 "between, of this module or of one that shares its weights."
             )
+        refuse_training(self._absent, self._given)
         heads: dict[int, list[np.ndarray | None]] = {shard: [] for shard in self.cut.rows}
         for index, (gradient, axis) in enumerate(zip(out_grads, self.inputs.output_axes)):
             start = 0
@@ -151,7 +162,9 @@ class Binding:
         self._receive_gradients(self.weights.call_with_shards("backward", self._wired.number, heads))
 
     def forward_backward(self, batch: Any) -> None:
-        answers = self._start("forward_backward", batch)
+        feeds = self._feeds(batch)
+        refuse_training(self._absent, self._given)
+        answers = self._start("forward_backward", feeds)
         self._receive([outputs for outputs, _ in answers])
         self._receive_gradients([grads for _, grads in answers])
         self.weights.is_stale = True
@@ -174,6 +187,7 @@ class Binding:
 
     def score(self, metric: Any, labels: Any, pre_sliced: bool) -> None:
         inputs, cut, names = self.inputs, self.cut, self._label_names
+        refuse_scoring(inputs.graph, metric, self._absent, self._given)
         # Labels that the module was not bound with still reach the metric.
         names = [
             *names,
@@ -203,8 +217,7 @@ class Binding:
             own_labels = {name: real(array, axes[name]) for name, array in parts[shard].items()}
             score_shard(metric, own_labels, {name: real(array, axis) for name, array, axis in named}, by_head)
 
-    def _start(self, method: str, batch: Any, *modes: bool) -> list[Any]:
-        feeds = self._feeds(batch)
+    def _start(self, method: str, feeds: Mapping[int, HostArrays], *modes: bool) -> list[Any]:
         self.weights.before_forward()
         return self.weights.call_with_shards(method, self._wired.number, feeds, current_stream().next_key(), *modes)
 
@@ -220,6 +233,9 @@ class Binding:
             self.cut = Cut.of(dict(_shapes(arrays)), inputs.axes, inputs.shards, getattr(batch, "pad", 0) or 0)
             given = self.cut.parts(arrays, inputs.axes)
             inputs.follow(arrays, sum(map(len, self.cut.rows.values())))
+        self._given = [name for name in given.get(0, ()) if all(name in arrays for arrays in given.values())]
+        self._absent = [name for name in self._fed if name not in self._given and name not in self._state_names]
+        self._absent += sorted(self.weights.still_unset() & inputs.graph.variables.keys())
         feeds = {}
         for shard, arrays in given.items():
             own = self.states.get(shard, {}) | arrays
@@ -247,11 +263,13 @@ class Binding:
     def _receive(self, answers: Sequence[Results]) -> None:
         count, every = len(self.inputs.graph.outputs), _joined(answers)
         self.outputs = [outputs[:count] for outputs in every]
+        self.lent_outputs.refill(self.outputs)
         self._show(self._watched.inner_names, [outputs[count:] for outputs in every])
 
     def _receive_gradients(self, answers: Sequence[Results]) -> None:
         count, every = len(self._wiring.watched_inputs), _joined(answers)
         self.input_grads = [grads[:count] for grads in every]
+        self.lent_input_grads.refill(self.input_grads)
         self.weights.after_backward()
         self._show(list(self._watched.taps), [grads[count:] for grads in every])
 

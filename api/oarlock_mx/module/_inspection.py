@@ -3,14 +3,19 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from oarlock_engine.arrays import Array
+from oarlock_engine.graph import Entry
 from oarlock_mx._unsupported import refusal
 from oarlock_mx.context import Context, cpu
+from oarlock_mx.module._batches import gradient_requests
 from oarlock_mx.module._binding import Binding
 from oarlock_mx.module._parameters import fill_parameters, refuse_extra
 from oarlock_mx.module._weights import Weights
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater
+from oarlock_mx.optimizer._updater import read_states
 
 _AS_THE_MODULES = """
     backward forward get_input_grads get_outputs get_states install_monitor reshape set_states update_metric
@@ -18,10 +23,7 @@ _AS_THE_MODULES = """
 
 
 class GroupView:
-    """All shards share their weights and sum their gradients, so each list of those by context has just one array.
-
-    It also stands for the one executor in `execs`.
-    """
+    """All shards share their weights and sum their gradients, so each list of those by context has just one array."""
 
     def __init__(self, module: Any, plain: Any) -> None:
         """`plain` is the class whose methods do the work. A subclass's would call back into this."""
@@ -38,8 +40,8 @@ class GroupView:
         return getattr(self._plain, name).__get__(self._module)
 
     @property
-    def execs(self) -> list["GroupView"]:
-        return [self]
+    def execs(self) -> list["ExecutorView"]:
+        return [ExecutorView(self._module, self._plain)]
 
     @property
     def outputs(self) -> list[NDArray]:
@@ -110,6 +112,45 @@ class GroupView:
         return {name: NDArray(array, context) for name, array in arrays.items()}
 
 
+class ExecutorView(GroupView):
+    """The one executor of such a group. Its lists have an array for each of the symbol's arguments, and not a list."""
+
+    @property
+    def arg_dict(self) -> dict[str, NDArray]:
+        arrays, inputs = super().arg_dict, self._binding.inputs
+        if blank := [name for name in inputs.graph.argument_names if name not in arrays]:
+            specs = inputs.shard_specs(inputs.cut().rows[0])
+            arrays |= {name: NDArray(np.zeros(*specs[Entry(inputs.graph.variables[name])]), cpu()) for name in blank}
+        return {name: arrays[name] for name in inputs.graph.argument_names}
+
+    @property
+    def grad_dict(self) -> dict[str, Any]:
+        module, arguments = self._module, self._binding.inputs.graph.argument_names
+        requests = gradient_requests(module._grad_req, arguments, self.param_names if module.for_training else ())
+        wanted = {name for name, request in requests.items() if request != "null"} - set(module._fixed_param_names)
+        # A weight that its operator ignores, such as a fixed gamma, has a gradient of zeros.
+        arrays = super().grad_dict
+        arrays |= {name: self._zeros(name) for name in wanted - arrays.keys()}
+        if module.inputs_need_grad and self._binding.input_grads:
+            arrays |= zip(module._data_names, self.get_input_grads())
+        return {name: arrays.get(name) for name in arguments}
+
+    @property
+    def arg_arrays(self) -> list[NDArray]:
+        return list(self.arg_dict.values())
+
+    @property
+    def grad_arrays(self) -> list[Any]:
+        return list(self.grad_dict.values())
+
+    @property
+    def aux_arrays(self) -> list[Any]:
+        return [first for first, *_ in super().aux_arrays]
+
+    def _zeros(self, name: str) -> NDArray:
+        return self._wrapped(self._replica.parameters)[name].zeros_like()
+
+
 class UpdaterView(Updater):
     """Its states are the ones that the workers update with."""
 
@@ -124,12 +165,18 @@ class UpdaterView(Updater):
         return self._weights.updater.states() | self._direct.states
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        self.note_start()
         if not self._direct.states:
             self._direct.states = {key: state for key, state in self.states.items() if state is not None}
         self._direct(index, grad, weight)
 
     def set_states(self, states: bytes) -> None:
-        loaded = Updater(self.optimizer)
-        loaded.set_states(states)
-        self._weights.call("load_optimizer_states", self._weights.updater.flattened(loaded.states))
+        saved = read_states(states, self.optimizer)
+        buffers = self._weights.updater.flattened(saved["states"])
+        self._take_progress(saved)
+        self._weights.call("load_optimizer_states", buffers)
+        self._weights.take_unrounded(saved.get("weights", {}))
         self._direct = Updater(self.optimizer)
+
+    def _saved(self, dump_optimizer: bool) -> dict[str, Any]:
+        return super()._saved(dump_optimizer) | {"weights": self._weights.unrounded()}

@@ -5,6 +5,7 @@ from typing import Any
 
 from oarlock_mx._jobs.parameters import initialize
 from oarlock_mx.base import MXNetError
+from oarlock_mx.module._unfed import evident_weights, taken_as_labels
 from oarlock_mx.module._weights import Weights
 
 
@@ -40,6 +41,12 @@ def fill_parameters(
                 own[name][:] = given[name]
             elif initializer is not None:
                 initialize(initializer, symbol._graph, name, own[name])
+    weights.unset -= {*(arg_params or ())}
+    if weights.unset and initializer is not None:
+        weights.unset &= taken_as_labels(symbol._graph)
+    elif weights.unset:
+        # As under MXNet, a layer that the given arrays lack may start from zeros.
+        weights.unset -= evident_weights(symbol._graph)
     weights.upload()
 
 

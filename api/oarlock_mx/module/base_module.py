@@ -65,6 +65,17 @@ def _refuse_sparse(sparse_row_id_fn: Any) -> None:
         raise NotImplementedError(refusal("sparse_row_id_fn"))
 
 
+def _without_filler(output: NDArray, batch: Any, iterator: Any) -> NDArray:
+    """An output may have several rows for each of the batch's. One that has none, like a loss, stays whole."""
+    if not (pad := batch.pad or 0):
+        return output
+    described = descriptions(getattr(batch, "provide_data", None) or getattr(iterator, "provide_data", None))
+    if described and DataDesc.get_batch_axis(described[0].layout) != 0:
+        return output[: len(output) - pad]
+    each, odd = divmod(len(output), len(batch.data[0]))
+    return output if odd else output[: len(output) - pad * each]
+
+
 def _numbers(pairs: Any) -> dict[str, float]:
     return {str(name): float(value) for name, value in pairs if hasattr(value, "__float__")}
 
@@ -127,6 +138,7 @@ class BaseModule:
             began = time.monotonic()
             eval_metric.reset()
             trained: list[Any] = []
+            nbatch = None
             for nbatch, data_batch in enumerate(train_data):
                 if monitor is not None:
                     monitor.tic()
@@ -140,6 +152,13 @@ class BaseModule:
                 trained = eval_metric.get_global_name_value()
                 for callback in _as_list(batch_end_callback):
                     callback(BatchEndParam(epoch=epoch, nbatch=nbatch, eval_metric=eval_metric, locals=locals()))
+            if nbatch is None:
+                advice = (
+                    "It may be empty, have fewer rows than a batch, or be used up and need a reset()."
+                    if epoch == begin_epoch
+                    else "Its reset() must make it start again."
+                )
+                raise ValueError(f"train_data gave no batches in epoch {epoch}. {advice}")
             seconds = time.monotonic() - began
             self._log_scores(epoch, "Train", trained)
             self.logger.info("Epoch[%d] Time cost=%.3f", epoch, seconds)
@@ -186,7 +205,7 @@ class BaseModule:
     ) -> Iterator[tuple[list[NDArray], int, Any]]:
         """For each batch: its outputs without filler rows, its number, and the batch."""
         for number, batch in enumerate(self._forward_each(eval_data, num_batch, reset, sparse_row_id_fn)):
-            yield [output[: len(output) - (batch.pad or 0)] for output in self.get_outputs()], number, batch
+            yield [_without_filler(output, batch, eval_data).copy() for output in self.get_outputs()], number, batch
 
     def predict(
         self,
@@ -200,9 +219,9 @@ class BaseModule:
         """The outputs for an iterator, or the first output for one array."""
         if hasattr(eval_data, "shape"):
             self.forward(DataBatch([array(eval_data)]), is_train=False)
-            return self.get_outputs()[0]
+            return self.get_outputs()[0].copy()
         batches = self.iter_predict(eval_data, num_batch, reset, sparse_row_id_fn)
-        collected = [[output.copy() for output in outputs] for outputs, _, _ in batches]
+        collected = [outputs for outputs, _, _ in batches]
         if not merge_batches or not collected:
             return collected
         merged = [concatenate(parts) for parts in zip(*collected, strict=True)]
@@ -254,6 +273,9 @@ class BaseModule:
     def _forward_each(self, data: Any, count: int | None, reset: bool, sparse_row_id_fn: Any) -> Iterator[Any]:
         _refuse_sparse(sparse_row_id_fn)
         if reset:
+            # Rows that an earlier pass carried over belong to that pass.
+            if hasattr(data, "_forget_rollover"):
+                data._forget_rollover()
             data.reset()
         for batch in itertools.islice(data, count):
             self.prepare(batch)

@@ -19,7 +19,8 @@ from oarlock_mx.context import Context
 from oarlock_mx.executor import Executor
 from oarlock_mx.executor_manager import _split_input_slice
 from oarlock_mx.io import DataDesc
-from oarlock_mx.module._batches import descriptions, gradient_requests
+from oarlock_mx.module._batches import Cut, descriptions, gradient_requests
+from oarlock_mx.module._unfed import refuse_scoring, refuse_training
 from oarlock_mx.module.base_module import _as_list
 from oarlock_mx.ndarray.creation import concatenate, zeros
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -65,6 +66,9 @@ class DataParallelExecutorGroup:
         self.grad_req = dict.fromkeys(self.arg_names, "null")
         self.grad_req |= gradient_requests(grad_req, self.arg_names, trained if for_training else ())
         self.execs: list[Executor] = []
+        self._given: list[str] | None = None
+        """The inputs that the latest batch brought."""
+        self._pad = 0
         self._bind(data_shapes, label_shapes, shared_group.execs if shared_group else [])
 
     @property
@@ -101,6 +105,7 @@ class DataParallelExecutorGroup:
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         """A list has a batch for each context."""
+        self._pad = getattr(data_batch, "pad", 0) or 0
         for position, executor in enumerate(self.execs):
             batch = data_batch[position] if isinstance(data_batch, list) else data_batch
             fed = [*zip(self.data_shapes, batch.data, strict=True), *zip(self.label_shapes or (), batch.label or ())]
@@ -109,11 +114,13 @@ class DataParallelExecutorGroup:
                 for each, array in fed
                 if each.name in executor.arg_dict
             }
+            self._given = [each.name for each, _ in fed]
             executor.forward(self.for_training if is_train is None else is_train, **inputs)
 
     def backward(self, out_grads: Any = None) -> None:
         if not self.for_training:
             raise MXNetError("backward needs a group that was made with for_training=True.")
+        refuse_training(self._absent(), self._given or ())
         for position, executor in enumerate(self.execs):
             given = zip(_as_list(out_grads), self.output_layouts)
             executor.backward([self._part(gradient, axis, position) for gradient, axis in given])
@@ -149,16 +156,40 @@ class DataParallelExecutorGroup:
                     target[:] = states[index][position]
 
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
+        """Filler rows do not count."""
+        refuse_scoring(self.symbol._graph, eval_metric, self._absent(), self._given or ())
+        axes = {*map(_axis, [*self.data_shapes, *(self.label_shapes or ())]), *self.output_layouts} - {-1}
+        # Where time comes before the batch and an output has merged the two, its filler cannot be told apart.
+        real_rows = self.batch_size - (self._pad if len(axes) == 1 else 0)
+        cut = Cut({at: range(rows.start, rows.stop) for at, rows in enumerate(self.slices)}, real_rows)
         for position, executor in enumerate(self.execs):
+            if cut.rows[position].start >= real_rows:
+                continue
             named = zip(self.label_shapes or (), (labels[position] if pre_sliced else labels) or ())
             own = {
-                each.name: array if pre_sliced else self._part(array, _axis(each), position) for each, array in named
+                each.name: cut.without_filler(
+                    position, array if pre_sliced else self._part(array, _axis(each), position), _axis(each)
+                )
+                for each, array in named
             }
-            eval_metric.update_dict(own, executor.output_dict)
+            outputs = zip(self.output_names, executor.outputs, self.output_layouts)
+            real = {name: cut.without_filler(position, array, axis) for name, array, axis in outputs}
+            eval_metric.update_dict(own, real)
 
     def install_monitor(self, mon: Any) -> None:
         for executor in self.execs:
             mon.install(executor)
+
+    def _absent(self) -> list[str]:
+        """The labels that the latest batch lacked, and other inputs that the program has not filled itself."""
+        given = [*self.data_names, *self.label_names] if self._given is None else self._given
+        known = {*self.param_names, *self.state_names, *given}
+        return [
+            name
+            for name in self.arg_names
+            if name not in known
+            and (name in self.label_names or not any(each.arg_dict[name]._data.any() for each in self.execs))
+        ]
 
     def _bind(self, data_shapes: Any, label_shapes: Any, earlier: Sequence[Executor]) -> None:
         data, labels = descriptions(data_shapes), descriptions(label_shapes)

@@ -21,8 +21,9 @@ from oarlock_mx.model import load_checkpoint
 from oarlock_mx.module._batches import gradient_requests, merged_outputs
 from oarlock_mx.module._binding import Binding, Inputs
 from oarlock_mx.module._inspection import GroupView, UpdaterView
+from oarlock_mx.module._lent import LentArrays
 from oarlock_mx.module._parameters import fill_parameters, refuse_extra
-from oarlock_mx.module._runner import Results
+from oarlock_mx.module._unfed import unnamed_labels
 from oarlock_mx.module._weights import Weights
 from oarlock_mx.module.base_module import (
     DEFAULT_INITIALIZER,
@@ -69,8 +70,8 @@ class Module(BaseModule):
         for role in ("data", "state", "fixed_param"):
             _check_input_names(symbol, getattr(self, f"_{role}_names"), role, throw=True)
         fed = {*self._data_names, *self._label_names, *self._state_names}
-        # A label that was not named, as when only predicting, is fed zeros: its shape follows the batch's.
-        self._param_names = [name for name in arguments if name not in fed and not name.endswith("_label")]
+        fed |= unnamed_labels(symbol._graph) - set(self._fixed_param_names)
+        self._param_names = [name for name in arguments if name not in fed]
         self._aux_names = symbol.list_auxiliary_states()
         self._arg_params: Any = None
         self._aux_params: Any = None
@@ -150,6 +151,7 @@ class Module(BaseModule):
             raise ValueError("inputs_need_grad needs for_training=True.")
         if self.binded and self.params_initialized:
             self.get_params()
+        unset = self._binding.weights.still_unset() if self.binded else set()
         graph, inputs = self._symbol._graph, self._inputs(data_shapes, label_shapes)
         found = inputs.shard_specs(inputs.cut().rows[0])
         specs = {name: found[Entry(node)] for name, node in graph.variables.items()}
@@ -175,13 +177,19 @@ class Module(BaseModule):
 
         dtypes = {name: spec.dtype for name, spec in specs.items()}
         watched = self._data_names if inputs_need_grad else ()
-        self._binding = Binding(inputs, weights, dtypes, trained, accumulated, watched, shared_module is not None)
+        of_data = gradient_requests(grad_req, graph.argument_names, watched).values()
+        summed = [position for position, request in enumerate(of_data) if request == "add"]
+        lent = (LentArrays(weights.runner.replica.device, self._context, positions) for positions in ((), summed))
+        self._binding = Binding(
+            inputs, weights, dtypes, trained, accumulated, watched, shared_module is not None, self._state_names, *lent
+        )
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
         is_new = shared_module is None and self._arg_params is not weights.arg_params
         earlier = (self._arg_params, self._aux_params) if self.params_initialized and is_new else None
         self._arg_params, self._aux_params = weights.arg_params, weights.aux_params
         if earlier is not None:
             Module.set_params(self, *earlier, allow_extra=True)
+            weights.unset |= unset & weights.arg_params.keys()
             if self.optimizer_initialized:
                 self._start_optimizer()
         if shared_module is not None:
@@ -288,19 +296,26 @@ class Module(BaseModule):
             super().forward_backward(data_batch)
 
     def update(self) -> None:
-        self._optimizing().update(self._binding.trained)
+        weights = self._optimizing()
+        if isinstance(self._updater, UpdaterView):
+            self._updater.note_start()
+        weights.update(self._binding.trained)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        """The next forward refills them, unless they had to be merged from several contexts."""
         binding = self._bound(initialized=True)
-        outputs = binding.outputs or binding.inputs.blank_outputs()
-        return self._as_ndarrays(outputs, binding.inputs.output_axes, merge_multi_context, "outputs")
+        outputs = binding.lent_outputs.lend(binding.outputs or binding.inputs.blank_outputs())
+        return self._merged(outputs, binding.inputs.output_axes) if merge_multi_context else outputs
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         binding = self._bound(initialized=True)
         if not self.inputs_need_grad:
             raise MXNetError("Inputs have gradients only if the module is bound with inputs_need_grad=True.")
         axes = [binding.inputs.axes[name] for name in self._data_names]
-        grads = self._as_ndarrays(binding.input_grads, axes, merge_multi_context, "gradients before a backward")
+        if not binding.input_grads:
+            raise MXNetError("The module has no gradients before a backward.")
+        by_context = binding.lent_input_grads.lend(binding.input_grads)
+        grads = self._merged(by_context, axes) if merge_multi_context else by_context
         requests = gradient_requests(self._grad_req, self._symbol._graph.argument_names, self._data_names)
         return [None if request == "null" else grad for grad, request in zip(grads, requests.values())]
 
@@ -308,7 +323,8 @@ class Module(BaseModule):
         states = [
             [own[name] for name in self._state_names] for own in self._bound().states_of(self._state_names).values()
         ]
-        return self._as_ndarrays(states, [0] * len(self._state_names), merge_multi_context, "states")
+        by_context = LentArrays(self._binding.weights.runner.replica.device, self._context).lend(states)
+        return self._merged(by_context, [0] * len(by_context)) if merge_multi_context else by_context
 
     def set_states(self, states: Any = None, value: float | None = None) -> None:
         """From one number, or from arrays as `get_states` or `get_outputs` gives them."""
@@ -342,12 +358,13 @@ class Module(BaseModule):
         data, labels = _parse_data_desc(self._data_names, self._label_names, data_shapes, label_shapes)
         return Inputs(self._symbol._graph, data, labels or (), len(self._context))
 
-    def _as_ndarrays(self, results: Results, axes: Sequence[int], merge: bool, what: str) -> list[Any]:
-        if not results:
-            raise MXNetError(f"The module has no {what}.")
+    def _merged(self, arrays: Sequence[Sequence[NDArray]], axes: Sequence[int]) -> list[Any]:
+        if len(self._context) == 1:
+            return [array for (array,) in arrays]
         device = self._binding.weights.runner.replica.device
-        if merge:
-            return [NDArray(device.array(values), self._context[0]) for values in merged_outputs(results, axes)]
-        return [
-            [NDArray(device.array(values), own) for values, own in zip(parts, self._context)] for parts in zip(*results)
-        ]
+        with device.active():
+            merged = (
+                device.xp.concatenate([part._data for part in (parts[:1] if axis < 0 else parts)], max(axis, 0))
+                for parts, axis in zip(arrays, axes)
+            )
+            return [NDArray(values, self._context[0]) for values in merged]
