@@ -13,7 +13,6 @@ import numpy as np
 import oarlock_mx as mx
 from oarlock_mx._described import describe
 from oarlock_mx._jobs.arguments import describe_optimizer
-from oarlock_mx._jobs.snapshots import snapshot
 from oarlock_mx.optimizer import _states
 
 STEPS = 5
@@ -47,6 +46,8 @@ def fitted(module):
 
 
 def write(folder):
+    from oarlock_mx._jobs.snapshots import snapshot
+
     expected = {}
     for name in SCHEDULES:
         updater = mx.optimizer.get_updater(optimizer := adam(name))

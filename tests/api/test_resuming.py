@@ -1,18 +1,21 @@
 """Going on from saved optimizer states equals not stopping."""
 
 import collections
+import itertools
 import json
 import pickle
+import random
 import shutil
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx._jobs.snapshots import restore
 from oarlock_mx.lr_scheduler import CosineScheduler, FactorScheduler, LRScheduler, MultiFactorScheduler, PolyScheduler
 from oarlock_mx.optimizer import _states
+from oarlock_mx.optimizer._snapshots import restore
 from tests import jobs
 from tests.api import saved_by_version_1 as version_1
 from tests.api.test_module import batch_of, params_of, ready
@@ -43,6 +46,7 @@ class Counting(mx.optimizer.Optimizer):
     def __init__(self, **options):
         super().__init__(**options)
         self.calls = collections.Counter()
+        self.generators = np.random.RandomState(0), np.random.default_rng(0), random.Random(0)
 
     def create_state(self, index, weight):
         return Averages(weight.zeros_like(), types.SimpleNamespace(scale=1.0))
@@ -50,7 +54,7 @@ class Counting(mx.optimizer.Optimizer):
     def update(self, index, weight, grad, state):
         self._update_count(index)
         self.calls[index] += 1
-        state.notes.scale *= 0.9
+        state.notes.scale *= sum(each.random() for each in self.generators) / 3
         state.mean[:] += (grad - state.mean) / self.calls[index]
         weight -= self._get_lr(index) * state.notes.scale * state.mean
 
@@ -87,7 +91,7 @@ SCHEDULES = {
 class OnModule:
     def __init__(self, optimizer, folder=None, dtype="float32"):
         if folder:
-            self.module = mx.mod.Module.load(str(folder / "net"), 1, load_optimizer_states=True)
+            self.module = mx.mod.Module.load(str(folder / "net"), 1, True, context=mx.current_context())
             self.module.bind([("data", (8, 4))], [("softmax_label", (8,))])
         else:
             layer = mx.sym.FullyConnected(mx.sym.var("data").astype(dtype), num_hidden=3, name="layer")
@@ -201,6 +205,17 @@ def test_going_back_to_saved_states_keeps_a_rate_that_was_lowered_since(tmp_path
     optimizer.lr_scheduler.base_lr = 0.03
     run.module.load_optimizer_states(tmp_path / "net-0001.states")
     assert (optimizer.learning_rate, optimizer.num_update) == (0.03, 2)
+
+
+def test_what_cannot_come_back_is_named(tmp_path):
+    def optimizer():
+        schedule = FactorScheduler(2)
+        schedule.turns = itertools.cycle([1, 2])
+        return mx.optimizer.SGD(lr_scheduler=schedule)
+
+    OnTrainer(optimizer()).save(tmp_path)
+    with pytest.warns(UserWarning, match=r"FactorScheduler\.turns starts afresh"):
+        OnTrainer(optimizer(), tmp_path)
 
 
 def test_fit_for_two_epochs_and_two_more_is_fit_for_four(tmp_path):

@@ -10,7 +10,7 @@ FILES = {
 
         class Gain(mx.operator.CustomOp):
             def forward(self, is_train, req, in_data, out_data, aux):
-                if config.get("fail") and len(in_data[0]) == 2:
+                if config.get("fail") and len(in_data[0]) == 3:
                     raise MemoryError("too many boxes")
                 self.assign(out_data[0], req[0], in_data[0] * config["gain"])
 

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from oarlock_mx._jobs import snapshots
 from oarlock_mx._registry import option_names
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, num_gpus
-from oarlock_mx.optimizer import _states
+from oarlock_mx.optimizer import _snapshots, _states
 from oarlock_mx.optimizer._base import Optimizer
 
 _COUNTS = ("num_update", "begin_num_update", "begin_epoch", "_index_update_count", "_earlier_updates")
@@ -40,7 +39,7 @@ def go_on(optimizer: Optimizer, own_start: Any, saved_start: Any, saved_now: Any
     """
     if not all(_is_object(each, type(optimizer).__name__) for each in (own_start, saved_start, saved_now)):
         return
-    own, then, now, present = own_start[2], saved_start[2], saved_now[2], snapshots.snapshot(optimizer)[2]
+    own, then, now, present = own_start[2], saved_start[2], saved_now[2], _snapshots.snapshot(optimizer)[2]
     settings = {*option_names(type(optimizer)), *_SETTINGS}
     taken = {}
     for name in now.keys() - {*_COUNTS, "lr_scheduler"}:
@@ -102,7 +101,7 @@ def _is_object(snapshot: Any, class_name: str) -> bool:
 
 def _restore(optimizer: Optimizer, attributes: Mapping[str, Any]) -> None:
     context = Context("gpu" if num_gpus() else "cpu")
-    snapshots.restore(optimizer, ("object", type(optimizer).__name__, attributes), context)
+    _snapshots.restore(optimizer, ("object", type(optimizer).__name__, attributes), context)
 
 
 def _class_name(owner: Any) -> str:

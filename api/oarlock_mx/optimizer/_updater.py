@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.errors import FormatError
-from oarlock_mx._jobs import snapshots
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
-from oarlock_mx.optimizer import _pickled_states, _progress, _states
+from oarlock_mx.optimizer import _pickled_states, _progress, _snapshots, _states
 from oarlock_mx.optimizer._base import Optimizer, _PortableOptimizer
 
 
@@ -34,7 +33,7 @@ class Updater:
     def note_start(self) -> Any:
         """The optimizer as the program set it up, which is how it is before the first update or load."""
         if self._start is None:
-            self._start = snapshots.snapshot(self.optimizer)
+            self._start = _snapshots.snapshot(self.optimizer)
         return self._start
 
     @property
@@ -96,12 +95,12 @@ class Updater:
         states = self.states
         plain = {index: state for index, state in states.items() if _is_plain(state)}
         objects = {
-            index: state.snapshot if isinstance(state, Unbuilt) else _whole(snapshots.snapshot(state))
+            index: state.snapshot if isinstance(state, Unbuilt) else _whole(_snapshots.snapshot(state))
             for index, state in states.items()
             if index not in plain
         }
         start = None if dump_optimizer else self.note_start()
-        return {"states": plain, "objects": objects, "now": snapshots.snapshot(self.optimizer), "start": start}
+        return {"states": plain, "objects": objects, "now": _snapshots.snapshot(self.optimizer), "start": start}
 
     def _take_progress(self, saved: dict[str, Any]) -> None:
         if saved.get("start") is not None:
@@ -114,7 +113,7 @@ def built(state: Any, optimizer: Optimizer, index: Any, weight: NDArray) -> Any:
     if not isinstance(state, Unbuilt):
         return state
     fresh = optimizer.create_state_multi_precision(index, weight)
-    return snapshots.restore_states(fresh, state.snapshot, weight.context)
+    return _snapshots.restore_states(fresh, state.snapshot, weight.context)
 
 
 def read_states(data: bytes, optimizer: Optimizer) -> dict[str, Any]:
@@ -150,13 +149,13 @@ def _shapes(state: Any) -> list[tuple[int, ...]]:
 
 
 def _from_version_1(class_name: str, settings: dict[str, Any]) -> Any:
-    return "object", class_name, {name: snapshots.snapshot(value) for name, value in settings.items()}
+    return "object", class_name, {name: _snapshots.snapshot(value) for name, value in settings.items()}
 
 
 def _whole(snapshot: Any) -> Any:
     """States decide the weights, so no part of one may be left out."""
     match snapshot:
-        case ("other", str(class_name)):
+        case ("iterator" | "other", str(class_name)):
             raise TypeError(
                 f"An optimizer's state cannot be saved with a {class_name} in it. "
                 "Use arrays, numbers, strings and None, in tuples, lists, dicts and classes of your own."
