@@ -15,7 +15,7 @@ TORCH := .venv-torch/installed
 CUDA := .venv-cuda/installed
 PROTOC := .venv-protoc/installed
 
-.PHONY: test-hosts test-packaging constraints
+.PHONY: test-scripts test-hosts test-packaging constraints
 .PHONY: bytecode gpu-counts gpu-pack
 .PHONY: install demo test test-oracle test-simulated test-recovery test-dashboard chaos gpu-check lint bench proto docs
 
@@ -32,6 +32,9 @@ test-oracle: $(INSTALLED) $(ORACLE)
 
 test-simulated: $(CUDA)
 	.venv-cuda/bin/pytest -q -m "not oracle" tests/simulated_gpu tests/null_gpu
+
+test-scripts: bytecode
+	$(BIN)/pytest -q -m scripts tests/scripts
 
 test-recovery: $(INSTALLED)
 	$(BIN)/pytest -q -m recovery tests/recovery

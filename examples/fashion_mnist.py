@@ -51,7 +51,7 @@ def main() -> None:
     args = parser.parse_args()
 
     train, test = read_part(args.data, "train"), read_part(args.data, "t10k")
-    schedule = mx.lr_scheduler.CosineScheduler(args.epochs * math.ceil(len(train[0]) / BATCH_SIZE))
+    schedule = mx.lr_scheduler.CosineScheduler(args.epochs * math.ceil(len(train[0]) / BATCH_SIZE), base_lr=0.001)
     with oarlock.local(workers=args.workers) as client:
         job = client.submit(
             network(),
@@ -60,7 +60,7 @@ def main() -> None:
             batch_size=BATCH_SIZE,
             epochs=args.epochs,
             optimizer="adam",
-            optimizer_params={"learning_rate": 0.001, "lr_scheduler": schedule},
+            optimizer_params={"lr_scheduler": schedule},
             initializer=mx.init.Xavier(),
             metrics=["accuracy"],
         )

@@ -143,7 +143,7 @@ def main() -> None:
     args = parser.parse_args()
 
     losses, detector = networks()
-    schedule = mx.lr_scheduler.CosineScheduler(args.epochs * math.ceil(args.scenes / BATCH_SIZE))
+    schedule = mx.lr_scheduler.CosineScheduler(args.epochs * math.ceil(args.scenes / BATCH_SIZE), base_lr=0.004)
     with oarlock.local(workers=args.workers) as client:
         job = client.submit(
             losses,
@@ -153,7 +153,7 @@ def main() -> None:
             epochs=args.epochs,
             seed=args.seed,
             optimizer="adam",
-            optimizer_params={"learning_rate": 0.004, "lr_scheduler": schedule},
+            optimizer_params={"lr_scheduler": schedule},
             initializer=mx.init.Xavier(),
             metrics=[mx.metric.Loss(name, output_names=[f"{name}_output"]) for name in ("focal", "box")],
         )

@@ -77,7 +77,7 @@ def main() -> None:
     train, test = figures(args.pictures, seed=0), figures(args.pictures // 4, seed=1)
     # Real data seldom has every label. These pictures teach the other two heads only.
     train["colour_label"][::2] = UNLABELLED
-    schedule = mx.lr_scheduler.CosineScheduler(args.epochs * math.ceil(args.pictures / BATCH_SIZE))
+    schedule = mx.lr_scheduler.CosineScheduler(args.epochs * math.ceil(args.pictures / BATCH_SIZE), base_lr=0.003)
     with oarlock.local(workers=args.workers) as client:
         job = client.submit(
             network(),
@@ -86,7 +86,7 @@ def main() -> None:
             batch_size=BATCH_SIZE,
             epochs=args.epochs,
             optimizer="adam",
-            optimizer_params={"learning_rate": 0.003, "lr_scheduler": schedule},
+            optimizer_params={"lr_scheduler": schedule},
             initializer=mx.init.Xavier(),
             metrics=[
                 of_head(mx.metric.Accuracy, "shape", "accuracy"),

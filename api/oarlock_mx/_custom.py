@@ -4,18 +4,15 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
-
-import numpy as np
 
 from oarlock_engine import stopwatch
 from oarlock_engine.arrays import DType, Shape, Spec, as_dtype
 from oarlock_engine.operators.attributes import attribute_text
 from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.operators.registry import register
-from oarlock_engine.randomness import RandomStream, current_stream, drawing_from
+from oarlock_engine.randomness import RandomStream, current_stream, drawing_from, generators_kept
 from oarlock_mx import _tape
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
@@ -194,8 +191,8 @@ class Custom(Operator):
         watch = stopwatch.current.get()
         earlier = watch.switch("custom_operators") if watch else None
         try:
-            current_stream().prepare_user_code()
-            with Context(call.device.kind, call.device.index) as context, _tape.modes(records=False):
+            context = Context(call.device.kind, call.device.index)
+            with current_stream().operator_running(), context, _tape.modes(records=False):
                 yield context
         finally:
             if watch:
@@ -239,14 +236,13 @@ class Custom(Operator):
 @contextlib.contextmanager
 def seeded_apart(seed: int) -> Iterator[None]:
     """For a trial run of an operator: it draws the same numbers each time, and the program's own draws do not move."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with drawing_from(RandomStream(seed, seeds_user_code=True)) as stream, _tape.modes(records=False):
-            stream.prepare_user_code()
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    with (
+        generators_kept(),
+        drawing_from(RandomStream(seed, seeds_user_code=True)) as stream,
+        _tape.modes(records=False),
+    ):
+        stream.prepare_user_code()
+        yield
 
 
 def _wrapped(arrays: Arrays, context: Context) -> list[NDArray]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from oarlock_engine.devices import Device
+from oarlock_engine.errors import EngineError
 from oarlock_engine.exchange import Exchange
 from oarlock_engine.flat import FlatLayout
 
@@ -55,6 +56,15 @@ class Launch:
     peers: Peers | None = None
     report_epoch: Callable[[int, float, dict[str, float], dict[str, float]], None] | None = None
     """In a job, it takes the number, the seconds and the two sets of metrics of each epoch that `fit` finishes."""
+    has_distributed_store: bool = False
+
+    def require_distributed_store(self) -> None:
+        """Before any update of weights."""
+        if self.peers is not None and not self.has_distributed_store:
+            raise EngineError(
+                f"This is one of {self.peers.size} replicas, and it updates weights with no distributed kvstore, so "
+                "each would train a model of its own. Have it use kvstore='dist_sync', or run it with --workers."
+            )
 
 
 def _inherited() -> Launch:

@@ -1,5 +1,8 @@
 """Driving an optimizer over a worker's flat buffer of weights."""
 
+import contextlib
+import copy
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +12,7 @@ from oarlock_engine.arrays import Array
 from oarlock_engine.randomness import current_stream
 from oarlock_engine.update_rules import Rule
 from oarlock_engine.updates import FlatUpdate, Rates
+from oarlock_mx._launch import launch
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater, _RuleOptimizer
@@ -30,6 +34,18 @@ class WeightUpdater:
         self._context = Context(flat.device.kind, flat.device.index)
         self._flat = flat
         self._states: dict[Any, Any] = {}
+        self._latest_rate = math.nan
+
+    @property
+    def latest_rate(self) -> float:
+        """Found without asking the live schedule, which may draw a number or count its calls."""
+        if self._is_built_in():
+            return float(self._latest_rate)
+        if (schedule := self._optimizer.lr_scheduler) is None:
+            return float(self._optimizer.learning_rate)
+        with contextlib.suppress(TypeError):
+            return float(copy.deepcopy(schedule)(self._optimizer.num_update))
+        return math.nan
 
     @property
     def kernel(self) -> str:
@@ -47,11 +63,13 @@ class WeightUpdater:
         optimizer: Any = self._optimizer
         if not self._is_built_in():
             return None
+        launch.require_distributed_store()
         optimizer.num_update += 1
         count = optimizer.num_update + optimizer._earlier_updates
         optimizer._index_update_count.update(dict.fromkeys(self._indices, count))
         factors = [optimizer._factor("lr_mult", index) for index in self._indices]
         rates = Rates(optimizer.learning_rate, factors, [optimizer._get_wd(index) for index in self._indices])
+        self._latest_rate = rates.rate
         return optimizer._rule(count), rates
 
     def states(self) -> dict[Any, Any]:
@@ -112,6 +130,7 @@ class WeightUpdater:
         )
 
     def _update_each(self, gradients: Array, factor: float) -> None:
+        launch.require_distributed_store()
         # A copy, since users' updates scale the gradient in place, and other workers may be reading the same sum.
         with self._flat.device.active():
             own = self._layout.views(gradients * factor).values()

@@ -34,6 +34,7 @@ def create(name: str = "local") -> "KVStore":
         raise MXNetError(refusal(f"The kvstore {name!r}"))
     if kind not in _LOCAL + _DISTRIBUTED:
         raise MXNetError(f"There is no kvstore {name!r}; use one of {', '.join(_LOCAL + _DISTRIBUTED)}.")
+    launch.has_distributed_store |= kind in _DISTRIBUTED
     return KVStore(kind, launch.peers if kind in _DISTRIBUTED else None)
 
 

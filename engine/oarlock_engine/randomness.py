@@ -6,6 +6,7 @@ import itertools
 import math
 import random
 import secrets
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,8 +52,10 @@ def normal(xp: Any, key: Array, shape: Shape) -> Array:
 class RandomStream:
     """A sequence of keys. With `seeds_user_code`, `np.random` and `random` can be seeded from it."""
 
-    def __init__(self, *words: int, seeds_user_code: bool = False) -> None:
+    def __init__(self, *words: int, seeds_user_code: bool = False, user_seeds: tuple[int, int] | None = None) -> None:
+        """Or those two can be lent to operators, and be seeded for that from `user_seeds`."""
         self._seeds_user_code = seeds_user_code
+        self._user_streams = user_seeds and [RandomStream(seed) for seed in user_seeds]
         self.restart(*words)
 
     def restart(self, *words: int) -> None:
@@ -66,8 +69,39 @@ class RandomStream:
         """Call this before code that may draw from `np.random` or `random`."""
         if self._seeds_user_code:
             key = self.next_key()
-            random.seed(key)
-            np.random.seed(divmod(key, 2**32))
+            _seed(key, key)
+
+    @contextlib.contextmanager
+    def operator_running(self) -> Iterator[None]:
+        if not self._user_streams:
+            self.prepare_user_code()
+            yield
+            return
+        with generators_kept():
+            _seed(*(stream.next_key() for stream in self._user_streams))
+            yield
+
+
+def _seed(numpys: int, pythons: int) -> None:
+    np.random.seed(divmod(numpys, 2**32))
+    random.seed(pythons)
+
+
+@contextlib.contextmanager
+def generators_kept() -> Iterator[None]:
+    """The program's own draws from `np.random` and `random` go on as if nothing had happened in here."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def generators_digests() -> tuple[int, int]:
+    """Of the states of `np.random` and `random`, which it does not move."""
+    _, words, position, *_ = np.random.get_state()
+    return derive_key(zlib.crc32(words[1:]), position), hash(random.getstate()[1])  # type: ignore[arg-type]
 
 
 _current = contextvars.ContextVar("random_stream", default=RandomStream(secrets.randbits(64)))  # noqa: B039

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_mx._snapshots import Restorer
 from oarlock_mx.lr_scheduler import CosineScheduler, FactorScheduler, LRScheduler, MultiFactorScheduler, PolyScheduler
 from oarlock_mx.optimizer import _states
-from oarlock_mx.optimizer._snapshots import restore
 from tests import jobs
 from tests.api import saved_by_version_1 as version_1
 from tests.api.test_module import batch_of, params_of, ready
@@ -264,5 +264,5 @@ def test_a_stored_jobs_optimizer_has_the_rates_that_it_had(stored, name):
 
     saved = _states.from_bytes((folder / f"{name}.snapshot").read_bytes())
     for make in (described, pickled):
-        for optimizer in (make(), restore(make(), saved, mx.cpu())):
+        for optimizer in (make(), Restorer(mx.cpu()).restore(make(), saved)):
             assert version_1.later_rates(optimizer) == pytest.approx(job["rates"], rel=1e-12)

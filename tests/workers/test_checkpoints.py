@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx._jobs.snapshots import Restorer, Snapshots
+from oarlock_mx._jobs.snapshots import JobRestorer, JobSnapshots
 from oarlock_mx.optimizer import _states
 from tests import jobs
 from tests.compare import assert_close
@@ -109,11 +109,11 @@ class Meter:
 
 
 def through_a_file(value):
-    return _states.from_bytes(_states.to_bytes(Snapshots().take(value, "meter")))
+    return _states.from_bytes(_states.to_bytes(JobSnapshots().take(value, "meter")))
 
 
 def restore(fresh, saved, context):
-    return Restorer(context).restore(fresh, saved)
+    return JobRestorer(context).restore(fresh, saved)
 
 
 def test_a_snapshot_keeps_containers_dtypes_and_functions():
@@ -147,7 +147,7 @@ def test_objects_that_were_made_late_come_back():
 
 
 def test_what_cannot_be_saved_is_named():
-    used, snapshots = Meter(), Snapshots()
+    used, snapshots = Meter(), JobSnapshots()
     used.steps = (step for step in range(3))
     saved = snapshots.take(used, "meter")
     assert snapshots.lacking == ["meter.steps (a generator)"]

@@ -316,7 +316,7 @@ class Trainer:
         if kernels != self._kernels:
             self._kernels = kernels
             self._report(kernels)
-        speed, rate = self._rows_unreported / (now - self._reported), float(self._recipe.optimizer.learning_rate)
+        speed, rate = self._rows_unreported / (now - self._reported), self._updater.latest_rate
         epoch, metrics, seconds = self._epochs_done + 1, self._scores.values(), self._watch.take_means()
         self._report(Progress(epoch, self._settings.epochs, self.step, steps, speed, rate, metrics, seconds))
         self._reported, self._rows_unreported = now, 0

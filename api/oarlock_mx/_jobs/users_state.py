@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock_engine.group import running_shard
 from oarlock_mx import _custom
-from oarlock_mx._jobs.snapshots import Restorer, Snapshots
+from oarlock_mx._jobs.snapshots import JobRestorer, JobSnapshots
 from oarlock_mx._shipping.variables import Changes, Variables
 from oarlock_mx.context import Context
 
@@ -21,7 +21,7 @@ class UsersState:
         """`roots` are the operators' classes, the optimizer and the metrics, as they were submitted."""
         self._variables = Variables(roots)
         self._context = context
-        self.restorer = Restorer(context)
+        self.restorer = JobRestorer(context)
         self._instances: dict[int, Any] = {shard: weakref.WeakValueDictionary() for shard in shards}
         self._awaited: dict[int, Instances] = {shard: {} for shard in shards}
         """The snapshots of operators that have not been made again yet, such as a short last batch's."""
@@ -34,11 +34,11 @@ class UsersState:
         finally:
             _custom.on_new_instance.reset(token)
 
-    def save(self) -> tuple[Changes, dict[int, Instances], Snapshots]:
+    def save(self) -> tuple[Changes, dict[int, Instances], JobSnapshots]:
         """The last takes the snapshots of other objects, and knows what all of them lack."""
-        own = Snapshots()
+        own = JobSnapshots()
         changes = self._variables.changes(own, doubtful_too=True)
-        snapshots = Snapshots({id(part): name for name, part in self._variables.parts().items()})
+        snapshots = JobSnapshots({id(part): name for name, part in self._variables.parts().items()})
         snapshots.lacking += own.lacking
         operators = {
             shard: self._awaited[shard] | {key: snapshots.take(each, type(each).__name__) for key, each in made.items()}
@@ -48,7 +48,7 @@ class UsersState:
 
     def load(self, changes: Changes, operators: Mapping[int, Instances]) -> None:
         self._variables.apply(changes, self.restorer)
-        self.restorer = Restorer(self._context, self._variables.parts())
+        self.restorer = JobRestorer(self._context, self._variables.parts())
         self._awaited = {shard: dict(operators.get(shard, {})) for shard in self._awaited}
 
     def _meet(self, purpose: str, instance: Any) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_mx._custom import PROPERTIES
-from oarlock_mx._jobs.snapshots import STATELESS, Part, Restorer, Snapshots
+from oarlock_mx._jobs.snapshots import STATELESS, JobRestorer, JobSnapshots, Part
 from oarlock_mx._shipping import bytecode
 from oarlock_mx._shipping.users_code import UsersCode
 
@@ -111,7 +111,7 @@ class Variables:
         """Changes count from now on."""
         self._known = {key: _Fingerprinter().of(value) for key, value in self._every()}
 
-    def changes(self, snapshots: Snapshots, doubtful_too: bool = False) -> Changes:
+    def changes(self, snapshots: JobSnapshots, doubtful_too: bool = False) -> Changes:
         """`doubtful_too` adds those that cannot be seen into, such as a Python generator."""
         found = {}
         for key, value in self._every():
@@ -120,7 +120,7 @@ class Variables:
                 found[key] = snapshots.take(value, ".".join(key))
         return found
 
-    def apply(self, changes: Changes, restorer: Restorer) -> None:
+    def apply(self, changes: Changes, restorer: JobRestorer) -> None:
         for (title, name), saved in changes.items():
             if (scope := self._scopes.get(title)) is None:
                 continue

@@ -9,7 +9,6 @@ import numpy as np
 from oarlock_engine.arrays import FLAG_OF_DTYPE, FLOAT32, DType, Shape, Spec, widened
 from oarlock_engine.graph import Entry, Graph
 from oarlock_engine.inference import infer_specs
-from oarlock_engine.randomness import current_stream
 from oarlock_engine.replica import HostArrays
 from oarlock_mx._jobs.model import heads_of_labels
 from oarlock_mx.base import MXNetError
@@ -219,7 +218,7 @@ class Binding:
 
     def _start(self, method: str, feeds: Mapping[int, HostArrays], *modes: bool) -> list[Any]:
         self.weights.before_forward()
-        return self.weights.call_with_shards(method, self._wired.number, feeds, current_stream().next_key(), *modes)
+        return self.weights.call_with_shards(method, self._wired.number, feeds, self.weights.next_seeds(), *modes)
 
     def _feeds(self, batch: Any) -> dict[int, HostArrays]:
         inputs = self.inputs

@@ -20,12 +20,15 @@ from oarlock_engine.graph import Graph
 from oarlock_engine.group import ExecutorGroup, Fetches, ShardBatch
 from oarlock_engine.planning.planner import Planner
 from oarlock_engine.program import Arena
-from oarlock_engine.randomness import RandomStream
+from oarlock_engine.randomness import RandomStream, derive_key
 from oarlock_engine.replica import HostArrays, Replica
 from oarlock_engine.update_rules import Rule
 from oarlock_engine.updates import Rates, best_update
 from oarlock_mx._custom import PROPERTIES
+from oarlock_mx._jobs.snapshots import JobRestorer
+from oarlock_mx._shipping.variables import Changes, Variables
 from oarlock_mx._updating import WeightUpdater
+from oarlock_mx.context import Context
 
 Feeds = Mapping[int, HostArrays]
 """The inputs of each shard that has rows."""
@@ -56,6 +59,12 @@ def _unpack(text: str, code: bytes, folder: str) -> Parcel:
     with contextlib.chdir(folder if os.path.isdir(folder) else "."):
         PROPERTIES.update(pickle.loads(code)["operators"])
     return Parcel(graph_from_json(text, "The module's symbol"))
+
+
+class Seeds(NamedTuple):
+    own: int
+    users: tuple[int, int] | None
+    """For `np.random` and `random`, if there are custom operators."""
 
 
 class Wiring(NamedTuple):
@@ -95,6 +104,12 @@ class ShardRunner:
         for number in numbers:
             del self._groups[number]
 
+    def take_variables(self, op_types: Sequence[str], changes: Changes) -> None:
+        """Of the script's globals and the like, which its operators read."""
+        if changes:
+            context = Context(self.replica.device.kind, self.replica.device.index)
+            Variables(PROPERTIES[name] for name in op_types).apply(changes, JobRestorer(context))
+
     def assign(self, values: HostArrays) -> None:
         self.replica.assign(values)
 
@@ -108,7 +123,7 @@ class ShardRunner:
     def trained_aux(self) -> list[HostArrays]:
         return self.replica.trained_aux()
 
-    def forward(self, number: int, feeds: Feeds, key: int, is_train: bool, keeps_values: bool) -> Results:
+    def forward(self, number: int, feeds: Feeds, key: Seeds, is_train: bool, keeps_values: bool) -> Results:
         group, wanted = self._groups[number]
         batches = self._as_batches(feeds, key)
         return _arrived((group.forward if keeps_values else group.predict)(batches, wanted, is_train))
@@ -118,7 +133,7 @@ class ShardRunner:
         group.backward(self._batches, [head_grads.get(batch.shard, ()) for batch in self._batches])
         return _arrived(group.input_grads)
 
-    def forward_backward(self, number: int, feeds: Feeds, key: int) -> tuple[Results, Results]:
+    def forward_backward(self, number: int, feeds: Feeds, key: Seeds) -> tuple[Results, Results]:
         group, wanted = self._groups[number]
         # A script may well skip the update, or take another step before it.
         outputs = group.forward_backward(self._as_batches(feeds, key), wanted, sends=False)
@@ -161,8 +176,16 @@ class ShardRunner:
     def load_optimizer_states(self, buffers: Sequence[np.ndarray]) -> None:
         self.flat.states = [self.replica.device.array(buffer) for buffer in buffers]
 
-    def _as_batches(self, feeds: Feeds, key: int) -> list[ShardBatch]:
-        self._batches = [ShardBatch(shard, arrays, RandomStream(key, shard)) for shard, arrays in feeds.items()]
+    def _as_batches(self, feeds: Feeds, key: Seeds) -> list[ShardBatch]:
+        def stream(shard: int) -> RandomStream:
+            # The first context is always in the script's process, and draws from its generators as under MXNet.
+            if not (shard and key.users):
+                return RandomStream(key.own, shard)
+            return RandomStream(
+                key.own, shard, user_seeds=(derive_key(key.users[0], shard), derive_key(key.users[1], shard))
+            )
+
+        self._batches = [ShardBatch(shard, arrays, stream(shard)) for shard, arrays in feeds.items()]
         return self._batches
 
 

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from oarlock_mx import _snapshots
 from oarlock_mx._registry import option_names
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, num_gpus
-from oarlock_mx.optimizer import _snapshots, _states
+from oarlock_mx.optimizer import _states
 from oarlock_mx.optimizer._base import Optimizer
 
 _COUNTS = ("num_update", "begin_num_update", "begin_epoch", "_index_update_count", "_earlier_updates")
@@ -101,7 +102,7 @@ def _is_object(snapshot: Any, class_name: str) -> bool:
 
 def _restore(optimizer: Optimizer, attributes: Mapping[str, Any]) -> None:
     context = Context("gpu" if num_gpus() else "cpu")
-    _snapshots.restore(optimizer, ("object", type(optimizer).__name__, attributes), context)
+    _snapshots.Restorer(context).restore(optimizer, ("object", type(optimizer).__name__, attributes))
 
 
 def _class_name(owner: Any) -> str:

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.errors import FormatError
+from oarlock_mx import _snapshots
+from oarlock_mx._launch import launch
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
-from oarlock_mx.optimizer import _pickled_states, _progress, _snapshots, _states
+from oarlock_mx.optimizer import _pickled_states, _progress, _states
 from oarlock_mx.optimizer._base import Optimizer, _PortableOptimizer
 
 
@@ -50,6 +52,7 @@ class Updater:
             return
         if grad.shape != weight.shape:
             raise MXNetError(f"Weight {index!r} has shape {weight.shape}, but its gradient has {grad.shape}.")
+        launch.require_distributed_store()
         self.note_start()
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
@@ -113,7 +116,7 @@ def built(state: Any, optimizer: Optimizer, index: Any, weight: NDArray) -> Any:
     if not isinstance(state, Unbuilt):
         return state
     fresh = optimizer.create_state_multi_precision(index, weight)
-    return _snapshots.restore_states(fresh, state.snapshot, weight.context)
+    return _snapshots.Restorer(weight.context).restore_states(fresh, state.snapshot)
 
 
 def read_states(data: bytes, optimizer: Optimizer) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def run_demo(workers: int, device: str, output: Path) -> None:
             batch_size=BATCH_SIZE,
             epochs=EPOCHS,
             optimizer="adam",
-            optimizer_params={"learning_rate": 0.003, "lr_scheduler": mx.lr_scheduler.CosineScheduler(steps)},
+            optimizer_params={"lr_scheduler": mx.lr_scheduler.CosineScheduler(steps, base_lr=0.003)},
             initializer=mx.init.Xavier(),
             metrics=["accuracy"],
             name="demo",
