@@ -77,7 +77,7 @@ bench: bytecode $(ORACLE) $(TORCH)
 
 # As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every worker would otherwise compile the sources anew.
 bytecode: $(INSTALLED)
-	$(BIN)/python -m compileall -q engine api proto workers services client
+	$(BIN)/python -m compileall -q engine api jobs proto workers services client
 
 # The stubs refuse a grpcio or protobuf older than their generator, so that is the oldest supported.
 proto: $(PROTOC)

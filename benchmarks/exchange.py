@@ -59,9 +59,9 @@ def gloo_spans(rank, workers, meeting, megabytes):
 
 class Exchanger:
     def spans(self, kvstore, rank, workers, megabytes, route):
-        from oarlock_engine.devices import HOST
-        from oarlock_engine.flat import FlatLayout
-        from oarlock_workers.kvstore_exchange import kvstore_exchange
+        from oarlock_engine.ir.devices import HOST
+        from oarlock_engine.optim.flat import FlatLayout
+        from oarlock_workers.exchange.kvstore_exchange import kvstore_exchange
 
         layout = FlatLayout({"weight": (elements_in(megabytes),)}, np.dtype("float32"))
         exchange = kvstore_exchange(kvstore, rank, HOST, layout, frame.SIDE_SECONDS)
@@ -74,10 +74,10 @@ def timer(most_workers):
     """Gives a function that times an exchange, on a Ray of two nodes whose first has the workers."""
     import ray
 
-    from oarlock_workers.kvstore import KVStoreActor
+    from oarlock_workers.exchange.kvstore import KVStoreActor
 
     sys.path.insert(0, str(frame.ROOT))
-    from tests.ray_cluster import ray_nodes
+    from tests.support.ray_cluster import ray_nodes
 
     def timed(workers, megabytes, route="shared memory"):
         node = "near" if route == "shared memory" else "far"

@@ -64,7 +64,7 @@ def run_side(side, function, *arguments, copies=None):
 @contextlib.contextmanager
 def ray_kept_local():
     """Enter this before Ray is imported."""
-    from oarlock_workers import local_ray
+    from oarlock_workers.cluster import local_ray
 
     folder = local_ray.make_temp_folder(Path("/tmp"))
     try:

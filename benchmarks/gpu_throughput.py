@@ -22,11 +22,11 @@ def oarlock_side(name, images, labels):
     import cupy
 
     import oarlock_mx as mx
-    from oarlock_engine.exchange import SoloExchange
-    from oarlock_mx._jobs import arguments
-    from oarlock_mx._jobs.recipe import Settings
-    from oarlock_workers.shelf import Shelf
-    from oarlock_workers.training import Trainer, gradient_layout
+    from oarlock_engine.parallel.exchange import SoloExchange
+    from oarlock_jobs.spec import arguments
+    from oarlock_jobs.spec.recipe import Settings
+    from oarlock_jobs.training.checkpoint_store import Shelf
+    from oarlock_jobs.training.trainer import Trainer, gradient_layout
 
     class SameBatch:
         def __len__(self):

@@ -59,7 +59,6 @@ def depth():
 
 def job_size():
     import jobs
-
     import oarlock_mx as mx
 
     def train(rows, width, epochs):

@@ -18,10 +18,10 @@ import numpy as np
 
 import oarlock
 import oarlock_mx as mx
-from oarlock_workers import local_ray
+from oarlock_workers.cluster import local_ray
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.ray_cluster import TOKEN, eventually, ray_nodes, served
+from tests.support.ray_cluster import TOKEN, eventually, ray_nodes, served
 
 NET = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=10), name="softmax")
 

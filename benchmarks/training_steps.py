@@ -38,14 +38,14 @@ def problem(mx, name):
 
 def oarlock_step(name, shape, sgd=OPTIMIZER):
     import oarlock_mx as mx
-    from oarlock_engine.devices import HOST
-    from oarlock_engine.exchange import SoloExchange
-    from oarlock_engine.flat import FlatLayout
-    from oarlock_engine.group import ExecutorGroup, ShardBatch
-    from oarlock_engine.planning.planner import Planner
-    from oarlock_engine.randomness import RandomStream
-    from oarlock_engine.replica import Replica
-    from oarlock_engine.updates import best_update
+    from oarlock_engine.compiler.planner import Planner
+    from oarlock_engine.ir.devices import HOST
+    from oarlock_engine.optim.flat import FlatLayout
+    from oarlock_engine.optim.updates import best_update
+    from oarlock_engine.parallel.exchange import SoloExchange
+    from oarlock_engine.parallel.group import ExecutorGroup, ShardBatch
+    from oarlock_engine.parallel.replica import Replica
+    from oarlock_engine.runtime.randomness import RandomStream
     from oarlock_mx._updating import WeightUpdater
 
     symbol, values, _ = problem(mx, name)

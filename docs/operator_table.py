@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 
 import oarlock_mx  # noqa: F401 (registers Custom)
-from oarlock_engine.operators.registry import OPERATORS
+from oarlock_engine.ir.registry import OPERATORS
 
 HEAD = """# Operators
 

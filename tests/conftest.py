@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 import oarlock_mx as mx
-from oarlock_workers import local_ray
+from oarlock_workers.cluster import local_ray
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")

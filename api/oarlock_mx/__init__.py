@@ -1,5 +1,9 @@
 """The MXNet 1.x API, over Oarlock's engine: `import oarlock_mx as mx`."""
 
+import sys as _sys
+
+import oarlock_engine.operators as _operators  # noqa: F401 (registers them)
+from oarlock_engine.support.naming import claim_classes as _claim_classes
 from oarlock_mx import (
     attribute,
     autograd,
@@ -127,3 +131,9 @@ __all__ = [
     "visualization",
     "viz",
 ]
+
+# The deepest first, so that a class is named after the module that is most its own.
+for _name in sorted(
+    (each for each in _sys.modules if each.startswith(f"{__name__}.") and "._" not in each), reverse=True
+):
+    _claim_classes(_name)

@@ -7,8 +7,7 @@ works, and the first call fails by name.
 from types import ModuleType
 from typing import Any, NoReturn
 
-from oarlock_engine.errors import EngineError
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.support.errors import EngineError, refusal
 
 
 class UnsupportedByOarlock(type):

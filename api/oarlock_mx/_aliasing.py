@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from oarlock_engine.support.errors import refusal
 from oarlock_mx._legacy import restore_removed_names
-from oarlock_mx._unsupported import refusal
 
 SHIM_FOLDER = Path(__file__).with_name("_shim")
 

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from oarlock_engine.operators.base import Operator
-from oarlock_engine.operators.registry import OPERATORS
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.ir.operator import Operator
+from oarlock_engine.ir.registry import OPERATORS
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 
 Apply = Callable[[str, Sequence[Any], dict[str, Any]], Any]

@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from oarlock_engine import stopwatch
-from oarlock_engine.arrays import DType, Shape, Spec, as_dtype
-from oarlock_engine.operators.attributes import attribute_text
-from oarlock_engine.operators.base import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
-from oarlock_engine.operators.registry import register
-from oarlock_engine.randomness import RandomStream, current_stream, drawing_from, generators_kept
+from oarlock_engine.ir.arrays import DType, Shape, Spec, as_dtype
+from oarlock_engine.ir.attributes import attribute_text
+from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
+from oarlock_engine.ir.registry import register
+from oarlock_engine.runtime import stopwatch
+from oarlock_engine.runtime.randomness import RandomStream, current_stream, drawing_from, generators_kept
 from oarlock_mx import _tape
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context

@@ -161,3 +161,6 @@ class FeedForward:
         module.bind(data.provide_data, data.provide_label, for_training=False)
         module.set_params(*self._params())
         return module
+
+
+FeedForward.__module__ = "oarlock_mx.model"

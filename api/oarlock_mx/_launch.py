@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from oarlock_engine.devices import Device
-from oarlock_engine.errors import EngineError
-from oarlock_engine.exchange import Exchange
-from oarlock_engine.flat import FlatLayout
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.optim.flat import FlatLayout
+from oarlock_engine.parallel.exchange import Exchange
+from oarlock_engine.support.errors import EngineError
 
 DEVICES_VARIABLE = "OARLOCK_SCRIPT_DEVICES"
 """Such as "cpu:8": what the workers compute on, and how many GPUs the script is shown. Child processes inherit it."""
@@ -43,8 +43,11 @@ class Squad(Protocol):
     local: Any
     """What was built in this process."""
 
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Call a method of what each worker built, all at once, and wait for their results."""
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]], runs_operators: bool = False) -> list[Any]:
+        """Call a method of what each worker built, all at once, and wait for their results.
+
+        A graph takes its custom operators along. If the call `runs_operators`, what they read is brought up to date.
+        """
 
 
 @dataclasses.dataclass

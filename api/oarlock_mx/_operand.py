@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.arrays import BFLOAT16
+from oarlock_engine.ir.arrays import BFLOAT16
 
 
 class Binary(NamedTuple):

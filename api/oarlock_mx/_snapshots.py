@@ -77,7 +77,12 @@ class Snapshots:
         if isinstance(value, Optimizer | LRScheduler | types.SimpleNamespace):
             return True
         package = type(value).__module__.partition(".")[0]
-        is_users = package == "__main__" or package not in (*sys.stdlib_module_names, "oarlock_mx", "oarlock_engine")
+        is_users = package == "__main__" or package not in (
+            *sys.stdlib_module_names,
+            "oarlock_mx",
+            "oarlock_engine",
+            "oarlock_jobs",
+        )
         return is_users and hasattr(value, "__dict__") and not isinstance(value, type)
 
     def _means_to_make(self, value: Any) -> list[Any]:

@@ -7,10 +7,10 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from oarlock_engine.arrays import Array, DType, Spec, widened
-from oarlock_engine.devices import Device
-from oarlock_engine.eager import Backward
-from oarlock_engine.operators.sums import accumulator
+from oarlock_engine.ir.arrays import Array, DType, Spec, widened
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.operators.math.sums import accumulator
+from oarlock_engine.runtime.eager import Backward
 from oarlock_mx.base import MXNetError
 
 if TYPE_CHECKING:

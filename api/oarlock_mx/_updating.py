@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import Array
-from oarlock_engine.randomness import current_stream
-from oarlock_engine.update_rules import Rule
-from oarlock_engine.updates import FlatUpdate, Rates
+from oarlock_engine.ir.arrays import Array
+from oarlock_engine.optim.rules import Rule
+from oarlock_engine.optim.updates import FlatUpdate, Rates
+from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx._launch import launch
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from oarlock_engine.operators.base import Arrays
+from oarlock_engine.ir.operator import Arrays
+from oarlock_engine.support.errors import refusal
 from oarlock_mx import _tape
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.ndarray.ndarray import NDArray
 

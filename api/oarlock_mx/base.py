@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.errors import EngineError
+from oarlock_engine.support.errors import EngineError
 from oarlock_mx._absent import absent
 
 __all__ = [

@@ -5,7 +5,7 @@ import functools
 import warnings
 from typing import Self
 
-from oarlock_engine.devices import HOST, Device, cuda_device, gpu_count
+from oarlock_engine.ir.devices import HOST, Device, cuda_device, gpu_count
 from oarlock_mx._launch import launch
 from oarlock_mx._scope import ScopeStack
 from oarlock_mx._visible_cards import cards_in_environment

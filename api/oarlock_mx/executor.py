@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine import executor as engine
-from oarlock_engine.arrays import Spec
-from oarlock_engine.graph import Entry, Graph, Node
-from oarlock_engine.inference import infer_specs
-from oarlock_engine.operators.views import BlockGrad
-from oarlock_engine.planning.plan import Plan
-from oarlock_engine.planning.planner import Planner, Request
-from oarlock_engine.program import Arena
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.compiler.plan import Plan
+from oarlock_engine.compiler.planner import Planner, Request
+from oarlock_engine.ir.arrays import Spec
+from oarlock_engine.ir.graph import Entry, Graph, Node
+from oarlock_engine.ir.inference import infer_specs
+from oarlock_engine.operators.shape.views import BlockGrad
+from oarlock_engine.runtime import executor as engine
+from oarlock_engine.runtime.program import Arena
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from oarlock_engine.group import split_evenly
+from oarlock_engine.parallel.group import split_evenly
 from oarlock_mx._calling import missing_attribute
 
 __all__: list[str] = []

@@ -10,8 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from oarlock_engine import randomness
-from oarlock_engine.arrays import Shape
+from oarlock_engine.ir import keys
+from oarlock_engine.ir.arrays import Shape
+from oarlock_engine.runtime import randomness
 from oarlock_mx._fused_layout import FusedLayout
 from oarlock_mx._registry import Registry
 from oarlock_mx.base import MXNetError
@@ -175,11 +176,11 @@ def _next_key() -> np.ndarray:
 
 
 def _uniform(shape: Shape, bound: float) -> np.ndarray:
-    return (2 * randomness.uniform(np, _next_key(), shape) - 1) * bound
+    return (2 * keys.uniform(np, _next_key(), shape) - 1) * bound
 
 
 def _normal(shape: Shape, sigma: float) -> np.ndarray:
-    return randomness.normal(np, _next_key(), shape) * sigma
+    return keys.normal(np, _next_key(), shape) * sigma
 
 
 def _chosen(option: str, value: str, *choices: str) -> str:

@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, HALF_DTYPES, widened
-from oarlock_engine.formats.atomic import replacing
+from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, widened
+from oarlock_engine.support.atomic import replacing
+from oarlock_engine.support.errors import refusal
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._launch import Peers, launch
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError, _as_list
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from oarlock_engine.errors import FormatError
+from oarlock_engine.support.errors import FormatError
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._store_updates import (  # noqa: F401
     _create_kvstore,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from oarlock_engine.operators.registry import OPERATORS
+from oarlock_engine.ir.registry import OPERATORS
 from oarlock_mx._custom import PROPERTIES
 from oarlock_mx.base import MXNetError
 

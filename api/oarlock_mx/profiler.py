@@ -6,9 +6,9 @@ import json
 import time
 from typing import Any, Self
 
-from oarlock_engine import probes
-from oarlock_engine.formats.atomic import replacing
-from oarlock_engine.probes.profile import Profile, chrome_trace
+from oarlock_engine.runtime import probes
+from oarlock_engine.runtime.probes.profile import Profile, chrome_trace
+from oarlock_engine.support.atomic import replacing
 from oarlock_mx._calling import missing_attribute
 
 __all__ = [

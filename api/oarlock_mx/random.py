@@ -2,7 +2,7 @@
 
 import numbers
 
-from oarlock_engine.randomness import current_stream
+from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.ndarray.random import (
     exponential,

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from oarlock_mx._data import codec
-from oarlock_mx._data.files import PathName
-from oarlock_mx._data.records import IRHeader, RecordFile, framed, incomplete_index, pack, read_index, unpack
+from oarlock_engine.data import codec
+from oarlock_engine.data.files import PathName
+from oarlock_engine.data.records import IRHeader, RecordFile, framed, incomplete_index, pack, read_index, unpack
 from oarlock_mx.base import MXNetError
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from oarlock_engine.support.errors import refusal
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import num_gpus
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.graph import Entry, Graph, Node
+from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.symbol.symbol import Symbol
 

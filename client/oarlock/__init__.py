@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from oarlock._local import local
     from oarlock._model import Model
     from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange
-    from oarlock_mx._function_ops.decorator import custom_op
-    from oarlock_mx._op_check.checking import check_op
-    from oarlock_mx._op_check.report import OpReport
+    from oarlock_jobs.custom_ops.checking.checking import check_op
+    from oarlock_jobs.custom_ops.checking.report import OpReport
+    from oarlock_jobs.custom_ops.functions.decorator import custom_op
 
 __all__ = [
     "Client",
@@ -49,10 +49,21 @@ _LOADED_ON_USE = {
     **dict.fromkeys(["EpochResult", "Failure", "JobStatus", "LogLine", "Progress", "StateChange"], "oarlock._records"),
     "local": "oarlock._local",
     "Model": "oarlock._model",
-    "OpReport": "oarlock_mx._op_check.report",
-    "check_op": "oarlock_mx._op_check.checking",
-    "custom_op": "oarlock_mx._function_ops.decorator",
+    "OpReport": "oarlock_jobs.custom_ops.checking.report",
+    "check_op": "oarlock_jobs.custom_ops.checking.checking",
+    "custom_op": "oarlock_jobs.custom_ops.functions.decorator",
 }
+
+
+def _public(value: Any) -> Any:
+    """No pickle or message should depend on the file that defines a class."""
+    if isinstance(value, type):
+        value.__module__ = __name__
+    return value
+
+
+for _error in (JobCancelled, JobFailed, JobNotFound, JobRefused, OarlockError, ServiceError):
+    _public(_error)
 
 
 def __getattr__(name: str) -> Any:
@@ -60,7 +71,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"oarlock.{name}")
     if name not in _LOADED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_LOADED_ON_USE[name]), name)
+    return _public(getattr(importlib.import_module(_LOADED_ON_USE[name]), name))
 
 
 def __dir__() -> list[str]:

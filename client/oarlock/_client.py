@@ -69,8 +69,8 @@ class Client:
         """
         # Imported late, so that commands which submit nothing start quickly.
         from oarlock._packing import pack
-        from oarlock_mx._jobs import arguments
-        from oarlock_mx._jobs.recipe import Settings, require_count
+        from oarlock_jobs.spec import arguments
+        from oarlock_jobs.spec.recipe import Settings, require_count
         from oarlock_mx.base import MXNetError
 
         if workers is None:

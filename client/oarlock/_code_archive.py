@@ -15,8 +15,8 @@ import click
 from rich.filesize import decimal
 
 from oarlock import _left_out, _text
-from oarlock_mx._jobs.arrival import LEFT_OUT_FILE
-from oarlock_mx._shipping.users_code import UsersCode, is_installed
+from oarlock_jobs.shipping.arrival import LEFT_OUT_FILE
+from oarlock_jobs.shipping.users_code import UsersCode, is_installed
 
 MOST_BYTES = 256 * 2**20
 LARGEST_OTHER_FILE = 2**20

@@ -219,7 +219,7 @@ class Job:
 
     def _trained(self, job: pb.Job) -> tuple[str, dict[str, Any]]:
         """The symbol, as JSON, and the latest weights."""
-        from oarlock_mx._jobs.files import read_named_params
+        from oarlock_jobs.spec.parameters import read_named_params
 
         files = {file.name: file for file in job.files}
         saved = [match for name in files if (match := _WEIGHTS_FILE.fullmatch(name))]

@@ -9,10 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 import oarlock_mx as mx
-from oarlock_mx._jobs.files import read_named_params
-from oarlock_mx._jobs.model import did_you_mean
-from oarlock_mx._jobs.parameters import by_plain_name
-from oarlock_mx._jobs.prediction import Predictor
+from oarlock_engine.support.errors import did_you_mean
+from oarlock_jobs.prediction import Predictor
+from oarlock_jobs.spec.parameters import by_plain_name, read_named_params
 from oarlock_mx.symbol.symbol import Symbol
 
 _PARAMS_FILE = re.compile(r"(.*)-(\d{4,})\.params")

@@ -13,12 +13,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from oarlock import _code_archive
-from oarlock_mx._described import describe
-from oarlock_mx._jobs import arguments, spec
-from oarlock_mx._jobs.data import ArraySource, Dataset
-from oarlock_mx._jobs.files import write_params
-from oarlock_mx._jobs.recipe import Recipe, require_count
-from oarlock_mx._shipping import pickling
+from oarlock_engine.formats.params import write_params
+from oarlock_jobs.shipping import pickling
+from oarlock_jobs.spec import arguments, job_spec
+from oarlock_jobs.spec.data import ArraySource, Dataset
+from oarlock_jobs.spec.described import describe
+from oarlock_jobs.spec.recipe import Recipe, require_count
 from oarlock_proto.v1 import training_pb2 as pb
 
 _CHUNK = 2**20
@@ -105,10 +105,10 @@ def pack(
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {name!r}.")
     upload, settings = Upload(cleanup), recipe.settings
-    upload.add_file(spec.SYMBOL_FILE, lambda file: file.write(recipe.symbol.tojson().encode()))
+    upload.add_file(job_spec.SYMBOL_FILE, lambda file: file.write(recipe.symbol.tojson().encode()))
     params, initializer = arguments.portable_start(recipe)
     if params:
-        upload.add_file(spec.PARAMS_FILE, lambda file: write_params(file, params))
+        upload.add_file(job_spec.PARAMS_FILE, lambda file: write_params(file, params))
     model = pb.ModelJob(
         train=upload.add_dataset("train", recipe.train),
         validation=upload.add_dataset("validation", recipe.validation) if recipe.validation else None,
@@ -138,9 +138,11 @@ def pack(
     folder = _code_archive.default_folder() if code_dir is None else Path(code_dir)
     if upload.objects:
         pickled, has_users_code = pickling.dump(upload.objects, folder)
-        upload.add_file(spec.OBJECTS_FILE, lambda file: file.write(pickled))
+        upload.add_file(job_spec.OBJECTS_FILE, lambda file: file.write(pickled))
     if has_users_code or code_dir is not None:
-        upload.add_file(spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, code_dir is not None))
+        upload.add_file(
+            job_spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, code_dir is not None)
+        )
     return upload
 
 
@@ -158,7 +160,7 @@ def pack_script(
         if not path.is_file() or not path.is_relative_to(folder):
             raise ValueError(f"The script must be a file in the job's directory, {folder}, and {script} is not.")
         upload.request.script.script = path.relative_to(folder).as_posix()
-    upload.add_file(spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, chosen_by_user=True))
+    upload.add_file(job_spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, chosen_by_user=True))
     return upload
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data import array_files, augmentation, images, options, tables
-from oarlock_mx._data.files import PathName
+from oarlock_engine.data import array_files, augmentation, images, options, tables
+from oarlock_engine.data.files import PathName
 
 __all__ = ["CSV", "ArrayFiles", "ImageFolder", "ImageRecords"]
 

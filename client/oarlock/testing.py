@@ -31,7 +31,7 @@ class Cluster:
         require_positive("nodes", nodes)
         require_positive("workers_per_node", workers_per_node)
         self._workers_per_node = workers_per_node
-        program = [sys.executable, "-P", "-m", "oarlock_workers.local_nodes"]
+        program = [sys.executable, "-P", "-m", "oarlock_workers.cluster.local_nodes"]
         with contextlib.ExitStack() as running:
             self._ray = Child(
                 "The test cluster", lambda folder, line: [*program, str(folder), str(line)], server_environment()

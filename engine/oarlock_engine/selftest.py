@@ -2,30 +2,28 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import BFLOAT16, FLOAT16, FLOAT32, DType, Layout, Shape, Spec
-from oarlock_engine.devices import HOST, Device, cuda_device, gpu_count, why_no_gpu
-from oarlock_engine.executor import Executor
-from oarlock_engine.graph import Entry, Graph, Node
-from oarlock_engine.kernels.base import Site
-from oarlock_engine.kernels.choice import tuned_chooser
-from oarlock_engine.kernels.greedy import gpu_complaint
-from oarlock_engine.kernels.trial import Trial
-from oarlock_engine.operators.base import Operator
-from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
-from oarlock_engine.operators.chain import PREVIOUS, Chain, Link
-from oarlock_engine.operators.pooling import Pooling
-from oarlock_engine.operators.registry import find_operator
-from oarlock_engine.planning.planner import Planner
-from oarlock_engine.updates import tuned_update, update_complaint
+from oarlock_engine.backends.backend import Check
+from oarlock_engine.backends.kernel import Site
+from oarlock_engine.backends.lookup import tuned_backend
+from oarlock_engine.backends.trial import Trial
+from oarlock_engine.compiler.planner import Planner
+from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, DType, Layout, Shape, Spec
+from oarlock_engine.ir.devices import HOST, Device, cuda_device, gpu_count, why_no_gpu
+from oarlock_engine.ir.graph import Entry, Graph, Node
+from oarlock_engine.ir.operator import Operator
+from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.operators.math.chain import PREVIOUS, Chain, Link
+from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
+from oarlock_engine.operators.nn.pooling import Pooling
+from oarlock_engine.optim.updates import tuned_update, update_complaint
+from oarlock_engine.runtime.executor import Executor
 
 _IMAGES = (4, 16, 12, 12)
-Check = Callable[[], str | None]
-"""Gives what is wrong, if anything."""
 
 
 def _operator(name: str, **attributes: Any) -> Operator:
@@ -93,32 +91,32 @@ def _graph_complaint(device: Device) -> str | None:
 
 
 def _checks(device: Device) -> Iterator[tuple[str, Check]]:
-    table = tuned_chooser(device).table
+    backend = tuned_backend(device)
     for dtype in (FLOAT32, FLOAT16, BFLOAT16) if device.kind == "gpu" else (FLOAT32,):
         for family, op, inputs, outputs in _families(dtype):
             layouts, needs_grad = (Layout.PLAIN,) * len(inputs), tuple(op.differentiable_inputs())
             site = Site(op, device, tuple(inputs), tuple(outputs), layouts, True, needs_grad)
-            for kernel in (each for each in table.get(type(op), ()) if each.serves(site)):
+            for kernel in (each for each in backend.kernels.get(type(op), ()) if each.serves(site)):
 
                 def check(site: Site[Any] = site, kernel: Any = kernel) -> str | None:
                     with device.active():
                         return Trial(site).complaint(kernel(site))
 
                 yield f"{family}, {dtype} ({kernel.name})", check
-    yield "optimizer update", lambda: update_complaint(device, tuned_update(device))
-    if device.kind == "gpu":
-        from oarlock_engine.kernels.cuda import byte_images
-
-        yield "normalising images", lambda: byte_images.complaint(device)
-        yield "box suppression and matching", lambda: gpu_complaint(device)
+    yield "optimizer update", lambda: update_complaint(device, tuned_update(backend))
+    yield from ((work.lower(), check) for work, check in backend.checks())
+    if backend.captures_graphs:
         yield "CUDA graphs", lambda: _graph_complaint(device)
 
 
 def _describe_gpu(device: Device) -> None:
-    from oarlock_engine.kernels.cuda import system
+    from oarlock_engine.backends.cuda import system
+    from oarlock_engine.parallel import nccl
 
     print(f"\n{device}: {system.describe_card(device)}")
-    for library, version in (system.library_versions(device) | {"NCCL": system.nccl_version()}).items():
+    for library, version in (
+        system.library_versions(device) | {"NCCL": system.or_why_not(lambda: nccl.library().get_version())}
+    ).items():
         print(f"  {library}: {version}")
 
 

@@ -12,10 +12,11 @@ import sys
 import threading
 from pathlib import Path
 
-from oarlock_services import state_folder
 from oarlock_services.settings import ServerSettings, StartupError
-from oarlock_workers import local_ray, working_folder
-from oarlock_workers.interruption import quiet_interrupt
+from oarlock_services.store import state_folder
+from oarlock_workers.cluster import local_ray
+from oarlock_workers.scripts import working_folder
+from oarlock_workers.scripts.interruption import quiet_interrupt
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 

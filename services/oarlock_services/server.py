@@ -10,16 +10,16 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from oarlock_jobs.spec.limits import Limits
 from oarlock_proto.v1 import training_pb2, training_pb2_grpc
-from oarlock_services import access
-from oarlock_services.dispatcher import Dispatcher
-from oarlock_services.front_end import FrontEnd
 from oarlock_services.monitoring import listener, prometheus, routes
 from oarlock_services.monitoring.views import Views
+from oarlock_services.rpc import access
+from oarlock_services.rpc.front_end import FrontEnd
+from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.settings import ServerSettings, StartupError
-from oarlock_services.store import JobStore
-from oarlock_workers import cluster as clusters
-from oarlock_workers.limits import Limits
+from oarlock_services.store.database import JobStore
+from oarlock_workers.cluster import ray_cluster as clusters
 
 SERVICE_NAME = training_pb2.DESCRIPTOR.services_by_name["Training"].full_name
 _CALLS_BESIDES_STREAMS = 64

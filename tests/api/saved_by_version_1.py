@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import oarlock_mx as mx
-from oarlock_mx._described import describe
-from oarlock_mx._jobs.arguments import describe_optimizer
+from oarlock_jobs.spec.arguments import describe_optimizer
+from oarlock_jobs.spec.described import describe
 from oarlock_mx.optimizer import _states
 
 STEPS = 5
@@ -46,7 +46,7 @@ def fitted(module):
 
 
 def write(folder):
-    from oarlock_mx._jobs.snapshots import snapshot
+    from oarlock_jobs.shipping.snapshots import snapshot
 
     expected = {}
     for name in SCHEDULES:

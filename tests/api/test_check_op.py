@@ -9,7 +9,7 @@ import pytest
 import oarlock
 import oarlock_mx as mx
 from tests.api.test_function_operators import best, project, softmax_loss, swish
-from tests.custom_operators import define
+from tests.support.custom_operators import define
 
 SHAPE = (4, 3)
 HOST_ONES = mx.nd.ones(SHAPE, mx.cpu())

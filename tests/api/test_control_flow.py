@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import oarlock_mx as mx
 from oarlock_engine.formats.symbol_json import outline
-from oarlock_mx._jobs.arguments import custom_operators
-from tests import control_flow, jobs
-from tests.compare import assert_close
-from tests.custom_operators import define, passing_through
-from tests.training import fit
+from oarlock_jobs.spec.arguments import custom_operators
+from tests.support import control_flow, jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import define, passing_through
+from tests.support.training import fit
 
 cond, foreach, while_loop = mx.sym.contrib.cond, mx.sym.contrib.foreach, mx.sym.contrib.while_loop
 x, h, n = map(mx.sym.var, "xhn")

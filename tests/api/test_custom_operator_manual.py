@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 
 import oarlock_mx as mx
-from tests import jobs
+from tests.support import jobs
 
 PAGE = (Path(__file__).parents[2] / "docs/custom-operators.md").read_text()
 

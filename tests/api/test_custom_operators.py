@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.custom_operators import define
+from tests.support.custom_operators import define
 
 
 def gradient_of(symbol, data, out_grads=None, grad_req="write", backwards=1):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_jobs.spec.described import _BUILT_IN, describe
 from oarlock_mx import init, lr_scheduler, metric
-from oarlock_mx._described import _BUILT_IN, describe
 
 METRICS = [
     metric.Accuracy(2, "pixels", ("out",), ["label"]),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.data_files import damaged, detection_records, picture, png, scene_label
+from tests.support.data_files import damaged, detection_records, picture, png, scene_label
 
 SHAPE = (3, 48, 48)
 GOOD = [2, 5, 0, 0.1, 0.2, 0.5, 0.6]

@@ -5,7 +5,7 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock import sources
-from tests.data_files import image_records, picture, png
+from tests.support.data_files import image_records, picture, png
 
 ODD = 17672687
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import oarlock_mx as mx
-from oarlock_mx._data import byte_pixels, codec, jpeg, pixels
-from tests.data_files import damaged
+from oarlock_engine.data import byte_pixels, codec, jpeg, pixels
+from tests.support.data_files import damaged
 
 BYTES = np.dtype(np.uint8)
 

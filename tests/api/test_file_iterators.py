@@ -10,7 +10,7 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock import sources
-from tests.data_files import damaged, image_records, picture
+from tests.support.data_files import damaged, image_records, picture
 
 JITTER = {"brightness": 0.3, "contrast": 0.3, "saturation": 0.3, "random_h": 20, "random_l": 20, "pca_noise": 0.1}
 WARP = {"max_rotate_angle": 10, "max_shear_ratio": 0.1, "max_aspect_ratio": 0.2, "min_random_scale": 0.8, "pad": 2}
@@ -142,7 +142,7 @@ def test_a_gap_that_the_sample_of_an_index_missed_is_found_when_it_is_read(tmp_p
     path, index = image_records(tmp_path, 3)
     first, _, last = Path(index).read_text().splitlines(keepends=True)
     Path(index).write_text(first + last)
-    monkeypatch.setattr("oarlock_mx._data.records.RecordFile.is_covered_by", lambda *_: True)
+    monkeypatch.setattr("oarlock_engine.data.records.RecordFile.is_covered_by", lambda *_: True)
     with pytest.raises(mx.MXNetError, match=r"images\.idx does not list every record"):
         records(path, path_imgidx=index).next()
 

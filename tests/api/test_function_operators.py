@@ -7,7 +7,7 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
 LABEL = np.array([0, 2, 1, 2], "float32")

@@ -7,7 +7,7 @@ import oarlock_mx as mx
 from oarlock_mx import autograd, gluon, nd
 from oarlock_mx.gluon import nn
 from tests.api.test_kvstore import on_copies  # noqa: F401
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 
 def network(hybrid=False):

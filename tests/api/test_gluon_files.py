@@ -11,7 +11,7 @@ import oarlock_mx as mx
 from oarlock_mx import autograd, gluon, nd, sym
 from oarlock_mx.gluon import nn
 from tests.api.gluon_nets import NETS, layers_to_pickle, through_file, through_layers
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import oarlock_mx as mx
 from oarlock_mx import autograd, gluon, nd
 from oarlock_mx.gluon import nn
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 MODULES = (nn, gluon.contrib.nn, gluon.loss)
 

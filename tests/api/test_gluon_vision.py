@@ -7,7 +7,7 @@ import oarlock_mx as mx
 from oarlock_mx.gluon.data import DataLoader, vision
 from oarlock_mx.gluon.model_zoo import model_store
 from oarlock_mx.gluon.model_zoo import vision as models
-from tests.data_files import image_records, picture
+from tests.support.data_files import image_records, picture
 
 T = vision.transforms
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import oarlock_mx as mx
-from oarlock_mx._data import pixels
-from tests.data_files import detection_records, image_records, picture, png
+from oarlock_engine.data import pixels
+from tests.support.data_files import detection_records, image_records, picture, png
 
 SIDES = st.integers(1, 30)
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests import jobs
-from tests.compare import assert_close
-from tests.custom_operators import define, passing_through
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import define, passing_through
 
 
 def contexts(count):

@@ -5,9 +5,9 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock_mx.module.executor_group import DataParallelExecutorGroup
-from tests import jobs
 from tests.api.test_module import batch_of, contexts, echo, params_of, ready
-from tests.compare import assert_close
+from tests.support import jobs
+from tests.support.compare import assert_close
 
 DATA, LABELS = [("data", (8, 4))], [("softmax_label", (8,))]
 

@@ -9,10 +9,10 @@ import pytest
 import oarlock_mx as mx
 from oarlock_mx.executor_manager import _split_input_slice
 from oarlock_mx.module.executor_group import DataParallelExecutorGroup
-from tests import jobs
 from tests.api.test_module import batch_of, contexts, params_of, ready
-from tests.compare import assert_close
-from tests.custom_operators import define, passing_through
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import define, passing_through
 
 MOMENTUM = {"learning_rate": 0.5, "momentum": 0.9, "wd": 0.1}
 

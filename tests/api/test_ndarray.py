@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.arrays import BFLOAT16
+from oarlock_engine.ir.arrays import BFLOAT16
 from oarlock_mx import nd
 
 pytestmark = pytest.mark.usefixtures("ctx")

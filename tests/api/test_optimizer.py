@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx._jobs.arguments import describe_optimizer
-from tests import jobs
-from tests.compare import assert_close
-from tests.training import fit
+from oarlock_jobs.spec.arguments import describe_optimizer
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.training import fit
 
 BUILT_IN = sorted(set(mx.optimizer.__all__) - {"Optimizer", "Updater", "create", "get_updater", "register"})
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_jobs.spec.model import Model
 from oarlock_mx import sym
-from oarlock_mx._jobs.model import Model
 
 ENTROPY = mx.gluon.loss.SoftmaxCrossEntropyLoss()
 

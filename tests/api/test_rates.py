@@ -6,8 +6,8 @@ import pickle
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx._described import describe
-from oarlock_mx._jobs.arguments import describe_optimizer
+from oarlock_jobs.spec.arguments import describe_optimizer
+from oarlock_jobs.spec.described import describe
 from oarlock_mx.lr_scheduler import CosineScheduler, FactorScheduler, LRScheduler, MultiFactorScheduler, PolyScheduler
 from tests.api.test_optimizer import BUILT_IN
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import oarlock_mx as mx
 from oarlock_mx.recordio import MXIndexedRecordIO, MXRecordIO, pack, pack_img, unpack, unpack_img
-from tests.data_files import damaged, picture, raw_png
+from tests.support.data_files import damaged, picture, raw_png
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 

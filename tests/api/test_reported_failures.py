@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.custom_operators import define, passing_through
-from tests.data_files import detection_records, image_records
+from tests.support.custom_operators import define, passing_through
+from tests.support.data_files import detection_records, image_records
 
 
 def test_every_image_iterator_gives_host_arrays_while_an_operator_runs(tmp_path, ctx):

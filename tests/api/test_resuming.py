@@ -16,11 +16,11 @@ import oarlock_mx as mx
 from oarlock_mx._snapshots import Restorer
 from oarlock_mx.lr_scheduler import CosineScheduler, FactorScheduler, LRScheduler, MultiFactorScheduler, PolyScheduler
 from oarlock_mx.optimizer import _states
-from tests import jobs
 from tests.api import saved_by_version_1 as version_1
 from tests.api.test_module import batch_of, params_of, ready
 from tests.api.test_optimizer import BUILT_IN
-from tests.compare import assert_close
+from tests.support import jobs
+from tests.support.compare import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore:The parameters are already set", "ignore:The optimizer's rescale_grad")
 

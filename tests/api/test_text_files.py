@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import oarlock_mx as mx
 from oarlock.sources import CSV, ImageFolder
-from oarlock_mx._data import tables
-from oarlock_mx._data.lists import read_list
-from tests.data_files import damaged, image_records, picture, png
+from oarlock_engine.data import tables
+from oarlock_engine.data.lists import read_list
+from tests.support.data_files import damaged, image_records, picture, png
 
 VALUES = [[1.5, -2, 30], [0.25, 1080.5, 6]]
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])

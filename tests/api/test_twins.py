@@ -6,7 +6,7 @@ import pytest
 import oarlock_mx as mx
 from oarlock_mx._operand import _FLUENT, BINARY
 from oarlock_mx.symbol._indexing import standing_for_arrays
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 WITH_ARGUMENTS = """
     x.argmax(1); x.argmin(0, True); x.argsort(0, False); x.topk(1, 2, 'value'); x.sort(0); x.clip(0.3, 0.6)

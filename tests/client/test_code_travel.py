@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from oarlock import _code_archive
-from oarlock_mx._jobs import arrival
-from oarlock_workers import working_folder
+from oarlock_jobs.shipping import arrival
+from oarlock_jobs.shipping.archive import unpack
 
 PROJECT = {
     "detector/__init__.py": "",
@@ -104,7 +104,7 @@ def test_operators_arrive_with_the_globals_that_were_set_at_start_up(how, client
 DUMP = """
 import pathlib, pickle, traceback
 from oarlock import _code_archive
-from oarlock_mx._shipping import pickling
+from oarlock_jobs.shipping import pickling
 
 here, pickles = pathlib.Path(__file__).parent, {}
 for case in CASES:
@@ -376,7 +376,7 @@ def test_a_compiled_package_that_pip_put_on_the_python_path_counts_as_installed(
     files = {"vision/__init__.py": "", "vision-1.dist-info/RECORD": "vision/__init__.py,,\nvision/_core.so,,"}
     write(tmp_path / "packages", files | {"plain/__init__.py": "", "plain-1.dist-info/RECORD": "plain/__init__.py,,"})
     program = (
-        "import pathlib, plain, vision; from oarlock_mx._shipping.users_code import UsersCode; "
+        "import pathlib, plain, vision; from oarlock_jobs.shipping.users_code import UsersCode; "
         "print({'plain', 'vision'} & set(UsersCode(pathlib.Path()).modules))"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "packages")}
@@ -430,7 +430,7 @@ def test_links_stay_links(tmp_path):
     for name, target in targets.items():
         (tmp_path / "project" / name).symlink_to(target)
     archived(tmp_path / "project", False)
-    working_folder.unpack(tmp_path / "code.zip", tmp_path / "unpacked")
+    unpack(tmp_path / "code.zip", tmp_path / "unpacked")
     found = [str((tmp_path / "unpacked" / name).readlink()) for name in targets]
     assert found == ["a.txt", str(tmp_path / "elsewhere/private.txt"), "/datasets/VOC"]
 

@@ -22,9 +22,9 @@ import oarlock_mx as mx
 from oarlock import _display
 from oarlock._cli import json_form, main
 from oarlock._connection import Connection
-from tests import jobs
-from tests.custom_operators import passing_through
-from tests.ray_cluster import eventually
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import eventually
 
 ODD_NAME = "[bold]:boom: 模型"
 ODD_METRIC = "hits\x1b]0;title\x07\n"
@@ -168,7 +168,11 @@ def test_a_bug_is_shown_in_its_own_file_and_leaves_no_model(client, command, tmp
 
 @pytest.mark.parametrize(
     ("words", "module"),
-    [(["jobs"], "grpc"), (["run", __file__], "oarlock_workers.running"), (["serve"], "oarlock_services.settings")],
+    [
+        (["jobs"], "grpc"),
+        (["run", __file__], "oarlock_workers.scripts.running"),
+        (["serve"], "oarlock_services.settings"),
+    ],
 )
 def test_ctrl_c_during_the_imports_gives_no_traceback(words, module, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(

@@ -6,9 +6,9 @@ import sys
 
 import oarlock
 import oarlock_mx as mx
-from tests import jobs
 from tests.api.test_function_operators import softmax_loss, swish
-from tests.compare import assert_close
+from tests.support import jobs
+from tests.support.compare import assert_close
 
 NOTEBOOK = """
 import pickle, sys

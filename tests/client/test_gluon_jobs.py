@@ -3,7 +3,7 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 
 class Classifier(mx.gluon.HybridBlock):

@@ -5,9 +5,9 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests import jobs
-from tests.custom_operators import passing_through
-from tests.ray_cluster import eventually
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import eventually
 
 
 def submit(client, step_seconds=0.0, **changes):

@@ -13,10 +13,10 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests import jobs
-from tests.compare import assert_close
-from tests.custom_operators import passing_through
-from tests.ray_cluster import eventually
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import eventually
 
 
 def test_a_job_reports_its_story_and_leaves_a_model(client, tmp_path, capfd):

@@ -14,7 +14,7 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests.ray_cluster import eventually
+from tests.support.ray_cluster import eventually
 
 
 @pytest.fixture

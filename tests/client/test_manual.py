@@ -8,8 +8,8 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests import jobs
-from tests.manual import samples
+from tests.support import jobs
+from tests.support.manual import samples
 
 
 @pytest.fixture

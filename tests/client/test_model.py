@@ -7,8 +7,8 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests import jobs
-from tests.custom_operators import define
+from tests.support import jobs
+from tests.support.custom_operators import define
 
 X, Y = jobs.rows(23)
 WEIGHTS = {"layer_weight": np.random.default_rng(1).normal(size=(3, 4)), "layer_bias": np.array([0.1, 0.2, -0.3])}

@@ -7,8 +7,8 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests import jobs
-from tests.custom_operators import passing_through
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
 
 DATA, LABELS = jobs.rows()
 READY = threading.Event()

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import pickle
 import shutil
 from pathlib import Path
@@ -8,7 +9,8 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock import sources
-from tests.data_files import damaged, image_records, picture, png
+from oarlock_jobs.shipping import moved_names
+from tests.support.data_files import damaged, image_records, picture, png
 
 X = np.arange(24, dtype=np.float32).reshape(6, 4) / 24
 Y = np.arange(6) % 2
@@ -100,7 +102,7 @@ def test_sources_in_a_released_jobs_pickle_still_read(tmp_path):
     """The fixture has the files, and sources over them that 0.1.0 pickled with relative paths."""
     shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/sources-0.1.0.zip", tmp_path)
     with contextlib.chdir(tmp_path):
-        *tables, records, listed = pickle.loads(Path("sources.pickle").read_bytes())
+        *tables, records, listed = moved_names.load(io.BytesIO(Path("sources.pickle").read_bytes()))
         for source in tables:
             for each in (source, pickle.loads(pickle.dumps(source))):
                 assert len(each) == 6

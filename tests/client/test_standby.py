@@ -6,10 +6,10 @@ import sys
 
 import psutil
 
-from oarlock_workers import standby
-from tests import jobs
-from tests.custom_operators import passing_through
-from tests.ray_cluster import eventually
+from oarlock_workers.cluster import standby
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import eventually
 
 
 def test_a_job_gets_a_process_that_stood_by_and_it_ends_with_the_job(client):

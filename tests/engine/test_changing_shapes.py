@@ -6,8 +6,8 @@ import tracemalloc
 import numpy as np
 
 import oarlock_mx as mx
-from oarlock_engine.recent import PLANS_KEPT
-from tests.custom_operators import passing_through
+from oarlock_engine.support.recent import PLANS_KEPT
+from tests.support.custom_operators import passing_through
 
 
 def module_of(net, **options):

@@ -8,11 +8,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.kernels.cpu import compiling, filtering, winograd
-from tests.compare import assert_close
+from oarlock_engine.backends.cpu import compiling, filtering, winograd
 from tests.operators.case import Case, Draw, positive
 from tests.operators.cases.layers import convolution
 from tests.operators.running import arguments_of, run_case
+from tests.support.compare import assert_close
 
 pairs = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, high))  # noqa: E731
 

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oarlock_engine.arrays import FLAG_OF_DTYPE
-from oarlock_engine.errors import EngineError, FormatError
-from oarlock_engine.formats.atomic import replacing
 from oarlock_engine.formats.params import load_params, read_params, save_params, write_params
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
-from tests.compare import assert_close
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE
+from oarlock_engine.support.atomic import replacing
+from oarlock_engine.support.errors import EngineError, FormatError
+from tests.support.compare import assert_close
 
 ARRAYS = {"a": np.arange(6, dtype=np.float32).reshape(2, 3), "b": np.array([7], np.int64)}
 SYMBOL = {

@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.devices import HOST
-from oarlock_engine.executor import Executor
-from oarlock_engine.kernels.base import KernelRefusedError
-from oarlock_engine.kernels.choice import Chooser
-from oarlock_engine.kernels.portable import PortableKernel
-from oarlock_engine.operators.registry import find_operator
-from oarlock_engine.planning.planner import Planner
-from oarlock_engine.recent import PLANS_KEPT
-from tests.compare import assert_close
+from oarlock_engine.backends.backend import Backend
+from oarlock_engine.backends.kernel import KernelRefusedError
+from oarlock_engine.backends.portable import PortableKernel
+from oarlock_engine.compiler.planner import Planner
+from oarlock_engine.ir.devices import HOST
+from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.support.recent import PLANS_KEPT
+from tests.support.compare import assert_close
 
 SHAPE = (3, 4, 5, 5)
 LAYERS = {
@@ -163,7 +163,7 @@ def test_a_refused_kernel_gives_way_with_a_warning_that_names_the_node():
         mx.sym.exp(mx.sym.Variable("x"), name="grow")._graph,
         HOST,
         {},
-        chooser=Chooser({find_operator("exp"): [Refusing]}),
+        backend=type("Refused", (Backend,), {"kernels": {find_operator("exp"): [Refusing]}})(HOST),
     )
     with pytest.warns(UserWarning, match="exp 'grow': the fussy kernel is not used, since the library says no"):
         assert Executor(planner, {}, {}).forward({"x": np.zeros(2)}, False)[0].tolist() == [1, 1]

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine import probes
-from oarlock_engine.probes.finite import FiniteGuard
-from oarlock_engine.probes.profile import Profile
-from tests.custom_operators import passing_through
+from oarlock_engine.runtime import probes
+from oarlock_engine.runtime.probes.finite import FiniteGuard
+from oarlock_engine.runtime.probes.profile import Profile
+from tests.support.custom_operators import passing_through
 
 
 def train(middle, *batches):

@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-SOURCES = ["engine", "api", "proto", "workers", "services", "client"]
+SOURCES = ["engine", "api", "jobs", "proto", "workers", "services", "client"]
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-W", "error::UserWarning"]
 NETWORKS = ("resnet50", "resnet20")
 SERVICE = ("ray", "grpc_health", "grpc_reflection")

@@ -3,7 +3,7 @@
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.kernels import choice
+from oarlock_engine.backends.lookup import tuned_backend
 
 
 @pytest.fixture(autouse=True)
@@ -24,10 +24,10 @@ def simulation(gpu):
 @pytest.fixture
 def new_process(tmp_path, monkeypatch):
     """Calling it forgets all that a process knows of kernels. The cache on disk starts empty, and stays."""
-    from oarlock_engine.kernels.cuda import cudnn
+    from oarlock_engine.backends.cuda import cudnn
 
     def forget():
-        choice.tuned_chooser.cache_clear()
+        tuned_backend.cache_clear()
         cudnn.product.cache_clear()
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

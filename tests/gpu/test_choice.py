@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.executor import Executor
-from oarlock_engine.kernels import trial
-from oarlock_engine.planning.planner import Mode, Planner
-from tests.compare import assert_close
+from oarlock_engine.backends import trial
+from oarlock_engine.compiler.planner import Mode, Planner
+from oarlock_engine.runtime.executor import Executor
+from tests.support.compare import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -37,7 +37,7 @@ def expected():
 @pytest.fixture
 def trials(monkeypatch):
     """What was asked of trials, in order."""
-    from oarlock_engine.kernels.cuda import cudnn
+    from oarlock_engine.backends.cuda import cudnn
 
     def watch(owner, name):
         original = getattr(owner, name)

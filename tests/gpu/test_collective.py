@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.devices import cuda_device, gpu_count
+from oarlock_engine.ir.devices import cuda_device, gpu_count
 
 
 @pytest.fixture
 def all_reduce(gpu):
-    from oarlock_engine.kernels.cuda.collective import AllReduce
+    from oarlock_engine.parallel.nccl import AllReduce
 
     return AllReduce
 

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.executor import Executor
-from oarlock_engine.kernels import greedy
-from oarlock_engine.planning.planner import Planner
-from tests.compare import assert_close
+from oarlock_engine.compiler.planner import Planner
+from oarlock_engine.runtime.executor import Executor
 from tests.operators.random_detection import KINDS, problem, run
+from tests.support.compare import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -53,8 +52,7 @@ def test_each_is_captured_whole_in_a_cuda_graph(kind, gpu):
 
 @pytest.mark.parametrize("kind", ["target", "detection", "proposals", "nms", "matching"])
 def test_loops_that_fail_their_trial_give_way_to_the_host_between_two_graphs(kind, gpu, new_process, monkeypatch):
-    monkeypatch.setattr("oarlock_engine.kernels.cuda.greedy.suppress", lambda *arguments: None)
-    monkeypatch.setattr(greedy, "gpu_complaint", greedy.gpu_complaint.__wrapped__)
+    monkeypatch.setattr("oarlock_engine.backends.cuda.greedy.suppress", lambda *arguments: None)
     with pytest.warns(UserWarning, match="its 'suppress' chooses differently") as warned:
         assert graphs_of_steps(gpu, kind) == (2, {"cuda", "host"})
     assert len(warned) == 1
@@ -62,5 +60,5 @@ def test_loops_that_fail_their_trial_give_way_to_the_host_between_two_graphs(kin
 
 def test_portable_kernels_launch_none_of_our_sources(monkeypatch):
     monkeypatch.setenv("OARLOCK_KERNELS", "portable")
-    monkeypatch.delattr("oarlock_engine.kernels.cuda.greedy.match_anchors")
+    monkeypatch.delattr("oarlock_engine.backends.cuda.greedy.match_anchors")
     assert_close(run(mx, *problem("target", 0)), on_cpu(*problem("target", 0)))

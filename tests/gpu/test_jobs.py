@@ -5,10 +5,10 @@ import ctypes
 import pytest
 
 import oarlock_mx as mx
-from tests import jobs
-from tests.compare import assert_close
-from tests.custom_operators import passing_through
-from tests.training import fit
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import passing_through
+from tests.support.training import fit
 
 pytest.importorskip("ray")
 oarlock = pytest.importorskip("oarlock")

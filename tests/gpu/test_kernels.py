@@ -8,17 +8,17 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.arrays import BFLOAT16, FLOAT16, FLOAT32, Layout, Spec
-from oarlock_engine.kernels.base import Site
-from oarlock_engine.kernels.choice import tuned_chooser
-from oarlock_engine.kernels.trial import Trial
-from oarlock_engine.operators.batch_norm import BatchNorm, FusedBatchNorm
-from oarlock_engine.updates import tuned_update, update_complaint
-from tests.compare import assert_close
+from oarlock_engine.backends.kernel import Site
+from oarlock_engine.backends.lookup import tuned_backend
+from oarlock_engine.backends.trial import Trial
+from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, Layout, Spec
+from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm
+from oarlock_engine.optim.updates import tuned_update, update_complaint
 from tests.engine.test_planning import check_graph, graphs
 from tests.operators.case import Case, Draw, indices, positive
 from tests.operators.cases.layers import batch_norm, convolution
 from tests.operators.running import arguments_of, run_case
+from tests.support.compare import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 drawn = settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -51,7 +51,7 @@ def test_fused_batch_norm_with_any_of_its_gradients_wanted(adds, rectifies, dtyp
     site = Site(op, gpu, inputs, (data, channel, channel), (Layout.PLAIN,) * len(inputs), True, ())
     for wanted in ({0, 1, 2, 3}, {0}, {2}, {3} if adds else {1}):
         site = dataclasses.replace(site, needs_grad=tuple(at in wanted and at < 3 + adds for at in range(len(inputs))))
-        assert Trial(site).complaint(tuned_chooser(gpu).table[FusedBatchNorm][0](site)) is None
+        assert Trial(site).complaint(tuned_backend(gpu).kernels[FusedBatchNorm][0](site)) is None
 
 
 pairs = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, high))  # noqa: E731
@@ -143,4 +143,4 @@ def test_a_residual_block_takes_both_gradients_of_the_block_before(first, second
 
 
 def test_every_update_rule(gpu):
-    assert update_complaint(gpu, tuned_update(gpu)) is None
+    assert update_complaint(gpu, tuned_update(tuned_backend(gpu))) is None

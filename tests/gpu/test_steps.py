@@ -7,18 +7,18 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock import sources
-from oarlock_engine import flat
-from oarlock_engine.byte_images import ByteImages
-from oarlock_engine.exchange import SoloExchange
-from oarlock_engine.executor import Executor
-from oarlock_engine.kernels.portable import PortableKernel
-from oarlock_engine.planning.planner import Planner
-from oarlock_engine.transfers import PinnedInbox
-from tests import jobs
-from tests.compare import assert_close
-from tests.custom_operators import passing_through
-from tests.data_files import image_records
-from tests.training import fit
+from oarlock_engine.backends.portable import PortableKernel
+from oarlock_engine.compiler.planner import Planner
+from oarlock_engine.ir.byte_images import ByteImages
+from oarlock_engine.optim import flat
+from oarlock_engine.parallel.exchange import SoloExchange
+from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.transfers import PinnedInbox
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import passing_through
+from tests.support.data_files import image_records
+from tests.support.training import fit
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.ray_cluster import eventually
+from tests.support.ray_cluster import eventually
 
 BOOT = """
 hostname "$1"

@@ -9,7 +9,7 @@ import trustme
 import yaml
 
 from tests.hosts.network import hosts
-from tests.ray_cluster import eventually
+from tests.support.ray_cluster import eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 OBJECTS = {

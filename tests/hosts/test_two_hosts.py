@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.hosts.network import hosts
-from tests.ray_cluster import eventually
+from tests.support.ray_cluster import eventually
 
 MANUAL = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
 COMMANDS = dict(re.findall(r"```sh\n# On (.*?)\n(.*?)```", MANUAL, re.DOTALL))

@@ -5,14 +5,14 @@ import http.client
 import json
 from types import SimpleNamespace
 
+from oarlock_jobs.spec.limits import Limits
 from oarlock_proto.v1 import training_pb2 as pb
-from oarlock_services.dispatcher import Dispatcher
 from oarlock_services.monitoring import listener, prometheus, routes
 from oarlock_services.monitoring.views import Views
-from oarlock_services.store import JobStore
-from oarlock_workers.cluster import Cluster
-from oarlock_workers.limits import Limits
-from tests.ray_cluster import TOKEN
+from oarlock_services.scheduling.dispatcher import Dispatcher
+from oarlock_services.store.database import JobStore
+from oarlock_workers.cluster.ray_cluster import Cluster
+from tests.support.ray_cluster import TOKEN
 
 
 class EmptyCluster(Cluster):

@@ -4,8 +4,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from oarlock_services.monitoring.event_file import EventFile
-from tests import jobs
 from tests.monitoring.service import add_job, open_store, record_step
+from tests.support import jobs
 
 
 def scalars(reader, tag):

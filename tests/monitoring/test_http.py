@@ -13,7 +13,7 @@ from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring import curves, listener, routes, views
 from oarlock_services.settings import StartupError
 from tests.monitoring.service import add_job, ask, fetch, record_step
-from tests.ray_cluster import TOKEN
+from tests.support.ray_cluster import TOKEN
 
 
 def test_only_the_page_itself_is_served_without_the_token(service):

@@ -14,11 +14,11 @@ import trustme
 
 import oarlock
 from oarlock_proto.v1 import training_pb2 as pb
-from tests import jobs
-from tests.custom_operators import passing_through
 from tests.monitoring.service import add_job, fetch, idle_service, record_step
-from tests.ray_cluster import TOKEN, served
 from tests.services.test_serve import refusal_to_start
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import TOKEN, served
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -9,7 +9,7 @@ and launch is the libraries' own, and `null_gpu.card` counts them. No value is c
 
 from pathlib import Path
 
-from tests.cardless import environment_with
+from tests.support.cardless import environment_with
 
 SITE = Path(__file__).resolve().parent / "site"
 

@@ -17,12 +17,12 @@ import numpy as np
 
 import oarlock_mx as mx
 from benchmarks import networks
-from oarlock_engine.byte_images import ByteImages
-from oarlock_engine.exchange import SoloExchange
-from oarlock_engine.kernels.trial import Trial
+from oarlock_engine.backends.trial import Trial
+from oarlock_engine.ir.byte_images import ByteImages
+from oarlock_engine.parallel.exchange import SoloExchange
 from tests import null_gpu
-from tests.cardless import ROOT
-from tests.training import fit
+from tests.support.cardless import ROOT
+from tests.support.training import fit
 
 GIB = 2**30
 _FULL_BATCHES, _SIZES, _SIZES_TO_SETTLE = 6, 50, 5

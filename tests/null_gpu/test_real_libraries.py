@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import null_gpu
-from tests.cardless import ROOT
+from tests.support.cardless import ROOT
 
 pytestmark = [pytest.mark.simulated, pytest.mark.timeout(1200)]
 

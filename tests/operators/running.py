@@ -44,7 +44,7 @@ def run_eagerly(mx, op, arrays, attributes, is_train, with_grad, heads=(-1, 1)):
     """As `run_case`, through `nd` and autograd."""
     import numpy as np
 
-    from oarlock_engine.operators.registry import OPERATORS
+    from oarlock_engine.ir.registry import OPERATORS
     from oarlock_mx.ndarray.ndarray import invoke
 
     inputs = {f"in{index}": mx.nd.array(array, dtype=array.dtype) for index, array in enumerate(arrays)}

@@ -8,8 +8,8 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock_mx.base import MXNetError
-from tests.compare import assert_close
 from tests.operators.random_detection import KINDS, Problems, problem, run
+from tests.support.compare import assert_close
 
 ANCHORS = [[[0, 0, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9], [0.1, 0.5, 0.3, 0.9], [0.6, 0, 0.9, 0.2]]]
 SCORES = [[[0.7, 0.3, 0.2, 0.1], [0.2, 0.6, 0.1, 0.4], [0.1, 0.1, 0.7, 0.5]]]

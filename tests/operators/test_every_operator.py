@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.arrays import BFLOAT16
-from oarlock_engine.operators.registry import OPERATORS
+from oarlock_engine.ir.arrays import BFLOAT16
+from oarlock_engine.ir.registry import OPERATORS
 from oarlock_mx.ndarray.ndarray import invoke
-from tests.compare import assert_close
 from tests.operators.case import all_cases
 from tests.operators.running import arguments_of, run_case, run_eagerly
+from tests.support.compare import assert_close
 
 CASES = all_cases()
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)

@@ -6,7 +6,7 @@ from hypothesis import given as for_any
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.operators.sums import scattered, total
+from oarlock_engine.operators.math.sums import scattered, total
 from tests.operators.case import Case, Draw, given
 from tests.operators.running import run_case, run_eagerly
 

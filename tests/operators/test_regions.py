@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.kernels.cpu import compiling
-from oarlock_engine.operators import roi_pooling, taps
+from oarlock_engine.backends.cpu import compiling
+from oarlock_engine.operators.detection import roi_pooling
+from oarlock_engine.operators.nn import taps
 from oarlock_mx.ndarray.ndarray import invoke
-from tests.compare import assert_close
 from tests.operators.cases import deformable, regions
 from tests.operators.running import arguments_of, run_case
+from tests.support.compare import assert_close
 
 SQUARES = {"output_dim": 2, "pooled_size": 2, "group_size": 2}
 POOLINGS = {

@@ -7,8 +7,8 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock_mx.base import MXNetError
-from tests.compare import assert_close
 from tests.operators.running import run_case
+from tests.support.compare import assert_close
 
 
 def refusal(message, op, *shapes, **attributes):

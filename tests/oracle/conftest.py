@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
 from tests.oracle.bridge import Oracle
+from tests.support.compare import assert_close
 
 
 def pytest_itemcollected(item):

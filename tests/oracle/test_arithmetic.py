@@ -5,11 +5,11 @@ import math
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.operators.registry import OPERATORS
+from oarlock_engine.ir.registry import OPERATORS
 from oarlock_mx._operand import BINARY
-from tests.compare import assert_close
 from tests.operators.case import Case, given
 from tests.operators.running import run_case
+from tests.support.compare import assert_close
 
 TIED = given([1, 2, 3]), given([1, 3, 2])
 KINKS = [

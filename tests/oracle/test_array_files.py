@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"]
 

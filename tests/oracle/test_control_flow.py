@@ -4,8 +4,8 @@ import json
 import pytest
 
 import oarlock_mx as mx
-from tests import control_flow
-from tests.compare import assert_close
+from tests.support import control_flow
+from tests.support.compare import assert_close
 
 
 def under_mxnet(mx, source, name, count, written_here):

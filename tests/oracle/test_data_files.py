@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import oarlock_mx as mx
-from tests.data_files import image_records, picture, png, raw_png
+from tests.support.data_files import image_records, picture, png, raw_png
 
 
 def test_record_files_are_the_same_bytes_and_read_both_ways(mxnet, tmp_path):

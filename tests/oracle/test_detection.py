@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
 from tests.operators.random_detection import KINDS, problem, run
+from tests.support.compare import assert_close
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.data_files import detection_records, picture, png, scene_label
 from tests.oracle.test_data_files import passes
+from tests.support.data_files import detection_records, picture, png, scene_label
 
 DRAWS = 1200
 

@@ -3,7 +3,7 @@ import pytest
 
 import oarlock_mx as mx
 from tests.api.gluon_nets import NETS, through_file
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 
 def through_layer(mx, expression, shape, hybrid):

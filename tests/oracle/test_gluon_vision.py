@@ -6,9 +6,9 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock_mx.gluon.model_zoo.model_store import _SHORT_HASHES
-from tests.compare import assert_close
-from tests.data_files import image_records, picture, png
 from tests.oracle.test_detection_data import assert_same_distributions
+from tests.support.compare import assert_close
+from tests.support.data_files import image_records, picture, png
 
 
 @pytest.mark.parametrize("name", _SHORT_HASHES)

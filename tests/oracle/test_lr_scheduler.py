@@ -1,7 +1,7 @@
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 WARMUPS = [
     {},

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 rng = np.random.default_rng(0)
 CLASSES = rng.integers(0, 5, 24), rng.dirichlet(np.ones(5), 24)

@@ -1,5 +1,5 @@
 import oarlock_mx as mx
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 
 def save(mx, prefix):

@@ -1,9 +1,9 @@
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
 from tests.operators.case import all_cases
 from tests.operators.running import arguments_of, run_case
+from tests.support.compare import assert_close
 
 
 @pytest.mark.parametrize("case", all_cases(), ids=repr)

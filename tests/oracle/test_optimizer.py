@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
+from tests.support.compare import assert_close
 
 
 def optimize(mx, name, options, dtype="float32"):

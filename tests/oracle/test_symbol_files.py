@@ -3,9 +3,9 @@
 import pytest
 
 import oarlock_mx as mx
-from tests.compare import assert_close
 from tests.operators.case import all_cases
 from tests.operators.cases.updates import NO_SYMBOL
+from tests.support.compare import assert_close
 
 
 def write(mx, op, input_count, attributes):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests import jobs
-from tests.compare import assert_close
+from tests.support import jobs
+from tests.support.compare import assert_close
 
 
 def optimize(mx, name, options):

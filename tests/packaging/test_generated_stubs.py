@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from tests import jobs
-from tests.ray_cluster import TOKEN, served
+from tests.support import jobs
+from tests.support.ray_cluster import TOKEN, served
 
 ROOT = Path(__file__).parents[2]
 PROTOCOL = ROOT / "proto/oarlock_proto/v1"

@@ -18,11 +18,11 @@ from pathlib import Path
 import psutil
 
 import oarlock
-from oarlock_services.state_folder import processes_of
-from oarlock_workers import local_ray
-from tests import jobs
-from tests.ray_cluster import add_node, eventually, ray_cluster
+from oarlock_services.store.state_folder import processes_of
+from oarlock_workers.cluster import local_ray
 from tests.recovery.service import Service, actors, result
+from tests.support import jobs
+from tests.support.ray_cluster import add_node, eventually, ray_cluster
 
 JOBS_AT_ONCE = 3
 PATIENCE = 600

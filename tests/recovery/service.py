@@ -6,8 +6,8 @@ import socket
 import psutil
 
 import oarlock
-from tests import jobs
-from tests.ray_cluster import TOKEN, eventually, served
+from tests.support import jobs
+from tests.support.ray_cluster import TOKEN, eventually, served
 
 
 class Service:

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import oarlock
-from tests import jobs
-from tests.custom_operators import passing_through
-from tests.ray_cluster import eventually
 from tests.recovery.service import Service, actors, is_alive, result, story, until_it_has_checkpointed
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import eventually
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 import oarlock
-from tests import jobs
-from tests.ray_cluster import add_node, eventually, ray_cluster
 from tests.recovery.service import Service, actors, is_alive, result, story, until_it_has_checkpointed
+from tests.support import jobs
+from tests.support.ray_cluster import add_node, eventually, ray_cluster
 
 READ_DEMAND = """
 import sys

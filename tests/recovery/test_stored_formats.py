@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 import oarlock
-from tests import jobs
-from tests.ray_cluster import eventually, served_client
 from tests.recovery.service import result
+from tests.support import jobs
+from tests.support.ray_cluster import eventually, served_client
 
 
 @pytest.fixture(scope="module")

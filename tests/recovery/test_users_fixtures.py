@@ -9,8 +9,8 @@ import pytest
 
 from oarlock.testing import Cluster
 from tests.client.test_local import environment, own_folder, processes_of  # noqa: F401
-from tests.manual import samples
-from tests.ray_cluster import eventually
+from tests.support.manual import samples
+from tests.support.ray_cluster import eventually
 
 AFTERWARDS = """
 def test_the_earlier_tests_jobs_are_gone(oarlock_client):

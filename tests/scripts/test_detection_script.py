@@ -1,8 +1,8 @@
 """A script that feeds a custom loss from ImageDetIter, over four contexts."""
 
 import oarlock_mx as mx
-from tests.compare import assert_close
-from tests.data_files import detection_records
+from tests.support.compare import assert_close
+from tests.support.data_files import detection_records
 
 PROGRAM = """
 import random, sys

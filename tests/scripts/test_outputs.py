@@ -12,12 +12,12 @@ import psutil
 import pytest
 
 import oarlock
-from oarlock_workers import working_folder
-from oarlock_workers.scratch import Whereabouts
-from oarlock_workers.script_outputs import ScriptOutputs
-from tests import jobs
-from tests.ray_cluster import eventually
+from oarlock_workers.actors.scratch import Whereabouts
+from oarlock_workers.group.script_outputs import ScriptOutputs
+from oarlock_workers.scripts import working_folder
 from tests.recovery.service import is_alive
+from tests.support import jobs
+from tests.support.ray_cluster import eventually
 
 
 def submit(client, folder, code, **options):

@@ -9,9 +9,9 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
-from tests.compare import assert_close
-from tests.ray_cluster import eventually
 from tests.scripts.programs import write_program
+from tests.support.compare import assert_close
+from tests.support.ray_cluster import eventually
 
 
 def command(folder, *arguments, **environment):

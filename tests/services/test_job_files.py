@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
+from oarlock_jobs.spec.limits import Limits
+from oarlock_jobs.training.checkpoint_store import Position
 from oarlock_proto.v1 import training_pb2 as pb
-from oarlock_services.attempt import Attempt
-from oarlock_services.dispatcher import Dispatcher
+from oarlock_services.scheduling.attempt import Attempt
+from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.settings import StartupError
-from oarlock_workers.limits import Limits
-from oarlock_workers.shelf import Position
 from tests.monitoring.service import EmptyCluster, add_job, open_store
 
 

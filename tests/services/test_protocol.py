@@ -15,10 +15,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 import oarlock_mx as mx
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_proto.v1.training_pb2_grpc import TrainingStub
-from oarlock_services import uploads
-from tests import jobs
-from tests.custom_operators import passing_through
-from tests.ray_cluster import TOKEN, eventually, served
+from oarlock_services.rpc import uploads
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import TOKEN, eventually, served
 
 AUTHORIZED = {"metadata": [("authorization", f"Bearer {TOKEN}")], "timeout": 120}
 LIMITS = ["--max-upload=1", "--max-nodes=50", "--max-nesting=0", "--max-queue=3", "--max-streams=2"]

@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oarlock_services.scheduler import Claim, Scheduler
+from oarlock_services.scheduling.scheduler import Claim, Scheduler
 
 
 class Queue(Scheduler):

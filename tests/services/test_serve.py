@@ -11,10 +11,10 @@ import time
 import pytest
 
 import oarlock
-from tests import jobs
-from tests.compare import assert_close
-from tests.custom_operators import passing_through
-from tests.ray_cluster import eventually, served
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import eventually, served
 
 FLAGS = ("--workers", "2", "--device", "cpu")
 

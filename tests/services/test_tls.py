@@ -5,7 +5,7 @@ import trustme
 
 import oarlock
 from oarlock._connection import Connection
-from tests.ray_cluster import TOKEN, served
+from tests.support.ray_cluster import TOKEN, served
 
 SEARCH = """
 import os, psutil

@@ -17,7 +17,7 @@ NVIDIA_TF32_OVERRIDE is 0. They say nothing of speed, other rounding, or races b
 
 from pathlib import Path
 
-from tests.cardless import environment_with
+from tests.support.cardless import environment_with
 
 SITE = Path(__file__).resolve().parent / "site"
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cardless import environment_with
 from tests.simulated_gpu import environment, surface
+from tests.support.cardless import environment_with
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import oarlock
-from tests import jobs, simulated_gpu
-from tests.custom_operators import passing_through
-from tests.ray_cluster import ray_nodes, served_client
+from tests import simulated_gpu
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.ray_cluster import ray_nodes, served_client
 
 pytestmark = pytest.mark.simulated
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oarlock_mx._op_check.pretend_gpu import _NOT_IN_CUPY, _ONLY_IN_CUPY
+from oarlock_jobs.custom_ops.checking.pretend_gpu import _NOT_IN_CUPY, _ONLY_IN_CUPY
 
 pytestmark = pytest.mark.simulated
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests import simulated_gpu
-from tests.compare import assert_close
 from tests.scripts.programs import write_program
 from tests.scripts.test_scripts import command, weights_in
+from tests.support.compare import assert_close
 
 pytestmark = [pytest.mark.simulated, pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
@@ -75,7 +75,7 @@ def test_every_source_compiles(architecture, simulated):
     for name in SUITES:
         run_suite(simulated, name)
     sources = [path.read_text() for path in simulated.sources.iterdir()]
-    for path in (ROOT / "engine/oarlock_engine/kernels/cuda/sources").glob("*.cu"):
+    for path in (ROOT / "engine/oarlock_engine/backends/cuda/sources").glob("*.cu"):
         assert any(path.read_text() in source for source in sources), f"No test ran {path.name}."
     with ThreadPoolExecutor(2) as threads:
         assert all(threads.map(lambda source: compile_for(source, architecture), sources))

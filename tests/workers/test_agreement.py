@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests import jobs
-from tests.compare import assert_close
-from tests.ray_cluster import served_client
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.ray_cluster import served_client
 
 
 @pytest.fixture(scope="module")

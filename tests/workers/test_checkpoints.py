@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx._jobs.snapshots import JobRestorer, JobSnapshots
+from oarlock_jobs.shipping.snapshots import JobRestorer, JobSnapshots
 from oarlock_mx.optimizer import _states
-from tests import jobs
-from tests.compare import assert_close
-from tests.training import fit
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.training import fit
 
 
 class Drifting(mx.optimizer.Optimizer):

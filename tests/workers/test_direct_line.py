@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from oarlock_workers.direct_line import DirectLine, listen
+from oarlock_workers.exchange.direct_line import DirectLine, listen
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, workers call the kvstore through Ray")
 

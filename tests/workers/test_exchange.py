@@ -8,11 +8,11 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import oarlock_mx as mx
-from oarlock_engine.devices import HOST
-from oarlock_engine.exchange import SoloExchange
-from oarlock_engine.flat import BUCKET_BYTES, FlatLayout
-from oarlock_workers.kvstore import ExchangeAbortedError, KVStoreActor
-from oarlock_workers.kvstore_exchange import kvstore_exchange
+from oarlock_engine.ir.devices import HOST
+from oarlock_engine.optim.flat import BUCKET_BYTES, FlatLayout
+from oarlock_engine.parallel.exchange import SoloExchange
+from oarlock_workers.exchange.kvstore import ExchangeAbortedError, KVStoreActor
+from oarlock_workers.exchange.kvstore_exchange import kvstore_exchange
 
 FLOAT32 = np.dtype("float32")
 LAYOUT = FlatLayout({"first": (5, 3), "second": (BUCKET_BYTES // 4,)}, FLOAT32)

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
-from oarlock_workers import member
-from oarlock_workers.output_log import LogPiece
-from oarlock_workers.worker import Poll
+from oarlock_workers.actors.output_log import LogPiece
+from oarlock_workers.actors.worker import Poll
+from oarlock_workers.group import handle
 
 
 def test_draining_a_worker_that_keeps_printing_ends_with_what_it_had_printed(monkeypatch):
@@ -13,7 +13,7 @@ def test_draining_a_worker_that_keeps_printing_ends_with_what_it_had_printed(mon
         log.extend(b"....")
         return answer
 
-    monkeypatch.setattr(member.ray, "get", lambda answer, timeout: answer)
+    monkeypatch.setattr(handle.ray, "get", lambda answer, timeout: answer)
     actor = SimpleNamespace(poll=SimpleNamespace(remote=poll))
-    member.Member(0, actor, SimpleNamespace(sees_inputs=False), 1000, heard.append).drain(1)
+    handle.Member(0, actor, SimpleNamespace(sees_inputs=False), 1000, heard.append).drain(1)
     assert "".join(output.text for output in heard) == "0123456789.."

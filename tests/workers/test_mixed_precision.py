@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine import loss_scaling
-from oarlock_engine.arrays import as_dtype
-from oarlock_engine.devices import HOST
-from oarlock_engine.kernels.choice import PORTABLE
-from oarlock_engine.planning.planner import Mode, Planner, Request
-from tests import jobs
-from tests.compare import assert_close
-from tests.custom_operators import define
-from tests.training import fit
+from oarlock_engine.backends.backend import Backend
+from oarlock_engine.compiler.planner import Mode, Planner, Request
+from oarlock_engine.ir.arrays import as_dtype
+from oarlock_engine.ir.devices import HOST
+from oarlock_engine.optim import loss_scaling
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import define
+from tests.support.training import fit
 
 HALVES = ["bfloat16", "float16"]
 
@@ -24,7 +24,9 @@ def test_products_and_what_follows_them_are_narrow_and_everything_else_is_not(dt
     net = mx.sym.SoftmaxOutput(mx.sym.exp(mx.sym.FullyConnected(net, num_hidden=2)))
     shapes = net.infer_shape(data=(2, 1, 3, 3))
     fed = tuple(zip(net.list_arguments() + net.list_auxiliary_states(), shapes[0] + shapes[2]))
-    plan = Planner(net._graph, HOST, {}, Mode(as_dtype(dtype)), PORTABLE).plan(Request((), fed, (), True, False, True))
+    plan = Planner(net._graph, HOST, {}, Mode(as_dtype(dtype)), Backend(HOST)).plan(
+        Request((), fed, (), True, False, True)
+    )
     computed = {task.op.name: {slot.spec.dtype.name for slot in task.inputs} for task, _ in plan.kernels}
     del computed["Cast"]
     narrow, wide = {dtype}, {"float32"}

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import ray
 
-from oarlock_engine.devices import cuda_device, gpu_count
-from oarlock_engine.flat import FlatLayout
-from oarlock_workers.kvstore import ExchangeAbortedError, KVStoreActor
+from oarlock_engine.ir.devices import cuda_device, gpu_count
+from oarlock_engine.optim.flat import FlatLayout
+from oarlock_workers.exchange.kvstore import ExchangeAbortedError, KVStoreActor
 
 
 @pytest.mark.skipif(gpu_count() < 2, reason="it needs two GPUs")
 @pytest.mark.parametrize("fault", ["aborted", "killed"])
 def test_a_gpu_that_waits_for_a_lost_peer_is_freed(fault, two_nodes):
-    from oarlock_workers.nccl_exchange import NcclExchange
+    from oarlock_workers.exchange.nccl_exchange import NcclExchange
 
     kvstore, layout = KVStoreActor.remote(2, 60), FlatLayout({"only": (3,)}, np.dtype("f"))
     with ThreadPoolExecutor(2) as threads:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests import jobs
-from tests.training import fit
+from tests.support import jobs
+from tests.support.training import fit
 
 
 def test_validation_data_that_is_all_nan_gets_nothing_right(ctx):

@@ -3,11 +3,11 @@
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine import stopwatch
-from oarlock_engine.exchange import SoloExchange
-from tests import jobs
-from tests.custom_operators import passing_through
-from tests.training import fit
+from oarlock_engine.parallel.exchange import SoloExchange
+from oarlock_engine.runtime import stopwatch
+from tests.support import jobs
+from tests.support.custom_operators import passing_through
+from tests.support.training import fit
 
 
 def test_each_part_gets_its_own_time_and_validation_gets_none(monkeypatch):
@@ -28,7 +28,7 @@ def test_each_part_gets_its_own_time_and_validation_gets_none(monkeypatch):
             spent.append(7)
             yield batch
 
-    monkeypatch.setattr("oarlock_workers.training.prefetched", slow_batches)
+    monkeypatch.setattr("oarlock_jobs.training.trainer.prefetched", slow_batches)
     net = jobs.classifier(passing_through(lambda *_: spent.append(1)))
     settings = {"validation": jobs.rows(), "epochs": 2, "shards": 2, "optimizer": SlowOptimizer(), "metrics": ["ce"]}
     result = fit(net, jobs.rows(), 8, exchange=SlowExchange, **settings)

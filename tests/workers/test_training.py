@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.group import split_evenly
-from tests import jobs
-from tests.compare import assert_close
-from tests.custom_operators import define, passing_through
-from tests.training import fit
+from oarlock_engine.parallel.group import split_evenly
+from tests.support import jobs
+from tests.support.compare import assert_close
+from tests.support.custom_operators import define, passing_through
+from tests.support.training import fit
 
 
 @given(count=st.integers(0, 100), parts=st.integers(1, 20))

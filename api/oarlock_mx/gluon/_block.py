@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
+from oarlock_engine.support.errors import refusal
 from oarlock_mx import name as names
 from oarlock_mx import ndarray
 from oarlock_mx._scope import ScopeStack
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._parameter import Contexts, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, load_into, read_named, without_kinds

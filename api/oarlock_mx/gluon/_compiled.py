@@ -4,15 +4,14 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from oarlock_engine.arrays import Array, Spec, is_float
-from oarlock_engine.devices import Device
-from oarlock_engine.eager import starts_gradients
-from oarlock_engine.executor import Executor
-from oarlock_engine.graph import Graph
-from oarlock_engine.operators.base import Arrays
-from oarlock_engine.planning.planner import Planner
-from oarlock_engine.program import Arena
-from oarlock_engine.recent import PLANS_KEPT
+from oarlock_engine.compiler.planner import Planner
+from oarlock_engine.ir.arrays import Array, Spec, is_float
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.graph import Graph
+from oarlock_engine.ir.operator import Arrays, starts_gradients
+from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.program import Arena
+from oarlock_engine.support.recent import PLANS_KEPT
 from oarlock_mx import _tape
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray

@@ -5,13 +5,13 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from oarlock_engine.arrays import FLOAT32, DType, Shape, as_dtype, widened
-from oarlock_engine.graph import Entry, Graph, Node, blaming
-from oarlock_engine.inference import infer_dtypes, infer_shapes
-from oarlock_engine.operators.attributes import parse_attribute
+from oarlock_engine.ir.arrays import FLOAT32, DType, Shape, as_dtype, widened
+from oarlock_engine.ir.attributes import parse_attribute
+from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
+from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
 from oarlock_engine.operators.control_flow import ControlFlow
+from oarlock_engine.support.errors import refusal
 from oarlock_mx import ndarray, symbol
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._block import Block

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from oarlock_engine.arrays import as_dtype
+from oarlock_engine.ir.arrays import as_dtype
 from oarlock_mx import initializer, ndarray
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._parameter import Constant, Contexts, Parameter

@@ -6,12 +6,12 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from oarlock_engine import probes
-from oarlock_engine.formats.atomic import replacing
+from oarlock_engine.runtime import probes
+from oarlock_engine.support.atomic import replacing
+from oarlock_engine.support.errors import refusal
 from oarlock_mx import _tape
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._parameter import Parameter
 from oarlock_mx.ndarray.ndarray import NDArray

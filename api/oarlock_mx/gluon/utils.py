@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from oarlock_engine.arrays import widened
-from oarlock_engine.formats.atomic import replacing
+from oarlock_engine.ir.arrays import widened
+from oarlock_engine.support.atomic import replacing
 from oarlock_mx import _tape
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.context import Context

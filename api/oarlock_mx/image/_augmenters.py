@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data import pixels
+from oarlock_engine.data import pixels
 from oarlock_mx.context import cpu
 from oarlock_mx.image import _functions as functions
 from oarlock_mx.image._functions import Size, beside, on_host

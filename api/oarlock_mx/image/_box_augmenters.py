@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data import boxes, pixels
+from oarlock_engine.data import boxes, pixels
 from oarlock_mx.image._augmenters import Augmenter, CreateAugmenter, ForceResizeAug, Recipe, ResizeAug
 from oarlock_mx.image._functions import beside, on_host
 from oarlock_mx.ndarray.ndarray import NDArray

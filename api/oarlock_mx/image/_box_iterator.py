@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.errors import FormatError
-from oarlock_mx._data import boxes, codec
-from oarlock_mx._data.files import PathName
+from oarlock_engine.data import boxes, codec
+from oarlock_engine.data.files import PathName
+from oarlock_engine.support.errors import FormatError
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
 from oarlock_mx.image._augmenters import IMAGENET_MEAN, IMAGENET_STD, ForceResizeAug, by_channel

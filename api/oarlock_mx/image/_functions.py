@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data import codec, pixels
-from oarlock_mx._data.files import PathName
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.data import codec, pixels
+from oarlock_engine.data.files import PathName
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.creation import array

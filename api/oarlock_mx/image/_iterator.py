@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.errors import FormatError
-from oarlock_mx._data.files import PathName
-from oarlock_mx._data.images import ImageRecords, decoding_pool, label_shape, read_listed
-from oarlock_mx._data.labels import listed_dtype, require_exact
-from oarlock_mx._data.lists import ListEntry, read_list
+from oarlock_engine.data.files import PathName
+from oarlock_engine.data.images import ImageRecords, decoding_pool, label_shape, read_listed
+from oarlock_engine.data.labels import listed_dtype, require_exact
+from oarlock_engine.data.lists import ListEntry, read_list
+from oarlock_engine.support.errors import FormatError
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
 from oarlock_mx.image._augmenters import CreateAugmenter

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data.options import parse
-from oarlock_mx._data.tables import Table
+from oarlock_engine.data.options import parse
+from oarlock_engine.data.tables import Table
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io._base import DataDesc
 from oarlock_mx.io._files import HINTS, FileOptions, MXDataIter, Rows, Selection

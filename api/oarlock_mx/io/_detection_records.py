@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.errors import FormatError
-from oarlock_mx._data import codec
-from oarlock_mx._data.boxes import Survey, read_annotation
-from oarlock_mx._data.detection import DetectionAugmentation
-from oarlock_mx._data.images import ImageRecords, Sample
-from oarlock_mx._data.options import parse, require
-from oarlock_mx._data.pixels import saturated
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.data import codec
+from oarlock_engine.data.boxes import Survey, read_annotation
+from oarlock_engine.data.detection import DetectionAugmentation
+from oarlock_engine.data.images import ImageRecords, Sample
+from oarlock_engine.data.options import parse, require
+from oarlock_engine.data.pixels import saturated
+from oarlock_engine.support.errors import FormatError, refusal
 from oarlock_mx.io._records import RECORD_HINTS, RecordIter, RecordOptions
 
 _PREFIX_WIDTH = 4

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.arrays import as_dtype
-from oarlock_mx._data.options import require
+from oarlock_engine.data.options import require
+from oarlock_engine.ir.arrays import as_dtype
 from oarlock_mx.context import cpu
 from oarlock_mx.io._base import BatchHolder, CarryingRows, DataBatch, DataDesc
 from oarlock_mx.ndarray.ndarray import NDArray

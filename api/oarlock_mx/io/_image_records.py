@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data.augmentation import Augmentation
-from oarlock_mx._data.images import ImageRecords, Sample, label_shape
-from oarlock_mx._data.options import parse, require
-from oarlock_mx._data.pixels import saturated
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.data.augmentation import Augmentation
+from oarlock_engine.data.images import ImageRecords, Sample, label_shape
+from oarlock_engine.data.options import parse, require
+from oarlock_engine.data.pixels import saturated
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.io._records import RECORD_HINTS, RecordIter, RecordOptions
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data.mnist import read_idx
-from oarlock_mx._data.options import parse
+from oarlock_engine.data.mnist import read_idx
+from oarlock_engine.data.options import parse
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io._base import DataDesc
 from oarlock_mx.io._files import HINTS, FileOptions, MXDataIter, Rows, Selection

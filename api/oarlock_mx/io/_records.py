@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.data.images import ImageRecords, Sample, generators
+from oarlock_engine.data.options import require
 from oarlock_engine.formats.params import load_params, save_params
-from oarlock_engine.randomness import derive_key
-from oarlock_engine.threads import share_of_cores, usable_cores
-from oarlock_mx._data.images import ImageRecords, Sample, generators
-from oarlock_mx._data.options import require
+from oarlock_engine.ir.keys import derive_key
+from oarlock_engine.support.threads import share_of_cores, usable_cores
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io._base import DataBatch, DataDesc
 from oarlock_mx.io._files import HINTS, FileOptions, MXDataIter, Rows, Selection

@@ -1,6 +1,6 @@
 """Several metrics as one, and `create`, which makes a metric of whatever stands for one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from oarlock_mx.metric._base import EvalMetric, Names, name_value_pairs, register, registry
@@ -79,3 +79,11 @@ def _joined(results: Iterable[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
 
 
 register(CompositeEvalMetric, "composite")
+
+
+def flattened(metric: EvalMetric) -> Iterator[EvalMetric]:
+    if type(metric) is CompositeEvalMetric and metric.output_names is None and metric.label_names is None:
+        for member in metric.metrics:
+            yield from flattened(member)
+    else:
+        yield metric

@@ -1,6 +1,6 @@
 """Metrics that boil a batch down to a few sums, so that workers can send those instead of their outputs."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -76,3 +76,7 @@ class AveragedMetric(PooledMetric):
             raise ValueError(f"There is no average {average!r}; use 'micro' (of all rows) or 'macro' (of the calls).")
         self.average = average
         super().__init__(name, output_names, label_names, average=average)
+
+
+def is_built_in(metric: object) -> TypeGuard[TalliedMetric]:
+    return isinstance(metric, TalliedMetric) and type(metric).__module__.startswith("oarlock_mx.metric")

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_mx import metric as metrics
-from oarlock_mx._jobs.scoring import flattened, is_built_in
 from oarlock_mx.context import cpu
 from oarlock_mx.executor_manager import _split_rows
 from oarlock_mx.io import DataDesc
+from oarlock_mx.metric._composite import flattened
+from oarlock_mx.metric._tallied import is_built_in
 from oarlock_mx.ndarray.ndarray import NDArray
 
 

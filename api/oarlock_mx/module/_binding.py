@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import FLAG_OF_DTYPE, FLOAT32, DType, Shape, Spec, widened
-from oarlock_engine.graph import Entry, Graph
-from oarlock_engine.inference import infer_specs
-from oarlock_engine.replica import HostArrays
-from oarlock_mx._jobs.model import heads_of_labels
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, FLOAT32, DType, Shape, Spec, widened
+from oarlock_engine.ir.graph import Entry, Graph
+from oarlock_engine.ir.inference import infer_specs
+from oarlock_engine.ir.uses import heads_of_labels
+from oarlock_engine.parallel.replica import HostArrays
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io import DataDesc
 from oarlock_mx.module._batches import Cut, on_host, part_of, score_shard
 from oarlock_mx.module._lent import LentArrays
-from oarlock_mx.module._runner import Parcel, Results, Wiring
+from oarlock_mx.module._runner import Results, Wiring
 from oarlock_mx.module._unfed import refuse_scoring, refuse_training
 from oarlock_mx.module._watching import Watched, watched
 from oarlock_mx.module._weights import Weights
@@ -104,7 +104,7 @@ class Binding:
         self.weights = weights
         self.trained = trained
         graph = inputs.graph
-        self._wiring = Wiring(Parcel(graph), dtypes, accumulated, watched_inputs)
+        self._wiring = Wiring(graph, dtypes, accumulated, watched_inputs)
         self._wired = weights.bind(self._wiring, reuses=is_sharing)
         self._fed = [name for name in graph.argument_names if name not in weights.arg_params]
         self._monitor: Callable[[str, np.ndarray], None] | None = None
@@ -130,7 +130,7 @@ class Binding:
         specs = inputs.shard_specs(inputs.cut().rows[0])
         self._watched = shown = watched(inputs.graph, specs, [*self.trained, *wiring.watched_inputs], inputs_too)
         dtypes = {**wiring.dtypes, **{name: specs[entry].dtype for name, entry in shown.taps.items()}}
-        wiring = Wiring(Parcel(shown.graph), dtypes, wiring.accumulated, [*wiring.watched_inputs, *shown.taps])
+        wiring = Wiring(shown.graph, dtypes, wiring.accumulated, [*wiring.watched_inputs, *shown.taps])
         self._wired, self._monitor = self.weights.bind(wiring, reuses=False), monitor
 
     def forward(self, batch: Any, is_train: bool, keeps_values: bool) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import Array
-from oarlock_engine.graph import Entry
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.ir.arrays import Array
+from oarlock_engine.ir.graph import Entry
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.module._batches import gradient_requests
 from oarlock_mx.module._binding import Binding

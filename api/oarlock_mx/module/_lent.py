@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from oarlock_engine.devices import Device
+from oarlock_engine.ir.devices import Device
 from oarlock_mx.context import Context
 from oarlock_mx.module._runner import Results
 from oarlock_mx.ndarray.ndarray import NDArray

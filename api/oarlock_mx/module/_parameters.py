@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from oarlock_mx._jobs.parameters import initialize
+from oarlock_engine.ir.graph import Graph
 from oarlock_mx.base import MXNetError
+from oarlock_mx.initializer import InitDesc
 from oarlock_mx.module._unfed import evident_weights, taken_as_labels
 from oarlock_mx.module._weights import Weights
+from oarlock_mx.ndarray.ndarray import NDArray
 
 
 def fill_parameters(
@@ -54,3 +56,13 @@ def refuse_extra(symbol: Any, weights: Weights, arg_params: Any, aux_params: Any
     known = {*symbol.list_inputs(), *weights.arg_params}
     if extra := [name for name in (*(arg_params or ()), *(aux_params or ())) if name not in known]:
         raise ValueError(f"The model has no {', '.join(extra)}. Pass allow_extra=True to leave them out.")
+
+
+def initialize(initializer: Any, graph: Graph, name: str, array: NDArray) -> None:
+    attributes = graph.variables[name].attributes if name in graph.variables else {}
+    try:
+        initializer(InitDesc(name, attributes), array)
+    except ValueError:
+        # A custom operator's states need not have names that an initializer knows. They then start at zero.
+        if name not in graph.aux_names or "__init__" in attributes:
+            raise

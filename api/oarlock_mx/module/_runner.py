@@ -1,64 +1,29 @@
 """One worker's share of a Module. The script's own process has one, and commands those of the other workers."""
 
-import contextlib
-import os
-import pickle
-import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from oarlock_engine import probes
-from oarlock_engine.arrays import DType
-from oarlock_engine.devices import Device
-from oarlock_engine.exchange import Exchange, SoloExchange
-from oarlock_engine.flat import FlatLayout
-from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
-from oarlock_engine.graph import Graph
-from oarlock_engine.group import ExecutorGroup, Fetches, ShardBatch
-from oarlock_engine.planning.planner import Planner
-from oarlock_engine.program import Arena
-from oarlock_engine.randomness import RandomStream, derive_key
-from oarlock_engine.replica import HostArrays, Replica
-from oarlock_engine.update_rules import Rule
-from oarlock_engine.updates import Rates, best_update
-from oarlock_mx._custom import PROPERTIES
-from oarlock_mx._jobs.snapshots import JobRestorer
-from oarlock_mx._shipping.variables import Changes, Variables
+from oarlock_engine.compiler.planner import Planner
+from oarlock_engine.ir.arrays import DType
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.graph import Graph
+from oarlock_engine.ir.keys import derive_key
+from oarlock_engine.optim.flat import FlatLayout
+from oarlock_engine.optim.rules import Rule
+from oarlock_engine.optim.updates import Rates, best_update
+from oarlock_engine.parallel.exchange import Exchange, SoloExchange
+from oarlock_engine.parallel.group import ExecutorGroup, Fetches, ShardBatch
+from oarlock_engine.parallel.replica import HostArrays, Replica
+from oarlock_engine.runtime import probes
+from oarlock_engine.runtime.program import Arena
+from oarlock_engine.runtime.randomness import RandomStream
 from oarlock_mx._updating import WeightUpdater
-from oarlock_mx.context import Context
 
 Feeds = Mapping[int, HostArrays]
 """The inputs of each shard that has rows."""
 Results = list[list[np.ndarray]]
-
-
-class Parcel:
-    """A graph that takes its custom operators along when it is pickled."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._packed: tuple[Any, ...] | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from oarlock_mx._jobs.arguments import custom_operators
-        from oarlock_mx._shipping.pickling import dump
-        from oarlock_mx.symbol.symbol import Symbol
-
-        if self._packed is None:
-            folder = Path(sys.path[0] or ".").resolve()
-            code = dump({"operators": custom_operators(Symbol(self.graph))}, folder)[0]
-            self._packed = (graph_to_json(self.graph), code, os.path.relpath(folder))
-        return _unpack, self._packed
-
-
-def _unpack(text: str, code: bytes, folder: str) -> Parcel:
-    """A worker's current directory stands for the script's. The pickle's paths start from the script's own folder."""
-    with contextlib.chdir(folder if os.path.isdir(folder) else "."):
-        PROPERTIES.update(pickle.loads(code)["operators"])
-    return Parcel(graph_from_json(text, "The module's symbol"))
 
 
 class Seeds(NamedTuple):
@@ -70,7 +35,7 @@ class Seeds(NamedTuple):
 class Wiring(NamedTuple):
     """How one graph is bound to the weights."""
 
-    parcel: Parcel
+    graph: Graph
     dtypes: Mapping[str, DType]
     accumulated: Collection[str]
     watched_inputs: Sequence[str]
@@ -96,19 +61,13 @@ class ShardRunner:
         self._batches: list[ShardBatch] = []
 
     def bind(self, number: int, wiring: Wiring) -> None:
-        planner = Planner(wiring.parcel.graph, self.replica.device, wiring.dtypes)
+        planner = Planner(wiring.graph, self.replica.device, wiring.dtypes)
         group = ExecutorGroup(planner, self.replica, None, wiring.accumulated, wiring.watched_inputs, self._arenas)
         self._groups[number] = group, range(len(planner.graph.outputs))
 
     def unbind(self, numbers: Sequence[int]) -> None:
         for number in numbers:
             del self._groups[number]
-
-    def take_variables(self, op_types: Sequence[str], changes: Changes) -> None:
-        """Of the script's globals and the like, which its operators read."""
-        if changes:
-            context = Context(self.replica.device.kind, self.replica.device.index)
-            Variables(PROPERTIES[name] for name in op_types).apply(changes, JobRestorer(context))
 
     def assign(self, values: HostArrays) -> None:
         self.replica.assign(values)

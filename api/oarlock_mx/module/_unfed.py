@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from oarlock_engine.graph import Graph
+from oarlock_engine.compiler.blanks import computable, reach_user_code
+from oarlock_engine.ir.graph import Graph
+from oarlock_engine.ir.uses import uses_of_variables
 from oarlock_mx import metric as metrics
-from oarlock_mx._jobs.blanks import computable, reach_user_code
-from oarlock_mx._jobs.model import uses_of_variables
-from oarlock_mx._jobs.scoring import flattened
 from oarlock_mx.base import MXNetError
+from oarlock_mx.metric._composite import flattened
 
 _WEIGHT_ROLES = ("weight", "bias", "gamma", "beta", "parameters")
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from oarlock_engine.arrays import Spec, is_float
-from oarlock_engine.graph import Entry, Graph, Node
-from oarlock_engine.operators.binary import ElementwiseAdd
-from oarlock_engine.operators.views import BlockGrad
+from oarlock_engine.ir.arrays import Spec, is_float
+from oarlock_engine.ir.graph import Entry, Graph, Node
+from oarlock_engine.operators.math.binary import ElementwiseAdd
+from oarlock_engine.operators.shape.views import BlockGrad
 
 
 class Watched(NamedTuple):

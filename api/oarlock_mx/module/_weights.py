@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, FLOAT64, HALF_DTYPES, Spec, widened
-from oarlock_engine.devices import Device
-from oarlock_engine.exchange import SoloExchange
-from oarlock_engine.flat import FlatLayout
-from oarlock_engine.graph import Graph
-from oarlock_engine.group import split_evenly
-from oarlock_engine.randomness import current_stream, derive_key, generators_digests
-from oarlock_engine.replica import HostArrays, mean_of
+from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, HALF_DTYPES, Spec, widened
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.keys import derive_key
+from oarlock_engine.optim.flat import FlatLayout
+from oarlock_engine.parallel.exchange import SoloExchange
+from oarlock_engine.parallel.group import split_evenly
+from oarlock_engine.parallel.replica import HostArrays, mean_of
+from oarlock_engine.runtime.randomness import current_stream, generators_digests
 from oarlock_mx._custom import Custom
-from oarlock_mx._jobs.snapshots import JobSnapshots
 from oarlock_mx._launch import Peers, Squad, launch
-from oarlock_mx._shipping.variables import Variables
 from oarlock_mx._updating import WeightUpdater
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
@@ -31,7 +29,7 @@ class _Alone:
     def __init__(self, local: ShardRunner) -> None:
         self.local = local
 
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]], runs_operators: bool = False) -> list[Any]:
         return [getattr(self.local, method)(*arguments[0])]
 
 
@@ -80,9 +78,7 @@ class Weights:
             self._squad = _Alone(ShardRunner(_device_of(contexts), SoloExchange, *each[0]))
         self.runner: ShardRunner = self._squad.local
         self._numbers, self._calls = itertools.count(), itertools.count()
-        self._operators: dict[str, type] = {}
-        self._variables: Variables | None = None
-        """What those can read, if other workers have copies of it."""
+        self._has_operators = False
         self._abandoned: list[int] = []
         self._wired: weakref.WeakValueDictionary[Hashable, Wired] = weakref.WeakValueDictionary()
         self._lent: set[str] = set()
@@ -110,46 +106,23 @@ class Weights:
     def call_with_shards(self, method: str, number: int, by_shard: Mapping[int, Any], *arguments: Any) -> list[Any]:
         """Each worker gets only the entries of its own shards."""
         parts = ({shard: by_shard[shard] for shard in shards if shard in by_shard} for shards in self._dealt)
-        self._send_variables()
-        try:
-            return self._squad.call(method, [(number, part, *arguments) for part in parts])
-        finally:
-            # What operators change is each worker's own.
-            if self._variables:
-                self._variables.settle()
+        return self._squad.call(method, [(number, part, *arguments) for part in parts], runs_operators=True)
 
     def next_seeds(self) -> Seeds:
-        if not self._operators or self._dealt[-1].stop == 1:
+        if not self._has_operators or self._dealt[-1].stop == 1:
             return Seeds(current_stream().next_key(), None)
         call, (numpys, pythons) = next(self._calls), generators_digests()
         return Seeds(current_stream().next_key(), (derive_key(numpys, call), derive_key(pythons, call)))
 
-    def _send_variables(self) -> None:
-        if self._variables and (changes := self._variables.changes(snapshots := JobSnapshots())):
-            if snapshots.lacking:
-                raise MXNetError(
-                    f"The script has changed {', '.join(snapshots.lacking)}, which its custom operators may read, "
-                    "and which cannot be sent to the other workers."
-                )
-            op_types = list(self._operators)
-            self._squad.call("take_variables", [(op_types, {}), *[(op_types, changes)] * (len(self._dealt) - 1)])
-
-    def _watch_operators(self, graph: Graph) -> None:
-        found = {node.op.op_type: node.op.prop_class for node in graph.nested_nodes() if isinstance(node.op, Custom)}
-        if not found.items() <= self._operators.items():
-            self._send_variables()
-            self._operators |= found
-            self._variables = Variables(self._operators.values()) if self.is_spread else None
-
     def bind(self, wiring: Wiring, reuses: bool) -> Wired:
         """Programs make a module for each new shape. With `reuses`, those of one symbol share its plans."""
-        key = (wiring.parcel.graph, *map(tuple, (wiring.dtypes.items(), wiring.accumulated, wiring.watched_inputs)))
+        key = (wiring.graph, *map(tuple, (wiring.dtypes.items(), wiring.accumulated, wiring.watched_inputs)))
         if reuses and (known := self._wired.get(key)):
             return known
         if abandoned := [self._abandoned.pop() for _ in list(self._abandoned)]:
             self.call("unbind", abandoned)
         wired = Wired(next(self._numbers))
-        self._watch_operators(wiring.parcel.graph)
+        self._has_operators |= any(isinstance(node.op, Custom) for node in wiring.graph.nested_nodes())
         self.call("bind", wired.number, wiring)
         weakref.finalize(wired, self._abandoned.append, wired.number)
         self._wired[key] = wired

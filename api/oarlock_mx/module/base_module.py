@@ -8,10 +8,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from oarlock_engine.support.errors import did_you_mean, refusal
 from oarlock_mx import metric as metrics
-from oarlock_mx._jobs.model import did_you_mean
 from oarlock_mx._launch import launch
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.initializer import Uniform
 from oarlock_mx.io import DataBatch, DataDesc
 from oarlock_mx.model import BatchEndParam

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32
-from oarlock_engine.graph import Entry
-from oarlock_engine.inference import infer_specs
-from oarlock_engine.replica import mean_of
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.ir.arrays import FLOAT32
+from oarlock_engine.ir.graph import Entry
+from oarlock_engine.ir.inference import infer_specs
+from oarlock_engine.parallel.replica import mean_of
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.executor import Executor

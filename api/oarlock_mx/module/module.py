@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from oarlock_engine.arrays import is_float
-from oarlock_engine.formats.atomic import replacing
-from oarlock_engine.graph import Entry
+from oarlock_engine.ir.arrays import is_float
+from oarlock_engine.ir.graph import Entry
+from oarlock_engine.ir.uses import used_variables
+from oarlock_engine.support.atomic import replacing
+from oarlock_engine.support.errors import refusal
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
-from oarlock_mx._jobs.model import used_variables
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.io import DataDesc

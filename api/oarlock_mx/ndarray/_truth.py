@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from oarlock_engine.operators import binary
-from oarlock_engine.operators.base import Operator
-from oarlock_engine.operators.unary import Cast
+from oarlock_engine.ir.operator import Operator
+from oarlock_engine.operators.math import binary
+from oarlock_engine.operators.math.unary import Cast
 
 _JOINING = (binary.ADD, binary.MULTIPLY, binary.MAXIMUM, binary.MINIMUM)
 _MOVING = frozenset({"transpose", "SwapAxis", "slice", "slice_axis", "tile", "repeat", "Concat", "stack", "max", "min"})

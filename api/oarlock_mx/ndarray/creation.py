@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, as_dtype
 from oarlock_engine.formats.params import Contents, load_params, read_params, save_params
+from oarlock_engine.ir.arrays import FLOAT32, as_dtype
 from oarlock_mx import _tape
 from oarlock_mx.context import Context, cpu, current_context, gpu
 from oarlock_mx.ndarray.ndarray import NDArray, invoke, require_dense

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.arrays import Shape, Spec, widened
-from oarlock_engine.devices import Device
-from oarlock_engine.eager import Backward
-from oarlock_engine.operators.base import Arrays
-from oarlock_engine.operators.sums import accumulator, total
+from oarlock_engine.ir.arrays import Shape, Spec, widened
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.operator import Arrays
+from oarlock_engine.operators.math.sums import accumulator, total
+from oarlock_engine.runtime.eager import Backward
 from oarlock_mx.base import MXNetError
 
 _ADVICE = "Use astype('bool') for a mask, or asnumpy() for rows."

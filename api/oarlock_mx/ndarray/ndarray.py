@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from oarlock_engine.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Shape, Spec, as_dtype, is_float
-from oarlock_engine.devices import Device
-from oarlock_engine.eager import evaluate, evaluate_with_backward
-from oarlock_engine.graph import blaming
-from oarlock_engine.operators.base import Arrays, Operator
-from oarlock_engine.operators.registry import find_operator
+from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Shape, Spec, as_dtype, is_float
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.graph import blaming
+from oarlock_engine.ir.operator import Arrays, Operator
+from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.runtime.eager import evaluate, evaluate_with_backward
 from oarlock_mx import _tape
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand, is_number

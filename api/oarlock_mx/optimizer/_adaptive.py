@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from oarlock_engine import portable_rules
-from oarlock_engine.update_rules import Rule
+from oarlock_engine.optim import portable_rules
+from oarlock_engine.optim.rules import Rule
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer._base import _PortableOptimizer, bound_or, register, require_fractions, require_numbers
 

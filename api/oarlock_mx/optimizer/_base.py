@@ -5,8 +5,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from oarlock_engine.arrays import FLOAT32, HALF_DTYPES, Array
-from oarlock_engine.update_rules import Rule
+from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array
+from oarlock_engine.optim.rules import Rule
 from oarlock_mx._default_rates import TakesRate
 from oarlock_mx._registry import Registry
 from oarlock_mx.lr_scheduler import _settle_rate

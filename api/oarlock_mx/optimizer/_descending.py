@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from oarlock_engine import portable_rules
-from oarlock_engine.arrays import widened
-from oarlock_engine.randomness import current_stream
-from oarlock_engine.update_rules import Momentum, Rule
+from oarlock_engine.ir.arrays import widened
+from oarlock_engine.optim import portable_rules
+from oarlock_engine.optim.rules import Momentum, Rule
+from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer._base import Optimizer, _PortableOptimizer, register, require_fractions, require_numbers
 

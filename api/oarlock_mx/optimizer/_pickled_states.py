@@ -6,9 +6,8 @@ import pickletools
 import struct
 from typing import Any
 
-from oarlock_engine.errors import FormatError
 from oarlock_engine.formats.params import read_params
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.support.errors import FormatError, refusal
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer._base import Optimizer

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.errors import FormatError
 from oarlock_engine.formats.params import read_params, write_params
+from oarlock_engine.support.errors import FormatError
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.ndarray import NDArray
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from oarlock_engine.update_rules import Adaptive, Momentum, Rule
+from oarlock_engine.optim.rules import Adaptive, Momentum, Rule
 from oarlock_mx.optimizer._base import _RuleOptimizer, register, require_fractions, require_numbers
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.errors import FormatError
+from oarlock_engine.support.errors import FormatError
 from oarlock_mx import _snapshots
 from oarlock_mx._launch import launch
 from oarlock_mx.base import MXNetError

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx._data.labels import exact_dtype
+from oarlock_engine.data.labels import exact_dtype
 from oarlock_mx.context import cpu
 from oarlock_mx.io._base import BatchHolder, DataBatch, DataDesc
 from oarlock_mx.ndarray.creation import array

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from oarlock_engine.body import Body
-from oarlock_engine.graph import Entry, Graph, Node, annotation_key, blaming, next_serial
-from oarlock_engine.operators.attributes import attribute_text
-from oarlock_engine.operators.registry import find_operator
+from oarlock_engine.ir.attributes import attribute_text
+from oarlock_engine.ir.graph import Entry, Graph, Node, annotation_key, blaming, next_serial
+from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.runtime.bodies import Body
 from oarlock_mx._bundle import Bundle, as_arguments, iteration_limit, step_results
 from oarlock_mx.attribute import _scopes
 from oarlock_mx.name import _managers

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from oarlock_engine.arrays import FLAG_OF_DTYPE, as_dtype
-from oarlock_engine.formats.atomic import replacing
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
-from oarlock_engine.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
-from oarlock_engine.inference import infer_dtypes, infer_shapes, is_complete
-from oarlock_engine.operators.attributes import attribute_text
-from oarlock_engine.operators.registry import find_operator
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, as_dtype
+from oarlock_engine.ir.attributes import attribute_text
+from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
+from oarlock_engine.ir.inference import infer_dtypes, infer_shapes, is_complete
+from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.support.atomic import replacing
+from oarlock_engine.support.errors import refusal
 from oarlock_mx import executor
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand, is_number
-from oarlock_mx._unsupported import refusal
 from oarlock_mx.attribute import _scopes
 from oarlock_mx.base import MXNetError, NotImplementedForSymbol
 from oarlock_mx.context import Context, current_context

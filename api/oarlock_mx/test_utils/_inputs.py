@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
 

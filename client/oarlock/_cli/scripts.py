@@ -66,7 +66,7 @@ def run(**settings: Any) -> None:
     """
     if not settings["is_module"] and not os.path.exists(settings["script"]):
         raise click.ClickException(f"There is no script {settings['script']}.")
-    become([sys.executable, "-P", "-m", "oarlock_workers.launcher", json.dumps(settings)], os.environ)
+    become([sys.executable, "-P", "-m", "oarlock_workers.scripts.launcher", json.dumps(settings)], os.environ)
 
 
 @_script_command

@@ -16,10 +16,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from oarlock_engine.arrays import DTYPE_OF_FLAG, FLAG_OF_DTYPE, as_dtype
-from oarlock_engine.errors import FormatError
-from oarlock_engine.formats.atomic import replacing
 from oarlock_engine.formats.pointers import refuse_lfs_pointer
+from oarlock_engine.ir.arrays import DTYPE_OF_FLAG, FLAG_OF_DTYPE, as_dtype
+from oarlock_engine.support.atomic import replacing
+from oarlock_engine.support.errors import FormatError
 
 Contents = list[np.ndarray] | dict[str, np.ndarray]
 

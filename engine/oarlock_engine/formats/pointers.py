@@ -1,6 +1,6 @@
 """The few lines of text that stand for a large file in a clone made without Git LFS."""
 
-from oarlock_engine.errors import FormatError
+from oarlock_engine.support.errors import FormatError
 
 _START = "version https://git-lfs"
 

@@ -5,13 +5,14 @@ import itertools
 import json
 from typing import Any, NamedTuple
 
-from oarlock_engine.body import Body
-from oarlock_engine.errors import EngineError, FormatError
+import oarlock_engine.operators  # noqa: F401 (registers them)
 from oarlock_engine.formats.pointers import refuse_lfs_pointer
-from oarlock_engine.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
-from oarlock_engine.operators.attributes import parse_attribute
+from oarlock_engine.ir.attributes import parse_attribute
+from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
+from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.operators.control_flow import ControlFlow
-from oarlock_engine.operators.registry import find_operator
+from oarlock_engine.runtime.bodies import Body
+from oarlock_engine.support.errors import EngineError, FormatError
 
 _WRITTEN_VERSION = 10901
 _DEEPEST_NESTING = 64

@@ -1,7 +1,7 @@
-"""Every operator's one definition, in a module for each family. Importing this package registers them all."""
+"""Every operator's one definition, in a package for each family. Importing this package registers them all."""
 
 import importlib
 import pkgutil
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

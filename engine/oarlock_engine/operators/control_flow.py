@@ -5,28 +5,18 @@ Their attributes are those of MXNet's files. A body's inputs are numbered in the
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
-from oarlock_engine.arrays import FLOAT32, Array, DType, Shape, Spec
-from oarlock_engine.errors import EngineError
-from oarlock_engine.operators.base import Arrays, Call, Operator, PartialDTypes, PartialShapes, Shapes
-from oarlock_engine.operators.registry import register
+from oarlock_engine.ir.arrays import FLOAT32, Array, DType, Shape, Spec
+from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialDTypes, PartialShapes, Reach, Shapes
+from oarlock_engine.ir.registry import register
+from oarlock_engine.support.errors import EngineError
 
-if TYPE_CHECKING:
-    from oarlock_engine.body import Runner
-
+Runner: TypeAlias = Any
+"""What a body gives to run it with. The runtime makes both."""
 Known: TypeAlias = list[Shape | None]
 """Shapes as far as they are known: None, or with 0 for some lengths."""
 _LAST_RUN = "last run"
-
-
-class Reach(NamedTuple):
-    """What a backward that starts outside finds in an operator's bodies."""
-
-    outputs: Sequence[bool]
-    """For each output, whether its gradient is used. That of a loss is not."""
-    has_source: bool
-    """Something inside makes a gradient from nothing."""
 
 
 class ControlFlow(Operator):
@@ -59,8 +49,10 @@ class ControlFlow(Operator):
         """For each body, which of the operator's inputs each of its own is."""
         raise NotImplementedError
 
+    def subgraphs(self) -> Sequence[Any]:
+        return [body.graph for body in self.bodies]
+
     def partial_shapes(self, shapes: PartialShapes) -> tuple[Known, Known]:
-        """The shapes of the inputs and of the outputs, as far as they follow from incomplete ones."""
         inputs: Known = list(shapes)
         outputs: Known = [None] * self.num_outputs
         while True:
@@ -68,9 +60,6 @@ class ControlFlow(Operator):
             self._refine_shapes(inputs, outputs)
             if inputs + outputs == before:
                 return inputs, outputs
-
-    def reach(self, specs: Sequence[Spec], needs_grad: Sequence[bool]) -> Reach:
-        raise NotImplementedError
 
     def input_names(self) -> Sequence[str]:
         return [f"arg{index}" for index in range(self.num_args - self.body_count)]
@@ -136,7 +125,7 @@ class ControlFlow(Operator):
 
     def _start(
         self, which: int, call: Call, inputs: Arrays, varying: Collection[int] = (), is_test: bool = False
-    ) -> "Runner":
+    ) -> Runner:
         """A body, ready to run on `inputs`. Those that are `varying` are given again for each iteration."""
         has_gradients = any(call.needs_grad) and not is_test
         trained = self._trained(which, call.inputs, call.needs_grad) if has_gradients else frozenset()
@@ -154,7 +143,7 @@ def _merged(one: Shape | None, other: Shape | None, what: str) -> Shape | None:
     return tuple(left or right for left, right in zip(one, other))
 
 
-def _holds(call: Call, test: "Runner", values: Mapping[int, Array], inputs: Arrays) -> bool:
+def _holds(call: Call, test: Runner, values: Mapping[int, Array], inputs: Arrays) -> bool:
     (answer,) = test.forward(values)
     test.store(inputs)
     return bool(call.device.to_host(answer).item())

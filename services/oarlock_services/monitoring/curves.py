@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from oarlock_services.monitoring.readings import Readings
-from oarlock_services.store import JobStore
+from oarlock_services.store.database import JobStore
 
 MOST_POINTS = 400
 _MOST_CURVES = 64

@@ -16,7 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring.readings import Reading, Readings
-from oarlock_services.store import JobStore
+from oarlock_services.store.database import JobStore
 
 
 class EventFile:

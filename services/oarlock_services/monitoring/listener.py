@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from oarlock_services import access
+from oarlock_services.rpc import access
 from oarlock_services.settings import StartupError
 
 MOST_CONNECTIONS = 128

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from oarlock_proto.v1 import training_pb2 as pb
-from oarlock_services.store import JobStore
+from oarlock_services.store.database import JobStore
 
 
 class Reading(NamedTuple):

@@ -12,9 +12,9 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
-from oarlock_services.access import is_authorized
 from oarlock_services.monitoring.views import Views
-from oarlock_services.store import UnknownJobError
+from oarlock_services.rpc.access import is_authorized
+from oarlock_services.store.database import UnknownJobError
 
 ANSWER_SECONDS = 10.0
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from oarlock_proto.v1 import training_pb2 as pb
-from oarlock_services.dispatcher import Dispatcher
 from oarlock_services.monitoring.curves import JobCurves
-from oarlock_services.store import JobStore
+from oarlock_services.scheduling.dispatcher import Dispatcher
+from oarlock_services.store.database import JobStore
 
 PAGE = 25
 _MOST_RUNNING = 256

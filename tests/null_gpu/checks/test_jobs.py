@@ -5,7 +5,7 @@ from null_gpu.card import card
 import oarlock
 import oarlock_mx as mx
 from oarlock import _demo
-from tests.training import fit
+from tests.support.training import fit
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

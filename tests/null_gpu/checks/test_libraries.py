@@ -3,10 +3,11 @@ import socket
 import pytest
 
 import oarlock_mx as mx
-from oarlock_engine.arrays import FLOAT32
-from oarlock_engine.kernels.cuda import collective, cudnn
-from oarlock_engine.operators.windows import Windows
-from oarlock_workers.nccl_exchange import choose_interface
+from oarlock_engine.backends.cuda import cudnn
+from oarlock_engine.ir.arrays import FLOAT32
+from oarlock_engine.operators.nn.windows import Windows
+from oarlock_engine.parallel import nccl
+from oarlock_workers.exchange.nccl_exchange import choose_interface
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
@@ -21,4 +22,4 @@ def test_nccl_listens_on_loopback_for_workers_of_one_node(monkeypatch):
     monkeypatch.delenv("NCCL_SOCKET_IFNAME", raising=False)
     choose_interface(["10.0.0.7"] * 2, 0)
     # An id holds a magic number, and then the address that it listens on.
-    assert socket.inet_ntoa(bytes(collective.AllReduce.new_id())[12:16]) == "127.0.0.1"
+    assert socket.inet_ntoa(bytes(nccl.AllReduce.new_id())[12:16]) == "127.0.0.1"

@@ -4,7 +4,7 @@ import math
 
 from null_gpu.card import card
 
-from tests.cardless import import_cudnn
+from tests.support.cardless import import_cudnn
 
 
 def _count(call):

@@ -2,7 +2,7 @@
 
 from null_gpu import bindings, kernels
 
-from tests.cardless import import_real
+from tests.support.cardless import import_real
 
 bindings.redirect()
 kernels.watch(import_real("cupy", __file__))

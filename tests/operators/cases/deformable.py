@@ -1,6 +1,6 @@
 import math
 
-from oarlock_engine.operators.windows import Windows
+from oarlock_engine.operators.nn.windows import Windows
 from tests.operators.case import Case, positive
 
 

@@ -12,7 +12,7 @@ from cupy._memory import view_at
 from cupy._streams import require_current, submit
 from cupy.simulation import HazardError
 
-from tests.cardless import import_cudnn
+from tests.support.cardless import import_cudnn
 
 _DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BFLOAT16": BFLOAT16}
 _ALIGNMENT = 16

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.randomness import RandomStream, drawing_from
+from oarlock_engine.runtime.randomness import RandomStream, drawing_from
 
 Batchify = Callable[[list[Any]], Any]
 

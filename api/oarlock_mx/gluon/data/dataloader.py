@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from oarlock_engine.randomness import current_stream
+from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx.context import cpu
 from oarlock_mx.gluon.data._batches import Request, next_host_key, read_batch
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from oarlock_engine.data.files import PathName
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._data.files import PathName
 from oarlock_mx.gluon.data.sampler import FilterSampler
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.recordio import MXIndexedRecordIO

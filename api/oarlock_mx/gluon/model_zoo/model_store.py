@@ -3,8 +3,8 @@
 import hashlib
 import os
 
+from oarlock_engine.data.files import PathName
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._data.files import PathName
 from oarlock_mx.base import MXNetError, data_dir
 
 __all__ = ["get_model_file", "short_hash"]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon.nn._activations import Activation

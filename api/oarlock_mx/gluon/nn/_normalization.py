@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from oarlock_engine.arrays import as_dtype, widened
+from oarlock_engine.ir.arrays import as_dtype, widened
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon._parameter import Parameter
 

@@ -3,7 +3,7 @@
 import numbers
 from typing import Any, ClassVar
 
-from oarlock_mx._unsupported import refusal
+from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon.nn._dense import WeightedLayer

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.errors import FormatError
+from oarlock_engine.data.files import PathName
+from oarlock_engine.data.mnist import read_idx
+from oarlock_engine.support.errors import FormatError
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._data.files import PathName
-from oarlock_mx._data.mnist import read_idx
 from oarlock_mx.base import MXNetError, data_dir
 from oarlock_mx.context import cpu
 from oarlock_mx.gluon.data.dataset import Dataset, RecordFileDataset

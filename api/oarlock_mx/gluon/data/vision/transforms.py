@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.randomness import current_stream
+from oarlock_engine.data import pixels
+from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._data import pixels
 from oarlock_mx.gluon.block import Block, HybridBlock
 from oarlock_mx.gluon.nn import Sequential
 from oarlock_mx.image import center_crop

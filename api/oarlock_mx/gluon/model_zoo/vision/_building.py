@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from oarlock_mx._data.files import PathName
+from oarlock_engine.data.files import PathName
 from oarlock_mx.context import cpu
 from oarlock_mx.gluon import nn
 from oarlock_mx.gluon.block import HybridBlock

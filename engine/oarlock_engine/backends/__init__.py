@@ -1,0 +1,1 @@
+"""A device's abilities: its tuned kernels, choosing among them, and vetting them against the portable ones."""

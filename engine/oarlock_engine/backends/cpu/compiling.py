@@ -1,0 +1,118 @@
+"""Compiling loops with Numba, and spreading them over this process's cores.
+
+Numba's disk cache notices edits only to a loop's own file. After editing what loops call, delete this `__pycache__`.
+"""
+
+import functools
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+from oarlock_engine.backends.kernel import Work
+from oarlock_engine.support.threads import share_of_cores
+
+LEAST_SHARE = 200_000
+"""Handing work to another thread costs about as much as touching this many elements."""
+PRODUCTS_PER_ELEMENT = 32
+"""How many multiplications take as long as touching one element of memory."""
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Cached on disk. Sums may be reordered, but NaN and infinity keep their meaning."""
+    return _cached(function, fastmath={"contract", "reassoc", "nsz"})
+
+
+def compiled_exactly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Each operation is rounded as it is written, for loops in which the last bit decides between equals."""
+    return _cached(function, fastmath=False)
+
+
+def _cached(function: Callable[..., Any], fastmath: set[str] | bool) -> Callable[..., Any]:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        # Neither the package's folder nor the user's cache is writable.
+        return numba.njit(**options)(function)
+
+
+def internal(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that only compiled ones call. It is cached as a part of them."""
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    return numba.njit(forceinline=True, error_model="numpy")(function)
+
+
+# A fork in the middle of another thread's compilation would inherit a lock that nobody releases.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
+thread_count = functools.cache(share_of_cores)
+
+
+@functools.cache
+def _inbox(process: int) -> queue.SimpleQueue[tuple[Work, queue.SimpleQueue[BaseException | None]]]:
+    """Of this process's helper threads, which do not survive a fork. A step hands over too often to pay for futures."""
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def serve(work: Work, replies: queue.SimpleQueue[BaseException | None]) -> None:
+        try:
+            work()
+        except BaseException as error:
+            replies.put(error)
+        else:
+            replies.put(None)
+
+    def keep_serving() -> None:
+        while True:
+            serve(*inbox.get())
+
+    for _ in range(max(thread_count() - 1, 1)):
+        threading.Thread(target=keep_serving, name="kernel", daemon=True).start()
+    return inbox
+
+
+def shares(count: int, elements: int) -> list[slice]:
+    """`count` items, which together touch `elements`, in a slice for each thread that is worth using."""
+    parts = max(1, min(thread_count(), count, elements // LEAST_SHARE))
+    bounds = [count * part // parts for part in range(parts + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+
+
+def spans(count: int, elements: int) -> list[tuple[int, int]]:
+    """`shares`, as compiled loops take them."""
+    return [(share.start, share.stop) for share in shares(count, elements)]
+
+
+def together(works: Sequence[Work]) -> Work:
+    if len(works) == 1:
+        return works[0]
+
+    def run() -> None:
+        replies: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        for work in works[1:]:
+            _inbox(os.getpid()).put((work, replies))
+        try:
+            works[0]()
+        finally:
+            errors = [replies.get() for _ in works[1:]]
+        for error in filter(None, errors):
+            raise error
+
+    return run
+
+
+def over_rows(loop: Callable[..., Any], arrays: Sequence[Any], *shared: Any) -> Work:
+    """`loop(*arrays, *shared)`, with each thread taking some of every array's rows."""
+    parts = shares(len(arrays[0]), arrays[0].size)
+    return together([functools.partial(loop, *(array[part] for array in arrays), *shared) for part in parts])

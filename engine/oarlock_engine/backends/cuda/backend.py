@@ -1,0 +1,109 @@
+"""A GPU's table of kernels, none of which is trusted until it has matched its reference on the card."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from oarlock_engine.backends.backend import Backend, Check, KernelTable
+from oarlock_engine.backends.cuda import byte_images, greedy, system
+from oarlock_engine.backends.cuda.batch_norm import CudaBatchNorm, CudaPooledBatchNorm
+from oarlock_engine.backends.cuda.deformable import CudaDeformable
+from oarlock_engine.backends.cuda.elementwise import CudaDropout, CudaElementwise
+from oarlock_engine.backends.cuda.formulas import FORMULAS
+from oarlock_engine.backends.cuda.launching import TUNED_DTYPES
+from oarlock_engine.backends.cuda.layers import CublasFullyConnected, CudnnConvolution
+from oarlock_engine.backends.cuda.pooling import CudaPooling
+from oarlock_engine.backends.cuda.products import CublasProduct
+from oarlock_engine.backends.cuda.regions import CudaRegionAverage, CudaROIPooling
+from oarlock_engine.backends.cuda.softmax import CudaSoftmax, CudaSoftmaxLoss
+from oarlock_engine.backends.kernel import Kernel, Site
+from oarlock_engine.backends.portable import PortableKernel
+from oarlock_engine.backends.vetting import ChoiceCache, Vetting
+from oarlock_engine.ir.arrays import Array
+from oarlock_engine.ir.byte_images import ByteImages
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.operator import Arrays
+from oarlock_engine.ir.registry import OPERATORS
+from oarlock_engine.operators.math.chain import Chain
+from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
+
+_WITH_LOOPS = {
+    OPERATORS[f"_contrib_{name}"]
+    for name in ("MultiBoxTarget", "MultiBoxDetection", "Proposal", "MultiProposal", "box_nms", "bipartite_matching")
+}
+_LOOPS, _IMAGES = "Box suppression and matching", "Normalising images"
+
+KERNELS: KernelTable = {
+    FusedBatchNorm: [CudaBatchNorm],
+    ShortcutBatchNorm: [CudaBatchNorm],
+    PooledBatchNorm: [CudaPooledBatchNorm],
+    Chain: [CudaElementwise],
+    OPERATORS["Convolution"]: [CudnnConvolution],
+    OPERATORS["Deconvolution"]: [CudnnConvolution],
+    OPERATORS["FullyConnected"]: [CublasFullyConnected],
+    **{OPERATORS[name]: [CublasProduct] for name in ("dot", "batch_dot")},
+    OPERATORS["Pooling"]: [CudaPooling],
+    OPERATORS["ROIPooling"]: [CudaROIPooling],
+    **{OPERATORS[f"_contrib_{name}"]: [CudaRegionAverage] for name in ("ROIAlign", "PSROIPooling")},
+    OPERATORS["_contrib_DeformablePSROIPooling"]: [CudaRegionAverage],
+    **{OPERATORS[f"_contrib_{kind}DeformableConvolution"]: [CudaDeformable] for kind in ("", "Modulated")},
+    OPERATORS["Dropout"]: [CudaDropout],
+    OPERATORS["SoftmaxOutput"]: [CudaSoftmaxLoss],
+    **{OPERATORS[name]: [CudaSoftmax] for name in ("softmax", "softmin", "log_softmax", "SoftmaxActivation")},
+    **{OPERATORS[name]: [CudaElementwise] for name in (*FORMULAS, "Activation", "LeakyReLU") if name in OPERATORS},
+}
+
+
+class LoopsOnHost(PortableKernel):
+    """Where the card's loops have failed their check."""
+
+    name = "host"
+    uses_host = True
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    kernels = KERNELS
+    captures_graphs = True
+    plans_kept = 512
+    """Planning takes longer than a GPU's step, and a detector's images come in hundreds of sizes."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._vetting = Vetting(ChoiceCache(system.fingerprint(device)))
+        self._checks = {
+            _LOOPS: functools.partial(greedy.complaint, device),
+            _IMAGES: functools.partial(byte_images.complaint, device),
+        }
+
+    def trusts(self, work: str, check: Check) -> bool:
+        if complaint := self._vetting.complaint(work, check):
+            self.warn(work, self.name, complaint)
+        return not complaint
+
+    def checks(self) -> Iterator[tuple[str, Check]]:
+        return iter(self._checks.items())
+
+    def load(self, target: Array, feed: Array) -> None:
+        if isinstance(feed, ByteImages) and target.dtype in TUNED_DTYPES and self._trusts_own(_IMAGES):
+            with self.device.active():
+                byte_images.normalize(target, feed)
+        else:
+            super().load(target, feed)
+
+    def run_loop(self, name: str, inputs: Arrays, outputs: Arrays, *settings: Any) -> None:
+        if self._trusts_own(_LOOPS):
+            getattr(greedy, name)(*map(self.device.xp.ascontiguousarray, inputs), *outputs, *settings)
+        else:
+            super().run_loop(name, inputs, outputs, *settings)
+
+    def _trusts_own(self, work: str) -> bool:
+        return self.trusts(work, self._checks[work])
+
+    def _build(self, candidate: type[Kernel[Any]], site: Site[Any]) -> Kernel[Any]:
+        return self._vetting.build(candidate, site)
+
+    def _portable(self, site: Site[Any]) -> Kernel[Any]:
+        if type(site.op) in _WITH_LOOPS and not self._trusts_own(_LOOPS):
+            return LoopsOnHost(site)
+        return super()._portable(site)

@@ -1,0 +1,200 @@
+"""Where arrays live: the host, with NumPy, or a GPU, with CuPy."""
+
+import abc
+import functools
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.ir.arrays import Array, DType, Shape
+from oarlock_engine.support.errors import EngineError
+
+
+class Device(abc.ABC):
+    kind: str
+    index: int
+    xp: Any
+    """The array module: `numpy` or `cupy`."""
+
+    @abc.abstractmethod
+    def active(self) -> AbstractContextManager[Any]:
+        """The scope in which `xp` computes on this device."""
+
+    @abc.abstractmethod
+    def to_host(self, array: Array) -> np.ndarray:
+        """A fresh, contiguous host copy of one of this device's arrays."""
+
+    @abc.abstractmethod
+    def take(self, array: Array) -> Array:
+        """`array`, from any device, on this one. It is copied only if it lives elsewhere."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the work that was sent to the device."""
+
+    @abc.abstractmethod
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        """Start copying a contiguous array to the host as it is now, without waiting. Calling the result waits."""
+
+    @abc.abstractmethod
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds that the device spends on `work`."""
+
+    def is_aligned(self, array: Array) -> bool:
+        """Whether tuned kernels can take an array that starts where this one does."""
+        return True
+
+    def release_unused(self) -> None:  # noqa: B027
+        """Give cached memory back to the system."""
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Fill this device's `target` from any device's `source`, broadcasting it and converting its dtype."""
+        with self.active():
+            self.xp.copyto(target, self.take(source), casting="unsafe")
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        with self.active():
+            return self.xp.empty(shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DType) -> Array:
+        with self.active():
+            return self.xp.zeros(shape, dtype)
+
+    def array(self, source: Array, dtype: DType | None = None) -> Array:
+        """A fresh, contiguous copy here of any device's `source`."""
+        target = self.empty(source.shape, source.dtype if dtype is None else dtype)
+        self.copy(target, source)
+        return target
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.index})"
+
+
+class HostDevice(Device):
+    kind = "cpu"
+    index = 0
+    xp = np
+
+    def active(self) -> AbstractContextManager[Any]:
+        # GPUs and MXNet give infinities and NaNs without a word, and so does the host.
+        return np.errstate(all="ignore")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.array(array, order="C")
+
+    def take(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray | np.generic) else array.get()
+
+    def synchronize(self) -> None:
+        """Host work is finished when its call returns."""
+
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        copy = self.to_host(array)
+        return lambda: copy
+
+    def time(self, work: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    def __reduce__(self) -> str:
+        return "HOST"
+
+
+class CudaDevice(Device):
+    """All computing is on the default stream, which is also where users' own CUDA code runs."""
+
+    kind = "gpu"
+
+    def __init__(self, index: int) -> None:
+        import cupy
+
+        self.index = index
+        self.xp = cupy
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self.index)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        with self.active():
+            return array.get(order="C")
+
+    def take(self, array: Array) -> Array:
+        if isinstance(array, self.xp.ndarray) and array.device.id == self.index:
+            return array
+        with self.active():
+            return self.xp.array(array)
+
+    def synchronize(self) -> None:
+        with self.active():
+            self.xp.cuda.get_current_stream().synchronize()
+
+    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+        import cupyx
+
+        with self.active():
+            pinned = cupyx.empty_pinned(array.shape, array.dtype)
+            array.get(out=pinned, blocking=False)
+            arrived = self.xp.cuda.Event(disable_timing=True)
+            arrived.record()
+
+        def wait() -> np.ndarray:
+            arrived.synchronize()
+            return pinned
+
+        return wait
+
+    def time(self, work: Callable[[], object]) -> float:
+        with self.active():
+            start, stop = self.xp.cuda.Event(), self.xp.cuda.Event()
+            start.record()
+            work()
+            stop.record()
+            stop.synchronize()
+            return self.xp.cuda.get_elapsed_time(start, stop) / 1000
+
+    def is_aligned(self, array: Array) -> bool:
+        return array.data.ptr % 16 == 0
+
+    def release_unused(self) -> None:
+        with self.active():
+            self.xp.get_default_memory_pool().free_all_blocks()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cuda_device, (self.index,)
+
+
+HOST = HostDevice()
+
+
+@functools.cache
+def _probe() -> tuple[int, str]:
+    try:
+        import cupy
+
+        return int(cupy.cuda.runtime.getDeviceCount()), "CUDA finds no card."
+    except ModuleNotFoundError:
+        return 0, "CuPy is not installed. The extras `cuda12` and `cuda13` bring it."
+    except (ImportError, RuntimeError, OSError) as error:
+        return 0, f"CuPy cannot use the NVIDIA driver, or there is none ({str(error).strip()[:300]})."
+
+
+def gpu_count() -> int:
+    return _probe()[0]
+
+
+def why_no_gpu() -> str:
+    return _probe()[1]
+
+
+@functools.cache
+def cuda_device(index: int) -> CudaDevice:
+    count = gpu_count()
+    if not count:
+        raise EngineError(f"gpu({index}) was asked for, but there is no usable GPU: {why_no_gpu()}")
+    if not 0 <= index < count:
+        raise EngineError(f"gpu({index}) was asked for, but this process sees {count} GPU(s).")
+    return CudaDevice(index)

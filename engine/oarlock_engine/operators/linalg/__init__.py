@@ -1,0 +1,1 @@
+"""`linalg`'s products, solves and factorizations."""

@@ -1,0 +1,1 @@
+"""Making, viewing, cutting, joining and indexing arrays."""

@@ -1,0 +1,1 @@
+"""Update rules, and applying one to a flat buffer of weights. Loss scaling."""

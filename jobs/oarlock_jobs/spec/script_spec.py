@@ -1,0 +1,29 @@
+"""What a script job is."""
+
+import dataclasses
+from collections.abc import Sequence
+
+MOST_WORKERS = 4096
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScriptSpec:
+    """An MXNet program, and the workers that it is to have."""
+
+    script: str
+    is_module: bool
+    arguments: Sequence[str]
+    workers: int
+    shards: int
+    replicas: int
+    stop_at_nan: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.script:
+            raise ValueError("The job names no script.")
+        if not all(1 <= count <= MOST_WORKERS for count in (self.workers, self.shards, self.replicas)):
+            raise ValueError(f"workers, shards and replicas must each be from 1 to {MOST_WORKERS}.")
+        if self.replicas > 1 and self.workers != self.replicas:
+            raise ValueError(
+                f"Each of {self.replicas} replicas runs on one worker, so there cannot be {self.workers} workers."
+            )

@@ -1,0 +1,1 @@
+"""A model job's training loop, its checkpoints, and what it reports."""

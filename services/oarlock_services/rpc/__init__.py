@@ -1,0 +1,1 @@
+"""The gRPC front end: access, the calls, and taking a job in."""

@@ -1,0 +1,149 @@
+"""The calls of `training.proto`."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import grpc
+
+from oarlock_jobs.spec.admission import OverLimitError
+from oarlock_jobs.spec.limits import Limits
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_proto.v1.training_pb2_grpc import TrainingServicer
+from oarlock_services.rpc import uploads
+from oarlock_services.rpc.intake import ImpossibleJobError, Intake
+from oarlock_services.scheduling.dispatcher import Dispatcher, WrongStateError
+from oarlock_services.store.database import DISK_ERRORS, ENDED, JobStore, UnknownJobError
+from oarlock_workers.cluster.ray_cluster import Cluster
+
+Context = grpc.ServicerContext
+Numbered = TypeVar("Numbered", pb.Event, pb.LogChunk)
+
+_CHUNK = 2**20
+_LONGEST_SLEEP = 30.0
+_DETAILS_BYTES = 2000
+"""A status travels in metadata, which clients cap at 8 KiB, and a byte that is not ASCII takes three there."""
+_DEFAULT_PAGE, _LARGEST_PAGE = 100, 500
+
+
+@contextlib.contextmanager
+def _as_status(context: Context) -> Iterator[None]:
+    def abort(code: grpc.StatusCode, details: object) -> None:
+        context.abort(code, str(details).encode(errors="backslashreplace")[:_DETAILS_BYTES].decode(errors="ignore"))
+
+    try:
+        yield
+    except UnknownJobError as error:
+        abort(grpc.StatusCode.NOT_FOUND, error)
+    except (ImpossibleJobError, WrongStateError) as error:
+        abort(grpc.StatusCode.FAILED_PRECONDITION, error)
+    except OverLimitError as error:
+        abort(grpc.StatusCode.RESOURCE_EXHAUSTED, error)
+    except ValueError as error:
+        abort(grpc.StatusCode.INVALID_ARGUMENT, error)
+    except DISK_ERRORS as error:
+        abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server's disk is full or failing: {error}")
+
+
+class FrontEnd(TrainingServicer):
+    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: Cluster, limits: Limits) -> None:
+        self._store = store
+        self._dispatcher = dispatcher
+        self._cluster = cluster
+        self._intake = Intake(store, dispatcher, cluster, limits)
+        self._most_streams = limits.streams
+        self._streams = threading.Semaphore(limits.streams)
+
+    def SubmitJob(self, request_iterator: Iterator[pb.SubmitJobRequest], context: Context) -> pb.Job:
+        with _as_status(context), uploads.without_stalls(request_iterator, context.cancel) as parts:
+            return self._dispatcher.explained(self._intake.submit(parts))
+
+    def ResumeJob(self, request: pb.ResumeJobRequest, context: Context) -> pb.Job:
+        with _as_status(context):
+            self._intake.resume(request)
+            return self._dispatcher.explained(self._store.job(request.job_id))
+
+    def DeleteJob(self, request: pb.DeleteJobRequest, context: Context) -> pb.DeleteJobResponse:
+        with _as_status(context):
+            self._dispatcher.delete(request.job_id)
+            return pb.DeleteJobResponse()
+
+    def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.Job:
+        with _as_status(context):
+            return self._dispatcher.explained(self._store.job(request.job_id))
+
+    def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
+        if request.page_token and not (request.page_token.isdecimal() and len(request.page_token) < 20):
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "page_token must come from an earlier response.")
+        size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
+        found = self._store.page(int(request.page_token) if request.page_token else None, size + 1)
+        for _, job in found:
+            job.ClearField("files")
+            if job.HasField("failure"):
+                job.failure.ClearField("traceback")
+        return pb.ListJobsResponse(
+            jobs=[self._dispatcher.explained(job) for _, job in found[:size]],
+            next_page_token=str(found[size - 1][0]) if len(found) > size else "",
+        )
+
+    def CancelJob(self, request: pb.CancelJobRequest, context: Context) -> pb.Job:
+        with _as_status(context):
+            self._dispatcher.cancel(request.job_id)
+            return self._store.job(request.job_id)
+
+    def StreamEvents(self, request: pb.StreamEventsRequest, context: Context) -> Iterator[pb.Event]:
+        return self._stream(self._store.events, request, context)
+
+    def StreamLogs(self, request: pb.StreamLogsRequest, context: Context) -> Iterator[pb.LogChunk]:
+        return self._stream(self._store.logs, request, context)
+
+    def _stream(
+        self,
+        read: Callable[[str, int], Sequence[Numbered]],
+        request: pb.StreamEventsRequest | pb.StreamLogsRequest,
+        context: Context,
+    ) -> Iterator[Numbered]:
+        after = request.after
+        with _as_status(context), self._as_stream(), self._store.watching(request.job_id) as changed:
+            context.add_callback(changed.set)
+            while True:
+                # In this order, nothing that happens between these reads can be missed.
+                changed.clear()
+                if not context.is_active():
+                    return
+                ended = self._store.job(request.job_id).state in ENDED
+                if messages := read(request.job_id, after):
+                    yield from messages
+                    after = messages[-1].sequence
+                elif ended or not request.follow:
+                    return
+                else:
+                    changed.wait(_LONGEST_SLEEP)
+
+    @contextlib.contextmanager
+    def _as_stream(self) -> Iterator[None]:
+        if not self._streams.acquire(blocking=False):
+            raise OverLimitError(f"The server's --max-streams allows {self._most_streams} streams, and all are open.")
+        try:
+            yield
+        finally:
+            self._streams.release()
+
+    def DownloadFile(self, request: pb.DownloadFileRequest, context: Context) -> Iterator[pb.FileChunk]:
+        with _as_status(context), self._as_stream():
+            if not self._store.has_file(request.job_id, request.name):
+                context.abort(grpc.StatusCode.NOT_FOUND, f"Job {request.job_id} has no file {request.name[:80]!r}.")
+            with open(self._store.files.of(request.job_id).content_of(request.name) or os.devnull, "rb") as file:
+                while data := file.read(_CHUNK):
+                    yield pb.FileChunk(name=request.name, data=data)
+
+    def GetCluster(self, request: pb.GetClusterRequest, context: Context) -> pb.Cluster:
+        dispatcher = self._dispatcher
+        return pb.Cluster(
+            device=self._cluster.device,
+            workers=dispatcher.capacity,
+            free_workers=dispatcher.free_workers,
+            max_workers=dispatcher.max_workers,
+        )

@@ -1,0 +1,138 @@
+"""Taking a job into the queue, new or resumed, unless it is wrong, impossible or over a limit."""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from oarlock_jobs.spec.admission import OverLimitError, check_job
+from oarlock_jobs.spec.job_spec import OBJECTS_FILE
+from oarlock_jobs.spec.limits import Limits
+from oarlock_jobs.spec.same_upload import differing_file
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_services.rpc import translation, uploads
+from oarlock_services.scheduling.dispatcher import Dispatcher, WrongStateError
+from oarlock_services.store.database import JobStore
+from oarlock_workers.cluster.ray_cluster import Cluster
+
+_LONGEST_NAME = 200
+_LONGEST_REQUEST_ID = 128
+
+
+class ImpossibleJobError(Exception):
+    """This cluster can never run it."""
+
+
+class Intake:
+    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: Cluster, limits: Limits) -> None:
+        self._store = store
+        self._dispatcher = dispatcher
+        self._cluster = cluster
+        self._limits = limits
+
+    def submit(self, parts: Iterator[pb.SubmitJobRequest]) -> pb.Job:
+        """Whatever can be refused from the request alone is, before the upload."""
+        first = next(parts, None)
+        if first is None or not first.HasField("job"):
+            raise ValueError("The first message must be the JobRequest.")
+        request = translation.with_defaults(first.job)
+        if len(request.name) > _LONGEST_NAME or not request.name.isprintable():
+            raise ValueError(f"A job's name is one line of at most {_LONGEST_NAME} characters.")
+        if len(request.request_id) > _LONGEST_REQUEST_ID:
+            raise ValueError(f"A request_id has at most {_LONGEST_REQUEST_ID} characters.")
+        uploads.check_manifest(request.files)
+        if job := self._store.with_request_id(request.request_id):
+            self._require_same(job, request, parts)
+        else:
+            spec = translation.job_spec(request, request.workers)
+            self._check_fit(request)
+            self._check_size(sum(file.size for file in request.files))
+            with self._store.files.temporary() as folder:
+                uploads.receive(request.files, parts, folder)
+                check_job(spec, folder, self._limits)
+                job = self._store.add(request, folder)
+                # It is still here if another call with this id was first.
+                if folder.exists():
+                    self._compare(job, request, folder)
+        self._dispatcher.enqueue(job.id)
+        return job
+
+    def resume(self, changes: pb.ResumeJobRequest) -> None:
+        job = self._dispatcher.require_ended(changes.job_id)
+        if job.kind != "model":
+            raise WrongStateError(f"Job {job.id} is a script, which keeps its own checkpoints. Submit it again.")
+        request = self._store.request(job.id)
+        only_lacks_its_end = job.state != pb.JOB_STATE_SUCCEEDED and changes.epochs in (0, request.model.epochs)
+        if changes.HasField("epochs"):
+            request.model.epochs = changes.epochs
+        if changes.HasField("workers"):
+            request.workers, request.min_workers = changes.workers, 0
+        if changes.HasField("min_workers"):
+            request.min_workers = changes.min_workers
+        if changes.HasField("priority"):
+            request.priority = changes.priority
+        translation.job_spec(request, request.workers)
+        if request.model.epochs <= (done := job.last_epoch.epoch) and not only_lacks_its_end:
+            raise WrongStateError(f"Job {job.id} has finished epoch {done}. Resume it with more epochs than that.")
+        self._check_fit(request)
+        self._dispatcher.resume(job.id, request)
+
+    def _require_same(self, job: pb.Job, request: pb.JobRequest, parts: Iterator[pb.SubmitJobRequest]) -> None:
+        """A retry may leave out its files."""
+        if (first := next(parts, None)) is None:
+            return self._compare(job, request, None)
+        self._check_size(sum(file.size for file in request.files))
+        with self._store.files.temporary() as folder:
+            uploads.receive(request.files, itertools.chain([first], parts), folder)
+            return self._compare(job, request, folder)
+
+    def _compare(self, job: pb.Job, request: pb.JobRequest, folder: Path | None) -> None:
+        files = self._store.files.of(job.id)
+        earlier = files.submitted_request() or self._store.request(job.id)
+        if _content(request) != _content(earlier):
+            difference = "settings"
+        elif folder is None:
+            difference = "files" * (request.files != earlier.files)
+        else:
+            difference = differing_file(folder, files.inputs)
+        if difference:
+            raise ImpossibleJobError(
+                f"The request_id {request.request_id!r} belongs to job {job.id}, which differs from this one in its "
+                f"{difference}. Use another id, or delete that job."
+            )
+
+    def _check_fit(self, request: pb.JobRequest) -> None:
+        most, least = self._dispatcher.max_workers, request.min_workers or request.workers
+        if least > most:
+            advice = f" Submit with workers={most} and shards={request.shards} for the same result." if most else ""
+            has = "can grow to" if self._cluster.autoscales else "has"
+            raise ImpossibleJobError(
+                f"Job asks for {least} {self._cluster.device.upper()} workers; the cluster {has} {most}.{advice}"
+            )
+        if request.model.kvstore == "nccl" and not self._cluster.has_a_card_for_each:
+            raise ImpossibleJobError(
+                f"kvstore='nccl' needs a GPU for each worker, and the cluster has {self._cluster.describe()}."
+            )
+        own_python = f"{sys.version_info.major}.{sys.version_info.minor}"
+        if any(file.name == OBJECTS_FILE for file in request.files) and request.python_version != own_python:
+            raise ImpossibleJobError(
+                f"The job's code was pickled by Python {request.python_version[:20]}, but workers run {own_python}."
+            )
+        if self._dispatcher.waiting_jobs >= self._limits.queued_jobs:
+            raise OverLimitError(f"The queue is full: the server's --max-queue allows {self._limits.queued_jobs} jobs.")
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.upload_bytes:
+            raise OverLimitError(
+                f"The job's files have {size} bytes, and the server's --max-upload allows {self._limits.upload_bytes}."
+            )
+        if size > (room := self._store.files.room()):
+            raise OverLimitError(
+                f"The job's files have {size} bytes, and the server's disk has room for {max(room, 0)}. "
+                "Delete old jobs to make more."
+            )
+
+
+def _content(request: pb.JobRequest) -> tuple[object, ...]:
+    """What decides a job's result, apart from its files."""
+    return request.model, request.script, request.shards, request.stop_at_nan

@@ -1,0 +1,1 @@
+"""Which jobs run, and what follows when an attempt ends."""

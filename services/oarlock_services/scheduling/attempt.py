@@ -1,0 +1,101 @@
+"""One attempt at a job, as the server sees it: its crew's story goes into the store."""
+
+import contextlib
+import dataclasses
+import logging
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from oarlock_jobs.spec.limits import Limits
+from oarlock_jobs.training.checkpoint_store import Position
+from oarlock_jobs.training.reports import CannotGiveWay, Failure, Outcome, Output, Report, Started, Stopped
+from oarlock_proto.v1 import training_pb2 as pb
+from oarlock_services.monitoring.event_file import EventFile
+from oarlock_services.rpc import translation
+from oarlock_services.store.database import DISK_ERRORS, JobStore
+from oarlock_workers.cluster.ray_cluster import Cluster
+from oarlock_workers.group.waiting import Halt
+from oarlock_workers.group.worker_group import Crew
+
+_LEAST_LOG_PER_WORKER = 2**14
+"""For an attempt whose earlier ones have filled the log, so that its failure can still be explained."""
+
+
+class Attempt:
+    def __init__(self, store: JobStore, job_id: str, workers: int) -> None:
+        self.job_id = job_id
+        self.halt = Halt()
+        self.is_cancelled = False
+        self.reason_for_pausing = "The cluster shrank while its workers were being placed."
+        self.has_started = False
+        self.cannot_give_way = False
+        self.has_checkpointed = False
+        """Further on than before: one that starts from its last checkpoint writes that again."""
+        self._store = store
+        self._workers = workers
+        self._files = store.files.of(job_id)
+        self._event_file = EventFile(store, job_id)
+        self.inputs, self.outputs = self._files.inputs, self._files.outputs
+        self.script_outputs = self._files.script_outputs()
+
+    def pause(self, reason: str, grace: float) -> None:
+        self.reason_for_pausing = reason
+        self._stop(grace)
+
+    def cancel(self, grace: float) -> None:
+        self.is_cancelled = True
+        self._stop(grace)
+
+    def run(self, cluster: Cluster, capacity: int, limits: Limits) -> Outcome:
+        store = self._store
+        try:
+            store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
+            self._event_file.catch_up()
+            spec = translation.job_spec(store.request(self.job_id), self._workers)
+            log_bytes = max(limits.log_bytes - store.log_bytes(self.job_id), _LEAST_LOG_PER_WORKER * self._workers)
+            own_limits = dataclasses.replace(limits, log_bytes=log_bytes)
+            return Crew(cluster, spec, own_limits, self, self._report, self.halt).run(capacity)
+        except DISK_ERRORS as error:
+            logging.error("Job %s could not be stored: %s", self.job_id, error)
+            return Failure(f"The server's disk is full or failing ({error}). What it had stored is intact.")
+        except Exception as error:
+            logging.exception("Job %s could not be supervised.", self.job_id)
+            return Failure(f"The server failed: {error}", traceback=traceback.format_exc())
+        finally:
+            self._event_file.close()
+
+    def clear_up(self) -> Outcome:
+        """In place of `run`, after a server that died in it."""
+        self.script_outputs.end_processes()
+        return Stopped(self.script_outputs.finish())
+
+    def checkpoint(self) -> Path | None:
+        return self._files.checkpoint()
+
+    @contextlib.contextmanager
+    def receiving(self, position: Position) -> Iterator[Path]:
+        earlier = self._files.position()
+        with self._files.receiving(position) as folder:
+            yield folder
+        self.has_checkpointed |= position != earlier
+        self._store.record(self.job_id, pb.Event(checkpoint=pb.Checkpoint(step=position.step)))
+
+    def _stop(self, grace: float) -> None:
+        # One that is still loading has nothing to save.
+        self.halt.ask(grace if self.has_started else 0)
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, Output):
+            self._store.append_log(self.job_id, report.worker, report.text)
+        elif isinstance(report, CannotGiveWay):
+            self.cannot_give_way = True
+            self.halt.refuse()
+            note = f"This job will not give way, since its checkpoints cannot hold {', '.join(report.lacking)}.\n"
+            self._store.append_log(self.job_id, 0, note)
+        elif isinstance(report, Started):
+            self.has_started = True
+            self._store.record(self.job_id, translation.state_event(pb.JOB_STATE_RUNNING, report.detail, self._workers))
+        else:
+            self._store.record(self.job_id, translation.report_event(report))
+            self._event_file.catch_up()

@@ -1,0 +1,1 @@
+"""The job store: its database, its files and its folder."""

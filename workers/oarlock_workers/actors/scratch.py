@@ -1,0 +1,97 @@
+"""What an attempt leaves on a node, and looking at it from outside its workers, which may be dead or stuck."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from oarlock_workers.actors.output_log import STACK_SIGNAL, LogPiece, read_output
+from oarlock_workers.cluster import processes
+
+_PREFIX = "oarlock-attempt-"
+_YOUNG_SECONDS = 10
+"""A folder is made a moment before it is locked."""
+_STACK_SECONDS = 2.0
+_LONGEST_STACKS = 30_000
+
+
+class Whereabouts(NamedTuple):
+    node: str
+    host: str
+    process: tuple[int, float]
+    """Its id, and when it began, since ids are reused."""
+    folder: Path
+    """The attempt's scratch folder on the node, which its workers there share."""
+    log: Path
+    stacks: Path
+    sees_inputs: bool
+    mark: str
+    """Of the attempt's processes on the node."""
+    working_folder: Path
+    """Where a script runs on the node."""
+
+
+class Remains(NamedTuple):
+    stacks: str
+    output: LogPiece | None
+    """What it printed after it was last heard from."""
+
+
+def take_folder(mark: str) -> Path:
+    """It is locked for as long as this process lives. Unlocked ones are of a server or node that died, and go."""
+    parent = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
+    folder = parent / f"{_PREFIX}{mark}"
+    folder.mkdir(0o700, exist_ok=True)
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+    for other in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            _remove_if_abandoned(other)
+    return folder
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY)
+    try:
+        status = os.fstat(descriptor)
+        if status.st_uid == os.getuid() and time.time() - status.st_mtime > _YOUNG_SECONDS:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+    finally:
+        os.close(descriptor)
+
+
+def clear_away(places: Sequence[Whereabouts]) -> None:
+    """End one node's workers and all that they started, and wait: until then their cards' memory is not free."""
+    workers = {place.process for place in places}
+    processes.end(lambda: processes.marked(places[0].mark, workers), grace=0)
+    shutil.rmtree(places[0].folder, ignore_errors=True)
+
+
+def examine(place: Whereabouts, log_offset: int, log_limit: int) -> Remains:
+    """A worker that crashed has written its stacks. One that is alive is made to, even if it is stopped."""
+    with contextlib.suppress(psutil.Error, OSError):
+        process = psutil.Process(place.process[0])
+        if process.create_time() == place.process[1] and process.status() != psutil.STATUS_ZOMBIE:
+            process.send_signal(STACK_SIGNAL)
+            process.send_signal(signal.SIGCONT)
+            _wait_until_written(place.stacks)
+    try:
+        stacks = place.stacks.read_text(errors="replace").partition("\nExtension modules:")[0][:_LONGEST_STACKS]
+        return Remains(stacks, read_output(place.log, log_offset, log_limit, True))
+    except OSError:
+        return Remains("", None)
+
+
+def _wait_until_written(path: Path) -> None:
+    give_up, size = time.monotonic() + _STACK_SECONDS, 0
+    while time.monotonic() < give_up and (not size or size != path.stat().st_size):
+        size = path.stat().st_size
+        time.sleep(0.1)

@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and reaching its nodes and their processes."""

@@ -1,0 +1,1 @@
+"""The server's side of an attempt: placing its workers, supervising them, and moving their files."""

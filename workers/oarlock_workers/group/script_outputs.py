@@ -1,0 +1,266 @@
+"""Copying what a script writes from its nodes to the job store: while it runs, when it ends, and if need be later.
+
+A record beside the job's files names each working folder until that has been stored and removed. So a later server,
+or a later try, can do what this one could not.
+"""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import shutil
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from oarlock_engine.support.atomic import replacing
+from oarlock_workers.actors.scratch import Whereabouts
+from oarlock_workers.cluster import processes
+from oarlock_workers.cluster.nodes import find_node, on_node
+from oarlock_workers.scripts import working_folder
+from oarlock_workers.scripts.working_folder import Stamp
+
+_CHUNK, _MOST_PIECES = 8 * 2**20, 500
+_VISIT_SECONDS = 120.0
+_PAUSE_SECONDS = 1.0
+_TROUBLES = (OSError, ray.exceptions.RayError)
+
+
+@dataclasses.dataclass
+class _Source:
+    """One node's working folder."""
+
+    node: str
+    host: str
+    folder: str
+    mark: str
+    prefix: str
+    """Of its files' names among the job's."""
+    stored: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The stamps of what the store has."""
+    has_ended_well: bool = False
+
+    @property
+    def is_here(self) -> bool:
+        return self.host == socket.gethostname() and os.access(self.folder, os.R_OK | os.W_OK | os.X_OK)
+
+    def visit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.is_here:
+            return function(*arguments)
+        if (node := find_node(self.node, self.host)) is None:
+            raise ConnectionError("its node is not in the cluster")
+        return ray.get(on_node(node, function, *arguments), timeout=_VISIT_SECONDS)
+
+
+class _ChangedError(OSError):
+    pass
+
+
+class ScriptOutputs:
+    def __init__(self, record: Path, outputs: Path, room: Callable[[], int]) -> None:
+        """`room` gives the bytes that the store can still take."""
+        self._record = record
+        self._outputs = outputs
+        self._room = room
+        self._sources: list[_Source] = []
+        self._interrupted = threading.Event()
+        with contextlib.suppress(FileNotFoundError):
+            self._sources = [_Source(**fields) for fields in json.loads(record.read_text())]
+
+    def begin(self, places: Mapping[int, Whereabouts]) -> None:
+        """`places` are of the first worker on each node, by its rank. Call this before their folders are made."""
+        self._sources += [
+            _Source(place.node, place.host, str(place.working_folder), place.mark, f"worker-{rank}/" if rank else "")
+            for rank, place in places.items()
+        ]
+        self._save()
+
+    @contextlib.contextmanager
+    def storing_finished_files(self) -> Iterator[None]:
+        def keep_storing() -> None:
+            pause = _PAUSE_SECONDS
+            while not self._interrupted.wait(pause):
+                began = time.thread_time()
+                for source in self._sources:
+                    with contextlib.suppress(*_TROUBLES):
+                        self._store(source, is_final=False)
+                # A folder of very many files must not keep the server busy.
+                pause = max(_PAUSE_SECONDS, 20 * (time.thread_time() - began))
+
+        thread = threading.Thread(target=keep_storing, name="script-outputs", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._interrupted.set()
+            thread.join()
+            self._interrupted.clear()
+
+    def end_processes(self) -> None:
+        def end(source: _Source) -> None:
+            with contextlib.suppress(*_TROUBLES):
+                source.visit(processes.end_marked, source.mark)
+
+        with ThreadPoolExecutor(max(len(self._sources), 1)) as threads:
+            list(threads.map(end, self._sources))
+
+    def finish(self, has_ended_well: bool = False) -> str:
+        """Store the rest, once the script's processes have ended. Gives what could not be, in words, if anything."""
+        complaints = []
+        for source in self._sources.copy():
+            source.has_ended_well |= has_ended_well
+            try:
+                if not (reason := self._store(source, is_final=True)):
+                    source.visit(working_folder.remove, Path(source.folder))
+                    self._sources.remove(source)
+                    self._save()
+                    continue
+            except _TROUBLES as error:
+                reason = " ".join(str(error).strip().splitlines()[-1:])[:300]
+            complaints.append(
+                f"Not all of the script's files could be stored: {reason.rstrip('.')}. "
+                f"They stay in {source.folder}/code on {source.host}, and are stored once they can be."
+            )
+        return " ".join(complaints)
+
+    def discard(self) -> None:
+        """For a job that is being deleted."""
+        for source in self._sources:
+            try:
+                source.visit(working_folder.remove, Path(source.folder))
+            except _TROUBLES as error:
+                logging.warning("%s on %s could not be removed: %s", source.folder, source.host, error)
+
+    def _save(self) -> None:
+        if not self._sources:
+            self._record.unlink(missing_ok=True)
+            return
+        with replacing(self._record) as file:
+            file.write(json.dumps([vars(source) for source in self._sources]).encode())
+
+    def _store(self, source: _Source, is_final: bool) -> str:
+        """Gives the reason why some finished files are not stored, if there is one."""
+        found = source.visit(working_folder.listing, Path(source.folder), source.mark)
+        if found is None:
+            return ""
+        before, reason = dict(source.stored), ""
+        new = {name: stamp for name, stamp in found.files.items() if list(stamp) != list(before.get(name, ()))}
+        ready = [(name, stamp) for name, stamp in new.items() if is_final or name not in found.unfinished]
+        try:
+            reason = self._copy(source, sorted(ready, key=lambda pair: pair[1].size), is_final)
+            # What the script has deleted goes only once its successors are in: they may be all that it keeps.
+            if not reason and (is_final or len(ready) == len(new)):
+                for name in before.keys() - found.files.keys():
+                    self._remove(source, name)
+        finally:
+            if source.stored != before or reason:
+                self._save()
+        return reason
+
+    def _copy(self, source: _Source, files: Sequence[tuple[str, Stamp]], is_final: bool) -> str:
+        wanted, reason, room = [], "", self._room()
+        for name, stamp in files:
+            if is_final and not source.has_ended_well and stamp.size < source.stored.get(name, [0])[0]:
+                # It may have been cut off while it was being written again.
+                with contextlib.suppress(FileNotFoundError):
+                    self._path(source, name).rename(f"{self._path(source, name)}.earlier")
+            if self._link(source, name, stamp, is_final):
+                source.stored[name] = stamp
+            elif stamp.size > room:
+                reason = f"{name!r} has {stamp.size:,} bytes, and the server's disk has room for {max(room, 0):,}"
+            else:
+                wanted.append((name, stamp))
+                room -= stamp.size
+        chunks = self._chunks(source, wanted)
+        for name, stamp in wanted:
+            try:
+                with replacing(self._cleared_path(source, name)) as file:
+                    # All of its chunks are taken, so that the next file starts at its own.
+                    written = [None if data is None else file.write(data) for _, data in zip(_offsets(stamp), chunks)]
+                    if None in written:
+                        raise _ChangedError
+                source.stored[name] = stamp
+            except _ChangedError:
+                reason = f"{name!r} cannot be read, or keeps changing"
+        return reason
+
+    def _link(self, source: _Source, name: str, stamp: Stamp, is_final: bool) -> bool:
+        """Whether the file could be stored without a copy."""
+        if stamp.link is None and not (is_final and source.is_here):
+            return False
+        path = self._cleared_path(source, name)
+        partial = path.with_name(".link.partial")
+        partial.unlink(missing_ok=True)
+        if stamp.link is not None:
+            partial.symlink_to(stamp.link)
+        else:
+            original = Path(source.folder, "code", name)
+            try:
+                # One that has another name may yet be changed through that.
+                if original.stat().st_nlink > 1:
+                    return False
+                with original.open("rb") as file:
+                    os.fsync(file.fileno())
+                os.link(original, partial)
+            except OSError:
+                return False
+        partial.replace(path)
+        return True
+
+    def _chunks(self, source: _Source, files: Sequence[tuple[str, Stamp]]) -> Iterator[bytes | None]:
+        """Small files share a visit."""
+        batch: list[tuple[str, Stamp, int, int]] = []
+        size = 0
+        for name, stamp in files:
+            for offset in _offsets(stamp):
+                batch.append((name, stamp, offset, min(_CHUNK, stamp.size - offset)))
+                size += batch[-1][3]
+                if size >= _CHUNK or len(batch) >= _MOST_PIECES:
+                    yield from self._read(source, batch)
+                    batch, size = [], 0
+        yield from self._read(source, batch) if batch else ()
+
+    def _read(self, source: _Source, pieces: Sequence[tuple[str, Stamp, int, int]]) -> list[bytes | None]:
+        if self._interrupted.is_set():
+            raise InterruptedError
+        return source.visit(working_folder.read, Path(source.folder), pieces)
+
+    def _path(self, source: _Source, name: str) -> Path:
+        """The protocol's names are UTF-8."""
+        relative = Path(source.prefix + os.fsencode(name).decode(errors="backslashreplace"))
+        if relative.is_absolute() or ".." in relative.parts:
+            raise PermissionError(f"the output {name!r} lies outside the job's directory")
+        return self._outputs / relative
+
+    def _cleared_path(self, source: _Source, name: str) -> Path:
+        """With real folders above it, and no link or folder in its place: an earlier output may have been either."""
+        path = self._path(source, name)
+        self._outputs.mkdir(exist_ok=True)
+        for folder in (self._outputs / each for each in reversed(path.relative_to(self._outputs).parents[:-1])):
+            if folder.is_symlink() or folder.is_file():
+                folder.unlink()
+            folder.mkdir(exist_ok=True)
+        if path.is_symlink():
+            path.unlink()
+        elif path.is_dir():
+            shutil.rmtree(path)
+        return path
+
+    def _remove(self, source: _Source, name: str) -> None:
+        path = self._path(source, name)
+        # It may have given way to a folder, or its folder to a link.
+        with contextlib.suppress(OSError):
+            if path.parent.resolve() == self._outputs.resolve() / path.parent.relative_to(self._outputs):
+                path.unlink()
+        del source.stored[name]
+
+
+def _offsets(stamp: Stamp) -> range:
+    return range(0, max(stamp.size, 1), _CHUNK)

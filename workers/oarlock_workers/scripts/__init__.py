@@ -1,0 +1,1 @@
+"""Running an MXNet program, for `oarlock run` and for a script job."""
