@@ -260,9 +260,10 @@ class _Undeclared(NDArray):
         self._spec = spec
         self._context = context
 
-    @property
-    def _data(self) -> Any:
+    def _refuse(self) -> Any:
         raise MXNetError(self._complaint)
+
+    _data = _stored = property(_refuse)
 
     @property
     def shape(self) -> Shape:

@@ -4,17 +4,21 @@ import collections
 import contextlib
 import contextvars
 import dataclasses
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from oarlock_engine.ir.arrays import Array, DType, Spec, widened
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.math.sums import accumulator
-from oarlock_engine.runtime.eager import Backward
+from oarlock_engine.runtime.eager import Backward, Kept
 from oarlock_mx.base import MXNetError
 
 if TYPE_CHECKING:
     from oarlock_mx.ndarray.ndarray import NDArray
+
+_LEAST_LENT_BYTES = 2**15
+"""Less is copied faster than it is kept track of."""
 
 recording = contextvars.ContextVar("autograd_recording", default=False)
 training = contextvars.ContextVar("autograd_training", default=False)
@@ -65,12 +69,41 @@ class Memory:
     writes: int = 0
     written_by: Step | None = None
     is_variable: bool = False
+    readers: "weakref.WeakSet[Kept] | None" = None
+    """Backwards that refer to it, and have no copy."""
 
 
 def memory_of(array: "NDArray") -> Memory:
     if array._memory is None:
         array._memory = Memory()
     return array._memory
+
+
+def lend(array: "NDArray", kept: Kept | None, is_weight: bool = False) -> None:
+    """Let a backward refer to the array for as long as that stays unchanged, or else give it a copy now.
+
+    Memory that has been handed out could be written to unseen. That of a weight is changed only through its array.
+    """
+    if kept is None or kept.array is not array._stored:
+        return
+    is_watched = array._is_private or (array._memory is not None and array._memory.is_variable)
+    if is_weight or (is_watched and kept.array.nbytes >= _LEAST_LENT_BYTES):
+        memory = memory_of(array)
+        memory.readers = memory.readers or weakref.WeakSet()
+        memory.readers.add(kept)
+    else:
+        _copy_for(kept, array._device)
+
+
+def take_back(memory: Memory, device: Device) -> None:
+    readers, memory.readers = memory.readers, None
+    for kept in readers or ():
+        _copy_for(kept, device)
+
+
+def _copy_for(kept: Kept, device: Device) -> None:
+    with device.active():
+        kept.array = kept.array.copy(order="K")
 
 
 def share_memory(view: "NDArray", base: "NDArray") -> "NDArray":
@@ -124,7 +157,7 @@ def _link(sources: Sequence[Source | None], outputs: Sequence["NDArray"], backwa
     if all(source is None for source in sources):
         return None
     depth = 1 + max((source.step.depth for source in sources if isinstance(source, Output)), default=0)
-    step = Step(sources, backward, [(array._device, Spec.of(array._data)) for array in outputs], depth)
+    step = Step(sources, backward, [(array._device, Spec.of(array._stored)) for array in outputs], depth)
     for position, array in enumerate(outputs):
         array._source = Output(step, position)
         array._writes_seen = 0 if array._memory is None else array._memory.writes
@@ -187,7 +220,7 @@ def gradients(
     for source, head, grad in zip(sources, heads, head_grads):
         # A copy, since a head gradient may be some variable's `grad`, which is about to be written.
         with head._device.active():
-            add(source, head._device.xp.ones_like(head._data) if grad is None else head._device.array(grad._data))
+            add(source, head._device.xp.ones_like(head._stored) if grad is None else head._device.array(grad._stored))
     for step in steps:
         assert step.backward is not None
         grads = [finished(Output(step, position)) for position in range(len(step.outputs))]
@@ -200,7 +233,7 @@ def gradients(
 def _place(source: Source) -> tuple[Device, DType]:
     """The device and dtype of its gradient."""
     if isinstance(source, Variable):
-        return source.grad._device, source.grad._data.dtype
+        return source.grad._device, source.grad._stored.dtype
     device, spec = source.step.outputs[source.position]
     return device, spec.dtype
 

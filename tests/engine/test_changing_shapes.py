@@ -4,9 +4,12 @@ import gc
 import tracemalloc
 
 import numpy as np
+from cachetools import LRUCache
 
 import oarlock_mx as mx
-from oarlock_engine.support.recent import PLANS_KEPT
+from oarlock_engine.backends.backend import PLANS_KEPT
+from oarlock_engine.backends.lookup import backend_for
+from oarlock_engine.ir.devices import HOST
 from tests.support.custom_operators import passing_through
 
 
@@ -22,7 +25,9 @@ def convolved(data, name):
     return mx.sym.Convolution(data, kernel=(3, 3), num_filter=8, name=name)
 
 
-def test_memory_stays_flat_over_500_batches_of_differing_sizes():
+def test_memory_stays_flat_over_500_batches_of_differing_sizes(monkeypatch):
+    # The cache of kernels has room for a deep network's. This one's would not fill it in 500 batches.
+    monkeypatch.setattr(backend_for(HOST), "_chosen", LRUCache(PLANS_KEPT))
     hidden = passing_through(lambda *_: None)(convolved(mx.sym.var("data"), "first"))
     module = module_of(mx.sym.MakeLoss(mx.sym.mean(hidden)))
     sizes = [(height, width) for height in range(20, 45) for width in range(20, 40)]

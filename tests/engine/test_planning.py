@@ -6,14 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.backends.backend import Backend
+from oarlock_engine.backends.backend import PLANS_KEPT, Backend
 from oarlock_engine.backends.kernel import KernelRefusedError
 from oarlock_engine.backends.portable import PortableKernel
 from oarlock_engine.compiler.planner import Planner
 from oarlock_engine.ir.devices import HOST
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.runtime.executor import Executor
-from oarlock_engine.support.recent import PLANS_KEPT
 from tests.support.compare import assert_close
 
 SHAPE = (3, 4, 5, 5)
@@ -174,7 +173,7 @@ def test_plans_are_cached_by_shape_within_a_bound():
     executor = Executor(planner, {}, {})
     for size in [*range(100, 0, -1), 1, 2]:
         assert executor.forward({"x": np.zeros(size)}, False)[0].shape == (size,)
-    assert len(planner._plans.values()) == PLANS_KEPT
+    assert len(planner._plans) == PLANS_KEPT
 
 
 def test_backward_is_refused_once_its_activations_are_gone():

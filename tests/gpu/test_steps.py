@@ -132,3 +132,26 @@ def test_images_go_as_bytes_and_train_as_on_the_cpu(kind, goes_as_bytes, first, 
     with mx.cpu():
         assert_close(on_gpu.params, fit(net, source, 4, shards=2, epochs=2).params, 1e-4)
     assert staged == {ByteImages if goes_as_bytes else np.ndarray}
+
+
+def test_a_hybridized_block_is_replayed_from_two_graphs_and_trains_as_on_the_cpu(simulation):
+    def train():
+        mx.random.seed(0)
+        net, losses, launches = mx.gluon.nn.HybridSequential(), [], []
+        net.add(mx.gluon.nn.Conv2D(8, 3), mx.gluon.nn.BatchNorm(), mx.gluon.nn.Dropout(0.2), mx.gluon.nn.Dense(3))
+        net.initialize(mx.init.Xavier())
+        net.hybridize()
+        trainer = mx.gluon.Trainer(net.collect_params(), "sgd")
+        for _ in range(10):
+            with mx.autograd.record():
+                loss = (net(mx.nd.random.normal(shape=(4, 3, 6, 6))) ** 2).sum()
+            loss.backward()
+            trainer.step(4)
+            losses.append(loss.asnumpy())
+            launches.append(simulation.graph_launches)
+        return losses, launches[-1] - launches[-2]
+
+    on_gpu, graphs = train()
+    with mx.cpu():
+        assert_close(on_gpu, train()[0], 1e-4)
+    assert graphs == 2

@@ -1,17 +1,22 @@
 """Running a traced block's graph on the engine's executor, as one step of the tape."""
 
+import contextlib
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from cachetools import LRUCache
+
+from oarlock_engine.backends.backend import PLANS_KEPT
+from oarlock_engine.compiler.plan import Home
 from oarlock_engine.compiler.planner import Planner
 from oarlock_engine.ir.arrays import Array, Spec, is_float
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.operator import Arrays, starts_gradients
+from oarlock_engine.runtime.eager import Kept
 from oarlock_engine.runtime.executor import Executor
 from oarlock_engine.runtime.program import Arena
-from oarlock_engine.support.recent import PLANS_KEPT
 from oarlock_mx import _tape
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -22,16 +27,35 @@ class _Workspace:
 
     def __init__(self, device: Device) -> None:
         self._arena = Arena(device)
-        self._executors: dict[Any, Executor] = {}
+        self._executors: LRUCache[tuple[object, ...], Executor] = LRUCache(PLANS_KEPT)
+        self._gradients: dict[tuple[str, Spec], Array] = {}
 
-    def executor(self, planner: Planner, bound: Mapping[str, Array]) -> Executor:
+    def executor(self, planner: Planner, bound: Mapping[str, Array], trained: Sequence[str]) -> Executor:
         # An executor holds its arrays, so their ids are not reused while it is here.
-        key = (planner, *zip(bound, map(id, bound.values())))
-        found = self._executors.pop(key, None) or Executor(planner, bound, {}, self._arena, repeatable_backward=True)
-        self._executors[key] = found
-        if len(self._executors) > PLANS_KEPT:
-            del self._executors[next(iter(self._executors))]
+        key = (planner, *zip(bound, map(id, bound.values())), *trained)
+        if (found := self._executors.get(key)) is None:
+            gradients = {name: self._gradient(planner.device, name, bound[name]) for name in trained if name in bound}
+            found = Executor(planner, bound, gradients, self._arena, repeatable_backward=True, replays_halves=True)
+            self._executors[key] = found
         return found
+
+    def _gradient(self, device: Device, name: str, weight: Array) -> Array:
+        if (key := (name, Spec.of(weight))) not in self._gradients:
+            self._gradients[key] = device.empty(*key[1])
+        return self._gradients[key]
+
+
+@contextlib.contextmanager
+def _as_in_forward(device: Device, weights: Sequence[tuple[Array, Kept]]) -> Iterator[None]:
+    """A backward reads the weights of its forward, even if they have been updated since."""
+    changed = [(array, kept.array, device.array(array)) for array, kept in weights if kept.array is not array]
+    try:
+        for array, then, _ in changed:
+            device.copy(array, then)
+        yield
+    finally:
+        for array, _, now in changed:
+            device.copy(array, now)
 
 
 class CompiledGraph:
@@ -47,36 +71,46 @@ class CompiledGraph:
         trained = [
             name
             for name, tracked in zip(given, _tape.tracked(list(given.values())))
-            if tracked and name not in states and is_float(given[name]._data.dtype)
+            if tracked and name not in states and is_float(given[name]._stored.dtype)
         ]
-        # What is fed is copied, so a backward reads the weights of its forward even if they were updated since.
-        bound = {name: given[name]._data for name in given if name in states or (name in weights and not trained)}
-        feeds = {name: array._data for name, array in given.items() if name not in bound}
+        bound = {
+            name: array._data if name in states or array._is_private else array._stored
+            for name, array in given.items()
+            if name in states or name in weights
+        }
+        feeds = {name: array._stored for name, array in given.items() if name not in bound}
+        lent = {name: (array, Kept(array)) for name, array in bound.items() if trained and name not in states}
+        for name, (_, kept) in lent.items():
+            _tape.lend(given[name], kept, is_weight=True)
 
         idle = self._idle.setdefault(device, [])
         try:
             workspace = idle.pop()
         except IndexError:
             workspace = _Workspace(device)
-        executor = workspace.executor(self._planner(device, given), bound)
+        executor = workspace.executor(self._planner(device, given), bound, trained)
         with _tape.modes(records=False):
             results = executor.forward(feeds, _tape.training.get(), tuple((name, "write") for name in trained))
-        outputs = [NDArray(device.array(result), ctx) for result in results]
+        outputs = [NDArray(device.array(result), ctx, is_private=True) for result in results]
         specs = [Spec.of(result) for result in results]
 
         def backward(grads: Arrays) -> Arrays:
             if not self._has_loss and all(grad is None for grad in grads):
                 return []
             heads = [device.zeros(*spec) if grad is None else grad for grad, spec in zip(grads, specs)]
-            program = executor.backward(heads)
-            return [program.array(program.plan.feed_grads[name]) for name in trained]
+            with _as_in_forward(device, list(lent.values())):
+                program = executor.backward(heads)
+            fed = program.plan.feed_grads
+            return [
+                program.array(fed[name]) if name in fed else program.homes[Home("gradient", name)] for name in trained
+            ]
 
         _tape.record_step([given[name] for name in trained], outputs, backward)
         weakref.finalize(backward, idle.append, workspace)
         return outputs
 
     def _planner(self, device: Device, given: Mapping[str, NDArray]) -> Planner:
-        dtypes = {name: array._data.dtype for name, array in given.items()}
+        dtypes = {name: array._stored.dtype for name, array in given.items()}
         key = (device, *dtypes.items())
         if key not in self._planners:
             self._planners[key] = Planner(self._graph, device, dtypes)

@@ -176,7 +176,7 @@ class HybridBlock(Block):
         """Give the parameters the dtypes that go with these inputs'."""
         trace = self._trace(args)
         bare = trace.symbol(name=None, **{name: Variable(name) for name in trace.parameters})._graph
-        given = {name: array._data.dtype for name, array in trace.used(list(_leaves(args))).items()}
+        given = {name: array._stored.dtype for name, array in trace.used(list(_leaves(args))).items()}
         dtypes = infer_dtypes(bare, given, FLOAT32)
         for name, parameter in trace.parameters.items():
             parameter.cast(dtypes[Entry(bare.variables[name])].type)

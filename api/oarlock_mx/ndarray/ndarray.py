@@ -11,7 +11,7 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import blaming
 from oarlock_engine.ir.operator import Arrays, Operator
 from oarlock_engine.ir.registry import find_operator
-from oarlock_engine.runtime.eager import evaluate, evaluate_with_backward
+from oarlock_engine.runtime.eager import EagerCall
 from oarlock_mx import _tape
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand, is_number
@@ -24,15 +24,18 @@ __all__ = ["NDArray"]
 
 
 class NDArray(Operand):
-    """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. It is always contiguous, and has at least one axis."""
+    """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. It has at least one axis."""
 
-    __slots__ = ("__weakref__", "_context", "_data", "_is_truth", "_memory", "_source", "_writes_seen")
+    __slots__ = ("__weakref__", "_context", "_is_private", "_is_truth", "_memory", "_source", "_stored", "_writes_seen")
     _broadcasts = True
     stype = "default"
     writable = True
 
-    def __init__(self, data: Array, context: Context, is_truth: bool = False) -> None:
-        self._data = data
+    def __init__(self, data: Array, context: Context, is_truth: bool = False, is_private: bool = False) -> None:
+        """It `is_private` if nobody else holds `data`, which may then be channels-last."""
+        self._stored = data
+        """For reading only."""
+        self._is_private = is_private
         self._is_truth = is_truth
         self._context = context
         self._source: _tape.Source | None = None
@@ -40,20 +43,39 @@ class NDArray(Operand):
         self._writes_seen = 0
 
     @property
+    def _data(self) -> Array:
+        """Its memory, contiguous, for any use. Whoever keeps this to write to later calls `_before_write` then."""
+        if self._is_private:
+            self._is_private = False
+            if not self._stored.flags.c_contiguous:
+                self._data = self._device.array(self._stored)
+        if self._memory is not None and self._memory.readers is not None:
+            self._before_write()
+        return self._stored
+
+    @_data.setter
+    def _data(self, data: Array) -> None:
+        self._stored, self._is_private = data, False
+
+    def _before_write(self) -> None:
+        if self._memory is not None:
+            _tape.take_back(self._memory, self._device)
+
+    @property
     def shape(self) -> Shape:
-        return self._data.shape
+        return self._stored.shape
 
     @property
     def size(self) -> int:
-        return self._data.size
+        return self._stored.size
 
     @property
     def ndim(self) -> int:
-        return self._data.ndim
+        return self._stored.ndim
 
     @property
     def dtype(self) -> type:
-        return self._data.dtype.type
+        return self._stored.dtype.type
 
     @property
     def context(self) -> Context:
@@ -71,7 +93,7 @@ class NDArray(Operand):
 
     def asnumpy(self) -> np.ndarray:
         """A copy on the host."""
-        return self._device.to_host(self._data)
+        return self._device.to_host(self._stored)
 
     def asscalar(self) -> Any:
         if self.size != 1:
@@ -79,7 +101,7 @@ class NDArray(Operand):
         return self.asnumpy().reshape(-1)[0]
 
     def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
-        if not copy and as_dtype(dtype) == self._data.dtype:
+        if not copy and as_dtype(dtype) == self._stored.dtype:
             return self
         return invoke("Cast", [self], {"dtype": as_dtype(dtype)})
 
@@ -89,7 +111,7 @@ class NDArray(Operand):
     def copyto(self, other: "NDArray | Context") -> "NDArray":
         """Copy to a context, or into an array of the same shape on any device and of any dtype."""
         if isinstance(other, Context):
-            copy = NDArray(other._device.array(self._data), other, self._is_truth)
+            copy = NDArray(other._device.array(self._stored), other, self._is_truth, is_private=True)
             _tape.record_step([self], [copy], _unchanged)
             return copy
         if not isinstance(other, NDArray):
@@ -97,7 +119,7 @@ class NDArray(Operand):
         if other.shape != self.shape:
             raise MXNetError(f"An array of shape {self.shape} cannot be copied into one of shape {other.shape}.")
         with _tape.overwriting(other, [self], _unchanged):
-            other._device.copy(other._data, self._data)
+            other._device.copy(other._data, self._stored)
         other._is_truth = self._is_truth
         return other
 
@@ -118,7 +140,7 @@ class NDArray(Operand):
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Give it a `grad` of zeros for `backward` to fill. Gradients stop here, however it was computed."""
         require_dense(stype)
-        _tape.mark(self, NDArray(self._device.zeros(self.shape, self._data.dtype), self._context), grad_req)
+        _tape.mark(self, NDArray(self._device.zeros(self.shape, self._stored.dtype), self._context), grad_req)
 
     @property
     def grad(self) -> "NDArray | None":
@@ -181,7 +203,9 @@ class NDArray(Operand):
         if is_basic(index) and selected.flags.c_contiguous:
             _tape.share_memory(result, self)
         if _tape.recording.get():
-            _tape.record_step([self], [result], selection_backward(index, Spec.of(self._data), selected.shape, device))
+            _tape.record_step(
+                [self], [result], selection_backward(index, Spec.of(self._stored), selected.shape, device)
+            )
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -202,7 +226,7 @@ class NDArray(Operand):
             if source.size == 1:
                 source = source.reshape(())
             try:
-                self._data[index] = source.astype(self._data.dtype, copy=False)
+                self._data[index] = source.astype(self._stored.dtype, copy=False)
             except ValueError:
                 target = self._data[index].shape
                 raise MXNetError(f"An array of shape {source.shape} cannot be assigned to {target}.") from None
@@ -264,7 +288,7 @@ class NDArray(Operand):
         return invoke(operator, args, kwargs)
 
     def _combine(self, operation: str, other: Any, reflected: bool = False) -> Any:
-        own = self._data.dtype
+        own = self._stored.dtype
         if not isinstance(other, np.ndarray) or _converts(other, own):
             return super()._combine(operation, other, reflected)
         wide = FLOAT64 if is_float(own) or is_float(other.dtype) else INT64
@@ -273,7 +297,7 @@ class NDArray(Operand):
 
     def _as_operand(self, other: Any) -> Any:
         if isinstance(other, np.ndarray):
-            return NDArray(self._device.array(np.atleast_1d(other), self._data.dtype), self._context)
+            return NDArray(self._device.array(np.atleast_1d(other), self._stored.dtype), self._context)
         return other if isinstance(other, NDArray) else None
 
 
@@ -320,12 +344,19 @@ def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[s
 
 
 def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDArray]:
-    arrays, is_train = [value._data for value in inputs], _tape.training.get()
-    if not (_tape.recording.get() and any(wanted := _tape.tracked(inputs))):
-        return [NDArray(array, context) for array in evaluate(op, context._device, arrays, is_train)]
-    outputs, backward = evaluate_with_backward(op, context._device, arrays, is_train, wanted)
-    results = [NDArray(array, context) for array in outputs]
-    _tape.record_step(inputs, results, backward)
+    read_only = 0 if op.runs_user_code else len(inputs) - len(op.aux_names())
+    arrays = [value._stored if at < read_only else value._data for at, value in enumerate(inputs)]
+    wanted = _tape.tracked(inputs) if _tape.recording.get() else []
+    call = EagerCall(op, context._device, arrays, _tape.training.get(), wanted if any(wanted) else ())
+    results = [NDArray(array, context, is_private=not op.runs_user_code) for array in call.take_outputs()]
+    if any(wanted):
+        # Auxiliary states are shared on purpose.
+        for value, kept in (
+            *zip(inputs[: len(inputs) - len(op.aux_names())], call.kept_inputs),
+            *zip(results, call.kept_outputs),
+        ):
+            _tape.lend(value, kept)
+        _tape.record_step(inputs, results, call.backward)
     return results
 
 

@@ -1,10 +1,11 @@
 """What a device can do, behind one interface: the planner, eager calls and the optimizer all ask here."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from cachetools import LRUCache
 
 from oarlock_engine.backends.kernel import Kernel, KernelRefusedError, Site
 from oarlock_engine.backends.portable import HostKernel, PortableKernel
@@ -12,13 +13,14 @@ from oarlock_engine.ir.arrays import Array
 from oarlock_engine.ir.byte_images import ByteImages
 from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.ir.operator import Arrays, Operator
-from oarlock_engine.support.recent import PLANS_KEPT, Recent
 
 KernelTable: TypeAlias = Mapping[type[Operator], Sequence[type[Kernel[Any]]]]
 """Each operator's tuned kernels, best first."""
 Check: TypeAlias = Callable[[], str | None]
 """Gives what is wrong, if anything."""
-_KERNELS_KEPT = 2**13
+PLANS_KEPT = 32
+"""Whatever is made for each shape of the inputs is kept for this many of the latest."""
+_KERNELS_FOR_A_PLAN = 16
 
 
 class Backend:
@@ -32,7 +34,7 @@ class Backend:
     def __init__(self, device: Device) -> None:
         self.device = device
         self._warned: set[tuple[str, str]] = set()
-        self._chosen: Recent[Kernel[Any]] = Recent(_KERNELS_KEPT)
+        self._chosen: LRUCache[Hashable, Kernel[Any]] = LRUCache(self.plans_kept * _KERNELS_FOR_A_PLAN)
 
     def dispatch(self, site: Site[Any], node: str) -> Kernel[Any]:
         """The first kernel that serves the site. `node` is what a warning calls it."""
@@ -40,7 +42,7 @@ class Backend:
             return self._portable(site)
         key = (site.op, site.inputs, site.outputs, site.layouts, site.is_train, site.needs_grad, site.deterministic)
         if (kernel := self._chosen.get(key)) is None:
-            self._chosen.add(key, kernel := self._first_that_serves(site, node))
+            kernel = self._chosen[key] = self._first_that_serves(site, node)
         return kernel
 
     def trusts(self, work: str, check: Check) -> bool:

@@ -60,6 +60,12 @@ def _is_relu(op: Operator) -> bool:
     return isinstance(op, Relu) or (isinstance(op, Activation) and op.act_type == "relu")
 
 
+def alone(op: Operator, kernels: KernelTable) -> Operator:
+    """What an operator with no neighbours is fused to."""
+    is_norm = isinstance(op, BatchNorm) and not op.output_mean_var and FusedBatchNorm in kernels
+    return FusedBatchNorm(op, False, False) if is_norm else op  # type: ignore[arg-type]
+
+
 def _fuse_batch_norms(lowered: TaskList) -> None:
     merger = _Merger(lowered)
     for task in lowered.tasks:

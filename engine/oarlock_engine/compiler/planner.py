@@ -5,6 +5,8 @@ import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
 from oarlock_engine.backends.backend import Backend
 from oarlock_engine.backends.lookup import backend_for, portable_backend
 from oarlock_engine.compiler import precision
@@ -20,7 +22,6 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.inference import complete_shapes, infer_dtypes
 from oarlock_engine.ir.operator import Operator
-from oarlock_engine.support.recent import Recent
 
 LOSS_SCALE = "<loss scale>"
 """Bind an array of one element under this name, and every gradient comes out multiplied by it."""
@@ -62,11 +63,11 @@ class Planner:
         self._dtypes = dict(dtypes)
         self._mode = mode
         self.backend = backend or backend_for(device)
-        self._plans: Recent[Plan] = Recent(self.backend.plans_kept)
+        self._plans: LRUCache[Request, Plan] = LRUCache(self.backend.plans_kept)
 
     def plan(self, request: Request) -> Plan:
         if (plan := self._plans.get(request)) is None:
-            self._plans.add(request, plan := self._make_plan(request))
+            plan = self._plans[request] = self._make_plan(request)
         return plan
 
     @functools.cached_property

@@ -95,6 +95,13 @@ def channels_last(array: Array) -> Array:
     return array.transpose(0, *range(2, array.ndim), 1)
 
 
+def layout_of(array: Array) -> Layout | None:
+    """None if its memory is in neither order."""
+    if array.flags.c_contiguous:
+        return Layout.PLAIN
+    return Layout.CHANNELS_LAST if array.ndim > 2 and channels_last(array).flags.c_contiguous else None
+
+
 class Spec(NamedTuple):
     shape: Shape
     dtype: DType

@@ -12,6 +12,9 @@ import numpy as np
 from oarlock_engine.ir.arrays import Array, DType, Shape
 from oarlock_engine.support.errors import EngineError
 
+_BYTE = np.dtype("uint8")
+_CACHE_LINE = 64
+
 
 class Device(abc.ABC):
     kind: str
@@ -59,6 +62,9 @@ class Device(abc.ABC):
         with self.active():
             return self.xp.empty(shape, dtype)
 
+    def aligned_bytes(self, size: int) -> Array:
+        return self.empty((size,), _BYTE)
+
     def zeros(self, shape: Shape, dtype: DType) -> Array:
         with self.active():
             return self.xp.zeros(shape, dtype)
@@ -87,6 +93,12 @@ class HostDevice(Device):
 
     def take(self, array: Array) -> Array:
         return array if isinstance(array, np.ndarray | np.generic) else array.get()
+
+    def aligned_bytes(self, size: int) -> Array:
+        # NumPy aligns to 16 bytes only, and vector loads that straddle cache lines are slow.
+        block = np.empty(size + _CACHE_LINE, _BYTE)
+        skip = -block.__array_interface__["data"][0] % _CACHE_LINE
+        return block[skip : skip + size]
 
     def synchronize(self) -> None:
         """Host work is finished when its call returns."""

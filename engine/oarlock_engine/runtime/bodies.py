@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
-from oarlock_engine.backends.backend import Backend
+from oarlock_engine.backends.backend import PLANS_KEPT, Backend
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.compiler.planner import Mode, Planner
 from oarlock_engine.compiler.pruning import trace_gradients
@@ -16,7 +16,6 @@ from oarlock_engine.ir.operator import Arrays, Call, Reach
 from oarlock_engine.operators.math.sums import RUN
 from oarlock_engine.runtime.executor import Executor
 from oarlock_engine.support.errors import EngineError
-from oarlock_engine.support.recent import PLANS_KEPT
 
 RUNNERS_KEPT = 8
 """For each node of each shard. Every one holds the activations of a whole loop."""

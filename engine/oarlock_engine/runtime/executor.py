@@ -6,6 +6,9 @@ import gc
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from cachetools import LRUCache
+
+from oarlock_engine.backends.backend import PLANS_KEPT
 from oarlock_engine.compiler.plan import Home, Plan
 from oarlock_engine.compiler.planner import Planner, Request
 from oarlock_engine.ir.arrays import Array, Spec
@@ -13,7 +16,6 @@ from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.graphs import GraphedStep, Verdict
 from oarlock_engine.runtime.program import Arena, Program
 from oarlock_engine.support.errors import EngineError, NodeError
-from oarlock_engine.support.recent import Recent
 
 
 @contextlib.contextmanager
@@ -28,12 +30,17 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _shapes(feeds: Mapping[str, Array]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    return tuple((name, tuple(array.shape)) for name, array in feeds.items())
+
+
 class Executor:
     """One shard's view of a graph: its variables, gradients and operator states.
 
     Variables in `arrays` are used in place, and must be contiguous. The others are fed to each forward, in any shape.
     With `repeatable_backward`, a backward leaves the activations intact for another, which takes more memory.
     `buckets` are groups of variables, which `step` reports as their gradients are finished.
+    With `replays_halves`, a GPU also replays `forward` and a repeatable `backward` from CUDA graphs.
     """
 
     def __init__(
@@ -44,6 +51,7 @@ class Executor:
         arena: Arena | None = None,
         repeatable_backward: bool = False,
         buckets: Sequence[Collection[str]] = (),
+        replays_halves: bool = False,
     ) -> None:
         self._planner = planner
         self._device = planner.device
@@ -54,12 +62,14 @@ class Executor:
         self._homes |= {Home("gradient", name): array for name, array in gradients.items()}
         self._aligned = all(map(self._device.is_aligned, self._homes.values()))
         self._buckets = buckets
+        self._replays_halves = replays_halves and planner.backend.captures_graphs
+        self._latest: tuple[Hashable, ...] = ()
         self._states: dict[int, dict[Any, Any]] = {}
         self._verdicts: dict[Hashable, Any] = {}
 
     def prepare(self, feeds: Mapping[str, Array], is_train: bool, grad_req: tuple[tuple[str, str], ...]) -> Program:
         """The program for these feeds' shapes. `grad_req` pairs each variable that gets a gradient with how."""
-        fed = tuple((name, tuple(array.shape)) for name, array in feeds.items())
+        fed = _shapes(feeds)
         key = (fed, is_train, grad_req)
         program = self._programs.get(key)
         if program is None:
@@ -67,8 +77,9 @@ class Executor:
                 plan = self._plan(Request(self._bound, fed, grad_req, is_train, self._repeatable, self._aligned))
                 self.arena.reserve(plan)
                 program = Program(plan, self._planner.backend, self.arena.memory, self._homes, self._states)
-            for dropped in self._programs.add(key, program):
-                dropped.close()
+            if len(self._programs) == PLANS_KEPT:
+                self._programs.popitem()[1].close()
+            self._programs[key] = program
         return program
 
     def forward(
@@ -78,13 +89,14 @@ class Executor:
         program = self.prepare(feeds, is_train, grad_req)
         self.arena.holder = None
         program.load(feeds)
-        program.run(program.forward)
+        self._run_half(program, "forward", (is_train, grad_req))
+        self._latest = _shapes(feeds), is_train, grad_req
         self.arena.holder = program
         return [program.array(value) for value in program.plan.outputs]
 
     def backward(self, head_grads: Sequence[Array | None] = ()) -> Program:
         program = self.arena.holder
-        if program is None or program not in self._programs.values():
+        if program is None or program is not self._programs.get(self._latest):
             raise EngineError("backward needs the values of a forward, and there are none. Call forward first.")
         for index, value in program.plan.heads.items():
             name = self._planner.graph.output_names[index]
@@ -96,7 +108,7 @@ class Executor:
             self._device.copy(program.array(value), given)
         if not self._repeatable:
             self.arena.holder = None
-        program.run(program.backward)
+        self._run_half(program, "backward", self._latest[1:])
         return program
 
     def step(
@@ -125,6 +137,15 @@ class Executor:
             program.whole_step(on_bucket)
         return program
 
+    def _run_half(self, program: Program, half: str, mode: Hashable) -> None:
+        script = getattr(program, half)
+        if not self._replays_halves or probes.active:
+            return program.run(script)
+        if half not in program.halves:
+            verdict = self._verdicts.setdefault((half, mode), Verdict())
+            program.halves[half] = GraphedStep(program, script, self.arena, verdict)
+        return program.halves[half]()
+
     def _plan(self, request: Request) -> Plan:
         """A first meeting with a layer tries its kernels, for which the arena may have to make room."""
         with contextlib.suppress(MemoryError):
@@ -136,8 +157,10 @@ class Executor:
             raise NodeError(f"Out of memory on {self._device} before the first step. ({error})") from None
 
     @property
-    def _programs(self) -> Recent[Program]:
-        return self.arena.programs.setdefault(self, Recent())
+    def _programs(self) -> LRUCache[Hashable, Program]:
+        if self not in self.arena.programs:
+            self.arena.programs[self] = LRUCache(PLANS_KEPT)
+        return self.arena.programs[self]
 
     def _needs_gradient(self, output: int) -> EngineError:
         return EngineError(

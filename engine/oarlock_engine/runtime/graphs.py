@@ -94,9 +94,10 @@ class Verdict:
 
 
 class GraphedStep:
-    """A program's whole step. It runs plainly at first, and as graphs once those have given the same results."""
+    """A program's step, or half of it. It runs plainly at first, and as graphs once those give the same results."""
 
     def __init__(self, program: Program, script: Script, arena: Arena, verdict: Verdict) -> None:
+        """A backward alone must be repeatable."""
         self._program = program
         self._script = script
         self._arena = arena
@@ -104,7 +105,7 @@ class GraphedStep:
         self._runs = 0
         self.graphs = 0
 
-    def __call__(self, on_bucket: Callable[[int], object]) -> None:
+    def __call__(self, on_bucket: Callable[[int], object] = lambda number: None) -> None:
         self._runs += 1
         if self._runs == PLAIN_RUNS + 1 and self._verdict.agreed is None:
             # No bucket leaves early in this step, since the check writes the gradients again.
@@ -119,32 +120,44 @@ class GraphedStep:
 
     def _run_and_check(self) -> None:
         program, plan, device = self._program, self._program.plan, self._program.device
-        written = {value.home for step in plan.backward for value in step.roots}
+        has_forward = self._script is not program.backward
+        written = {value.home for item in self._script if isinstance(item, Action) for value in item.step.roots}
         gradients = [array for home, array in program.homes.items() if home.role == "gradient" and home in written]
         states = [
             array for home, array in program.homes.items() if home.role != "gradient" and home.name in plan.states
         ]
-        before = _Snapshot(device, [*gradients, *states, *map(program.array, plan.feeds.values())])
+        given = plan.feeds if has_forward else plan.heads
+        made = [*plan.outputs, *(() if self._script is program.forward else plan.feed_grads.values())]
+        before = _Snapshot(device, [*gradients, *states, *map(program.array, given.values())])
         # Users' code must not run twice, so the check is given what it wrote the first time.
         stand_ins: dict[int, Action] = {}
+
+        def standing_in(script: Script) -> Script:
+            return [stand_ins.get(id(item), item) if isinstance(item, Action) else item for item in script]
+
         for item in self._script:
             program.run([item])
             if isinstance(item, Action) and item.step.eager:
                 stand_ins[id(item)] = Action(item.step, _Snapshot(device, map(program.array, item.step.values)).restore)
         found = _Snapshot(device, gradients)
-        results = _Snapshot(device, [*states, *map(program.array, [*plan.outputs, *plan.feed_grads.values()])])
+        results = _Snapshot(device, [*states, *map(program.array, made)])
         self._verdict.agreed = False
         try:
             with self._giving_way():
                 graphed = self._captured()
-                program.memory.fill(255)
+                if has_forward:
+                    program.memory.fill(255)
                 before.restore()
-                program.run([stand_ins.get(id(item), item) for item in graphed])
+                program.run(standing_in(graphed))
                 for error in (found.largest_error(shares_scale=True), results.largest_error()):
                     if not error <= _TOLERANCE:
                         raise RuntimeError(f"their results differ from a plain run's by {error:.2g} of their size")
                 self._adopt(graphed)
         finally:
+            if self._script is program.forward:
+                # The graphs were refused, and a backward needs more than the outputs.
+                before.restore()
+                program.run(standing_in(self._script))
             found.restore()
             results.restore()
 

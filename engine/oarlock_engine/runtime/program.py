@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from oarlock_engine.backends.backend import Backend
 from oarlock_engine.backends.kernel import Site, Work
-from oarlock_engine.compiler.memory import ALIGNMENT, describe_need
+from oarlock_engine.compiler.memory import describe_need
 from oarlock_engine.compiler.plan import Home, Plan, Step, Value
 from oarlock_engine.compiler.tasks import Task
 from oarlock_engine.ir.arrays import Array, laid_out
@@ -17,7 +18,6 @@ from oarlock_engine.ir.operator import Call
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.randomness import current_stream
 from oarlock_engine.support.errors import NodeError, NotFiniteError
-from oarlock_engine.support.recent import Recent
 
 BYTE = np.dtype("uint8")
 KEY = np.dtype("uint64")
@@ -54,6 +54,8 @@ class Program:
             self.forward = [Action(step, step.bind(self)) for step in plan.forward]
             self.backward = [Action(step, step.bind(self)) for step in plan.backward]
         self.whole_step: Callable[[Callable[[int], object]], None] | None = None
+        self.halves: dict[str, Callable[[], None]] = {}
+        """What runs its "forward" and its "backward", where they are replayed apart."""
 
     def array(self, value: Value | None) -> Array:
         if value is None:
@@ -121,6 +123,7 @@ class Program:
         """Let go of the memory now: a program and its work refer to each other, and the collector is seldom run."""
         self.forward, self.backward, self.whole_step, self.memory = [], [], None, None
         self._arrays.clear()
+        self.halves.clear()
 
     def _visit(self, step: Step) -> probes.Visit:
         node = step.task.label if step.task else "Copies between nodes"
@@ -133,7 +136,7 @@ class Arena:
     def __init__(self, device: Device) -> None:
         self._device = device
         self.memory: Array = device.empty((0,), BYTE)
-        self.programs: weakref.WeakKeyDictionary[Any, Recent[Program]] = weakref.WeakKeyDictionary()
+        self.programs: weakref.WeakKeyDictionary[Any, LRUCache[Any, Program]] = weakref.WeakKeyDictionary()
         """Each executor's programs. They hold views of the memory, so they go when it is replaced."""
         self.holder: Program | None = None
         """The program whose forward left its values here."""
@@ -156,9 +159,6 @@ class Arena:
         # The old block goes first, so that the two need not fit together.
         self.release()
         try:
-            block = self._device.empty((size + ALIGNMENT,), BYTE)
+            self.memory = self._device.aligned_bytes(size)
         except MemoryError as error:
             raise NodeError(f"Out of memory on {self._device}: {describe_need(plan)} {MORE_SHARDS} ({error})") from None
-        # NumPy aligns to 16 bytes only, and vector loads that straddle cache lines are slow.
-        skip = -block.ctypes.data % ALIGNMENT if isinstance(block, np.ndarray) else 0
-        self.memory = block[skip : skip + size]

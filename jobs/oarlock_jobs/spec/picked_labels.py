@@ -8,15 +8,16 @@ import bisect
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
+from cachetools import LRUCache
 
+from oarlock_engine.backends.backend import PLANS_KEPT
 from oarlock_engine.ir.arrays import Shape, Spec
 from oarlock_engine.ir.devices import HOST
 from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.ir.operator import IndexRange
 from oarlock_engine.operators.control_flow import ControlFlow
-from oarlock_engine.runtime.eager import evaluate
-from oarlock_engine.support.recent import Recent
+from oarlock_engine.runtime.eager import EagerCall
 
 _PICKING = ("pick", "batch_take")
 _LIKELIHOODS = ("softmax", "log_softmax", "log")
@@ -45,7 +46,7 @@ class PickedLabels:
         self, graph: Graph, inputs: Mapping[str, Spec], labels: Collection[str], parameters: Mapping[str, Spec]
     ) -> None:
         self._graph, self._inputs, self._parameters = graph, inputs, parameters
-        self._inferred: Recent[Mapping[Entry, Spec]] = Recent()
+        self._inferred: LRUCache[object, Mapping[Entry, Spec]] = LRUCache(PLANS_KEPT)
         self._picks: dict[Node, list[str]] = {}
         """With the inputs that each one's index is computed from."""
         for node in graph.nodes:
@@ -79,7 +80,7 @@ class PickedLabels:
             known = {**self._parameters, **self._inputs}
             dtypes = {name: spec.dtype for name, spec in known.items()}
             specs = infer_specs(self._graph, {name: spec.shape for name, spec in known.items()} | dict(shapes), dtypes)
-            self._inferred.add(key, specs)
+            self._inferred[key] = specs
         return specs
 
     def _check_batch(
@@ -152,6 +153,8 @@ class PickedLabels:
                 values[entry] = np.full(specs[entry].shape, _STAND_IN, specs[entry].dtype)
         for node in filter(needed.__contains__, self._graph.nodes if needed else ()):
             assert node.op is not None
-            arrays = evaluate(node.op, HOST, [values[self._graph.canonical(entry)] for entry in node.inputs], False)
+            arrays = EagerCall(
+                node.op, HOST, [values[self._graph.canonical(entry)] for entry in node.inputs]
+            ).take_outputs()
             values.update(zip(node.visible_entries(), arrays))
         return values

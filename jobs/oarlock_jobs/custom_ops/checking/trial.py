@@ -28,12 +28,12 @@ class Watched(NDArray):
         """Each array that was assigned to the whole of it, before any broadcasting or cast."""
 
     @property
-    def _data(self) -> np.ndarray:
+    def _stored(self) -> np.ndarray:
         self.was_used = True
         return self.values
 
-    @_data.setter
-    def _data(self, values: np.ndarray) -> None:
+    @_stored.setter
+    def _stored(self, values: np.ndarray) -> None:
         self.values = values
 
     @property
