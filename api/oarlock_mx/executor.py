@@ -7,6 +7,7 @@ import numpy as np
 
 from oarlock_engine.compiler.plan import Plan
 from oarlock_engine.compiler.planner import Planner, Request
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import Spec
 from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.inference import infer_specs
@@ -147,7 +148,9 @@ class Executor:
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> "Executor":
         """An executor for other input shapes. Each array shares this one's memory, or is zeros if it outgrows that."""
         bound = self.arg_dict | self.aux_dict
-        specs = infer_specs(self._graph, shapes, {name: array._data.dtype for name, array in bound.items()})
+        specs = infer_specs(
+            self._graph, legacy_shapes.read_all(shapes), {name: array._data.dtype for name, array in bound.items()}
+        )
 
         def fitted(array: NDArray, spec: Spec) -> NDArray:
             if spec.size > array.size:
@@ -201,7 +204,7 @@ def allocate(
 ) -> Executor:
     # MXNet lets a caller name inputs that the graph lacks, such as the label of a graph cut short.
     shapes, dtypes = ({name: given[name] for name in given if name in graph.variables} for given in (shapes, dtypes))
-    specs = infer_specs(graph, shapes, dtypes)
+    specs = infer_specs(graph, legacy_shapes.read_all(shapes), dtypes)
 
     def zeros(names: Sequence[str]) -> dict[str, NDArray]:
         return {name: NDArray(ctx._device.zeros(*specs[Entry(graph.variables[name])]), ctx) for name in names}

@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT32, DType, Shape, as_dtype, widened
 from oarlock_engine.ir.attributes import parse_attribute
 from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
@@ -170,7 +171,8 @@ class HybridBlock(Block):
         graph = trace.symbol._graph
         shapes = infer_shapes(graph, {name: array.shape for name, array in trace.used(list(_leaves(args))).items()})
         for name, parameter in trace.parameters.items():
-            parameter.shape = shapes.get(Entry(graph.variables[name]))
+            found = shapes.get(Entry(graph.variables[name]))
+            parameter.shape = None if found is None else legacy_shapes.written(found)
 
     def infer_type(self, *args: Any) -> None:
         """Give the parameters the dtypes that go with these inputs'."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import Shape, as_dtype
-from oarlock_engine.ir.inference import is_complete
+from oarlock_engine.ir.legacy_shapes import is_complete
 from oarlock_mx import _tape, initializer
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, current_context

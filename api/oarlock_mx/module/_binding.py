@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, FLOAT32, DType, Shape, Spec, widened
 from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.inference import infer_specs
@@ -78,7 +79,9 @@ class Inputs:
 
     def _infer(self, shapes: tuple[tuple[str, Shape], ...]) -> dict[Entry, Spec]:
         return infer_specs(
-            self.graph, {name: shape for name, shape in shapes if name in self.graph.variables}, self._declared
+            self.graph,
+            {name: legacy_shapes.read(shape) for name, shape in shapes if name in self.graph.variables},
+            self._declared,
         )
 
 

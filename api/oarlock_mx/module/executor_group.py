@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT32
 from oarlock_engine.ir.graph import Entry
 from oarlock_engine.ir.inference import infer_specs
@@ -214,7 +215,9 @@ class DataParallelExecutorGroup:
         }
         # Descriptions say float32 unless told otherwise, so that leaves a variable, or its operator, to decide.
         specs = infer_specs(
-            graph, shapes, {each.name: np.dtype(each.dtype) for each in inputs if each.dtype != FLOAT32}
+            graph,
+            legacy_shapes.read_all(shapes),
+            {each.name: np.dtype(each.dtype) for each in inputs if each.dtype != FLOAT32},
         )
         lasting = {*self.param_names, *self.aux_names}
 

@@ -6,11 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Shape, Spec, as_dtype, is_float
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import blaming
 from oarlock_engine.ir.operator import Arrays, Operator
 from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.ir.rules import output_shapes
 from oarlock_engine.runtime.eager import EagerCall
 from oarlock_mx import _tape
 from oarlock_mx._calling import split_arguments
@@ -182,7 +184,7 @@ class NDArray(Operand):
 
     def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
         with blaming(operator):
-            (shape,) = _parsed(find_operator(operator), attributes).output_shapes([self.shape])
+            (shape,) = output_shapes(_parsed(find_operator(operator), attributes), [self.shape])
         view, before = (
             _tape.share_memory(NDArray(self._data.reshape(shape), self._context, self._is_truth), self),
             self.shape,
@@ -327,12 +329,12 @@ def require_dense(stype: str | None) -> None:
 
 @functools.lru_cache(4096)
 def _parsed_once(operator: type[Operator], attributes: tuple[tuple[str, Any], ...]) -> Operator:
-    return operator.parse(dict(attributes))
+    return legacy_shapes.parse(operator, dict(attributes))
 
 
 def _parsed(operator: type[Operator], attributes: dict[str, Any]) -> Operator:
     if operator.runs_user_code or not all(type(value) in (int, bool, str) for value in attributes.values()):
-        return operator.parse(attributes)
+        return legacy_shapes.parse(operator, attributes)
     return _parsed_once(operator, tuple(attributes.items()))  # type: ignore[arg-type]
 
 

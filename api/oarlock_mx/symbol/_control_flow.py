@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.attributes import attribute_text
 from oarlock_engine.ir.graph import Entry, Graph, Node, annotation_key, blaming, next_serial
 from oarlock_engine.ir.registry import find_operator
@@ -185,7 +186,9 @@ def _apply(operator: str, cuts: Sequence[_Cut], inputs: Sequence[Entry], attribu
     name = _managers.current.get(None, operator)
     counts = {"num_args": len(inputs) + len(cuts), "num_outputs": len(cuts[-1].body.graph.outputs)}
     with blaming(f"{operator} {name!r}"):
-        op = find_operator(operator).parse(attributes | counts | {"bodies": tuple(cut.body for cut in cuts)})
+        op = legacy_shapes.parse(
+            find_operator(operator), attributes | counts | {"bodies": tuple(cut.body for cut in cuts)}
+        )
     annotations = {key: text for written, text in _scopes.current.get(None).items() if (key := annotation_key(written))}
     written = {key: attribute_text(value) for key, value in (attributes | counts).items()}
     node = Node(name, op, tuple(inputs), written | annotations)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, as_dtype
 from oarlock_engine.ir.attributes import attribute_text
 from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
-from oarlock_engine.ir.inference import infer_dtypes, infer_shapes, is_complete
+from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
@@ -90,15 +91,18 @@ class Symbol(Operand):
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
         """Shapes from those of some arguments, given in order or by name. Three Nones if they are not enough."""
         inferred = self.infer_shape_partial(*args, **kwargs)
-        if all(is_complete(shape) for group in inferred for shape in group):
+        if all(legacy_shapes.is_complete(shape) for group in inferred for shape in group):
             return inferred
-        unknown = [name for name, shape in zip(self.list_arguments(), inferred[0]) if not is_complete(shape)]
+        unknown = [
+            name for name, shape in zip(self.list_arguments(), inferred[0]) if not legacy_shapes.is_complete(shape)
+        ]
         warnings.warn(f"The shapes given do not decide those of {', '.join(unknown[:10])}.", stacklevel=2)
         return None, None, None
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """As `infer_shape`, with () for each shape that is unknown."""
-        return self._by_role(infer_shapes(self._graph, self._by_name(args, kwargs)), ())
+        found = infer_shapes(self._graph, legacy_shapes.read_all(self._by_name(args, kwargs)))
+        return self._by_role({entry: legacy_shapes.written(shape) for entry, shape in found.items()}, ())
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
         inferred = self.infer_type_partial(*args, **kwargs)
@@ -336,7 +340,7 @@ def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any], hin
     arguments = split_arguments(operator, args, kwargs, Symbol)
     attributes = {key: attribute_text(value) for key, value in arguments.attributes.items()} | annotations
     with blaming(f"{operator.name} {name!r}"):
-        op = operator.parse(arguments.attributes)
+        op = legacy_shapes.parse(operator, arguments.attributes)
         inputs = []
         for input_name, given in zip(op.input_names(), arguments.inputs_for(op)):
             if given is not None and len(given) != 1:

@@ -38,7 +38,7 @@ class Backend:
 
     def dispatch(self, site: Site[Any], node: str) -> Kernel[Any]:
         """The first kernel that serves the site. `node` is what a warning calls it."""
-        if type(site.op) not in self.kernels:
+        if type(site.op) not in self.kernels or not all(spec.size for spec in (*site.inputs, *site.outputs)):
             return self._portable(site)
         key = (site.op, site.inputs, site.outputs, site.layouts, site.is_train, site.needs_grad, site.deterministic)
         if (kernel := self._chosen.get(key)) is None:

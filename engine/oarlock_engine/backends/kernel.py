@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 from oarlock_engine.ir.arrays import Array, DType, Layout, Shape, Spec
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Call, Operator
+from oarlock_engine.ir.rules import output_shapes
 
 Work: TypeAlias = Callable[[], object]
 Tuning: TypeAlias = Mapping[str, Any]
@@ -39,7 +40,7 @@ class Site(Generic[Op]):
         given = [*shapes, *[None] * (len(self.inputs) - len(shapes))]
         found = zip(given, op.expected_shapes(given), self.inputs, strict=True)
         inputs = tuple(Spec(shape or implied or spec.shape, spec.dtype) for shape, implied, spec in found)
-        results = zip(op.output_shapes([spec.shape for spec in inputs]), self.outputs, strict=True)
+        results = zip(output_shapes(op, [spec.shape for spec in inputs]), self.outputs, strict=True)
         outputs = tuple(Spec(shape, spec.dtype) for shape, spec in results)
         return dataclasses.replace(self, op=op, inputs=inputs, outputs=outputs)
 

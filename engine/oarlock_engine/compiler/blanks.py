@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from oarlock_engine.ir.arrays import Shape
+from oarlock_engine.ir.arrays import Shape, is_complete
 from oarlock_engine.ir.graph import Entry, Graph, Node
-from oarlock_engine.ir.inference import infer_shapes, is_complete
+from oarlock_engine.ir.inference import infer_shapes
 from oarlock_engine.ir.operator import starts_gradients
 
 _MARK = "<absent> "

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import oarlock_engine.operators  # noqa: F401 (registers them)
 from oarlock_engine.formats.pointers import refuse_lfs_pointer
+from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.attributes import parse_attribute
 from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
 from oarlock_engine.ir.registry import find_operator
@@ -162,7 +163,7 @@ def _read_node(described: dict[str, Any], earlier: list[Node]) -> Node:
             own["bodies"] = tuple(Body(_read_outputs(subgraph)) for subgraph in described["subgraphs"])
         elif described["subgraphs"]:
             raise FormatError("it has subgraphs, which only a branch or a loop can have.")
-        op = operator.parse(own)
+        op = legacy_shapes.parse(operator, own)
         names = op.input_names()
         # Files from before 0.9 leave auxiliary states out.
         if len(inputs) == len(names) - len(op.aux_names()) and not described["subgraphs"]:

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,8 @@ from oarlock_engine.support.errors import EngineError
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
 Shape: TypeAlias = tuple[int, ...]
+"""A scalar's is (), and a length of 0 means empty. While a graph's are being inferred, a length may be `UNKNOWN`."""
+UNKNOWN = -1
 DType: TypeAlias = np.dtype[Any]
 
 FLOAT16 = np.dtype("float16")
@@ -36,6 +38,19 @@ DTYPE_OF_FLAG: dict[int, DType] = {
 }
 """The numbers by which MXNet's files name dtypes."""
 FLAG_OF_DTYPE = {dtype: flag for flag, dtype in DTYPE_OF_FLAG.items()}
+
+
+def is_complete(shape: Shape | None) -> TypeGuard[Shape]:
+    """None stands for a shape of which not even the rank is known."""
+    return shape is not None and UNKNOWN not in shape
+
+
+def merged(one: Shape, other: Shape) -> Shape | None:
+    """What the two say together, or None if they contradict each other."""
+    pairs = list(zip(one, other))
+    if len(one) != len(other) or any(left != right and UNKNOWN not in (left, right) for left, right in pairs):
+        return None
+    return tuple(map(max, pairs))
 
 
 def as_dtype(value: Any) -> DType:

@@ -1,13 +1,15 @@
 """Finding the shape and dtype of every entry of a graph from those of a few variables."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, FLOAT64, DType, Shape, Spec
+from oarlock_engine.ir import legacy_shapes
+from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, FLOAT64, UNKNOWN, DType, Shape, Spec, is_complete, merged
 from oarlock_engine.ir.attributes import parse_attribute
 from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
 from oarlock_engine.ir.operator import Operator, PartialDTypes, PartialShapes
-from oarlock_engine.ir.rules import checked_dtypes, checked_shapes, exact_dtypes
+from oarlock_engine.ir.rules import checked_dtypes, checked_shapes, exact_dtypes, output_shapes
 from oarlock_engine.support.errors import EngineError
 
 _TRIAL_BATCHES = (2, 720720)
@@ -16,21 +18,18 @@ _SMALL_TRIAL_BATCHES = (2, 12)
 _TRIAL_LENGTHS = (720720, 1441440)
 
 
-def is_complete(shape: Shape | None) -> bool:
-    """In a graph, a length of 0 means one that is not known yet."""
-    return bool(shape) and all(shape or ())
-
-
-def _declared(graph: Graph, given: Mapping[str, Any], annotation: str, kind: Any) -> dict[Entry, Any]:
+def _declared(graph: Graph, given: Mapping[str, Any], annotation: str, read: Callable[[str], Any]) -> dict[Entry, Any]:
     """What the caller says of each variable, or else what its own annotation does."""
     if unknown := [name for name in given if name not in graph.variables]:
         raise EngineError(f"The graph has no input {unknown[0]!r}. It has {', '.join(graph.variables)}.")
     found = {}
     for name, node in graph.variables.items():
-        value = given.get(name, node.attributes.get(annotation))
-        if value is not None:
+        value = given.get(name)
+        if name not in given and annotation in node.attributes:
             with blaming(node):
-                found[Entry(node)] = parse_attribute(annotation.strip("_"), kind, value)
+                value = read(node.attributes[annotation])
+        if value is not None:
+            found[Entry(node)] = value
     return found
 
 
@@ -51,38 +50,41 @@ def _propagate(
         pending = unfinished[::-1] if known != before else []
 
 
+def _filled(shape: Shape, trial: int) -> Shape:
+    return tuple(trial if length == UNKNOWN else length for length in shape)
+
+
+def _agreed(one: Shape, other: Shape) -> Shape:
+    return tuple(left if left == right else UNKNOWN for left, right in zip(one, other))
+
+
 def _batchwise_shapes(op: Operator, inputs: PartialShapes) -> list[Shape] | None:
-    """The shapes of the inputs and outputs, with 0 for the batch size, if only that is unknown and `op` keeps it.
+    """The shapes of the inputs and outputs, if only the batch size is unknown and `op` keeps it.
 
     Rules take whole shapes, so they are tried with two batch sizes to see what follows the batch and what does not.
     """
     trials = []
     for batch in _SMALL_TRIAL_BATCHES if op.runs_user_code else _TRIAL_BATCHES:
-        shapes = [(shape[0] or batch, *shape[1:]) if shape and all(shape[1:]) else None for shape in inputs]
+        shapes = [_filled(shape, batch) if shape is not None and is_complete(shape[1:]) else None for shape in inputs]
         try:
             whole = [shape for shape in checked_shapes(op, shapes, op.input_names()) if shape is not None]
-            outputs = op.output_shapes(whole) if len(whole) == len(inputs) else []
+            outputs = output_shapes(op, whole) if len(whole) == len(inputs) else []
         except EngineError:
             return None
-        if not outputs or outputs[0][0] != batch:
+        if not outputs or outputs[0][:1] != (batch,):
             return None
         trials.append([*whole, *outputs])
-    return [tuple(one if one == other else 0 for one, other in zip(*pair)) for pair in zip(*trials)]
+    return list(map(_agreed, *trials))
 
 
 def _parameter_shapes(op: Operator, data: Shape) -> PartialShapes:
     """What follows of the other inputs from a first one that has unknown lengths: whatever two trials agree on."""
     others: list[Shape | None] = [None] * (len(op.input_names()) - 1)
     try:
-        first, second = (
-            op.expected_shapes([tuple(length or trial for length in data), *others])[1:] for trial in _TRIAL_LENGTHS
-        )
+        first, second = (op.expected_shapes([_filled(data, trial), *others])[1:] for trial in _TRIAL_LENGTHS)
     except EngineError:
         return ()
-    return [
-        tuple(left if left == right else 0 for left, right in zip(one, other)) if one and other else None
-        for one, other in zip(first, second)
-    ]
+    return [None if one is None or other is None else _agreed(one, other) for one, other in zip(first, second)]
 
 
 def _fixed_dtypes(op: Operator) -> PartialDTypes:
@@ -94,23 +96,21 @@ def _fixed_dtypes(op: Operator) -> PartialDTypes:
     return [one if one == other else None for one, other in zip(first, second)]
 
 
-def infer_shapes(graph: Graph, given: Mapping[str, Shape], results: PartialShapes = ()) -> dict[Entry, Shape]:
+def infer_shapes(graph: Graph, given: Mapping[str, Shape | None], results: PartialShapes = ()) -> dict[Entry, Shape]:
     """Every shape that follows from `given`, and from the outputs' `results`. Some may be missing, or incomplete."""
-    known: dict[Entry, Shape] = _declared(graph, given, "__shape__", Shape)
-    # Files from late MXNet versions write an unknown length as -1.
-    known = {entry: tuple(max(length, 0) for length in shape) for entry, shape in known.items() if shape}
+    known: dict[Entry, Shape] = _declared(graph, given, "__shape__", legacy_shapes.read)
 
     def learn(entry: Entry, shape: Shape) -> None:
         before = known.get(entry, shape)
-        if len(before) != len(shape) or any(old and new and old != new for old, new in zip(before, shape)):
+        if (both := merged(before, shape)) is None:
             raise EngineError(f"{entry.name!r} has shape {before}, but must have {shape}.")
-        known[entry] = tuple(old or new for old, new in zip(before, shape))
+        known[entry] = both
 
     def visit(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
         if op.subgraphs():
             arguments, answers = op.partial_shapes([known.get(entry) for entry in inputs])
             for entry, found in zip(inputs + outputs, arguments + answers):
-                if found:
+                if found is not None:
                     learn(entry, found)
             return all(is_complete(known.get(entry)) for entry in inputs + outputs)
         if op.same_shape:
@@ -124,24 +124,24 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape], results: PartialShape
         for entry, shape in zip(inputs, deduced):
             if shape is not None:
                 learn(entry, shape)
-        # A recurrent network's first state has a batch size of 0, which only the nodes after it decide.
-        unbatched = [entry for entry in inputs if entry in known and known[entry][0] == 0]
+        # A recurrent network's first state has an unknown batch size, which only the nodes after it decide.
+        unbatched = [entry for entry in inputs if entry in known and known[entry][:1] == (UNKNOWN,)]
         if unbatched and (partial := _batchwise_shapes(op, [known.get(entry) for entry in inputs])):
             for entry, shape in zip(inputs + outputs, partial):
                 learn(entry, shape)
             learn(unbatched[0], (known[outputs[0]][0], *known[unbatched[0]][1:]))
         if len(inputs) > 1 and inputs[0] in known and not is_complete(known[inputs[0]]) and not op.runs_user_code:
             for entry, shape in zip(inputs[1:], _parameter_shapes(op, known[inputs[0]])):
-                if shape and entry not in known:
+                if shape is not None and entry not in known:
                     learn(entry, shape)
         if not all(is_complete(known.get(entry)) for entry in inputs):
             return False
-        for entry, shape in zip(outputs, op.output_shapes([known[entry] for entry in inputs]), strict=True):
-            learn(entry, tuple(shape))
+        for entry, shape in zip(outputs, output_shapes(op, [known[entry] for entry in inputs]), strict=True):
+            learn(entry, legacy_shapes.read(shape) or () if op.has_legacy_shapes and not inputs else shape)
         return True
 
     for output, result in zip(graph.outputs, results):
-        if result:
+        if result is not None:
             learn(graph.canonical(output), result)
     _propagate(graph, known, visit)
     return known
@@ -154,7 +154,9 @@ def infer_dtypes(
 
     With the `shapes` of all entries, indices get a dtype that holds them.
     """
-    known: dict[Entry, DType] = _declared(graph, given, "__dtype__", DType)
+    read = functools.partial(parse_attribute, "dtype", DType)
+    given = {name: None if dtype is None else read(dtype) for name, dtype in given.items()}
+    known: dict[Entry, DType] = _declared(graph, given, "__dtype__", read)
 
     def visit(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
         dtypes = checked_dtypes(op, [known.get(entry) for entry in inputs], [entry.name for entry in inputs])
@@ -186,7 +188,7 @@ def infer_dtypes(
     return known
 
 
-def complete_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> dict[Entry, Shape]:
+def complete_shapes(graph: Graph, shapes: Mapping[str, Shape | None]) -> dict[Entry, Shape]:
     """The shape of every entry, or an error that says which inputs are still needed."""
     found = infer_shapes(graph, shapes)
     unknown: Sequence[str] = [name for name, node in graph.variables.items() if not is_complete(found.get(Entry(node)))]
@@ -197,6 +199,6 @@ def complete_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> dict[Entry, Sh
     return found
 
 
-def infer_specs(graph: Graph, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> dict[Entry, Spec]:
+def infer_specs(graph: Graph, shapes: Mapping[str, Shape | None], dtypes: Mapping[str, DType]) -> dict[Entry, Spec]:
     found = complete_shapes(graph, shapes)
     return {entry: Spec(found[entry], dtype) for entry, dtype in infer_dtypes(graph, dtypes, FLOAT32, found).items()}

@@ -114,6 +114,9 @@ class Operator:
     runs_user_code: ClassVar[bool] = False
     """It gets contiguous arrays in their own dtype, and its backward may give a gradient even when it receives none."""
 
+    has_legacy_shapes = False
+    """Set by `legacy_shapes.parse`. Its scalars have shape (1,), and in a graph a 0 that it is asked for is unknown."""
+
     @classmethod
     def parse(cls, attributes: Mapping[str, Any]) -> Self:
         """The operator with these attributes, given as Python values or as text."""
@@ -160,6 +163,10 @@ class Operator:
         if any(shape != shapes[0] for shape in shapes):
             raise EngineError(f"its inputs must have one shape, but they have {', '.join(map(str, shapes))}.")
         return [shapes[0]] * len(self.output_names())
+
+    def lifted(self, shape: Shape) -> Shape:
+        """What a shape that may be a scalar's is for this operator. Callers of `output_shapes` apply it."""
+        return shape or ((1,) if self.has_legacy_shapes else ())
 
     def expected_dtypes(self, dtypes: PartialDTypes) -> PartialDTypes:
         """The input dtypes that follow from those that are known."""

@@ -36,6 +36,10 @@ def checked_dtypes(op: Operator, dtypes: PartialDTypes, names: Sequence[str]) ->
     return [wanted if given is None else given for given, wanted in zip(dtypes, expected)]
 
 
+def output_shapes(op: Operator, shapes: Shapes) -> list[Shape]:
+    return [op.lifted(tuple(shape)) for shape in op.output_shapes(shapes)]
+
+
 def exact_dtypes(op: Operator, dtypes: Sequence[DType], shapes: Shapes) -> Sequence[DType]:
     """The dtypes of the outputs, widened where they would round an index into inputs of these shapes."""
     outputs, largest = op.output_dtypes(dtypes), op.largest_index(shapes)
@@ -50,5 +54,5 @@ def output_specs(op: Operator, inputs: Sequence[Spec]) -> list[Spec]:
     shapes, dtypes = [spec.shape for spec in inputs], [spec.dtype for spec in inputs]
     checked_shapes(op, shapes, names)
     checked_dtypes(op, dtypes, names)
-    outputs = zip(op.output_shapes(shapes), exact_dtypes(op, dtypes, shapes))
-    return [Spec(tuple(shape), dtype) for shape, dtype in outputs]
+    outputs = zip(output_shapes(op, shapes), exact_dtypes(op, dtypes, shapes))
+    return [Spec(shape, dtype) for shape, dtype in outputs]

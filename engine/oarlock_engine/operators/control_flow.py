@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
-from oarlock_engine.ir.arrays import FLOAT32, Array, DType, Shape, Spec
+from oarlock_engine.ir.arrays import FLOAT32, UNKNOWN, Array, DType, Shape, Spec, is_complete, merged
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialDTypes, PartialShapes, Reach, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.support.errors import EngineError
@@ -76,10 +76,10 @@ class ControlFlow(Operator):
         return [name for index, name in enumerate(self.input_names()) if index not in used]
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        outputs = self.partial_shapes(shapes)[1]
-        if not all(shape and all(shape) for shape in outputs):
+        outputs = [shape for shape in self.partial_shapes(shapes)[1] if is_complete(shape)]
+        if len(outputs) < self.num_outputs:
             raise EngineError("the shapes of its outputs do not follow from those of its inputs.")
-        return [shape for shape in outputs if shape]
+        return outputs
 
     def expected_dtypes(self, dtypes: PartialDTypes) -> PartialDTypes:
         found = list(dtypes)
@@ -137,10 +137,10 @@ class ControlFlow(Operator):
 
 def _merged(one: Shape | None, other: Shape | None, what: str) -> Shape | None:
     if one is None or other is None:
-        return one or other
-    if len(one) != len(other) or any(left and right and left != right for left, right in zip(one, other)):
+        return other if one is None else one
+    if (both := merged(one, other)) is None:
         raise EngineError(f"{what} must have one shape, but have {one} and {other}.")
-    return tuple(left or right for left, right in zip(one, other))
+    return both
 
 
 def _holds(call: Call, test: Runner, values: Mapping[int, Array], inputs: Arrays) -> bool:
@@ -263,7 +263,7 @@ class Loop(ControlFlow):
         return [found.get(index) for index in range(len(call.inputs))]
 
     def _length(self, shapes: PartialShapes) -> int:
-        """The most steps that there can be, or 0 if that is not known yet."""
+        """The most steps that there can be, which may be `UNKNOWN`."""
         raise NotImplementedError
 
     def _fits_bodies(self) -> bool:
@@ -276,7 +276,9 @@ class Loop(ControlFlow):
 
     def _refine_shapes(self, inputs: Known, outputs: Known) -> None:
         length = self._length(inputs)
-        own = [(shape[1:] or (1,)) if shape and index in self.sliced else shape for index, shape in enumerate(inputs)]
+        own = [
+            self.lifted(shape[1:]) if shape and index in self.sliced else shape for index, shape in enumerate(inputs)
+        ]
         if self.body_count > 1:
             self._refine_through_test(own)
         for number, (index, shape) in enumerate(zip(self.carried, self._refine_through(-1, own)[self.num_out_data :])):
@@ -285,13 +287,13 @@ class Loop(ControlFlow):
         for index, shape in enumerate(own):
             if index not in self.sliced:
                 inputs[index] = shape
-            elif shape:
+            elif shape is not None:
                 inputs[index] = (length,) if len(inputs[index] or ()) == 1 else (length, *shape)
-        stacked = [shape and (length, *shape) for shape in results[: self.num_out_data]]
+        stacked = [None if shape is None else (length, *shape) for shape in results[: self.num_out_data]]
         outputs[:] = stacked + results[self.num_out_data :]
 
     def _body_specs(self, which: int, specs: Sequence[Spec]) -> tuple[Spec, ...]:
-        rows = {index: Spec(specs[index].shape[1:] or (1,), specs[index].dtype) for index in self.sliced}
+        rows = {index: Spec(self.lifted(specs[index].shape[1:]), specs[index].dtype) for index in self.sliced}
         return tuple(rows.get(index, specs[index]) for index in self.wiring[which])
 
     def _trained(self, which: int, specs: Sequence[Spec], needs_grad: Sequence[bool]) -> frozenset[int]:
@@ -333,10 +335,10 @@ class Foreach(Loop):
         return range(len(self.in_data_locs), len(self.in_data_locs) + len(self.in_state_locs))
 
     def _length(self, shapes: PartialShapes) -> int:
-        lengths = {shape[0] for shape in shapes[: len(self.sliced)] if shape and shape[0]}
+        lengths = {shape[0] for shape in shapes[: len(self.sliced)] if shape and shape[0] != UNKNOWN}
         if len(lengths) > 1:
             raise EngineError(f"its data must have one number of rows, but have {sorted(lengths)}.")
-        return max(lengths, default=0)
+        return max(lengths, default=UNKNOWN)
 
     def _fits_bodies(self) -> bool:
         places = sorted(self.in_data_locs + self.in_state_locs + self.remain_locs)

@@ -80,7 +80,9 @@ class Body:
                 raise EngineError(f"{dtype} cannot hold the indices behind {entry.name!r}. Cast it to {needed}.")
 
     def _shapes(self, inputs: _Shapes, outputs: _Shapes) -> tuple[_Shapes, _Shapes]:
-        found = infer_shapes(self.graph, {name: shape for name, shape in zip(self.names, inputs) if shape}, outputs)
+        found = infer_shapes(
+            self.graph, {name: shape for name, shape in zip(self.names, inputs) if shape is not None}, outputs
+        )
         return tuple(map(found.get, self._inputs)), tuple(map(found.get, self.graph.outputs))
 
     def _dtypes(self, inputs: _DTypes, default: DType | None) -> tuple[_DTypes, _DTypes]:

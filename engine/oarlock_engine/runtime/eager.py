@@ -135,10 +135,10 @@ def _prepare(op: Operator, device: Device, inputs: Arrays, is_train: bool) -> Ca
 
 def _tuned_kernel(op: Operator, call: Call, inputs: Arrays) -> Kernel[Any] | None:
     sizes = [array.size for array in inputs]
-    if not sizes or not min(sizes) or (call.device is HOST and max(sizes) < LEAST_TUNED_ON_HOST):
+    if not sizes or (call.device is HOST and max(sizes) < LEAST_TUNED_ON_HOST):
         return None
     backend = backend_for(call.device)
-    if type(op := alone(op, backend.kernels)) not in backend.kernels or not all(spec.size for spec in call.outputs):
+    if type(op := alone(op, backend.kernels)) not in backend.kernels:
         return None
     layouts = tuple(layout_of(array) or Layout.PLAIN for array in inputs)
     site = Site(

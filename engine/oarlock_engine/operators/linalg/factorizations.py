@@ -75,7 +75,7 @@ class OneNumberEach(OfSquare):
     reads = ("grad", "A")
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        return [super().output_shapes(shapes)[0][:-2] or (1,)] * len(self.outputs)
+        return [super().output_shapes(shapes)[0][:-2]] * len(self.outputs)
 
     def _through_logarithm(self, xp: Any, grad: Array, a: Array) -> Array:
         """A's gradient, given that of `log(abs(det(A)))`. A singular matrix gets none."""

@@ -191,7 +191,7 @@ class SumLogDiagonal(Operator):
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         require_matrices(shapes[0], square=True)
-        return [shapes[0][:-2] or (1,)]
+        return [shapes[0][:-2]]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [total(call.xp.log(call.xp.diagonal(inputs[0], 0, -2, -1)), -1)]

@@ -68,7 +68,7 @@ class Dot(Product):
         left, rows = _summed_and_kept(shapes[0], self.transpose_a)
         right, columns = _summed_and_kept(shapes[1], not self.transpose_b)
         self._require_match(left, right, shapes)
-        return [rows + columns or (1,)]
+        return [rows + columns]
 
     def matrix_shapes(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
         return _as_matrix(lhs, self.transpose_a), _as_matrix(rhs, not self.transpose_b)

@@ -28,7 +28,7 @@ def _chosen_axes(axis: Shape | None, rank: int, exclude: bool = False) -> Axes:
 def _reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
     if keepdims:
         return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
-    return tuple(length for axis, length in enumerate(shape) if axis not in axes) or (1,)
+    return tuple(length for axis, length in enumerate(shape) if axis not in axes)
 
 
 class Reduction(Operator):

@@ -55,7 +55,7 @@ class Moments(Operator):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         axes = self._axes(len(shapes[0]))
         kept = [1 if axis in axes else n for axis, n in enumerate(shapes[0]) if self.keepdims or axis not in axes]
-        return [tuple(kept) or (1,)] * 2
+        return [tuple(kept)] * 2
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         axes = self._axes(inputs[0].ndim)

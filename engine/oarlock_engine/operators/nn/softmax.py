@@ -88,7 +88,7 @@ class Softmax(AlongAxis):
         if not self.use_length or data is None:
             return shapes
         axis = normalize_axis(self.axis, len(data))
-        return [data, data[:axis] + data[axis + 1 :] or (1,)]
+        return [data, self.lifted(data[:axis] + data[axis + 1 :])]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         if not self.use_length:

@@ -14,7 +14,7 @@ from oarlock_engine.support.errors import EngineError
 def requested_shape(shape: Shape) -> Shape:
     if any(length < 0 for length in shape):
         raise EngineError(f"no length may be negative, but shape={shape}.")
-    return shape or (1,)
+    return shape
 
 
 class Source(Operator):

@@ -134,7 +134,7 @@ class Pick(Operator):
 
     def _picked_shape(self, data: Shape, keepdims: bool) -> Shape:
         axis = normalize_axis(self.axis, len(data))
-        return (*data[:axis], *((1,) if keepdims else ()), *data[axis + 1 :]) or (1,)
+        return self.lifted((*data[:axis], *((1,) if keepdims else ()), *data[axis + 1 :]))
 
     def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
         data, index = shapes

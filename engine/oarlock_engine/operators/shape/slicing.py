@@ -127,7 +127,7 @@ class Split(Operator):
         if self.squeeze_axis and length != 1:
             raise EngineError(f"squeeze_axis needs parts of length 1, but axis {axis} of {shape} gives {length}.")
         kept = () if self.squeeze_axis else (length,)
-        return [(*shape[:axis], *kept, *shape[axis + 1 :]) or (1,)] * self.num_outputs
+        return [(*shape[:axis], *kept, *shape[axis + 1 :])] * self.num_outputs
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return call.xp.split(inputs[0], self.num_outputs, self.axis % inputs[0].ndim)
@@ -172,7 +172,7 @@ class SplitAt(Operator):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         axis, parts = self._parts(shapes[0])
         lengths = [() if self.squeeze_axis else (stop - start,) for start, stop in parts]
-        return [shapes[0][:axis] + length + shapes[0][axis + 1 :] or (1,) for length in lengths]
+        return [shapes[0][:axis] + length + shapes[0][axis + 1 :] for length in lengths]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         axis, parts = self._parts(inputs[0].shape)

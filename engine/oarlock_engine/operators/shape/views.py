@@ -69,7 +69,7 @@ class Squeeze(View):
         for axis in dropped:
             if shape[axis] != 1:
                 raise EngineError(f"axis {axis} of {shape} cannot be squeezed, since its length is not 1.")
-        return [tuple(length for axis, length in enumerate(shape) if axis not in dropped) or (1,)]
+        return [tuple(length for axis, length in enumerate(shape) if axis not in dropped)]
 
 
 @register("Reshape", "reshape")
@@ -104,7 +104,7 @@ class Reshape(View):
             lengths[lengths.index(-1)] = size // known
         if math.prod(lengths) != size or any(length < 0 for length in lengths):
             raise EngineError(f"the input {source} cannot be reshaped to {self.shape or self.target_shape}.")
-        return [tuple(lengths) or (1,)]
+        return [tuple(lengths)]
 
 
 def _decode_shape(source: Shape, codes: Shape) -> list[int]:
