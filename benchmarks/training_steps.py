@@ -41,7 +41,7 @@ def oarlock_step(name, shape, sgd=OPTIMIZER):
     from oarlock_engine.compiler.planner import Planner
     from oarlock_engine.ir.devices import HOST
     from oarlock_engine.optim.flat import FlatLayout
-    from oarlock_engine.optim.updates import best_update
+    from oarlock_engine.parallel.data_parallel import DataParallel
     from oarlock_engine.parallel.exchange import SoloExchange
     from oarlock_engine.parallel.group import ExecutorGroup, ShardBatch
     from oarlock_engine.parallel.replica import Replica
@@ -51,15 +51,16 @@ def oarlock_step(name, shape, sgd=OPTIMIZER):
     symbol, values, _ = problem(mx, name)
     names = [key for key in symbol.list_arguments() if key in values]
     layout = FlatLayout({key: values[key].shape for key in names}, np.dtype("float32"))
-    exchange = SoloExchange(HOST, layout)
-    replica = Replica(HOST, [0], values, symbol.list_auxiliary_states(), layout, exchange)
+    parallel = DataParallel(HOST, layout, SoloExchange(HOST, layout))
+    replica = Replica(parallel, [0], values, symbol.list_auxiliary_states())
     group = ExecutorGroup(Planner(symbol._graph, HOST, {}), replica)
     optimizer = mx.optimizer.SGD(rescale_grad=1 / shape[0], param_idx2name=dict(enumerate(names)), **sgd)
-    updater = WeightUpdater(optimizer, best_update(HOST, layout, replica.weights))
+    updater = WeightUpdater(optimizer, parallel)
 
     def step(batch):
         outputs = group.forward_backward([ShardBatch(0, batch, RandomStream(0))], [0])
-        updater.update(exchange.pull()[0])
+        parallel.sum_gradients()
+        updater.update()
         return outputs[0][0]()
 
     return step

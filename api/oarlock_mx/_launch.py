@@ -35,7 +35,8 @@ class Team(Protocol):
     def open(self, build: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], trains: bool) -> "Squad":
         """On each worker i of the first `len(arguments)`, call `build(device, connect, *arguments[i])`.
 
-        `connect(device, layout)` gives that worker's exchange, which reaches the others if it `trains`.
+        `connect(device, layout)` gives that worker's exchange, which reaches the others if it `trains`. With
+        `nccl_after=exchange`, it gives one that takes over that exchange's buffer and sums it by NCCL.
         """
 
 

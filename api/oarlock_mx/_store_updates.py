@@ -10,6 +10,7 @@ from typing import Any
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx.kvstore import KVStore
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.optimizer._updater import update_all
 
 _ByContext = Sequence[Sequence[Any]]
 
@@ -53,11 +54,13 @@ def _update_params(
     trained = list(_trained(grad_arrays))
     if kvstore is not None:
         kvstore.pushpull(_keys(kvstore, param_names, trained), [grad_arrays[index] for index in trained])
-    for index in trained:
-        # Not `num_device`: all the contexts of a Module share one array.
-        copies = len(param_arrays[index])
-        for copy, (weight, gradient) in enumerate(zip(param_arrays[index], grad_arrays[index])):
-            updater(index * copies + copy, gradient, weight)
+    # Not `num_device`: all the contexts of a Module share one array.
+    updates = [
+        (index * len(param_arrays[index]) + copy, gradient, weight)
+        for index in trained
+        for copy, (weight, gradient) in enumerate(zip(param_arrays[index], grad_arrays[index]))
+    ]
+    update_all(updater, updates)
 
 
 def _trained(grad_arrays: _ByContext) -> Iterator[int]:

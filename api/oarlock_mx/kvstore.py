@@ -1,5 +1,6 @@
 """Key-value stores, which sum what is pushed from several contexts, or from several copies of a script."""
 
+import collections
 import numbers
 import os
 from collections.abc import Callable, Mapping
@@ -8,7 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, widened
+from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, HALF_DTYPES, widened
+from oarlock_engine.parallel.data_parallel import FlatSums
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
 from oarlock_mx._calling import missing_attribute
@@ -17,12 +19,15 @@ from oarlock_mx.base import MXNetError, _as_list
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater
+from oarlock_mx.optimizer._updater import update_all
 
 __all__ = ["KVStore", "create"]
 
 _Key = int | str
 _LOCAL = ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device")
 _DISTRIBUTED = ("dist_sync", "dist_device_sync", "dist_sync_device", "dist")
+_MOST_GATHERED = 2**16
+"""Up to this many elements travel in the message that shows the copies to be in step, and need no exchange."""
 
 
 def create(name: str = "local") -> "KVStore":
@@ -50,6 +55,7 @@ class KVStore:
     def __init__(self, kind: str, peers: Peers | None = None) -> None:
         self._type = kind
         self._peers = peers
+        self._flat_sums = None if peers is None else FlatSums(peers.exchange)
         self._values: dict[_Key, NDArray] = {}
         self._pushed: set[_Key] = set()
         self._updater: Callable[[Any, NDArray, NDArray], Any] | None = None
@@ -89,17 +95,18 @@ class KVStore:
         given = self._matched(key, value)
         sums = {name: _sum(arrays, self._home(name, arrays[0].context)) for name, arrays in given.items()}
         if self.num_workers > 1:
-            copies = self._gather("push", sums, [total.asnumpy() for total in sums.values()])
-            for total, parts in zip(sums.values(), zip(*copies)):
-                total[:] = sum(parts[1:], parts[0])
+            self._sum_over_copies(sums)
+        if self._updater is None:
+            for name, total in sums.items():
+                total.copyto(self._values[name])
+            return
+        stays_wide, updates = isinstance(self._updater, Updater) and self._updater.takes_wide_gradients, []
         for name, total in sums.items():
-            stored = self._values[name]
-            if self._updater is None:
-                total.copyto(stored)
-            elif isinstance(self._updater, Updater) and self._updater.takes_wide_gradients:
-                self._updater(name, total.astype(widened(stored._data.dtype), copy=False), stored)
-            else:
-                self._updater(name, total.astype(stored.dtype, copy=False), stored)
+            dtype = self._values[name]._data.dtype
+            updates.append(
+                (name, total.astype(widened(dtype) if stays_wide else dtype, copy=False), self._values[name])
+            )
+        update_all(self._updater, updates)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copy each key's value into its array or arrays in `out`."""
@@ -162,6 +169,23 @@ class KVStore:
             self._pushed.add(name)
             self._values[name] = self._values[name].as_in_context(pushed_from)
         return self._values[name].context
+
+    def _sum_over_copies(self, sums: Mapping[_Key, NDArray]) -> None:
+        assert self._flat_sums is not None
+        alike = collections.defaultdict(list)
+        for total in sums.values():
+            alike[total._device, total._data.dtype].append(total)
+        large = {
+            (device, dtype): totals
+            for (device, dtype), totals in alike.items()
+            if dtype in (FLOAT32, FLOAT64) and sum(total.size for total in totals) > _MOST_GATHERED
+        }
+        small = [total for kind, totals in alike.items() if kind not in large for total in totals]
+        copies = self._gather("push", sums, [total.asnumpy() for total in small])
+        for total, parts in zip(small, zip(*copies)):
+            total[:] = sum(parts[1:], parts[0])
+        for (device, _), totals in large.items():
+            self._flat_sums.sum_in_place(device, [total._data for total in totals])
 
     def _gather(self, action: str, arrays: Mapping[_Key, NDArray], payload: list[np.ndarray] | None) -> list[Any]:
         assert self._peers is not None

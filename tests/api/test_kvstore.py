@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_engine.parallel.exchange import SoloExchange
 from oarlock_mx._launch import launch
 
 
 class ThreadPeers:
     def __init__(self, rank, slots, barrier):
         self.rank, self.size, self._slots, self._barrier = rank, len(slots), slots, barrier
+        self.exchanges = 0
 
     def gather(self, value):
         self._slots[self.rank] = value
@@ -18,6 +20,20 @@ class ThreadPeers:
         gathered = list(self._slots)
         self._barrier.wait()
         return gathered
+
+    def exchange(self, device, layout):
+        self.exchanges += 1
+        return ThreadExchange(self, device, layout)
+
+
+class ThreadExchange(SoloExchange):
+    def __init__(self, peers, device, layout):
+        super().__init__(device, layout)
+        self._peers = peers
+
+    def pull(self, note=None):
+        self.gradients[:] = sum(self._peers.gather(self.gradients.copy()))
+        return self.gradients, [note]
 
 
 @pytest.fixture
@@ -60,6 +76,40 @@ def test_copies_are_summed_in_order_of_rank(on_copies):
         return pulled(store, 0)
 
     assert on_copies(script) == [[1, 1]] * 3
+
+
+def test_large_pushes_share_an_exchange_and_small_or_whole_numbers_need_none(on_copies):
+    values = [np.arange(90_000, dtype="float32"), np.ones((3, 5), "float32"), np.arange(70_000, dtype="int32")]
+
+    def script(store):
+        own = [mx.nd.array(value * (store.rank + 1), dtype=value.dtype) for value in values]
+        store.init([0, 1, 2], own)
+        store.push([1, 2], own[1:])
+        assert store._peers.exchanges == 0
+        store.push([0, 1, 2], own)
+        store.push(0, own[0])
+        store.pull([0, 1, 2], own)
+        for array, value in zip(own, values):
+            np.testing.assert_array_equal(array.asnumpy(), 6 * value)
+        return store._peers.exchanges
+
+    assert on_copies(script) == [1] * 3
+
+
+def test_a_trainer_sums_all_its_gradients_through_one_exchange(on_copies):
+    def script(store):
+        weights = [mx.gluon.Parameter(name, shape=(40_000,)) for name in "ab"]
+        for weight in weights:
+            weight.initialize(mx.init.Constant(store.rank))
+        trainer = mx.gluon.Trainer(weights, "sgd", {"learning_rate": 1}, store)
+        for _ in range(2):
+            with mx.autograd.record():
+                loss = sum(weight.data().sum() for weight in weights[: 1 + bool(store.rank)])
+            loss.backward()
+            trainer.step(1, ignore_stale_grad=True)
+        return store._peers.exchanges, [set(weight.data().asnumpy()) for weight in weights]
+
+    assert on_copies(script) == [(1, [{-6}, {-4}])] * 3
 
 
 def test_copies_that_are_out_of_step_all_say_so(on_copies):

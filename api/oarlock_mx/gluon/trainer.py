@@ -15,6 +15,7 @@ from oarlock_mx import optimizer as optimizers
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._parameter import Parameter
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.optimizer._updater import update_all
 
 __all__ = ["Trainer"]
 
@@ -80,14 +81,14 @@ class Trainer:
             return
         with _tape.modes(records=False):
             self._start_from_first_worker()
-            self._apply(batch_size, lambda parameter: [self._total(parameter)])
+            totals = self._totals()
+            self._apply(batch_size, lambda parameter: [totals[parameter]])
 
     def allreduce_grads(self) -> None:
         """Replace each gradient with its sum over the contexts and workers."""
         with _tape.modes(records=False):
             self._start_from_first_worker()
-            for _, parameter in () if self._kvstore is None else self._trained():
-                total = self._total(parameter)
+            for parameter, total in () if self._kvstore is None else self._totals().items():
                 for grad in parameter.list_grad():
                     if grad is not total:
                         total.copyto(grad)
@@ -98,37 +99,57 @@ class Trainer:
         with _tape.modes(records=False):
             self._apply(batch_size, lambda parameter: parameter.list_grad()[: 1 if self._updates_once else None])
 
+    def _totals(self) -> dict[Parameter, NDArray]:
+        totals = {parameter: self._total(parameter) for _, parameter in self._trained()}
+        if self._distributed and totals:
+            names, arrays = [parameter.name for parameter in totals], list(totals.values())
+            self._kvstore.push(names, arrays)
+            self._kvstore.pull(names, out=arrays)
+        return totals
+
     def _total(self, parameter: Parameter) -> NDArray:
+        """Over this worker's contexts. Every worker takes part in a sum, so one with no new gradient gives zeros."""
         grads = parameter.list_grad()
         if len(grads) == 1 and not self._distributed:
             return grads[0]
         fresh = [variable.grad for variable in _variables(parameter) if variable.fresh]
-        total = _sum(fresh or grads).as_in_context(grads[0].context)
-        return self._sum_over_workers(parameter, total, bool(fresh)) if self._distributed else total
+        if self._distributed and not fresh:
+            return grads[0].zeros_like()
+        return _sum(fresh or grads).as_in_context(grads[0].context)
 
     def _apply(self, batch_size: float, gradients_of: Callable[[Parameter], list[NDArray]]) -> None:
         """There is a gradient for each context; or one for the first, whose result the others copy."""
         self._optimizer.rescale_grad = self._scale / batch_size
         probes.end_step()
+        together, updated = [], []
         for index, parameter in self._trained():
             variables, copies = _variables(parameter), parameter.list_data()
             if not (self._distributed or any(variable.fresh for variable in variables)):
                 continue
             grads = gradients_of(parameter)
             due = [at for at in range(len(grads)) if self._kvstore is not None or variables[at].fresh]
-            updaters = [self._updater_at(at) for at in due]
-            counts = self._optimizer._index_update_count
-            before = counts.get(index, self._optimizer.begin_num_update)
-            for at, updater in zip(due, updaters):
-                if at != due[0]:
-                    # The contexts take the same step, which counts once.
-                    counts[index] = before
-                updater(index, grads[at], copies[at])
+            if due == [0]:
+                together.append((index, grads[0], copies[0]))
+            else:
+                self._update_copies(index, {at: (grads[at], copies[at]) for at in due})
+            updated.append((variables, copies, due, len(grads)))
+        update_all(self._updater, together)
+        for variables, copies, due, followers in updated:
+            for at in due:
                 _tape.memory_of(copies[at]).writes += 1
-            for copy in copies[len(grads) :]:
+            for copy in copies[followers:]:
                 copies[0].copyto(copy)
             for variable in variables:
                 variable.fresh = False
+
+    def _update_copies(self, index: int, due: Mapping[int, tuple[NDArray, NDArray]]) -> None:
+        """The contexts take the same step, which counts once."""
+        counts, updaters = self._optimizer._index_update_count, [self._updater_at(at) for at in due]
+        before = counts.get(index, self._optimizer.begin_num_update)
+        for number, (updater, (grad, weight)) in enumerate(zip(updaters, due.values())):
+            if number:
+                counts[index] = before
+            updater(index, grad, weight)
 
     def _updater_at(self, position: int) -> optimizers.Updater:
         """A further context starts from the first one's states, which may have been loaded."""
@@ -171,12 +192,6 @@ class Trainer:
                 self._kvstore.init(parameter.name, parameter.list_data()[0])
                 self._kvstore.pull(parameter.name, out=parameter.list_data())
                 self._in_kvstore.add(index)
-
-    def _sum_over_workers(self, parameter: Parameter, total: NDArray, is_fresh: bool) -> NDArray:
-        """Every worker takes part, so one that has no new gradient adds zeros."""
-        self._kvstore.push(parameter.name, total if is_fresh else total.zeros_like())
-        self._kvstore.pull(parameter.name, out=total)
-        return total
 
 
 def _variables(parameter: Parameter) -> list[_tape.Variable]:

@@ -8,7 +8,7 @@ import numpy as np
 from oarlock_engine.ir.arrays import Array
 from oarlock_engine.ir.graph import Entry
 from oarlock_engine.support.errors import refusal
-from oarlock_mx.context import Context, cpu
+from oarlock_mx.context import cpu
 from oarlock_mx.module._batches import gradient_requests
 from oarlock_mx.module._binding import Binding
 from oarlock_mx.module._parameters import fill_parameters, refuse_extra
@@ -108,8 +108,7 @@ class GroupView:
         self._binding.watch(lambda name, values: callback(name, NDArray(values, cpu())), monitor_all)
 
     def _wrapped(self, arrays: Mapping[str, Array]) -> dict[str, NDArray]:
-        context = Context(self._replica.device.kind, self._replica.device.index)
-        return {name: NDArray(array, context) for name, array in arrays.items()}
+        return {name: self._weights.lend(array) for name, array in arrays.items()}
 
 
 class ExecutorView(GroupView):
@@ -172,9 +171,9 @@ class UpdaterView(Updater):
 
     def set_states(self, states: bytes) -> None:
         saved = read_states(states, self.optimizer)
-        buffers = self._weights.updater.flattened(saved["states"])
+        arrays = self._weights.updater.take_states(saved["states"])
         self._take_progress(saved)
-        self._weights.call("load_optimizer_states", buffers)
+        self._weights.call("load_optimizer_states", arrays)
         self._weights.take_unrounded(saved.get("weights", {}))
         self._direct = Updater(self.optimizer)
 

@@ -11,9 +11,8 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.optim.flat import FlatLayout
-from oarlock_engine.optim.rules import Rule
-from oarlock_engine.optim.updates import Rates, best_update
-from oarlock_engine.parallel.exchange import Exchange, SoloExchange
+from oarlock_engine.parallel.data_parallel import DataParallel, UpdateState, WeightGroup
+from oarlock_engine.parallel.exchange import Exchange
 from oarlock_engine.parallel.group import ExecutorGroup, Fetches, ShardBatch
 from oarlock_engine.parallel.replica import HostArrays, Replica
 from oarlock_engine.runtime import probes
@@ -45,17 +44,17 @@ class ShardRunner:
     def __init__(
         self,
         device: Device,
-        connect: Callable[[Device, FlatLayout], Exchange],
+        connect: Callable[..., Exchange],
         shards: range,
         values: HostArrays,
         aux_names: Sequence[str],
         layout: FlatLayout,
     ) -> None:
-        self.replica = Replica(device, shards, values, aux_names, layout, connect(device, layout))
-        self.flat = best_update(device, layout, self.replica.weights)
+        self.parallel = DataParallel(device, layout, connect(device, layout))
+        self.replica = Replica(self.parallel, shards, values, aux_names)
+        self._connect = connect
         self.updater: WeightUpdater | None = None
         """Only the script's own runner has one, since the optimizer is the script's live object."""
-        self.peer_exchange: Exchange | None = None
         self._groups: dict[int, tuple[ExecutorGroup, range]] = {}
         self._arenas: dict[int, Arena] = {}
         self._batches: list[ShardBatch] = []
@@ -100,40 +99,31 @@ class ShardRunner:
 
     def gather_gradients(self, keeps_them: bool) -> None:
         """Move the sum to one worker, where the script can read and change it. The update's sum is then that one's."""
-        exchange = self.replica.exchange
+        exchange = self.parallel.exchange
         total = exchange.pull()[0]
         self.replica.device.copy(exchange.gradients, total if keeps_them else np.zeros(1))
 
-    def update(self, scalars: tuple[Rule, Rates] | None, untouched: Sequence[str]) -> None:
-        """`untouched` are weights that another module trains, and this one does not. They and their states stay."""
-        device, parts = self.replica.device, [self.replica.layout.slices[name] for name in untouched]
-        with device.active():
-            before = [[buffer[part].copy() for part in parts] for buffer in (self.flat.weights, *self.flat.states)]
-        self._update_all(scalars)
-        with device.active():
-            for position, buffer in enumerate((self.flat.weights, *self.flat.states)):
-                for index, part in enumerate(parts):
-                    buffer[part] = before[position][index] if position < len(before) else 0
+    def use_nccl(self) -> None:
+        """A Module learns its kvstore only after its kernels have been given the buffer of gradients."""
+        parallel = self.parallel
+        parallel.exchange = self._connect(parallel.device, parallel.layout, nccl_after=parallel.exchange)
 
-    def _update_all(self, scalars: tuple[Rule, Rates] | None) -> None:
-        """Without `scalars`, the optimizer is a user's: it runs beside the script, which sends out the weights."""
-        device, exchange = self.replica.device, self.replica.exchange
-        total = exchange.pull()[0]
+    def update(self, step: Sequence[WeightGroup] | None, trained: Collection[str]) -> None:
+        """Without a `step`, the optimizer is a user's: it runs beside the script, which sends out the weights.
+
+        Weights that only another module has `trained` stay as they are, and so do their states.
+        """
+        self.parallel.sum_gradients()
         probes.end_step()
-        if self.peer_exchange is not None:
-            device.copy(self.peer_exchange.gradients, total)
-            total = self.peer_exchange.pull()[0]
-        if scalars is not None:
-            self.flat.apply(scalars[0], total, scalars[1])
+        if step is not None:
+            self.parallel.apply(step)
             return
         if self.updater is not None:
-            self.updater.update(total)
-        if not isinstance(exchange, SoloExchange):
-            device.copy(exchange.gradients, self.replica.weights if self.updater else np.zeros(1))
-            device.copy(self.replica.weights, exchange.pull()[0])
+            self.updater.update_each(trained)
+        self.parallel.broadcast_weights()
 
-    def load_optimizer_states(self, buffers: Sequence[np.ndarray]) -> None:
-        self.flat.states = [self.replica.device.array(buffer) for buffer in buffers]
+    def load_optimizer_states(self, states: Mapping[str, Sequence[np.ndarray]]) -> None:
+        self.parallel.load(UpdateState(states))
 
     def _as_batches(self, feeds: Feeds, key: Seeds) -> list[ShardBatch]:
         def stream(shard: int) -> RandomStream:

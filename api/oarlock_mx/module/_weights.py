@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, HALF_DTYPES, Spec, widened
+from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, HALF_DTYPES, Array, Spec, widened
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.optim.flat import FlatLayout
@@ -83,6 +83,7 @@ class Weights:
         self._wired: weakref.WeakValueDictionary[Hashable, Wired] = weakref.WeakValueDictionary()
         self._lent: set[str] = set()
         """The kinds of arrays that the script has been handed, and so may read or change at any time."""
+        self._lent_arrays: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
         self._gradients_are_gathered = True
         self.awaiting_backward: object = None
         """The modules share their working memory too, so only the latest forward's values are there."""
@@ -101,10 +102,12 @@ class Weights:
         return None
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
+        self._before_write()
         return self._squad.call(method, [arguments] * len(self._dealt))
 
     def call_with_shards(self, method: str, number: int, by_shard: Mapping[int, Any], *arguments: Any) -> list[Any]:
         """Each worker gets only the entries of its own shards."""
+        self._before_write()
         parts = ({shard: by_shard[shard] for shard in shards if shard in by_shard} for shards in self._dealt)
         return self._squad.call(method, [(number, part, *arguments) for part in parts], runs_operators=True)
 
@@ -127,6 +130,17 @@ class Weights:
         weakref.finalize(wired, self._abandoned.append, wired.number)
         self._wired[key] = wired
         return wired
+
+    def lend(self, values: Array) -> NDArray:
+        """A view of something that this worker's steps write to."""
+        device = self.runner.parallel.device
+        array = NDArray(values, Context(device.kind, device.index))
+        self._lent_arrays[id(array)] = array
+        return array
+
+    def _before_write(self) -> None:
+        for array in list(self._lent_arrays.values()):
+            array._before_write()
 
     def lend_parameters(self) -> None:
         self._lent.add("parameters")
@@ -203,12 +217,15 @@ class Weights:
         assert self.runner.updater is not None
         return self.runner.updater
 
-    def set_optimizer(self, optimizer: Optimizer, peers: Peers | None) -> None:
-        runner = self.runner
-        self.call("load_optimizer_states", [])
-        runner.updater = WeightUpdater(optimizer, runner.flat)
-        if peers is not None and runner.peer_exchange is None and self.layout.size:
-            runner.peer_exchange = peers.exchange(runner.replica.device, self.layout)
+    def set_optimizer(self, optimizer: Optimizer, peers: Peers | None, wants_nccl: bool) -> None:
+        parallel = self.runner.parallel
+        self.call("load_optimizer_states", {})
+        self.runner.updater = WeightUpdater(optimizer, parallel)
+        has_several_gpus = self.is_spread and parallel.device.kind == "gpu" and self.layout.size
+        if wants_nccl and has_several_gpus and parallel.exchange.route != "NCCL":
+            self.call("use_nccl")
+        if peers is not None and parallel.peers is None and self.layout.size:
+            parallel.peers = peers.exchange(parallel.device, self.layout)
             self.download()
             own = {name: array._data for name, array in self.arg_params.items()}
             self._take(peers.gather(own if peers.rank == 0 else None)[0])
@@ -216,7 +233,7 @@ class Weights:
 
     def update(self, trained: Collection[str]) -> None:
         if self.layout.size:
-            self.call("update", self.updater.next_scalars(), sorted(self.layout.shapes.keys() - trained))
+            self.call("update", self.updater.next_step(names := set(trained)), names)
             self.is_stale = True
 
     def _take(self, values: HostArrays) -> None:

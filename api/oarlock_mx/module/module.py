@@ -343,7 +343,8 @@ class Module(BaseModule):
 
     def _start_optimizer(self) -> None:
         weights = self._binding.weights
-        weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
+        peers, kind = (getattr(self._kvstore, name, None) for name in ("_peers", "type"))
+        weights.set_optimizer(self._optimizer, peers, wants_nccl=kind == "nccl")
         self._updater, self.optimizer_initialized = UpdaterView(self._optimizer, weights), True
         if isinstance(self._kvstore, kvstores.KVStore):
             # Programs save and load the states through either.

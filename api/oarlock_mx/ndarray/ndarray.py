@@ -93,6 +93,9 @@ class NDArray(Operand):
     def _device(self) -> Device:
         return self._context._device
 
+    def _before_write(self) -> None:
+        """Whoever keeps the raw array, and writes to it later, calls this first."""
+
     def asnumpy(self) -> np.ndarray:
         """A copy on the host."""
         return self._device.to_host(self._stored)

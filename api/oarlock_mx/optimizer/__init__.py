@@ -1,11 +1,28 @@
 """Optimizers, and the `Updater` that keeps their states. The engine does the arithmetic."""
 
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.optimizer._adaptive import FTML, LAMB, AdaDelta, AdaGrad, Adamax, Ftrl, Nadam, RMSProp
 from oarlock_mx.optimizer._base import Optimizer, register
-from oarlock_mx.optimizer._base import _RuleOptimizer as _RuleOptimizer
-from oarlock_mx.optimizer._descending import DCASGD, LARS, LBSGD, SGLD, Signum, Test
-from oarlock_mx.optimizer._tuned import NAG, SGD, Adam, AdamW, ccSGD
+from oarlock_mx.optimizer._built_in import (
+    DCASGD,
+    FTML,
+    LAMB,
+    LARS,
+    LBSGD,
+    NAG,
+    SGD,
+    SGLD,
+    AdaDelta,
+    AdaGrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Ftrl,
+    Nadam,
+    RMSProp,
+    Signum,
+    Test,
+    ccSGD,
+)
 from oarlock_mx.optimizer._updater import Updater, get_updater
 
 __all__ = [

@@ -1,12 +1,15 @@
 """What every optimizer shares: rates and their factors, counts of updates, and float32 copies of weights."""
 
+import itertools
 import math
 import numbers
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeGuard, TypeVar
 
 from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array
-from oarlock_engine.optim.rules import Rule
+from oarlock_engine.operators.math.update_rules import Rule, Updated
+from oarlock_engine.optim.updates import Rates, best_update
+from oarlock_engine.parallel.data_parallel import WeightGroup
 from oarlock_mx._default_rates import TakesRate
 from oarlock_mx._registry import Registry
 from oarlock_mx.lr_scheduler import _settle_rate
@@ -15,6 +18,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 
 _Class = TypeVar("_Class", bound=type)
 _DEFAULT_RATE = 0.01
+_HOOKS = ("update", "update_multi_precision", "create_state", "_get_lr", "_get_wd")
 
 
 class Optimizer(TakesRate):
@@ -154,43 +158,70 @@ class Optimizer(TakesRate):
         return self.wd * self._factor("wd_mult", index)
 
 
-class _PortableOptimizer(Optimizer):
-    """An optimizer that the engine has a rule for, which is applied to one weight at a time."""
+class BuiltInOptimizer(Optimizer):
+    """One that the engine has a formula for. It only counts updates and chooses their scalars."""
 
     def _rule(self, count: int) -> Rule:
         raise NotImplementedError
 
-    def _next_rule(self, index: Any) -> Rule:
-        """Called once for each update of a weight, after it has been counted."""
-        return self._rule(self._index_update_count[index])
+    def _rule_of(self, formula: Callable[..., Updated], state_count: int, count: int, **settings: Any) -> Rule:
+        return Rule(formula, state_count, settings, self.rescale_grad, bound_or(self.clip_gradient, math.inf), count)
 
-    def _gradient_scalars(self) -> dict[str, Any]:
-        return {"rescale": self.rescale_grad, "clip": bound_or(self.clip_gradient, math.inf)}
+    def _next_update(self, index: Any) -> tuple[Rule, float, float]:
+        """Count an update of one weight, and give its rule, learning rate and weight decay."""
+        self._update_count(index)
+        return self._rule(self._index_update_count[index]), self._get_lr(index), self._get_wd(index)
+
+    def _next_step(self, indices: Iterable[tuple[Any, Any]]) -> list[WeightGroup]:
+        """The same for many, each given by a key and its index. Neighbours that have one rule make a group."""
+        updates = [(key, *self._next_update(index)) for key, index in indices]
+        step = []
+        for rule, alike in itertools.groupby(updates, lambda update: update[1]):
+            keys, _, rates, decays = zip(*alike)
+            step.append(WeightGroup(rule, keys, Rates(1.0, rates, decays)))
+        return step
+
+    def _as_state(self, arrays: Sequence[NDArray]) -> Any:
+        """The rule's states, in the form that MXNet's optimizer keeps them in."""
+        return tuple(arrays) if len(arrays) > 1 else arrays[0] if arrays else None
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
-        states = tuple(zeros(weight.shape, weight.context, weight.dtype) for _ in range(self._rule(1).state_count))
-        return states if len(states) > 1 else states[0] if states else None
+        rule = self._rule(1)
+        arrays = [zeros(weight.shape, weight.context, weight.dtype) for _ in range(rule.state_count)]
+        return self._as_state([*arrays[:-1], weight.copy()] if rule.remembers_weight else arrays)
 
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
-        self._update_count(index)
-        self._apply(self._next_rule(index), weight, grad, state, self._get_lr(index), self._get_wd(index))
+        self._update_together([(index, weight, grad, state)])
 
-    def _apply(self, rule: Rule, weight: NDArray, grad: NDArray, state: Any, lr: float, wd: float) -> None:
-        parts = state if isinstance(state, tuple | list) else [state]
-        states = [part for part in parts if part is not None]
-        with weight._device.active():
-            # A mean square underflows in half precision. States are widened here and not in `create_state`, since
-            # a subclass's own `update` may need them in the weight's dtype, and loaded ones come in it.
-            for part in states:
-                part._data = _widened(part._data)
-            wide = _widened(weight._data)
-            rule.apply(weight._device.xp, wide, _widened(grad._data), [part._data for part in states], lr, wd)
-            if wide is not weight._data:
-                weight._data[...] = wide.astype(weight._data.dtype)
+    def _update_together(self, updates: Sequence[tuple[Any, NDArray, NDArray, Any]]) -> None:
+        """`update` for each of these, in as few passes as their devices and rules allow."""
+        for device, neighbours in itertools.groupby(updates, lambda update: update[1]._device):
+            rows, indices, halves = [], [], []
+            with device.active():
+                for index, weight, grad, state in neighbours:
+                    # A mean square underflows in half precision. States are widened here and not in `create_state`,
+                    # since a subclass's own `update` may need them in the weight's dtype, and loaded ones come in it.
+                    for part in (parts := arrays_in(state)):
+                        part._data = _widened(part._data)
+                    rows.append([_widened(weight._data), _widened(grad._data), *(part._data for part in parts)])
+                    indices.append(index)
+                    halves += [(weight._data, rows[-1][0])] * (rows[-1][0] is not weight._data)
+                for rule, positions, rates in self._next_step(enumerate(indices)):
+                    best_update(device, rule, [rows[at] for at in positions]).apply(rule, rates)
+                for half, wide in halves:
+                    half[...] = wide.astype(half.dtype)
 
 
-class _RuleOptimizer(_PortableOptimizer):
-    """One whose rule has tuned kernels, and so can be applied to a whole flat buffer at once."""
+def is_built_in(optimizer: Optimizer) -> TypeGuard[BuiltInOptimizer]:
+    """Whether none of a user's code has a part in its updates."""
+    return isinstance(optimizer, BuiltInOptimizer) and all(
+        getattr(getattr(optimizer, hook), "__func__", None) is getattr(BuiltInOptimizer, hook) for hook in _HOOKS
+    )
+
+
+def arrays_in(state: Any) -> list[NDArray]:
+    """Of a built-in optimizer's state."""
+    return [part for part in (state if isinstance(state, tuple | list) else [state]) if part is not None]
 
 
 def _widened(array: Array) -> Array:

@@ -11,8 +11,7 @@ from oarlock_engine.support.errors import FormatError, refusal
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer._base import Optimizer
-from oarlock_mx.optimizer._descending import LARS, LBSGD
-from oarlock_mx.optimizer._tuned import NAG, SGD
+from oarlock_mx.optimizer._built_in import LARS, LBSGD, NAG, SGD
 
 _SOURCE = "MXNet's file of optimizer states"
 _LIST_OF_ONE, _NO_NAMES = struct.pack("<QQQ", 0x112, 0, 1), struct.pack("<Q", 0)

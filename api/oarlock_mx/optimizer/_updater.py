@@ -1,5 +1,6 @@
 """An optimizer together with the states of the weights that it has met."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import _pickled_states, _progress, _states
-from oarlock_mx.optimizer._base import Optimizer, _PortableOptimizer
+from oarlock_mx.optimizer._base import BuiltInOptimizer, Optimizer, is_built_in
 
 
 class Unbuilt(NamedTuple):
@@ -46,10 +47,24 @@ class Updater:
         return all(method.__module__.startswith(f"{__package__}.") for method in updates)
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
-        if isinstance(index, list | tuple):
-            for one in zip(index, grad, weight, strict=True):
-                self(*one)
+        many = zip(index, grad, weight, strict=True) if isinstance(index, list | tuple) else [(index, grad, weight)]
+        optimizer = self.optimizer
+        if not is_built_in(optimizer):
+            for index, grad, weight in many:
+                optimizer.update_multi_precision(index, weight, grad, self._state_of(index, grad, weight))
             return
+        updates, masters = [], []
+        for index, grad, weight in many:
+            state, wide = self._state_of(index, grad, weight), weight
+            if optimizer._keeps_master(weight):
+                wide, state = state
+                masters.append((wide, weight))
+            updates.append((index, wide, grad, state))
+        optimizer._update_together(updates)
+        for master, weight in masters:
+            master.copyto(weight)
+
+    def _state_of(self, index: Any, grad: NDArray, weight: NDArray) -> Any:
         if grad.shape != weight.shape:
             raise MXNetError(f"Weight {index!r} has shape {weight.shape}, but its gradient has {grad.shape}.")
         launch.require_distributed_store()
@@ -61,11 +76,11 @@ class Updater:
             self._check_loaded(index, weight)
             self.states[index] = self.sync_state_context(self.states[index], weight.context)
         self.states_synced[index] = True
-        self.optimizer.update_multi_precision(index, weight, grad, self.states[index])
+        return self.states[index]
 
     def _check_loaded(self, index: Any, weight: NDArray) -> None:
         # A user's states may grow as training goes on, so only a built-in optimizer's can be checked.
-        if isinstance(self.optimizer, _PortableOptimizer):
+        if isinstance(self.optimizer, BuiltInOptimizer):
             needed = _shapes(self.optimizer.create_state_multi_precision(index, weight))
             if (loaded := _shapes(self.states[index])) != needed:
                 raise MXNetError(
@@ -110,6 +125,12 @@ class Updater:
             _progress.go_on(self.optimizer, self.note_start(), saved["start"], saved["now"])
         elif saved.get("now") is not None:
             _progress.take_over(self.optimizer, saved["now"])
+
+
+def update_all(updater: Callable[..., Any], updates: Sequence[tuple[Any, NDArray, NDArray]]) -> None:
+    """`updater(*update)` for each. Oarlock's own takes them all at once, which lets it make one pass."""
+    for arguments in [tuple(zip(*updates))] if updates and type(updater) is Updater else updates:
+        updater(*arguments)
 
 
 def built(state: Any, optimizer: Optimizer, index: Any, weight: NDArray) -> Any:

@@ -1,1 +1,1 @@
-"""Update rules, and applying one to a flat buffer of weights. Loss scaling."""
+"""Applying an update rule to many weights in one pass; flat buffers; loss scaling."""

@@ -1,46 +1,60 @@
-"""One launch that updates every weight."""
+"""An update rule as one launch."""
 
-from collections.abc import Sequence
+import functools
 
 import numpy as np
 
-from oarlock_engine.backends.cuda.launching import assemble, launch_over
-from oarlock_engine.ir.arrays import FLOAT32, Array
+from oarlock_engine.backends.cuda.launching import THREADS, assemble, launch
+from oarlock_engine.ir.arrays import FLOAT32, INT64, Array, DType
 from oarlock_engine.ir.devices import Device
-from oarlock_engine.optim.flat import ALIGNMENT, FlatLayout
-from oarlock_engine.optim.rules import Adaptive, Momentum, Rule
-from oarlock_engine.optim.updates import FlatUpdate, Rates
+from oarlock_engine.ir.expression import C, Term, Trace
+from oarlock_engine.operators.math.update_rules import Rule
+from oarlock_engine.optim.updates import PortableUpdate, Rates, Rows, traced
 
 _LANES = 4
+_CHUNK = 4 * THREADS * _LANES
+_NEVER_SKIP = (1.0, 0.0)
 
 
-class CudaUpdate(FlatUpdate):
+@functools.lru_cache(1024)
+def _uploaded(device: Device, values: tuple[float, ...], dtype: DType) -> Array:
+    """Tables seldom change from step to step, and a copy from the host would hold the step up."""
+    return device.array(np.array(values, dtype))
+
+
+@functools.cache
+def _source(lines: tuple[str, ...], results: tuple[tuple[int, str], ...], scalars: int) -> str:
+    columns = range(len(results) + 1)
+    reads = (f"const float x{column} = values[{column}][lane];" for column in columns)
+    writes = (f"values[{column}][lane] = {value};" for column, value in results)
+    parameters = ", ".join(f"float s{at}" for at in range(scalars))
+    formula = " ".join([*reads, *lines, *writes])
+    return assemble("updates", LANES=_LANES, CHUNK=_CHUNK, ARRAYS=len(columns), SCALARS=parameters, FORMULA=formula)
+
+
+class CudaUpdate(PortableUpdate):
     name = "cuda"
 
-    def __init__(self, device: Device, layout: FlatLayout, weights: Array) -> None:
-        super().__init__(device, layout, weights)
-        self._source = assemble("updates", LANES=_LANES, GRANULE=ALIGNMENT)
-        self._granules = np.diff([*(part.start for part in layout.slices.values()), layout.size]) // ALIGNMENT
-        self._settings = device.empty((layout.size // ALIGNMENT, 2), FLOAT32)
-        self._uploaded: tuple[Sequence[float], Sequence[float]] | None = None
-        self._never_skip = device.array(np.array([1, 0], FLOAT32))
+    def __init__(self, device: Device, rows: Rows) -> None:
+        super().__init__(device, rows)
+        table, self._chunks = [], 0
+        for row in rows:
+            table += [self._chunks, row[0].size, *(array.data.ptr for array in row)]
+            self._chunks += -(-row[0].size // _CHUNK)
+        self._table = _uploaded(device, tuple(table), INT64)
 
-    def _apply(
-        self, rule: Rule, gradients: Array, states: Sequence[Array], rates: Rates, verdict: Array | None
-    ) -> None:
-        if self._uploaded != (rates.factors, rates.decays):
-            self._uploaded = (rates.factors, rates.decays)
-            self.device.copy(self._settings, np.repeat(np.array(self._uploaded, FLOAT32).T, self._granules, axis=0))
-        packs = self.layout.size // _LANES
-        tables = (self._settings, self._never_skip if verdict is None else verdict, np.int64(packs))
-        scalars = [rates.rate, rule.rescale, rule.clip]
-        if isinstance(rule, Momentum):
-            name, states = "momentum_step", states or [gradients]
-            scalars, switches = [*scalars, rule.momentum], [rule.nesterov]
-        else:
-            assert isinstance(rule, Adaptive)
-            name, scalars = "adaptive_step", [*scalars, 1 - rule.beta1, 1 - rule.beta2, rule.epsilon]
-            switches = [np.int64(rule.count), rule.decoupled]  # type: ignore[list-item]
-        launch_over(
-            packs, self._source, name, self.weights, gradients, *states, *tables, *map(float, scalars), *switches
-        )()
+    @classmethod
+    def takes(cls, device: Device, array: Array) -> bool:
+        return super().takes(device, array) and array.device.id == device.index and not array.data.ptr % (4 * _LANES)
+
+    def apply(self, rule: Rule, rates: Rates, verdict: Array | None = None) -> None:
+        device, trace = self.device, Trace(C)
+        # The verdict stays on the GPU, so what follows from it is worked out there.
+        rescale, number = rule.rescale * Term(trace, "unscale"), rule.number - Term(trace, "skipped")
+        results = traced(rule._replace(rescale=rescale, number=number), trace)
+        source = _source(tuple(trace.lines), tuple(results), len(trace.scalars))
+        settings = _uploaded(device, (*rates.factors, *rates.decays), FLOAT32)
+        tables = self._table, settings, _uploaded(device, _NEVER_SKIP, FLOAT32) if verdict is None else verdict
+        with device.active():
+            grid = (max(self._chunks, 1),)
+            launch(source, "update", grid, (THREADS,), *tables, len(self.rows), float(rates.rate), *trace.scalars)()

@@ -1,6 +1,5 @@
-"""Applying an update rule to every weight in a flat buffer."""
+"""Applying an update rule to many weights, which may be parts of one flat buffer or lie anywhere."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,56 +10,64 @@ from oarlock_engine.backends.comparing import relative_error
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.ir.arrays import FLOAT32, Array
 from oarlock_engine.ir.devices import Device
-from oarlock_engine.optim.flat import FlatLayout
-from oarlock_engine.optim.rules import Adaptive, Momentum, Rule
+from oarlock_engine.ir.expression import Term, Trace
+from oarlock_engine.operators.math.update_rules import Rule, adam, sgd
+
+Rows = Sequence[Sequence[Array]]
+"""For each weight: itself, its gradient, and its states."""
+_SAMPLES = (
+    Rule(sgd, 1, {"momentum": 0.9, "nesterov": True}, clip=0.7),
+    Rule(adam, 2, {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}),
+)
 
 
 class Rates(NamedTuple):
     rate: float
     factors: Sequence[float]
-    """On the learning rate, for each weight of the layout."""
+    """On the learning rate, for each weight."""
     decays: Sequence[float]
 
 
-class FlatUpdate:
-    """The portable update, one weight after another. It owns the optimizer's state."""
+class PortableUpdate:
+    """One weight after another, on NumPy or CuPy. It is the reference for the tuned updates."""
 
     name = "portable"
 
-    def __init__(self, device: Device, layout: FlatLayout, weights: Array) -> None:
+    def __init__(self, device: Device, rows: Rows) -> None:
         self.device = device
-        self.layout = layout
-        self.weights = weights
-        self.states: list[Array] = []
+        self.rows = rows
 
-    def apply(self, rule: Rule, gradients: Array, rates: Rates, verdict: Array | None = None) -> None:
+    @classmethod
+    def takes(cls, device: Device, array: Array) -> bool:
+        """Whether a tuned update can work on it through its address."""
+        return isinstance(array, device.xp.ndarray) and array.dtype == FLOAT32 and array.flags.c_contiguous
+
+    def apply(self, rule: Rule, rates: Rates, verdict: Array | None = None) -> None:
         """`verdict` is a `LossScaler`'s."""
-        while len(self.states) < rule.state_count:
-            self.states.append(self.device.zeros((self.layout.size,), self.layout.dtype))
-        with self.device.active():
-            self._apply(rule, gradients, self.states[: rule.state_count], rates, verdict)
-
-    def _apply(
-        self, rule: Rule, gradients: Array, states: Sequence[Array], rates: Rates, verdict: Array | None
-    ) -> None:
         if verdict is not None:
             factor, skipped = self.device.to_host(verdict).tolist()
             if not factor:
                 return
-            rule = dataclasses.replace(rule, rescale=rule.rescale * factor)
-            if isinstance(rule, Adaptive):
-                rule = dataclasses.replace(rule, count=rule.count - int(skipped))
-        self._run(rule, gradients, states, [rates.rate * factor for factor in rates.factors], rates.decays)
+            rule = rule._replace(rescale=rule.rescale * factor, number=rule.number - int(skipped))
+        with self.device.active():
+            self._run(rule, [rates.rate * factor for factor in rates.factors], rates.decays)
 
-    def _run(
-        self, rule: Rule, gradients: Array, states: Sequence[Array], rates: Sequence[float], decays: Sequence[float]
-    ) -> None:
-        for part, rate, decay in zip(self.layout.slices.values(), rates, decays, strict=True):
-            own = [state[part] for state in states]
-            rule.apply(self.device.xp, self.weights[part], gradients[part], own, rate, decay)
+    def _run(self, rule: Rule, rates: Sequence[float], decays: Sequence[float]) -> None:
+        for (weight, grad, *states), rate, decay in zip(self.rows, rates, decays, strict=True):
+            updated = rule(self.device.xp, weight, grad, states, rate, decay)
+            # The weight last, since a new state may be the old weight.
+            for array, values in reversed([*zip((weight, *states), updated, strict=True)]):
+                array[...] = values
 
 
-def tuned_update(backend: Backend) -> type[FlatUpdate]:
+def traced(rule: Rule, trace: Trace) -> list[tuple[int, str]]:
+    """The code reads `lr`, `wd`, and x0, x1 and so on from a row's arrays. This gives what to write to which."""
+    weight, grad, *states = (Term(trace, f"x{column}") for column in range(2 + rule.state_count))
+    updated = rule(trace, weight, grad, states, Term(trace, "lr"), Term(trace, "wd"))
+    return list(zip((0, *range(2, 2 + len(states))), map(trace.name_of, updated), strict=True))
+
+
+def tuned_update(backend: Backend) -> type[PortableUpdate]:
     """Each is imported at its first use, since one needs Numba and the other CuPy."""
     if backend.name == "cpu":
         from oarlock_engine.optim.cpu_update import CompiledUpdate
@@ -70,31 +77,35 @@ def tuned_update(backend: Backend) -> type[FlatUpdate]:
         from oarlock_engine.optim.cuda_update import CudaUpdate
 
         return CudaUpdate
-    return FlatUpdate
+    return PortableUpdate
 
 
-def best_update(device: Device, layout: FlatLayout, weights: Array) -> FlatUpdate:
+def best_update(device: Device, rule: Rule, rows: Rows) -> PortableUpdate:
+    """For these arrays, and for rules with this one's formula and number of states."""
     tuned = tuned_update(backend := backend_for(device))
-    is_usable = layout.dtype == FLOAT32 and backend.trusts("The optimizer", lambda: update_complaint(device, tuned))
-    return (tuned if is_usable else FlatUpdate)(device, layout, weights)
+    is_usable = (
+        rule.is_elementwise
+        and all(len(row) == 2 + rule.state_count for row in rows)
+        and all(tuned.takes(device, array) and array.shape == row[0].shape for row in rows for array in row)
+        and len({id(row[0]) for row in rows}) == len(rows)
+        and backend.trusts(f"The {rule.formula.__name__} update", lambda: update_complaint(device, tuned, [rule]))
+    )
+    return (tuned if is_usable else PortableUpdate)(device, rows)
 
 
-def update_complaint(device: Device, tuned: type[FlatUpdate]) -> str | None:
-    """What is wrong with a tuned update, if anything, found by running every rule beside the portable one."""
-    layout = FlatLayout({"first": (70, 3), "second": (1,), "third": (1500,)}, FLOAT32)
-    rng, arrays = np.random.default_rng(0), np.zeros((4, layout.size), FLOAT32)
-    for part in layout.slices.values():
-        arrays[:, part] = rng.normal(size=arrays[:, part].shape)
-    start, *gradients = arrays
-    rates = Rates(0.1, (1.0, 2.0, 0.5), (0.1, 0.0, 0.3))
+def update_complaint(device: Device, tuned: type[PortableUpdate], rules: Sequence[Rule] = _SAMPLES) -> str | None:
+    """What is wrong with a tuned update, if anything, found by running the rules beside the portable one."""
+    rng, rates = np.random.default_rng(0), Rates(0.1, (1.0, 0.0, 2.0, 0.5), (0.1, 0.2, 0.0, 0.3))
+    starts = [rng.normal(size=(2, *shape)).astype(FLOAT32) for shape in ((70, 3), (8,), (1,), (4500,))]
     verdicts = [None, *(device.array(np.array(verdict, FLOAT32)) for verdict in ([0, 1], [0.5, 1]))]
-    adaptive = Adaptive(beta1=0.9, beta2=0.999, epsilon=1e-8, count=3, rescale=0.5)
-    rules = [Momentum(), Momentum(momentum=0.9, clip=0.7), Momentum(momentum=0.9, nesterov=True), adaptive]
-    for rule in (*rules, dataclasses.replace(adaptive, decoupled=True, clip=0.3)):
-        pair = [kind(device, layout, device.array(start)) for kind in (tuned, FlatUpdate)]
-        for update in pair:
-            for gradient, verdict in zip(gradients, verdicts):
-                update.apply(rule, device.array(gradient), rates, verdict)
-        if not (error := relative_error(device, pair[0].weights, pair[1].weights)) <= 1e-5:
-            return f"its weights differ from the portable update's by {error:.2g} of their size"
+    for rule in rules:
+        pair, blanks = [], range(rule.state_count)
+        for kind in (tuned, PortableUpdate):
+            rows = [[*map(device.array, two), *(device.zeros(two[0].shape, FLOAT32) for _ in blanks)] for two in starts]
+            for number, verdict in enumerate(verdicts, 3):
+                kind(device, rows).apply(rule._replace(rescale=0.5, number=number), rates, verdict)
+            pair.append([row[0] for row in rows])
+        for own, expected in zip(*pair):
+            if not (error := relative_error(device, own, expected)) <= 1e-5:
+                return f"its weights differ from the portable update's by {error:.2g} of their size"
     return None

@@ -1,1 +1,1 @@
-"""One worker's replica of a model, its shards' executors, and the exchange of gradients with the others."""
+"""One worker's replica of a model, its shards' executors, and the update that it makes with the others."""

@@ -67,14 +67,14 @@ class ExecutorGroup:
         self.device = planner.device
         self._replica = replica
         self._arenas = {} if arenas is None else arenas
-        layout, used = replica.layout, planner.graph.variables
+        layout, used = replica.parallel.layout, planner.graph.variables
         gradients = {name: array for name, array in replica.gradients.items() if name in used}
         self._unused = [
             array for name, array in replica.gradients.items() if name not in used and name not in accumulated
         ]
         buckets = [
             [name for name, part in layout.slices.items() if bucket.start <= part.start < bucket.stop]
-            for bucket in (layout.buckets() if replica.exchange.overlaps and not watched_inputs else ())
+            for bucket in (layout.buckets() if replica.parallel.exchange.overlaps and not watched_inputs else ())
         ]
         scale = {} if loss_scale is None else {LOSS_SCALE: loss_scale}
         self._executors = {}
@@ -100,7 +100,7 @@ class ExecutorGroup:
         results = []
         for position, batch in enumerate(batches):
             executor, grad_req = self._executor(batch.shard, 0), self._later if position else self._first
-            on_bucket = self._replica.exchange.push if sends and batch is batches[-1] else lambda number: None
+            on_bucket = self._replica.parallel.exchange.push if sends and batch is batches[-1] else lambda number: None
             with _running(batch):
                 program = executor.step(batch.feeds, True, grad_req, on_bucket)
             results.append(self._fetch(program, wanted))
@@ -152,7 +152,7 @@ class ExecutorGroup:
     def _begin_gradients(self, batches: Sequence[ShardBatch]) -> None:
         self.input_grads = []
         with self.device.active():
-            for array in self._unused if batches else [self._replica.exchange.gradients]:
+            for array in self._unused if batches else [self._replica.parallel.exchange.gradients]:
                 array.fill(0)
 
     def _fetch(self, program: Program, wanted: Sequence[int]) -> Fetches:

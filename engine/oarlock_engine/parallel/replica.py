@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oarlock_engine.ir.arrays import Array
-from oarlock_engine.ir.devices import Device
-from oarlock_engine.optim.flat import FlatLayout
-from oarlock_engine.parallel.exchange import Exchange
+from oarlock_engine.parallel.data_parallel import DataParallel
 
 HostArrays = dict[str, np.ndarray]
 
@@ -29,20 +27,16 @@ def mean_of(every: Sequence[HostArrays]) -> HostArrays:
 class Replica:
     def __init__(
         self,
-        device: Device,
+        parallel: DataParallel,
         shards: Iterable[int],
         values: Mapping[str, np.ndarray],
         aux_names: Collection[str],
-        layout: FlatLayout,
-        exchange: Exchange,
     ) -> None:
-        """`values` start every parameter and auxiliary state. Those in `layout` are trained."""
-        self.device = device
-        self.layout = layout
-        self.exchange = exchange
-        self.weights = device.zeros((layout.size,), layout.dtype)
-        self.gradients = layout.views(exchange.gradients)
-        self.parameters = layout.views(self.weights)
+        """`values` start every parameter and auxiliary state. Those that `parallel` holds are trained."""
+        self.parallel = parallel
+        self.device = device = parallel.device
+        self.gradients = parallel.layout.views(parallel.exchange.gradients)
+        self.parameters = dict(parallel.parameters)
         for name, value in values.items():
             if name not in self.parameters and name not in aux_names:
                 self.parameters[name] = device.empty(value.shape, value.dtype)
@@ -78,7 +72,7 @@ class Replica:
 
     def average_aux(self) -> HostArrays:
         """Give every shard, on every worker, the mean of the states of the shards that trained since the last time."""
-        means = mean_of([states for worker in self.exchange.gather(self.trained_aux()) for states in worker])
+        means = mean_of([states for worker in self.parallel.exchange.gather(self.trained_aux()) for states in worker])
         self.assign(means)
         return means
 
@@ -87,9 +81,9 @@ class Replica:
             return bool((~self.device.xp.isfinite(array)).any())
 
         with self.device.active():
-            if not is_spoilt(self.weights):
+            if not is_spoilt(self.parallel.weights):
                 return None
-            return next((name for name in self.layout.shapes if is_spoilt(self.parameters[name])), None)
+            return next((name for name in self.parallel.parameters if is_spoilt(self.parameters[name])), None)
 
     def _on_host(self, arrays: Mapping[str, Array]) -> HostArrays:
         return {name: self.device.to_host(array) for name, array in arrays.items()}

@@ -13,8 +13,7 @@ from oarlock_engine.compiler.planner import Mode, Planner
 from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, FLOAT64, as_dtype
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.optim.flat import FlatLayout
-from oarlock_engine.optim.loss_scaling import LossScaler
-from oarlock_engine.optim.updates import best_update
+from oarlock_engine.parallel.data_parallel import DataParallel, UpdateState
 from oarlock_engine.parallel.exchange import Exchange
 from oarlock_engine.parallel.group import ExecutorGroup, Fetches, ShardBatch, split_evenly
 from oarlock_engine.parallel.replica import Replica
@@ -74,13 +73,14 @@ class Trainer:
         self._shards = split_evenly(settings.shards, settings.workers)[exchange.rank]
         model, layout = recipe.model, gradient_layout(recipe)
         half = None if settings.dtype == "float32" else as_dtype(settings.dtype)
-        self._scaler = LossScaler(device) if half is not None and half == FLOAT16 else None
+        self._parallel = DataParallel(device, layout, exchange, scales_loss=half is not None and half == FLOAT16)
+        self._scaler = self._parallel.scaler
         given = start.params | start.shards[0].aux if start else recipe.params
         values = starting_values(model, recipe.initializer, given, settings.seed)
-        self._replica = Replica(device, self._shards, values, model.graph.aux_names, layout, exchange)
+        self._replica = Replica(self._parallel, self._shards, values, model.graph.aux_names)
         planner = Planner(model.graph, device, model.dtypes, Mode(half, settings.deterministic))
         self._group = ExecutorGroup(planner, self._replica, self._scaler.scale if self._scaler else None)
-        self._updater = WeightUpdater(recipe.optimizer, best_update(device, layout, self._replica.weights))
+        self._updater = WeightUpdater(recipe.optimizer, self._parallel)
         self._inbox = inbox_for(device)
         self._scores = Scoreboard(model, recipe.metrics)
         self._unscored: list[tuple[Feeds, Fetches]] = []
@@ -178,7 +178,7 @@ class Trainer:
                 lacking=lacking,
                 **objects,
                 has_scores=not self._scores.is_empty,
-                loss_scaler=self._scaler.state() if self._scaler else None,
+                loss_scaler=self._parallel.state().loss_scaler,
             )
             with self._shelf.writing(Position(self.step, self._epochs_done)) as folder:
                 state.write(folder, self._recipe)
@@ -194,12 +194,10 @@ class Trainer:
         # Before the optimizer's own counts, which making states may change.
         states = restorer.restore_states(self._updater.fresh_states(), start.optimizer_states)
         restorer.restore(self._recipe.optimizer, start.optimizer)
-        self._updater.load(states)
+        self._parallel.load(UpdateState(self._updater.take_states(states), start.loss_scaler))
         if self._exchange.rank == 0:
             restorer.restore(self._recipe.metrics, start.metrics)
             self._scores.is_empty = not start.has_scores
-        if self._scaler and start.loss_scaler:
-            self._scaler.load(start.loss_scaler)
 
     def _train(self, batch: Batch, staged: Staged) -> None:
         with staged as parts:
@@ -212,7 +210,7 @@ class Trainer:
         self._watch.switch("exchange")
         self._exchange.word = self._shelf.wish()
         with self._profiler.span("Exchanging gradients"):
-            total, notes = self._exchange.pull(earlier)
+            notes = self._parallel.sum_gradients(earlier)
         self._watch.switch("update")
         optimizer = self._recipe.optimizer
         if not optimizer._rescale_given:
@@ -220,7 +218,7 @@ class Trainer:
         # Every worker makes the same update, so an optimizer that draws random numbers must draw the same ones.
         stream = RandomStream(self._settings.seed, Purpose.UPDATE, self.step, seeds_user_code=True)
         with drawing_from(stream), self._profiler.span("Updating weights"):
-            self._updater.update(total, self._scaler.judge(total) if self._scaler else None)
+            self._updater.update()
         self._watch.switch("metrics")
         with self._profiler.span("Metrics"):
             self._record(notes)

@@ -28,12 +28,15 @@ class FollowerError(Exception):
 
 
 def connector(kvstore: Any, rank: int, deadline: float) -> Any:
-    def connect(device: Device, layout: FlatLayout) -> Exchange:
-        return (
-            SoloExchange(device, layout)
-            if kvstore is None
-            else kvstore_exchange(kvstore, rank, device, layout, deadline)
-        )
+    def connect(device: Device, layout: FlatLayout, nccl_after: Exchange | None = None) -> Exchange:
+        if kvstore is None:
+            return SoloExchange(device, layout)
+        if nccl_after is None:
+            return kvstore_exchange(kvstore, rank, device, layout, deadline)
+        # It needs CuPy.
+        from oarlock_workers.exchange.nccl_exchange import NcclExchange
+
+        return NcclExchange(kvstore, rank, device, layout, deadline, nccl_after)
 
     return connect
 

@@ -83,6 +83,7 @@ class HostExchange(Meetings, Exchange):
         self._rows = shared.open() if node == ray.get_runtime_context().get_node_id() else None
         if self._rows is not None:
             self._open_line()
+        self._total = None if self._rows is None else self._rows[-1]
         self.route = "the object store" if self._rows is None else "shared memory"
         self.gradients = self._outgoing = (
             np.zeros(layout.size, layout.dtype) if self._rows is None else self._rows[rank]
@@ -105,7 +106,7 @@ class HostExchange(Meetings, Exchange):
 
     def _sum(self, parts: Parts, note: Any) -> tuple[np.ndarray, list[Any]]:
         answer = self._meet(parts, note, self.rank == 0, self._rows is None)
-        return self.answer(answer.total) if self._rows is None else self._rows[-1], answer.values
+        return self.answer(answer.total) if self._total is None else self._total, answer.values
 
 
 class GpuExchange(HostExchange):

@@ -35,9 +35,16 @@ class NcclExchange(Meetings, Exchange):
     overlaps = True
     route = "NCCL"
 
-    def __init__(self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> None:
+    def __init__(
+        self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float, earlier: Any = None
+    ) -> None:
+        """It may take over the rounds and the buffer of an `earlier` exchange at the same kvstore."""
         super().__init__(kvstore, rank, layout.buckets(), deadline)
-        self.gradients = device.zeros((layout.size,), layout.dtype)
+        if earlier is None:
+            self.gradients = device.zeros((layout.size,), layout.dtype)
+        else:
+            self.gradients, self._round = earlier.gradients, earlier._round
+            earlier.close()
         self._failure: str | None = None
         choose_interface(self.gather(ray.util.get_node_ip_address()), rank)
         ids = self.gather(AllReduce.new_id() if rank == 0 else None)

@@ -108,7 +108,7 @@ class RaySquad:
             follower.call.remote(self._number, method, pickled[id(own)])
             for follower, own in zip(self._followers, arguments[1:])
         ]
-        if method in ("update", "gather_gradients") and self._kvstore is not None:
+        if method in ("update", "gather_gradients", "use_nccl") and self._kvstore is not None:
             # This process is about to wait for them at the kvstore, where it would never hear of their failure.
             for reference in asked:
                 reference.future().add_done_callback(self._abort_if_failed)

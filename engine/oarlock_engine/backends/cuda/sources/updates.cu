@@ -1,51 +1,37 @@
-// One optimizer step for every weight in the flat buffer. Needs LANES, and GRANULE: every weight starts at a multiple of it.
-// settings has each granule's factor on the learning rate, and its weight decay.
+// One optimizer step for many weights. Each block takes a CHUNK of one weight's elements.
+// A row of the table has a weight's first block, its size, and the addresses of its ARRAYS: itself, its gradient, its states.
+// settings has every weight's factor on the learning rate, and then every weight's decay.
 // verdict is the loss scaler's: a factor on the gradients, which is 0 to skip the step, and the number of steps skipped.
+// FORMULA is the traced rule, and SCALARS its parameters.
 
-INLINE float clipped(float value, float bound) { return value > bound ? bound : value < -bound ? -bound : value; }
-
-KERNEL momentum_step(float* __restrict__ weights, const float* __restrict__ grads, float* velocities,
-                     const float* __restrict__ settings, const float* __restrict__ verdict, int64 packs, float rate,
-                     float rescale, float clip, float momentum, int nesterov) {
-    if (verdict[0] == 0) return;
-    rescale *= verdict[0];
-    float weight[LANES], grad[LANES], velocity[LANES] = {};
-    FOR_EACH(pack, packs) {
-        const int64 at = pack * LANES;
-        const float own_rate = rate * settings[at / GRANULE * 2], decay = settings[at / GRANULE * 2 + 1];
-        load(weight, weights + at), load(grad, grads + at);
-        if (momentum != 0) load(velocity, velocities + at);
-        FOR_LANES(lane) {
-            const float step = -own_rate * (clipped(rescale * grad[lane], clip) + decay * weight[lane]);
-            velocity[lane] = momentum != 0 ? momentum * velocity[lane] + step : step;
-            weight[lane] += nesterov ? step + momentum * velocity[lane] : velocity[lane];
-        }
-        store(weights + at, weight);
-        if (momentum != 0) store(velocities + at, velocity);
+KERNEL update(const int64* __restrict__ table, const float* __restrict__ settings, const float* __restrict__ verdict,
+              int rows, float rate, SCALARS) {
+    const float unscale = verdict[0], skipped = verdict[1];
+    if (unscale == 0) return;
+    int row = 0;
+    for (int end = rows; end - row > 1;) {
+        const int middle = (row + end) / 2;
+        if (table[middle * (ARRAYS + 2)] <= (int64)blockIdx.x) row = middle; else end = middle;
     }
-}
-
-// pull1 and pull2 are 1 - beta: a beta near 1 would lose its digits in a float.
-KERNEL adaptive_step(float* __restrict__ weights, const float* __restrict__ grads, float* __restrict__ means,
-                     float* __restrict__ squares, const float* __restrict__ settings, const float* __restrict__ verdict,
-                     int64 packs, float rate, float rescale, float clip, float pull1, float pull2, float epsilon,
-                     int64 count, int decoupled) {
-    if (verdict[0] == 0) return;
-    rescale *= verdict[0];
-    const float taken = (float)(count - (int64)verdict[1]);
-    const float correction = sqrtf(-expm1f(taken * log1pf(-pull2))) / -expm1f(taken * log1pf(-pull1));
-    float weight[LANES], grad[LANES], mean[LANES], square[LANES];
-    FOR_EACH(pack, packs) {
-        const int64 at = pack * LANES;
-        const float own_rate = rate * settings[at / GRANULE * 2], decay = settings[at / GRANULE * 2 + 1];
-        load(weight, weights + at), load(grad, grads + at), load(mean, means + at), load(square, squares + at);
-        FOR_LANES(lane) {
-            const float value = clipped(rescale * grad[lane] + (decoupled ? 0.f : decay * weight[lane]), clip);
-            mean[lane] += pull1 * (value - mean[lane]);
-            square[lane] += pull2 * (value * value - square[lane]);
-            if (decoupled) weight[lane] *= 1.f - own_rate * decay;
-            weight[lane] -= own_rate * correction * mean[lane] / (sqrtf(square[lane]) + epsilon);
+    const int64* own = table + row * (ARRAYS + 2);
+    const float lr = rate * settings[row], wd = settings[rows + row];
+    const int64 start = ((int64)blockIdx.x - own[0]) * CHUNK, stop = start + CHUNK < own[1] ? start + CHUNK : own[1];
+    for (int64 at = start + threadIdx.x * LANES; at < stop; at += THREADS * LANES) {
+        const bool is_whole = at + LANES <= stop;
+        float values[ARRAYS][LANES];
+#pragma unroll
+        for (int array = 0; array < ARRAYS; ++array) {
+            const float* memory = (const float*)own[2 + array] + at;
+            if (is_whole) load(values[array], memory);
+            else FOR_LANES(lane) values[array][lane] = at + lane < stop ? memory[lane] : 0.f;
         }
-        store(weights + at, weight), store(means + at, mean), store(squares + at, square);
+        FOR_LANES(lane) { FORMULA }
+#pragma unroll
+        for (int array = 0; array < ARRAYS; ++array) {
+            if (array == 1) continue;
+            float* memory = (float*)own[2 + array] + at;
+            if (is_whole) store(memory, values[array]);
+            else FOR_LANES(lane) if (at + lane < stop) memory[lane] = values[array][lane];
+        }
     }
 }
