@@ -1,9 +1,9 @@
 """Going on from saved optimizer states equals not stopping."""
 
 import collections
+import io
 import itertools
 import json
-import pickle
 import random
 import shutil
 import types
@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_jobs.shipping import moved_names
 from oarlock_mx._snapshots import Restorer
 from oarlock_mx.lr_scheduler import CosineScheduler, FactorScheduler, LRScheduler, MultiFactorScheduler, PolyScheduler
 from oarlock_mx.optimizer import _states
@@ -260,7 +261,7 @@ def test_a_stored_jobs_optimizer_has_the_rates_that_it_had(stored, name):
         return mx.optimizer.create(job["optimizer"], lr_scheduler=schedule)
 
     def pickled():
-        return pickle.loads((folder / f"{name}.pickle").read_bytes())
+        return moved_names.load(io.BytesIO((folder / f"{name}.pickle").read_bytes()))
 
     saved = _states.from_bytes((folder / f"{name}.snapshot").read_bytes())
     for make in (described, pickled):

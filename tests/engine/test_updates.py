@@ -10,7 +10,7 @@ from oarlock_engine.ir.devices import HOST
 from oarlock_engine.operators.math.update_rules import Rule, sgd
 from oarlock_engine.optim import cpu_update
 from oarlock_engine.optim.flat import FlatLayout
-from oarlock_engine.optim.updates import Rates, best_update, tuned_update, update_complaint
+from oarlock_engine.optim.updates import Buffers, Rates, best_update, tuned_update, update_complaint
 from oarlock_engine.parallel.data_parallel import DataParallel, UpdateState
 from oarlock_engine.parallel.exchange import SoloExchange
 from oarlock_mx._updating import WeightUpdater
@@ -44,7 +44,10 @@ def test_a_traced_rule_matches_the_formula_on_arrays(name, options, ctx):
     if rule.is_elementwise:
         assert update_complaint(device, tuned_update(tuned_backend(device)), [rule]) is None
     else:
-        assert best_update(device, rule, [[device.zeros((4,), "float32")] * (2 + rule.state_count)]).name == "portable"
+        assert (
+            best_update(device, rule, [Buffers([device.zeros((4,), "float32")] * (2 + rule.state_count))]).name
+            == "portable"
+        )
 
 
 @every_optimizer
@@ -80,17 +83,18 @@ def test_a_weight_that_is_not_trained_keeps_its_value_and_state():
 
 def test_threads_share_the_weights_without_gap_or_overlap(monkeypatch):
     monkeypatch.setattr(cpu_update, "spans", lambda *_: [(0, 3), (3, 12), (12, 17)])
-    rows = [[np.zeros(size, "float32"), np.arange(size, dtype="float32")] for size in (10, 0, 7)]
-    cpu_update.CompiledUpdate(HOST, rows).apply(DESCENT, Rates(1, [1, 1, 2], [0, 0, 0]))
-    assert (rows[0][0].tolist(), rows[2][0].tolist()) == (list(range(0, -10, -1)), list(range(0, -14, -2)))
+    weights, parts = np.zeros(17, "float32"), [slice(0, 10), slice(10, 10), slice(11, 17)]
+    update = cpu_update.CompiledUpdate(HOST, [Buffers([weights, np.ones(17, "float32")], parts)])
+    update.apply(DESCENT, Rates(1, [1, 3, 2], [0, 0, 0]))
+    assert weights.tolist() == [-1] * 10 + [0] + [-2] * 6
 
 
 @pytest.mark.parametrize("grad", [np.ones(1, "float32"), np.ones(4), np.ones(8, "float32")[::2]])
-def test_only_plain_float32_arrays_of_one_shape_are_reached_by_address(grad):
-    assert best_update(HOST, DESCENT, [[np.ones(4, "float32"), grad]]).name == "portable"
+def test_only_plain_float32_arrays_of_one_shape_go_to_the_compiled_loop(grad):
+    assert best_update(HOST, DESCENT, [Buffers([np.ones(4, "float32"), grad])]).name == "portable"
 
 
-def test_a_trainer_makes_one_pass_and_leaves_views_of_parameters_alive(monkeypatch):
+def test_a_trainer_makes_a_compiled_pass_over_each_parameter_and_leaves_views_of_it_alive(monkeypatch):
     passes = []
     monkeypatch.setattr(cpu_update, "together", lambda works: passes.extend(works) or works[0])
     monkeypatch.setenv("OARLOCK_KERNELS", "tuned")
@@ -100,7 +104,7 @@ def test_a_trainer_makes_one_pass_and_leaves_views_of_parameters_alive(monkeypat
     with mx.autograd.record():
         net(mx.nd.ones((1, 3), mx.cpu())).backward()
     trainer.step(1)
-    assert (len(passes), view.asnumpy().tolist()) == (1, [-1] * 6)
+    assert (len(passes), view.asnumpy().tolist()) == (2, [-1] * 6)
 
 
 def test_a_second_process_loads_the_compiled_loop_from_disk(tmp_path, monkeypatch):
@@ -109,7 +113,7 @@ def test_a_second_process_loads_the_compiled_loop_from_disk(tmp_path, monkeypatc
     program = (
         "import numpy as np; from oarlock_engine.optim.cpu_update import _loop\n"
         "loop, row = _loop(('t0 = x0 + s0',), ((0, 't0'),), 1, True), np.ones((2, 2), 'float32')\n"
-        "loop(np.array([[0, 2, row[0].ctypes.data, row[1].ctypes.data]]), row.copy(), row[1], 0, 2)\n"
+        "loop(np.array([[0, 2]]), row[1], row[1], row[1], *row)\n"
         "print(len(loop.stats.cache_hits), row[0, 1])"
     )
     runs = [subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120) for _ in range(2)]

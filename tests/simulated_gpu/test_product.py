@@ -86,13 +86,20 @@ def test_the_tuned_path_passes_with_tf32_as_on_a_card(simulated):
     assert done.returncode == 0, done.stdout[-20_000:]
 
 
-def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(tmp_path):
+@pytest.mark.parametrize("kvstore", ["device", "nccl"])
+def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(kvstore, tmp_path):
     folder, weights = write_program(tmp_path), []
     for flags in (["--device", "cpu", "--shards", "2"], []):
         done = command(
-            folder, "run", *flags, "train.py", **simulated_gpu.environment(SIMULATED_GPUS=2, NVIDIA_TF32_OVERRIDE=0)
+            folder,
+            "run",
+            *flags,
+            "train.py",
+            kvstore,
+            **simulated_gpu.environment(SIMULATED_GPUS=2, NVIDIA_TF32_OVERRIDE=0),
         )
         assert done.returncode == 0, done.stderr
         weights.append(weights_in(folder))
     assert "running on 2 GPU workers" in done.stderr
+    assert ("summed by NCCL" in done.stdout) == (kvstore == "nccl")
     assert_close(*weights, 1e-4)

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard, TypeVar
 
 from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array
 from oarlock_engine.operators.math.update_rules import Rule, Updated
-from oarlock_engine.optim.updates import Rates, best_update
+from oarlock_engine.optim.updates import Buffers, Rates, best_update
 from oarlock_engine.parallel.data_parallel import WeightGroup
 from oarlock_mx._default_rates import TakesRate
 from oarlock_mx._registry import Registry
@@ -194,7 +194,7 @@ class BuiltInOptimizer(Optimizer):
         self._update_together([(index, weight, grad, state)])
 
     def _update_together(self, updates: Sequence[tuple[Any, NDArray, NDArray, Any]]) -> None:
-        """`update` for each of these, in as few passes as their devices and rules allow."""
+        """`update` for each of these, with a rule traced once for all that share it."""
         for device, neighbours in itertools.groupby(updates, lambda update: update[1]._device):
             rows, indices, halves = [], [], []
             with device.active():
@@ -207,7 +207,7 @@ class BuiltInOptimizer(Optimizer):
                     indices.append(index)
                     halves += [(weight._data, rows[-1][0])] * (rows[-1][0] is not weight._data)
                 for rule, positions, rates in self._next_step(enumerate(indices)):
-                    best_update(device, rule, [rows[at] for at in positions]).apply(rule, rates)
+                    best_update(device, rule, [Buffers(rows[at]) for at in positions]).apply(rule, rates)
                 for half, wide in halves:
                     half[...] = wide.astype(half.dtype)
 

@@ -128,7 +128,7 @@ class Updater:
 
 
 def update_all(updater: Callable[..., Any], updates: Sequence[tuple[Any, NDArray, NDArray]]) -> None:
-    """`updater(*update)` for each. Oarlock's own takes them all at once, which lets it make one pass."""
+    """`updater(*update)` for each. Oarlock's own takes them all at once, which costs less."""
     for arguments in [tuple(zip(*updates))] if updates and type(updater) is Updater else updates:
         updater(*arguments)
 

@@ -1,6 +1,7 @@
-"""An update rule as one launch."""
+"""An update rule as one launch for each set of buffers."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from oarlock_engine.ir.arrays import FLOAT32, INT64, Array, DType
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.expression import C, Term, Trace
 from oarlock_engine.operators.math.update_rules import Rule
-from oarlock_engine.optim.updates import PortableUpdate, Rates, Rows, traced
+from oarlock_engine.optim.updates import Buffers, PortableUpdate, Rates, traced
 
 _LANES = 4
 _CHUNK = 4 * THREADS * _LANES
@@ -27,20 +28,26 @@ def _source(lines: tuple[str, ...], results: tuple[tuple[int, str], ...], scalar
     columns = range(len(results) + 1)
     reads = (f"const float x{column} = values[{column}][lane];" for column in columns)
     writes = (f"values[{column}][lane] = {value};" for column, value in results)
-    parameters = ", ".join(f"float s{at}" for at in range(scalars))
-    formula = " ".join([*reads, *lines, *writes])
-    return assemble("updates", LANES=_LANES, CHUNK=_CHUNK, ARRAYS=len(columns), SCALARS=parameters, FORMULA=formula)
+    parameters = [*(f"float* __restrict__ a{at}" for at in columns), *(f"float s{at}" for at in range(scalars))]
+    arrays, formula = ", ".join(f"a{at}" for at in columns), " ".join([*reads, *lines, *writes])
+    return assemble(
+        "updates", LANES=_LANES, CHUNK=_CHUNK, PARAMETERS=", ".join(parameters), ARRAYS=arrays, FORMULA=formula
+    )
 
 
 class CudaUpdate(PortableUpdate):
     name = "cuda"
 
-    def __init__(self, device: Device, rows: Rows) -> None:
-        super().__init__(device, rows)
-        table, self._chunks = [], 0
-        for row in rows:
-            table += [self._chunks, row[0].size, *(array.data.ptr for array in row)]
-            self._chunks += -(-row[0].size // _CHUNK)
+    def __init__(self, device: Device, buffers: Sequence[Buffers]) -> None:
+        super().__init__(device, buffers)
+        table: list[int] = []
+        self._launches = []
+        for each in buffers:
+            first, blocks = len(table) // 3, 0
+            for start, stop in each.bounds():
+                table += [blocks, start, stop]
+                blocks += -(-(stop - start) // _CHUNK)
+            self._launches.append(((max(blocks, 1),), (first, len(table) // 3, *each.arrays)))
         self._table = _uploaded(device, tuple(table), INT64)
 
     @classmethod
@@ -53,8 +60,10 @@ class CudaUpdate(PortableUpdate):
         rescale, number = rule.rescale * Term(trace, "unscale"), rule.number - Term(trace, "skipped")
         results = traced(rule._replace(rescale=rescale, number=number), trace)
         source = _source(tuple(trace.lines), tuple(results), len(trace.scalars))
-        settings = _uploaded(device, (*rates.factors, *rates.decays), FLOAT32)
+        settings = _uploaded(
+            device, tuple(value for pair in zip(rates.factors, rates.decays) for value in pair), FLOAT32
+        )
         tables = self._table, settings, _uploaded(device, _NEVER_SKIP, FLOAT32) if verdict is None else verdict
         with device.active():
-            grid = (max(self._chunks, 1),)
-            launch(source, "update", grid, (THREADS,), *tables, len(self.rows), float(rates.rate), *trace.scalars)()
+            for grid, own in self._launches:
+                launch(source, "update", grid, (THREADS,), *tables, float(rates.rate), *own, *trace.scalars)()

@@ -13,12 +13,20 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.expression import Term, Trace
 from oarlock_engine.operators.math.update_rules import Rule, adam, sgd
 
-Rows = Sequence[Sequence[Array]]
-"""For each weight: itself, its gradient, and its states."""
 _SAMPLES = (
     Rule(sgd, 1, {"momentum": 0.9, "nesterov": True}, clip=0.7),
     Rule(adam, 2, {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}),
 )
+
+
+class Buffers(NamedTuple):
+    arrays: Sequence[Array]
+    """The weights, their gradients, and each of their states."""
+    parts: Sequence[slice] = (slice(None),)
+    """Where each weight lies, if the arrays are flat and hold several."""
+
+    def bounds(self) -> list[tuple[int, int]]:
+        return [part.indices(self.arrays[0].size)[:2] for part in self.parts]
 
 
 class Rates(NamedTuple):
@@ -33,13 +41,13 @@ class PortableUpdate:
 
     name = "portable"
 
-    def __init__(self, device: Device, rows: Rows) -> None:
+    def __init__(self, device: Device, buffers: Sequence[Buffers]) -> None:
         self.device = device
-        self.rows = rows
+        self.buffers = buffers
 
     @classmethod
     def takes(cls, device: Device, array: Array) -> bool:
-        """Whether a tuned update can work on it through its address."""
+        """Whether a tuned update can work on it."""
         return isinstance(array, device.xp.ndarray) and array.dtype == FLOAT32 and array.flags.c_contiguous
 
     def apply(self, rule: Rule, rates: Rates, verdict: Array | None = None) -> None:
@@ -53,7 +61,8 @@ class PortableUpdate:
             self._run(rule, [rates.rate * factor for factor in rates.factors], rates.decays)
 
     def _run(self, rule: Rule, rates: Sequence[float], decays: Sequence[float]) -> None:
-        for (weight, grad, *states), rate, decay in zip(self.rows, rates, decays, strict=True):
+        rows = ([array[part] for array in arrays] for arrays, parts in self.buffers for part in parts)
+        for (weight, grad, *states), rate, decay in zip(rows, rates, decays, strict=True):
             updated = rule(self.device.xp, weight, grad, states, rate, decay)
             # The weight last, since a new state may be the old weight.
             for array, values in reversed([*zip((weight, *states), updated, strict=True)]):
@@ -61,7 +70,7 @@ class PortableUpdate:
 
 
 def traced(rule: Rule, trace: Trace) -> list[tuple[int, str]]:
-    """The code reads `lr`, `wd`, and x0, x1 and so on from a row's arrays. This gives what to write to which."""
+    """The code reads `lr`, `wd`, and x0, x1 and so on from the arrays. This gives what to write to which."""
     weight, grad, *states = (Term(trace, f"x{column}") for column in range(2 + rule.state_count))
     updated = rule(trace, weight, grad, states, Term(trace, "lr"), Term(trace, "wd"))
     return list(zip((0, *range(2, 2 + len(states))), map(trace.name_of, updated), strict=True))
@@ -80,30 +89,31 @@ def tuned_update(backend: Backend) -> type[PortableUpdate]:
     return PortableUpdate
 
 
-def best_update(device: Device, rule: Rule, rows: Rows) -> PortableUpdate:
+def best_update(device: Device, rule: Rule, buffers: Sequence[Buffers]) -> PortableUpdate:
     """For these arrays, and for rules with this one's formula and number of states."""
     tuned = tuned_update(backend := backend_for(device))
     is_usable = (
         rule.is_elementwise
-        and all(len(row) == 2 + rule.state_count for row in rows)
-        and all(tuned.takes(device, array) and array.shape == row[0].shape for row in rows for array in row)
-        and len({id(row[0]) for row in rows}) == len(rows)
+        and all(len(arrays) == 2 + rule.state_count for arrays, _ in buffers)
+        and all(tuned.takes(device, each) and each.shape == arrays[0].shape for arrays, _ in buffers for each in arrays)
         and backend.trusts(f"The {rule.formula.__name__} update", lambda: update_complaint(device, tuned, [rule]))
     )
-    return (tuned if is_usable else PortableUpdate)(device, rows)
+    return (tuned if is_usable else PortableUpdate)(device, buffers)
 
 
 def update_complaint(device: Device, tuned: type[PortableUpdate], rules: Sequence[Rule] = _SAMPLES) -> str | None:
     """What is wrong with a tuned update, if anything, found by running the rules beside the portable one."""
     rng, rates = np.random.default_rng(0), Rates(0.1, (1.0, 0.0, 2.0, 0.5), (0.1, 0.2, 0.0, 0.3))
-    starts = [rng.normal(size=(2, *shape)).astype(FLOAT32) for shape in ((70, 3), (8,), (1,), (4500,))]
+    starts = [rng.normal(size=(2, *shape)).astype(FLOAT32) for shape in ((5000,), (70, 3))]
+    parts = [(slice(0, 70), slice(128, 129), slice(192, 4993)), (slice(None),)]
     verdicts = [None, *(device.array(np.array(verdict, FLOAT32)) for verdict in ([0, 1], [0.5, 1]))]
     for rule in rules:
         pair, blanks = [], range(rule.state_count)
         for kind in (tuned, PortableUpdate):
             rows = [[*map(device.array, two), *(device.zeros(two[0].shape, FLOAT32) for _ in blanks)] for two in starts]
+            buffers = [*map(Buffers, rows, parts)]
             for number, verdict in enumerate(verdicts, 3):
-                kind(device, rows).apply(rule._replace(rescale=0.5, number=number), rates, verdict)
+                kind(device, buffers).apply(rule._replace(rescale=0.5, number=number), rates, verdict)
             pair.append([row[0] for row in rows])
         for own, expected in zip(*pair):
             if not (error := relative_error(device, own, expected)) <= 1e-5:

@@ -10,7 +10,7 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.math.update_rules import Rule
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.optim.loss_scaling import LossScaler
-from oarlock_engine.optim.updates import PortableUpdate, Rates, best_update
+from oarlock_engine.optim.updates import Buffers, PortableUpdate, Rates, best_update
 from oarlock_engine.parallel.exchange import Exchange, SoloExchange
 
 Connect = Callable[[Device, FlatLayout], Exchange]
@@ -99,9 +99,8 @@ class DataParallel:
         while len(self._states) < rule.state_count:
             is_weight = rule.remembers_weight and len(self._states) == rule.state_count - 1
             self._states.append(self.device.array(self.weights) if is_weight else self._zeros())
-        buffers = self.weights, self.total, *self._states[: rule.state_count]
-        rows = [[buffer[self.layout.slices[name]] for buffer in buffers] for name in names]
-        return best_update(self.device, rule, rows)
+        arrays = self.weights, self.total, *self._states[: rule.state_count]
+        return best_update(self.device, rule, [Buffers(arrays, [self.layout.slices[name] for name in names])])
 
     def _zeros(self) -> Array:
         return self.device.zeros((self.layout.size,), self.layout.dtype)
