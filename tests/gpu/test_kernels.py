@@ -8,10 +8,12 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
+from oarlock_engine.backends.cuda.formulas import FORMULAS
 from oarlock_engine.backends.kernel import Site
 from oarlock_engine.backends.lookup import tuned_backend
 from oarlock_engine.backends.trial import Trial
 from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, Layout, Spec
+from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm
 from oarlock_engine.optim.updates import tuned_update, update_complaint
 from tests.engine.test_planning import check_graph, graphs
@@ -102,6 +104,16 @@ def test_convolution(op, groups, size, geometry):
 
 def test_dropout_drops_what_the_cpu_drops_in_an_array_larger_than_the_grid():
     check(Case("Dropout", (1025, 1025), p=0.3))
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_traced_formula_matches_its_operator(name, gpu):
+    family = {"softrelu": "Activation", "leaky": "LeakyReLU", "elu": "LeakyReLU", "gelu": "LeakyReLU"}.get(name)
+    own = {"clip": {"a_min": -0.5, "a_max": 1}, "Cast": {"dtype": FLOAT32}, "_power_scalar": {"scalar": 3}}
+    op = find_operator(family or name).parse({"act_type": name} if family else own.get(name, {}))
+    specs = (Spec((5, 8), FLOAT32),) * len(op.input_names())
+    site = Site(op, gpu, specs, specs[:1], (Layout.PLAIN,) * len(specs), True, (True,) * len(specs))
+    assert tuned_backend(gpu).dispatch(site, name).name == "cuda"
 
 
 def test_a_chain_is_one_kernel_with_the_gradient_of_its_parts():

@@ -1,25 +1,20 @@
 """An update rule as one compiled pass over memory."""
 
-import contextlib
 import functools
-import hashlib
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.backends.cpu.compiling import compiled, compiled_exactly, spans, together
+from oarlock_engine.backends.cpu.compiling import spans, together
+from oarlock_engine.backends.cpu.generated import generated_loop
 from oarlock_engine.ir.arrays import Array
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.expression import PYTHON, Trace
 from oarlock_engine.operators.math.update_rules import Rule, adam, sgd
 from oarlock_engine.optim.updates import Buffers, PortableUpdate, traced
-from oarlock_engine.support.atomic import replacing
 
 _LOOP = """\
-def {name}(bounds, rates, decays, scalars, {arrays}):
     {scalars}
     for row in range(len(bounds)):
         part, lr, wd = slice(bounds[row, 0], bounds[row, 1]), rates[row], decays[row]
@@ -39,22 +34,11 @@ def _loop(
     stores = (f"a{column}[at] = {_FLUSHED.format(value) if column else value}" for column, value in results)
     parts = {
         "scalars": "; ".join(f"s{at} = scalars[{at}]" for at in range(scalars)),
-        "arrays": ", ".join(f"whole{at}" for at in columns),
         "parts": "; ".join(f"a{at} = whole{at}[part]" for at in columns),
         "body": "\n            ".join([*(f"x{at} = a{at}[at]" for at in columns), *lines, *stores]),
     }
-    name = f"update_{hashlib.sha256(repr((_LOOP, parts, fuses)).encode()).hexdigest()[:24]}"
-    source = _LOOP.format(name=name, **parts)
-    # Numba caches only a function that has a file, and keeps the machine code beside it.
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oarlock" / "updates" / f"{name}.py"
-    with contextlib.suppress(OSError):
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as file:
-                file.write(source.encode())
-    scope: dict[str, Any] = {"__name__": __name__, "np": np}
-    exec(compile(source, path, "exec"), scope)
-    return (compiled if fuses else compiled_exactly)(scope[name])
+    arrays = ", ".join(f"whole{at}" for at in columns)
+    return generated_loop(f"bounds, rates, decays, scalars, {arrays}", _LOOP.format(**parts), exactly=not fuses)
 
 
 @functools.lru_cache(1024)

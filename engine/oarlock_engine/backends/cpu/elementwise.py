@@ -1,17 +1,21 @@
 """Activations, addition and dropout, straight into their outputs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.special
 
 from oarlock_engine.backends.cpu.compiling import compiled, over_rows, shares, together
+from oarlock_engine.backends.cpu.generated import generated_loop
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
 from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, channels_last
+from oarlock_engine.ir.expression import PYTHON, Trace
 from oarlock_engine.ir.keys import FIRST_MULTIPLIER, GOLDEN_GAMMA, SECOND_MULTIPLIER
 from oarlock_engine.ir.operator import BackwardReads, Operator
-from oarlock_engine.operators.nn.activations import Dropout
+from oarlock_engine.operators.math.tracing import traced_gradients, traced_value
+from oarlock_engine.operators.nn.activations import Activation, Dropout
 
 
 def in_memory_order(array: Array, layout: Layout) -> Array:
@@ -19,36 +23,28 @@ def in_memory_order(array: Array, layout: Layout) -> Array:
     return (channels_last(array) if layout is Layout.CHANNELS_LAST and array.ndim > 2 else array).reshape(-1)
 
 
-@compiled
-def _relu(data: Array, output: Array) -> None:
-    for index in range(len(data)):
-        output[index] = np.float32(0) if data[index] < 0 else data[index]
+_ACTIVATIONS: dict[str, Any] = {"relu": None, "tanh": np.tanh, "sigmoid": scipy.special.expit}
+"""With the library's forward, where that is quicker than a loop."""
 
 
-@compiled
+def _loop(trace: Trace, result: str, *inputs: str) -> Callable[..., Any]:
+    lines = [*(f"{name} = {name}s[at]" for name in inputs), *trace.lines, f"target[at] = {result}"]
+    body = "\n        ".join(["    for at in range(len(target)):", *lines])
+    return generated_loop(", ".join([*(f"{name}s" for name in inputs), "target"]), body)
+
+
+@functools.cache
+def _activation(name: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`forward(data, output)`, and `backward(output, grad, target)`."""
+    op, (forward, backward) = Activation(act_type=name), (Trace(PYTHON, "np.float32({})".format) for _ in range(2))
+    slope = traced_gradients(op, backward, "grad", ["x"], "y", [True])[0]
+    return _ACTIVATIONS[name] or _loop(forward, traced_value(op, forward, ["x"]), "x"), _loop(
+        backward, slope, "y", "grad"
+    )
+
+
 def relu_backward(output: Array, grad: Array, target: Array) -> None:
-    for index in range(len(output)):
-        value = grad[index]
-        target[index] = value if output[index] > 0 else np.float32(0)
-
-
-@compiled
-def _tanh_backward(output: Array, grad: Array, target: Array) -> None:
-    for index in range(len(output)):
-        target[index] = grad[index] * (np.float32(1) - output[index] * output[index])
-
-
-@compiled
-def _sigmoid_backward(output: Array, grad: Array, target: Array) -> None:
-    for index in range(len(output)):
-        target[index] = grad[index] * output[index] * (np.float32(1) - output[index])
-
-
-_ACTIVATIONS: dict[str, tuple[Any, Any]] = {
-    "relu": (_relu, relu_backward),
-    "tanh": (np.tanh, _tanh_backward),
-    "sigmoid": (scipy.special.expit, _sigmoid_backward),
-}
+    _activation("relu")[1](output, grad, target)
 
 
 class FlatKernel(Kernel[Operator]):
@@ -77,7 +73,7 @@ class FlatActivation(FlatKernel):
 
     def __init__(self, site: Site[Operator]) -> None:
         super().__init__(site)
-        self._forward, self._backward = _ACTIVATIONS[getattr(site.op, "act_type", site.op.name)]
+        self._forward, self._backward = _activation(getattr(site.op, "act_type", site.op.name))
         self.reads = BackwardReads(True, outputs=(0,))
 
     def bind_forward(self, operands: Operands) -> Work:

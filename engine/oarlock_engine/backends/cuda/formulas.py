@@ -1,56 +1,26 @@
-"""Elementwise operators as C expressions, and the source of a kernel that runs a chain of them.
+"""The source of a kernel that runs a chain of elementwise operators, traced from their own formulas."""
 
-In a formula, {x} and {z} are the inputs, {y} the output and {g} its gradient. Other fields are attributes.
-"""
-
-import dataclasses
 import math
 import re
 from collections.abc import Sequence
 
+from oarlock_engine.ir.expression import C, Trace
 from oarlock_engine.ir.operator import BackwardReads, Operator
 from oarlock_engine.operators.math.chain import PREVIOUS, Link
+from oarlock_engine.operators.math.tracing import traced_gradients, traced_value
 
-Formula = tuple[str, ...]
-"""The value, and then the gradient of each input."""
-
-_SIGMOID = "1.f / (1.f + expf(-{x}))"
-FORMULAS: dict[str, Formula] = {
-    "relu": ("{x} < 0 ? 0.f : {x}", "{y} > 0 ? {g} : 0.f"),
-    "sigmoid": (_SIGMOID, "{g} * {y} * (1.f - {y})"),
-    "tanh": ("tanhf({x})", "{g} * (1.f - {y} * {y})"),
-    "softrelu": ("fmaxf({x}, 0.f) + log1pf(expf(-fabsf({x})))", "-{g} * expm1f(-{y})"),
-    "softsign": ("{x} / (1.f + fabsf({x}))", "{g} / ((1.f + fabsf({x})) * (1.f + fabsf({x})))"),
-    "leaky": ("{x} > 0 ? {x} : {x} * {slope}", "{x} > 0 ? {g} : {g} * {slope}"),
-    "elu": ("{x} > 0 ? {x} : {slope} * expm1f({x})", "{x} > 0 ? {g} : {g} * {slope} * expf({x})"),
-    "gelu": (
-        "0.5f * {x} * (1.f + erff({x} * 0.70710678f))",
-        "{g} * (0.5f * (1.f + erff({x} * 0.70710678f)) + {x} * 0.39894228f * expf(-0.5f * {x} * {x}))",
-    ),
-    "exp": ("expf({x})", "{g} * {y}"),
-    "log": ("logf({x})", "{g} / {x}"),
-    "sqrt": ("sqrtf({x})", "0.5f * {g} / {y}"),
-    "square": ("{x} * {x}", "2.f * {g} * {x}"),
-    "negative": ("-{x}", "-{g}"),
-    "abs": ("fabsf({x})", "{g} * (({x} > 0) - ({x} < 0))"),
-    "clip": ("{x} < {a_min} ? {a_min} : {x} > {a_max} ? {a_max} : {x}", "{x} >= {a_min} && {x} <= {a_max} ? {g} : 0.f"),
-    "Cast": ("{x}", "{g}"),
-    "elemwise_add": ("{x} + {z}", "{g}", "{g}"),
-    "elemwise_sub": ("{x} - {z}", "{g}", "-{g}"),
-    "elemwise_mul": ("{x} * {z}", "{g} * {z}", "{g} * {x}"),
-    "elemwise_div": ("{x} / {z}", "{g} / {z}", "-{g} * ({x} / {z}) / {z}"),
-    "_plus_scalar": ("{x} + {scalar}", "{g}"),
-    "_minus_scalar": ("{x} - {scalar}", "{g}"),
-    "_rminus_scalar": ("{scalar} - {x}", "-{g}"),
-    "_mul_scalar": ("{x} * {scalar}", "{g} * {scalar}"),
-    "_div_scalar": ("{x} / {scalar}", "{g} / {scalar}"),
-    "_rdiv_scalar": ("{scalar} / {x}", "-{g} * ({scalar} / {x}) / {x}"),
-    "_power_scalar": ("powf({x}, {scalar})", "{g} * {scalar} * powf({x}, {scalar} - 1.f)"),
-}
+FORMULAS = (
+    *("relu", "sigmoid", "tanh", "softrelu", "softsign", "leaky", "elu", "gelu"),
+    *("exp", "log", "sqrt", "square", "negative", "abs", "clip", "Cast"),
+    *("elemwise_add", "elemwise_sub", "elemwise_mul", "elemwise_div"),
+    *("_plus_scalar", "_minus_scalar", "_rminus_scalar", "_mul_scalar", "_div_scalar", "_rdiv_scalar", "_power_scalar"),
+)
+"""The operators and kinds of activation that use only what a `Trace` has."""
 
 
-def formula_of(op: Operator) -> Formula | None:
-    return FORMULAS.get(getattr(op, "act_type", op.name))
+def formula_of(op: Operator) -> str | None:
+    name = getattr(op, "act_type", op.name)
+    return name if name in FORMULAS else None
 
 
 def _literal(value: float) -> str:
@@ -72,24 +42,16 @@ class ChainSource:
         gradients: list[str] = []
         depends = False
         for number, link in enumerate(links):
-            value, *slopes = formula_of(link.op) or ()
-            fields = {
-                name: _literal(item)
-                for name, item in dataclasses.asdict(link.op).items()
-                if isinstance(item, int | float)
-            }
             operands = [f"v{number - 1}" if source == PREVIOUS else f"x{source}[lane]" for source in link.sources]
-            fields |= {**dict(zip("xz", operands)), "y": f"v{number}", "g": f"g{number}"}
-            values.append(f"const float v{number} = {value.format(**fields)};")
-            lines = [
-                f"g{number - 1} += {slope.format(**fields)};"
-                if source == PREVIOUS
-                else f"d{source}[lane] += {slope.format(**fields)};"
-                for source, slope in zip(link.sources, slopes)
-                if (depends if source == PREVIOUS else needs_grad[source])
-            ]
-            depends = bool(lines)
-            gradients = lines + gradients
+            value = traced_value(link.op, trace := Trace(C, _literal), operands)
+            values.append(f"float v{number}; {{ {' '.join(trace.lines)} v{number} = {value}; }}")
+            needed = [depends if source == PREVIOUS else needs_grad[source] for source in link.sources]
+            if depends := any(needed):
+                slopes = traced_gradients(
+                    link.op, trace := Trace(C, _literal), f"g{number}", operands, f"v{number}", needed
+                )
+                sums = [f"g{number - 1}" if source == PREVIOUS else f"d{source}[lane]" for source in link.sources]
+                gradients[:0] = ["{", *trace.lines, *(f"{sums[at]} += {slope};" for at, slope in slopes.items()), "}"]
 
         # Backward recomputes the chain, unless the output alone tells it enough.
         used = set(re.findall(r"\b[xv]\d+", " ".join(gradients)))

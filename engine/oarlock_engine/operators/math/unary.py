@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from oarlock_engine.ir.arrays import FLOAT64, Array, DType, integer_bounds, is_float
+from oarlock_engine.ir.expression import Trace
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.tables import Formula, define
@@ -54,6 +55,8 @@ def _row(
 
 
 def special_functions(xp: Any) -> Any:
+    if isinstance(xp, Trace):
+        return xp
     # Importing SciPy takes a while, and few graphs need it.
     return importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")
 

@@ -1,0 +1,30 @@
+"""Compiling loops whose source is made from a traced formula."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oarlock_engine.backends.cpu.compiling import compiled, compiled_exactly
+from oarlock_engine.support.atomic import replacing
+
+
+@functools.cache
+def generated_loop(parameters: str, body: str, exactly: bool = False) -> Callable[..., Any]:
+    """Numba caches only a function that has a file, and keeps the machine code beside it. So the source is saved."""
+    name = f"loop_{hashlib.sha256(repr((parameters, body, exactly)).encode()).hexdigest()[:24]}"
+    source = f"def {name}({parameters}):\n{body}"
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oarlock" / "loops" / f"{name}.py"
+    with contextlib.suppress(OSError):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as file:
+                file.write(source.encode())
+    scope: dict[str, Any] = {"__name__": __name__, "np": np}
+    exec(compile(source, path, "exec"), scope)
+    return (compiled_exactly if exactly else compiled)(scope[name])
