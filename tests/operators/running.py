@@ -40,7 +40,7 @@ def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", 
     }
 
 
-def run_eagerly(mx, op, arrays, attributes, is_train, with_grad, heads=(-1, 1)):
+def run_eagerly(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", backwards=1, heads=(-1, 1)):
     """As `run_case`, through `nd` and autograd."""
     import numpy as np
 
@@ -51,15 +51,17 @@ def run_eagerly(mx, op, arrays, attributes, is_train, with_grad, heads=(-1, 1)):
     aux = list(inputs)[len(inputs) - len(OPERATORS[op].aux) :]
     trained = {name: inputs[name] for name, wanted in zip(inputs, with_grad) if wanted and name not in aux}
     for array in trained.values():
-        array.attach_grad()
+        array.attach_grad(grad_req)
+        array.grad[:] = 1
     mx.random.seed(7)
     with mx.autograd.record(train_mode=is_train):
         outputs = invoke(op, list(inputs.values()), dict(attributes))
     outputs = outputs if isinstance(outputs, list) else [outputs]
     rng = np.random.RandomState(1)
     heads = [rng.uniform(*heads, output.shape).astype(output.dtype) for output in outputs]
-    if trained:
-        mx.autograd.backward(outputs, [mx.nd.array(head, dtype=head.dtype) for head in heads], train_mode=is_train)
+    heads = [mx.nd.array(head, dtype=head.dtype) for head in heads]
+    for left in reversed(range(backwards if trained else 0)):
+        mx.autograd.backward(outputs, heads, retain_graph=left > 0, train_mode=is_train)
     return {
         "outputs": [output.asnumpy() for output in outputs],
         "grads": {name: array.grad.asnumpy() for name, array in trained.items()},

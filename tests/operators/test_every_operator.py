@@ -12,7 +12,45 @@ from tests.operators.running import arguments_of, run_case, run_eagerly
 from tests.support.compare import assert_close
 
 CASES = all_cases()
-every_case = pytest.mark.parametrize("case", CASES, ids=repr)
+
+_COMPARISONS = "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor"
+_DISTRIBUTIONS = "uniform normal exponential gamma poisson negative_binomial generalized_negative_binomial"
+_OTHERS = """
+    BlockGrad sign logical_not round rint ceil floor trunc fix argmax argmax_channel argmin argsort one_hot
+    ones_like zeros_like shape_array size_array all_finite multi_all_finite _histogram _shuffle
+    _ravel_multi_index _unravel_index _contrib_allclose _contrib_arange_like _contrib_index_array
+    _contrib_MultiBoxDetection _contrib_MultiBoxPrior _contrib_MultiBoxTarget _contrib_MultiProposal _contrib_Proposal
+    _contrib_bipartite_matching _contrib_box_decode _contrib_box_encode _contrib_box_iou
+    adam_update ftml_update ftrl_update mp_nag_mom_update mp_sgd_mom_update mp_sgd_update nag_mom_update
+    rmsprop_update rmspropalex_update sgd_mom_update sgd_update signsgd_update signum_update
+"""
+NO_GRADIENT = {
+    *(form.format(name) for name in _COMPARISONS.split() for form in ("_{}", "broadcast_{}", "_{}_scalar")),
+    *(form.format(name) for name in _DISTRIBUTIONS.split() for form in ("_sample_{}", "_random_{}_like")),
+    *_OTHERS.split(),
+}
+# These round their input and still pass the gradient on, so finite differences do not apply.
+STRAIGHT_THROUGH = {"_contrib_round_ste", "_contrib_sign_ste", "amp_cast"}
+
+
+def cases_where(holds):
+    return pytest.mark.parametrize("case", [case for case in CASES if holds(case)], ids=repr)
+
+
+def name_of(case):
+    return OPERATORS[case.op].name
+
+
+def is_differentiated(case):
+    return name_of(case) not in NO_GRADIENT | STRAIGHT_THROUGH and not all(draw.exact for draw in case.inputs)
+
+
+def with_every_gradient(case):
+    op, arrays, attributes, is_train, _ = arguments_of(case, "float32")
+    return op, arrays, attributes, is_train, [True] * len(arrays)
+
+
+every_case = cases_where(lambda case: True)
 
 
 def test_every_operator_has_a_case():
@@ -20,10 +58,36 @@ def test_every_operator_has_a_case():
     assert sorted(operator.name for operator in untested) == ["Custom", "_cond", "_foreach", "_while_loop"]
 
 
-@every_case
+def test_every_operator_with_inputs_has_a_gradient_that_is_checked_or_is_listed():
+    checked = set()
+    for case in filter(is_differentiated, CASES):
+        if name_of(case) not in checked:
+            gradients = run_case(mx, *arguments_of(case, "float64"))["grads"]
+            if any(gradient.any() for gradient in gradients.values()):
+                checked.add(name_of(case))
+    assert {name_of(case) for case in CASES if case.inputs} - checked == NO_GRADIENT | STRAIGHT_THROUGH
+
+
+@cases_where(lambda case: name_of(case) in NO_GRADIENT)
+def test_an_operator_with_no_gradient_gives_zeros(case, ctx):
+    for run in (run_case, run_eagerly):
+        gradients = run(mx, *with_every_gradient(case))["grads"]
+        assert gradients
+        assert [name for name, gradient in gradients.items() if gradient.any()] == []
+
+
+@cases_where(lambda case: name_of(case) in STRAIGHT_THROUGH)
+def test_rounding_passes_the_gradient_straight_through(case, ctx):
+    planned, eager = (run(mx, *with_every_gradient(case)) for run in (run_case, run_eagerly))
+    for result in (planned, eager):
+        assert_close(result["grads"]["in0"], planned["heads"][0], 0, dtypes=False)
+
+
+@cases_where(is_differentiated)
 def test_gradient_matches_finite_differences(case, ctx):
     op, arrays, attributes, is_train, wanted = arguments_of(case, "float64")
     result = run_case(mx, op, arrays, attributes, is_train, wanted)
+    assert result["grads"]
 
     def objective(inputs):
         if case.objective:
@@ -52,10 +116,17 @@ def test_float32_matches_float64(case, ctx):
     assert_close(single, double, case.tolerance, dtypes=False)
 
 
-@every_case
+@cases_where(is_differentiated)
 def test_adding_twice_gives_twice_the_gradient(case, ctx):
     written = run_case(mx, *arguments_of(case, "float32"))["grads"]
     added = run_case(mx, *arguments_of(case, "float32"), grad_req="add", backwards=2)["grads"]
+    assert_close(added, {name: 1 + 2 * gradient for name, gradient in written.items()})
+
+
+@cases_where(is_differentiated)
+def test_autograd_adds_to_a_gradient_through_a_retained_graph(case, ctx):
+    written = run_eagerly(mx, *arguments_of(case, "float32"))["grads"]
+    added = run_eagerly(mx, *arguments_of(case, "float32"), grad_req="add", backwards=2)["grads"]
     assert_close(added, {name: 1 + 2 * gradient for name, gradient in written.items()})
 
 

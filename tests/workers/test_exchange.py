@@ -7,8 +7,7 @@ import pytest
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-import oarlock_mx as mx
-from oarlock_engine.ir.devices import HOST
+from oarlock_engine.ir.devices import HOST, cuda_device, gpu_count
 from oarlock_engine.optim.flat import BUCKET_BYTES, FlatLayout
 from oarlock_engine.parallel.exchange import SoloExchange
 from oarlock_workers.exchange.kvstore import ExchangeAbortedError, KVStoreActor
@@ -27,28 +26,42 @@ def kvstore_on(same_node, workers, deadline=60):
     )
 
 
-@pytest.fixture(params=["solo", "shared memory", "object store"])
+def on_each(items, act):
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(act, items))
+
+
+@pytest.fixture(params=["solo", "shared memory", "object store", "NCCL"])
 def exchanges(request, two_nodes, ctx):
-    if request.param == "solo":
-        return [SoloExchange(ctx._device, LAYOUT)]
-    kvstore = kvstore_on(request.param == "shared memory", 3)
-    made = [kvstore_exchange(kvstore, rank, ctx._device, LAYOUT, 60) for rank in range(3)]
-    assert all(request.param in exchange.route for exchange in made)
-    return made
+    """Each worker's exchange, and then each one's device."""
+    route, devices = request.param, [ctx._device] * 3
+    if route == "solo":
+        return [SoloExchange(ctx._device, LAYOUT)], devices
+    if route == "NCCL":
+        if ctx.device_type != "gpu" or gpu_count() < 2:
+            pytest.skip("NCCL needs two GPUs")
+        from oarlock_workers.exchange.nccl_exchange import NcclExchange
 
-
-def on_each(exchanges, act):
-    with ThreadPoolExecutor(len(exchanges)) as threads:
-        return list(threads.map(act, exchanges))
+        # With more than two, NCCL chooses the order of the sum.
+        kvstore, devices = kvstore_on(True, 2), [cuda_device(0), cuda_device(1)]
+        made = on_each(range(2), lambda rank: NcclExchange(kvstore, rank, devices[rank], LAYOUT, 60))
+        for exchange in made:
+            request.addfinalizer(exchange.close)
+    else:
+        kvstore = kvstore_on(route == "shared memory", 3)
+        made = [kvstore_exchange(kvstore, rank, ctx._device, LAYOUT, 60) for rank in range(3)]
+    assert all(route in exchange.route for exchange in made)
+    return made, devices
 
 
 def test_every_step_gives_every_worker_the_sum_in_order_of_rank(exchanges):
-    device = mx.current_context()._device
+    exchanges, devices = exchanges
 
     def gradient(step, rank):
         return np.random.default_rng([step, rank]).standard_normal(LAYOUT.size, FLOAT32) * 10.0**rank
 
     def work(exchange):
+        device = devices[exchange.rank]
         for step in range(3):
             device.copy(exchange.gradients, gradient(step, exchange.rank))
             # Buckets may go early, twice, or not until the pull.
