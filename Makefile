@@ -86,6 +86,7 @@ proto: $(PROTOC)
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/operator_table.py > docs/operators.md
+	$(BIN)/python docs/operator_stubs.py
 
 # Pins what is new or out of range, for every supported Python. To take the newest of everything: UPGRADE=1.
 # It does not need $(INSTALLED), which cannot be made while a pin is out of range.

@@ -8,6 +8,11 @@ import numpy as np
 
 from oarlock_engine.ir.arrays import BFLOAT16
 
+if TYPE_CHECKING:
+    from oarlock_mx._stubs.methods import Methods
+else:
+    Methods = object
+
 
 class Binary(NamedTuple):
     """The operators behind one Python operator."""
@@ -45,6 +50,19 @@ BINARY = {
 
 _NUMPY_NAMES = {"modulo": "mod", "lesser": "less", "lesser_equal": "less_equal"}
 
+_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "mod": "modulo", "pow": "power"}
+_ORDER = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "lt": "lesser",
+    "le": "lesser_equal",
+}
+SPECIAL_METHODS = {f"__{name}__": (operation, False) for name, operation in (_ARITHMETIC | _ORDER).items()}
+"""Each one's key in `BINARY`, and whether the operand is on the right."""
+SPECIAL_METHODS |= {f"__r{name}__": (operation, True) for name, operation in _ARITHMETIC.items()}
+
 _FLUENT = """
     abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes broadcast_like
     broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag exp expand_dims expm1 fix flatten flip floor log
@@ -53,13 +71,14 @@ _FLUENT = """
     slice_like softmax softmin sort space_to_depth split sqrt square squeeze sum swapaxes take tan tanh tile topk
     transpose trunc zeros_like
 """
+FLUENT_METHODS = _FLUENT.split()
 
 
 def is_number(value: Any) -> bool:
     return isinstance(value, (numbers.Real, np.bool_, BFLOAT16.type))
 
 
-class Operand:
+class Operand(Methods):
     """A subclass says how an operator is applied, and whether its arithmetic broadcasts."""
 
     __slots__ = ()
@@ -90,10 +109,6 @@ class Operand:
 
     def __abs__(self) -> Any:
         return self._apply("abs", [self], {})
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
 
 def binary_function(operation: str, broadcasts: bool = False) -> Callable[[Any, Any], Any]:
@@ -130,21 +145,9 @@ def _add_methods() -> None:
     def fluent(name: str) -> Callable[..., Any]:
         return lambda self, *args, **kwargs: self._apply(name, [self, *args], kwargs)
 
-    arithmetic = {
-        "add": "add",
-        "sub": "subtract",
-        "mul": "multiply",
-        "truediv": "divide",
-        "mod": "modulo",
-        "pow": "power",
-    }
-    for special, operation in arithmetic.items():
-        setattr(Operand, f"__{special}__", overload(operation, False))
-        setattr(Operand, f"__r{special}__", overload(operation, True))
-    comparisons = {"eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal", "lt": "lesser"}
-    for special, operation in (comparisons | {"le": "lesser_equal"}).items():
-        setattr(Operand, f"__{special}__", overload(operation, False))
-    for name in _FLUENT.split():
+    for name, (operation, reflected) in SPECIAL_METHODS.items():
+        setattr(Operand, name, overload(operation, reflected))
+    for name in FLUENT_METHODS:
         setattr(Operand, name, fluent(name))
 
 

@@ -1,5 +1,7 @@
 """`mx.nd`: NDArray, the ways to make one, and a function for every operator."""
 
+import typing as _typing
+
 from oarlock_mx import _absent, _calling, _custom, _operand  # noqa: F401 (_custom registers an operator)
 from oarlock_mx.context import current_context as _current_context
 from oarlock_mx.ndarray import _internal as _internal
@@ -21,4 +23,7 @@ globals().update(_calling.operator_functions(_invoke, __name__))
 globals().update({name: _operand.binary_function(name) for name in _operand.BINARY})
 true_divide = globals()["divide"]
 sparse = _absent.absent_module("mx.nd.sparse")
-__getattr__ = _calling.missing_attribute(__name__)
+if _typing.TYPE_CHECKING:
+    from oarlock_mx._stubs.nd import *  # noqa: F403
+else:
+    __getattr__ = _calling.missing_attribute(__name__)

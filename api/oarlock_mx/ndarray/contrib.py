@@ -1,5 +1,7 @@
 """Control flow, and the operators that MXNet kept under `contrib`."""
 
+from typing import TYPE_CHECKING
+
 from oarlock_mx import _calling
 from oarlock_mx._finite import isfinite, isinf, isnan
 from oarlock_mx.ndarray._control_flow import cond, foreach, while_loop
@@ -18,4 +20,7 @@ __all__ = [
     "while_loop",
     *_operators,
 ]
-__getattr__ = _calling.missing_attribute(__name__)
+if TYPE_CHECKING:
+    from oarlock_mx._stubs.nd_contrib import *  # noqa: F403
+else:
+    __getattr__ = _calling.missing_attribute(__name__)

@@ -1,5 +1,7 @@
 """`mx.nd.random`: random NDArrays."""
 
+from typing import TYPE_CHECKING
+
 from oarlock_mx._calling import missing_attribute, operator_functions
 from oarlock_mx._sampling import Samplers
 from oarlock_mx.ndarray.ndarray import NDArray, invoke
@@ -35,4 +37,7 @@ _like = {
 }
 globals().update(_like)
 __all__ += [*_like]
-__getattr__ = missing_attribute(__name__)
+if TYPE_CHECKING:
+    from oarlock_mx._stubs.nd_random import *  # noqa: F403
+else:
+    __getattr__ = missing_attribute(__name__)

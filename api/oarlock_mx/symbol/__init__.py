@@ -1,5 +1,7 @@
 """`mx.sym`: Symbol, the ways to make one, and a function for every operator."""
 
+import typing as _typing
+
 from oarlock_mx import _absent, _calling, _operand
 from oarlock_mx.symbol import _internal as _internal
 from oarlock_mx.symbol import contrib as contrib
@@ -17,4 +19,7 @@ globals().update({name: _operand.binary_function(name) for name in ("power", "ma
 true_divide = globals()["divide"]
 pow = globals()["power"]
 sparse = _absent.absent_module("mx.sym.sparse")
-__getattr__ = _calling.missing_attribute(__name__)
+if _typing.TYPE_CHECKING:
+    from oarlock_mx._stubs.sym import *  # noqa: F403
+else:
+    __getattr__ = _calling.missing_attribute(__name__)

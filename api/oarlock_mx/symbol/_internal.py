@@ -1,7 +1,12 @@
 """The operators whose names start with an underscore."""
 
+from typing import TYPE_CHECKING
+
 from oarlock_mx._calling import missing_attribute, operator_functions
 from oarlock_mx.symbol.symbol import compose
 
 globals().update({f"_{name}": function for name, function in operator_functions(compose, __name__, "_").items()})
-__getattr__ = missing_attribute(__name__)
+if TYPE_CHECKING:
+    from oarlock_mx._stubs.sym_internal import *  # noqa: F403
+else:
+    __getattr__ = missing_attribute(__name__)

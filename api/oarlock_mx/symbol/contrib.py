@@ -1,5 +1,7 @@
 """Control flow, and the operators that MXNet kept under `contrib`."""
 
+from typing import TYPE_CHECKING
+
 from oarlock_mx import _calling
 from oarlock_mx._finite import isfinite, isinf, isnan
 from oarlock_mx.symbol._control_flow import cond, foreach, while_loop
@@ -8,4 +10,7 @@ from oarlock_mx.symbol.symbol import compose as _compose
 _operators = _calling.operator_functions(_compose, __name__, "_contrib_")
 globals().update(_operators)
 __all__ = ["cond", "foreach", "isfinite", "isinf", "isnan", "while_loop", *_operators]
-__getattr__ = _calling.missing_attribute(__name__)
+if TYPE_CHECKING:
+    from oarlock_mx._stubs.sym_contrib import *  # noqa: F403
+else:
+    __getattr__ = _calling.missing_attribute(__name__)

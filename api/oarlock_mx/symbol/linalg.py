@@ -1,9 +1,14 @@
 """Linear algebra on matrices, and on batches of them."""
 
+from typing import TYPE_CHECKING
+
 from oarlock_mx import _calling
 from oarlock_mx.symbol.symbol import compose as _compose
 
 _operators = _calling.operator_functions(_compose, __name__, "_linalg_")
 globals().update(_operators)
 __all__ = [*_operators]
-__getattr__ = _calling.missing_attribute(__name__)
+if TYPE_CHECKING:
+    from oarlock_mx._stubs.sym_linalg import *  # noqa: F403
+else:
+    __getattr__ = _calling.missing_attribute(__name__)

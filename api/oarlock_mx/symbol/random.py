@@ -1,6 +1,6 @@
 """`mx.sym.random`: symbols that draw new values at each forward."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock_mx._calling import missing_attribute, operator_functions
 from oarlock_mx._sampling import Samplers
@@ -37,7 +37,10 @@ _like = {
 }
 globals().update(_like)
 __all__ += [*_like]
-__getattr__ = missing_attribute(__name__)
+if TYPE_CHECKING:
+    from oarlock_mx._stubs.sym_random import *  # noqa: F403
+else:
+    __getattr__ = missing_attribute(__name__)
 
 
 def multinomial(
