@@ -1,21 +1,24 @@
 """The arrays or symbols that go into and come out of a loop's body: one, or lists of them nested to any depth."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
+
+from oarlock_mx._nested import leaves, nest, structure_of
 
 
 class Bundle:
     """`items` are the values in order. `what` is what errors call them."""
 
     def __init__(self, nested: Any, kind: type, what: str) -> None:
-        self.items: list[Any] = []
-        self._kind = kind
-        self._what = what
-        self._outline = self._flatten(nested)
+        def check(value: Any) -> None:
+            if not isinstance(value, kind):
+                raise TypeError(f"Each of {what} must be a {kind.__name__}, not {type(value).__name__}.")
+
+        self._structure, self.items, self._what = structure_of(nested, check), leaves(nested), what
 
     def like(self, items: Iterable[Any]) -> Any:
         """Other values, nested as these were."""
-        return _fill(self._outline, iter(items))
+        return nest(self._structure, iter(items), list)
 
     def require_count(self, other: "Bundle") -> None:
         if len(self.items) != len(other.items):
@@ -27,23 +30,6 @@ class Bundle:
     def require_some(self) -> None:
         if not self.items:
             raise ValueError(f"There must be at least one of {self._what}.")
-
-    def _flatten(self, nested: Any) -> Any:
-        # A symbol with several outputs stands for the list that the same operator gives in `nd`.
-        if isinstance(nested, list | tuple) or _is_group(nested):
-            return [self._flatten(item) for item in nested]
-        if not isinstance(nested, self._kind):
-            raise TypeError(f"Each of {self._what} must be a {self._kind.__name__}, not {type(nested).__name__}.")
-        self.items.append(nested)
-        return None
-
-
-def _is_group(value: Any) -> bool:
-    return hasattr(type(value), "list_outputs") and len(value) > 1
-
-
-def _fill(outline: Any, items: Iterator[Any]) -> Any:
-    return next(items) if outline is None else [_fill(part, items) for part in outline]
 
 
 def step_results(returned: Any, kind: type, states: Bundle) -> tuple[Bundle, Bundle]:

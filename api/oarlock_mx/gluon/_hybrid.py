@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from oarlock_engine.ir import legacy_shapes
@@ -13,6 +13,7 @@ from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
 from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import ndarray, symbol
+from oarlock_mx._nested import leaves, nest, structure_of
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._block import Block
@@ -24,30 +25,11 @@ from oarlock_mx.symbol._indexing import standing_for_arrays
 from oarlock_mx.symbol.symbol import Group, Symbol, Variable
 
 _HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
-_LEAF = "array"
 
 
-def _leaves(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, list | tuple):
-        for item in nested:
-            yield from _leaves(item)
-    elif nested is not None:
-        yield nested
-
-
-def _structure(nested: Any) -> Any:
-    """How arrays or symbols are nested. A symbol with several outputs stands for a list of arrays."""
-    if isinstance(nested, list | tuple) or (isinstance(nested, Symbol) and len(nested) > 1):
-        return (tuple if isinstance(nested, tuple) else list, *map(_structure, nested))
-    if nested is not None and not isinstance(nested, NDArray | Symbol):
-        raise TypeError(f"A traced block takes and gives arrays, None and lists of them, not {type(nested).__name__}.")
-    return None if nested is None else _LEAF
-
-
-def _nest(structure: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(structure, tuple):
-        return structure[0]([_nest(item, leaves) for item in structure[1:]])
-    return None if structure is None else next(leaves)
+def _require_traceable(value: Any) -> None:
+    if value is not None and not isinstance(value, NDArray | Symbol):
+        raise TypeError(f"A traced block takes and gives arrays, None and lists of them, not {type(value).__name__}.")
 
 
 class Trace(NamedTuple):
@@ -103,9 +85,9 @@ class HybridBlock(Block):
         raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward.")
 
     def forward(self, *args: Any) -> Any:
-        arrays = [leaf for leaf in _leaves(args) if isinstance(leaf, NDArray | Symbol)]
+        arrays = [leaf for leaf in leaves(args) if isinstance(leaf, NDArray | Symbol)]
         if len({isinstance(leaf, Symbol) for leaf in arrays}) != 1:
-            found = ", ".join(type(leaf).__name__ for leaf in _leaves(args)) or "nothing"
+            found = ", ".join(type(leaf).__name__ for leaf in leaves(args)) or "nothing"
             raise TypeError(f"{self.name!r} takes either NDArrays or Symbols, but got {found}.")
         if isinstance(arrays[0], Symbol):
             return self._symbolic(*args)
@@ -123,13 +105,13 @@ class HybridBlock(Block):
         return self.hybrid_forward(ndarray, *args, **{key: value.data(ctx) for key, value in self._reg_params.items()})
 
     def _run_traced(self, args: Sequence[Any], ctx: Context) -> Any:
-        trace, arrays = self._trace(args), list(_leaves(args))
+        trace, arrays = self._trace(args), leaves(args)
         for array in arrays:
             if array._device is not ctx._device:
                 raise MXNetError(f"The inputs of {self.name!r} are on {ctx} and {array.context}. Move one.")
         self._finish_deferred(list(trace.parameters.values()), args)
         weights = {name: parameter.data(ctx) for name, parameter in trace.parameters.items()}
-        return _nest(trace.structure, iter(trace.compiled(trace.used(arrays), weights, ctx)))
+        return nest(trace.structure, iter(trace.compiled(trace.used(arrays), weights, ctx)))
 
     def _finish_deferred(self, parameters: Sequence[Parameter], args: Sequence[Any]) -> None:
         if any(parameter._pending for parameter in parameters):
@@ -141,15 +123,15 @@ class HybridBlock(Block):
         return ["data"] if count == 1 else [f"data{index}" for index in range(count)]
 
     def _trace(self, args: Sequence[Any]) -> Trace:
-        structure = _structure(args)
+        structure = structure_of(args, _require_traceable)
         if structure not in self._traces:
-            names = self._input_names(len(list(_leaves(args))))
-            self._traces[structure] = self._trace_as(names, _nest(structure, map(Variable, names)))
+            names = self._input_names(len(leaves(args)))
+            self._traces[structure] = self._trace_as(names, nest(structure, map(Variable, names)))
         return self._traces[structure]
 
     def _trace_as(self, names: Sequence[str], variables: Sequence[Any]) -> Trace:
         outputs = self._symbolic(*variables)
-        nesting, whole = _structure(outputs), Group(list(_leaves(outputs)))
+        nesting, whole = structure_of(outputs, _require_traceable), Group(leaves(outputs))
         known = {
             parameter.name: parameter
             for _, block in self._blocks()
@@ -169,7 +151,7 @@ class HybridBlock(Block):
         """Complete the parameters' shapes from these inputs'."""
         trace = self._trace(args)
         graph = trace.symbol._graph
-        shapes = infer_shapes(graph, {name: array.shape for name, array in trace.used(list(_leaves(args))).items()})
+        shapes = infer_shapes(graph, {name: array.shape for name, array in trace.used(leaves(args)).items()})
         for name, parameter in trace.parameters.items():
             found = shapes.get(Entry(graph.variables[name]))
             parameter.shape = None if found is None else legacy_shapes.written(found)
@@ -178,7 +160,7 @@ class HybridBlock(Block):
         """Give the parameters the dtypes that go with these inputs'."""
         trace = self._trace(args)
         bare = trace.symbol(name=None, **{name: Variable(name) for name in trace.parameters})._graph
-        given = {name: array._stored.dtype for name, array in trace.used(list(_leaves(args))).items()}
+        given = {name: array._stored.dtype for name, array in trace.used(leaves(args)).items()}
         dtypes = infer_dtypes(bare, given, FLOAT32)
         for name, parameter in trace.parameters.items():
             parameter.cast(dtypes[Entry(bare.variables[name])].type)
@@ -215,8 +197,8 @@ class SymbolBlock(HybridBlock):
         self._prefix, self._params, self._active = "", ParameterDict("", params), True
         if isinstance(outputs, list | tuple) and len(outputs) == 1:
             (outputs,) = outputs
-        self._output_structure, self._outputs = _structure(outputs), Group(list(_leaves(outputs)))
-        given = Group(list(_leaves(inputs)))
+        self._output_structure, self._outputs = structure_of(outputs, _require_traceable), Group(leaves(outputs))
+        given = Group(leaves(inputs))
         if any(entry.node.op for entry in given._graph.outputs):
             raise ValueError(f"The inputs of a SymbolBlock must be variables, but they are {given.list_outputs()}.")
         self._inputs = given.list_outputs()
@@ -292,12 +274,12 @@ class SymbolBlock(HybridBlock):
         return self._inputs
 
     def _symbolic(self, *args: Any) -> Any:
-        given = list(_leaves(args))
+        given = leaves(args)
         replacements = dict(zip(self._input_names(len(given)), given))
         replacements |= {parameter.name: parameter.var() for parameter in self._reg_params.values()}
         used = self._outputs._graph.variables
         outputs = self._outputs(**{name: value for name, value in replacements.items() if name in used})
-        return _nest(self._output_structure, iter(outputs))
+        return nest(self._output_structure, iter(outputs))
 
 
 def _without_common_start(names: Sequence[str]) -> dict[str, str]:
