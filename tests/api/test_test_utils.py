@@ -112,7 +112,7 @@ def test_a_file_that_is_there_is_not_fetched(site):
     assert Path(checks.download(f"{site}/absent")).read_text() == "mine"
 
 
-@pytest.mark.parametrize(("name", "cause"), [("absent", "404"), ("cut", "never came")])
+@pytest.mark.parametrize(("name", "cause"), [("absent", "404"), ("cut", "did not come")])
 def test_a_failed_download_leaves_nothing(site, name, cause):
     with pytest.raises(mx.MXNetError, match=cause):
         checks.download(f"{site}/{name}", retries=1)

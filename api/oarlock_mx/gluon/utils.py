@@ -106,7 +106,10 @@ def download(
             _fetch(url, target, sha1_hash, verify_ssl, deadline)
             break
         except (OSError, http.client.HTTPException) as error:
-            refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
+            refused = False
+            if isinstance(error, urllib.error.HTTPError):
+                error.close()
+                refused = error.code < 500
             if refused or attempt >= retries or time.monotonic() > deadline:
                 raise OSError(f"{url} could not be downloaded: {error}. Put the file at {target} yourself.") from error
     return target

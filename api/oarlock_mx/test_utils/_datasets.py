@@ -1,23 +1,20 @@
 """Fetching the files that examples train on. A file that is already there is never fetched again."""
 
 import gzip
-import http.client
 import os
 import shutil
-import urllib.error
 import urllib.parse
-import urllib.request
-import uuid
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oarlock_engine.support.atomic import replacing
 from oarlock_mx import io
 from oarlock_mx.base import MXNetError
+from oarlock_mx.gluon import utils
 
-_TIMEOUT_SECONDS = 30
 _REPOSITORY = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
 _MNIST = {
     "train_data": "train-images-idx3-ubyte",
@@ -25,19 +22,6 @@ _MNIST = {
     "test_data": "t10k-images-idx3-ubyte",
     "test_label": "t10k-labels-idx1-ubyte",
 }
-
-
-def _write_whole(path: Path, source: Any) -> None:
-    """An interrupted copy must leave no file, or the next run would take it for the whole."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with partial.open("wb") as target:
-            shutil.copyfileobj(source, target)
-        if getattr(source, "length", None):
-            raise ConnectionError(f"the last {source.length} bytes never came")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def download(
@@ -49,22 +33,10 @@ def download(
     name = fname or urllib.parse.urlsplit(url).path.rpartition("/")[2]
     if not name:
         raise ValueError(f"{url} does not end in a file name. Pass fname.")
-    path = os.path.join(dirname or "", name)
-    if os.path.exists(path) and not overwrite:
-        return path
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    for _ in range(retries + 1):
-        try:
-            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-                _write_whole(Path(path), response)
-            return path
-        except (OSError, http.client.HTTPException) as error:
-            failure = error
-            if isinstance(error, urllib.error.HTTPError):
-                error.close()
-                if error.code < 500:
-                    break
-    raise MXNetError(f"Could not download {url} ({failure}). If you have the file, put it at {path}.") from failure
+    try:
+        return utils.download(url, os.path.join(dirname or "", name), overwrite, retries=retries)
+    except OSError as error:
+        raise MXNetError(str(error)) from error
 
 
 def _mnist_archive(name: str, dirname: str | None = None) -> str:
@@ -88,8 +60,8 @@ def get_mnist_ubyte() -> None:
     """Put MNIST's four files in `data/`."""
     for name in _MNIST.values():
         if not Path("data", name).exists():
-            with gzip.open(_mnist_archive(name, "data")) as source:
-                _write_whole(Path("data", name), source)
+            with gzip.open(_mnist_archive(name, "data")) as source, replacing(Path("data", name)) as target:
+                shutil.copyfileobj(source, target)
 
 
 def get_mnist_iterator(batch_size: int, input_shape: Any, num_parts: int = 1, part_index: int = 0) -> tuple[Any, Any]:
