@@ -1,18 +1,16 @@
 """What the iterators over record files share: their order, and decoding ahead in threads."""
 
-import collections
 import dataclasses
-import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from oarlock_engine.data.images import ImageRecords, Sample, generators
 from oarlock_engine.data.options import require
+from oarlock_engine.data.read_ahead import ReadAhead, ReaderPool, Reading
 from oarlock_engine.formats.params import load_params, save_params
 from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.support.threads import share_of_cores, usable_cores
@@ -89,26 +87,22 @@ class RecordIter(MXDataIter):
 
     def _loaded(self, selections: Iterator[Selection]) -> Iterator[tuple[Selection, Rows]]:
         threads = self._thread_count()
-        pool = ThreadPoolExecutor(threads, "oarlock-decode")
-        started = (self._start(selection, pool, threads) for selection in selections)
+        pool = ReaderPool(threads)
+        starts = (self._start(selection, pool, threads) for selection in selections)
         try:
-            ahead = collections.deque(itertools.islice(started, _BATCHES_AHEAD))
-            while ahead:
-                selection, rows, tasks = ahead.popleft()
-                ahead.extend(itertools.islice(started, 1))
-                for task in tasks:
-                    try:
-                        task.result(_SECONDS_FOR_A_BATCH)
-                    except TimeoutError:
+            for selection, rows, readings in ReadAhead(starts, _BATCHES_AHEAD):
+                for reading in readings:
+                    if not reading.wait(_SECONDS_FOR_A_BATCH):
                         path = self._settings.path_imgrec
-                        raise MXNetError(f"A batch of {path} was not read in {_SECONDS_FOR_A_BATCH} s.") from None
+                        raise MXNetError(f"A batch of {path} was not read in {_SECONDS_FOR_A_BATCH} s.")
+                    reading.result()
                 yield selection, rows
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.close()
 
     def _start(
-        self, selection: Selection, pool: ThreadPoolExecutor, threads: int
-    ) -> tuple[Selection, Rows, list[Future[None]]]:
+        self, selection: Selection, pool: ReaderPool, threads: int
+    ) -> tuple[Selection, Rows, list[Reading[None]]]:
         options, size = self._settings, self.batch_size
         rows = (
             np.empty((size, *options.data_shape), options.dtype),
@@ -116,7 +110,7 @@ class RecordIter(MXDataIter):
             np.empty(size, np.uint64),
         )
         shares = (range(first, size, threads) for first in range(threads))
-        return selection, rows, [pool.submit(self._fill, rows, selection, share) for share in shares]
+        return selection, rows, [pool.start(self._fill, rows, selection, share) for share in shares]
 
     def _fill(self, rows: Rows, selection: Selection, positions: range) -> None:
         data, labels, ids = rows

@@ -1,11 +1,10 @@
 """Iterators over other iterators."""
 
-import sys
 import threading
-import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from oarlock_engine.data.read_ahead import ReaderPool
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io._base import BatchHolder, DataBatch, DataDesc
 
@@ -72,7 +71,8 @@ class PrefetchingIter(BatchHolder):
             raise ValueError(f"rename_data and rename_label need a dict for each of the {self.n_iter} iterator(s).")
         self.rename_data, self.rename_label = rename_data, rename_label
         super().__init__(self.provide_data[0][1][0])
-        self._fetches = [_Fetch(source) for source in self.iters]
+        self._pool = ReaderPool(self.n_iter)
+        self._start()
 
     @property
     def provide_data(self) -> list[Any]:
@@ -83,24 +83,37 @@ class PrefetchingIter(BatchHolder):
         return _joined([source.provide_label for source in self.iters], self.rename_label)
 
     def reset(self) -> None:
-        for fetch in self._fetches:
-            fetch.finish(self._timeout)
+        self._wait()
         for source in self.iters:
             source.reset()
-        self._fetches = [_Fetch(source) for source in self.iters]
+        self._start()
 
     def _forget_rollover(self) -> None:
-        for fetch, source in zip(self._fetches, self.iters):
-            fetch.finish(self._timeout)
+        self._wait()
+        for source in self.iters:
             _pass_on_forgetting(source)
 
+    def _start(self) -> None:
+        if not self._pool.running:
+            self._pool = ReaderPool(self.n_iter)
+        self._readings = [self._pool.start(_next_of, source) for source in self.iters]
+
+    def _wait(self) -> None:
+        for reading, source in zip(self._readings, self.iters):
+            if not reading.wait(self._timeout):
+                raise MXNetError(
+                    f"{type(source).__name__} gave no batch in {self._timeout:g} s. If it is only slow, give "
+                    f"PrefetchingIter a longer timeout. It is at:\n{reading.stack()}"
+                )
+
     def _following(self) -> DataBatch | None:
-        batches = [batch for fetch in self._fetches if (batch := fetch.result(self._timeout)) is not None]
+        self._wait()
+        batches = [batch for reading in self._readings if (batch := reading.result()) is not None]
         if not batches:
             return None
         if len(batches) < self.n_iter or len({batch.pad or 0 for batch in batches}) > 1:
             raise MXNetError("The iterators of a PrefetchingIter must have the same number of rows and of batches.")
-        self._fetches = [_Fetch(source) for source in self.iters]
+        self._start()
         data, label = (_joined([getattr(batch, role) for batch in batches], None) for role in ("data", "label"))
         described = (
             _joined(parts, names) if all(parts := [getattr(batch, role, None) for batch in batches]) else None
@@ -108,37 +121,6 @@ class PrefetchingIter(BatchHolder):
         )
         first = batches[0]
         return DataBatch(data, label, first.pad, first.index, getattr(first, "bucket_key", None), *described)
-
-
-class _Fetch(threading.Thread):
-    """A thread for one batch, so that none is left to stop. As a daemon it cannot hold up the program's exit."""
-
-    def __init__(self, source: Any) -> None:
-        super().__init__(name="oarlock-prefetch", daemon=True)
-        self._source = source
-        self._outcome: Any = MXNetError("A PrefetchingIter's thread does not survive a fork. Call reset first.")
-        self.start()
-
-    def run(self) -> None:
-        try:
-            self._outcome = _next_of(self._source)
-        except BaseException as error:
-            self._outcome = error
-
-    def finish(self, seconds: float) -> None:
-        self.join(seconds)
-        frame = sys._current_frames().get(self.ident or 0)
-        if self.is_alive() and frame is not None:
-            raise MXNetError(
-                f"{type(self._source).__name__} gave no batch in {seconds:g} s. If it is only slow, give "
-                f"PrefetchingIter a longer timeout. It is at:\n{''.join(traceback.format_stack(frame, 4)).rstrip()}"
-            )
-
-    def result(self, seconds: float) -> DataBatch | None:
-        self.finish(seconds)
-        if isinstance(self._outcome, BaseException):
-            raise self._outcome
-        return self._outcome
 
 
 def _pass_on_forgetting(source: Any) -> None:

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import multiprocessing.connection
-import multiprocessing.pool
 import multiprocessing.util
 import os
 import pickle
@@ -18,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 
+from oarlock_engine.data.read_ahead import ReaderPool
 from oarlock_mx.gluon.data import _messages
 from oarlock_mx.gluon.data._batches import Batchify, Request, read_batch
 from oarlock_mx.gluon.data._forking import fork, ready_to_fork
@@ -36,27 +36,23 @@ def _too_slow(worker: str, timeout: float) -> TimeoutError:
 class Threads:
     def __init__(self, dataset: Any, batchify: Batchify, count: int, timeout: float) -> None:
         self._dataset, self._batchify, self._timeout = dataset, batchify, timeout
-        # Unlike those of concurrent.futures, these threads do not keep the process alive if a sample is stuck.
-        self._pool = multiprocessing.pool.ThreadPool(count)
-        self._owner = os.getpid()
-        self._end = multiprocessing.util.Finalize(self, self._pool.terminate)
+        self._pool = ReaderPool(count)
 
     @property
     def running(self) -> bool:
-        return self._owner == os.getpid() and self._end.still_active()
+        return self._pool.running
 
     def begin_pass(self, batchify: Batchify) -> None:
         self._batchify = batchify
 
     def start(self, request: Request) -> Callable[[], Any]:
-        result = self._pool.apply_async(read_batch, (self._dataset, self._batchify, request))
+        reading = self._pool.start(read_batch, self._dataset, self._batchify, request)
 
         def wait() -> Any:
-            result.wait(self._timeout)
-            if not result.ready():
-                self._end()
+            if not reading.wait(self._timeout):
+                self._pool.close()
                 raise _too_slow("thread", self._timeout)
-            return result.get()
+            return reading.result()
 
         return wait
 

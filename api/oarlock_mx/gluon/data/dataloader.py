@@ -1,12 +1,11 @@
 """DataLoader: batches of a dataset, read ahead by workers."""
 
-import collections
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from oarlock_engine.data.read_ahead import ReadAhead
 from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx.context import cpu
 from oarlock_mx.gluon.data._batches import Request, next_host_key, read_batch
@@ -115,8 +114,7 @@ class _Pass:
     """The batches in order, with `ahead` more of them under way."""
 
     def __init__(self, starts: Iterator[Callable[[], Any]], ahead: int, batch_sampler: Any) -> None:
-        self._starts, self._batch_sampler = starts, batch_sampler
-        self._started = collections.deque(itertools.islice(starts, ahead))
+        self._started, self._batch_sampler = ReadAhead(starts, ahead), batch_sampler
 
     def __len__(self) -> int:
         return len(self._batch_sampler)
@@ -125,11 +123,9 @@ class _Pass:
         return self
 
     def __next__(self) -> Any:
-        self._started.extend(itertools.islice(self._starts, 1))
-        if not self._started:
-            raise StopIteration
+        wait = next(self._started)
         try:
-            return self._started.popleft()()
+            return wait()
         except StopIteration as error:
             raise RuntimeError("The dataset raised StopIteration, which would cut the pass short.") from error
 
