@@ -8,7 +8,7 @@ _LEAF = "array"
 
 def _has_parts(value: Any) -> bool:
     # A symbol with several outputs stands for the list that the same operator gives in `nd`.
-    return isinstance(value, (list, tuple)) or (hasattr(value, "list_outputs") and len(value) > 1)
+    return isinstance(value, (list, tuple)) or (hasattr(type(value), "list_outputs") and len(value) > 1)
 
 
 def leaves(nested: Any) -> list[Any]:
