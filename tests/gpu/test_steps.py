@@ -46,7 +46,8 @@ def test_an_operator_that_cannot_be_captured_runs_between_two_graphs():
 
     on_gpu = job()
     with mx.cpu():
-        assert_close(on_gpu.params, job().params, 1e-4)
+        on_cpu = job()
+    assert_close(on_gpu.params, on_cpu.params, 1e-4)
     assert on_gpu.kernels["step", "cuda graph"] == 3
 
 
@@ -130,7 +131,8 @@ def test_images_go_as_bytes_and_train_as_on_the_cpu(kind, goes_as_bytes, first, 
     )
     on_gpu = fit(net, source, 4, shards=2, epochs=2)
     with mx.cpu():
-        assert_close(on_gpu.params, fit(net, source, 4, shards=2, epochs=2).params, 1e-4)
+        on_cpu = fit(net, source, 4, shards=2, epochs=2)
+    assert_close(on_gpu.params, on_cpu.params, 1e-4)
     assert staged == {ByteImages if goes_as_bytes else np.ndarray}
 
 
