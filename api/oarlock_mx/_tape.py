@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from oarlock_engine.ir.arrays import Array, DType, Spec, widened
+from oarlock_engine.ir.arrays import Array, DType, MaybeArray, Spec, widened
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.math.sums import accumulator
 from oarlock_engine.runtime.eager import Backward, Kept
@@ -209,9 +209,9 @@ def gradients(
                 grad = sums[source].astype(accumulator(widened(dtype), terms[source]), copy=False) + grad
             sums[source] = grad
 
-    def finished(source: Source) -> Array:
+    def finished(source: Source) -> MaybeArray:
         grad = sums.pop(source, None)
-        if terms[source] < 2:
+        if grad is None or terms[source] < 2:
             return grad
         device, dtype = _place(source)
         with device.active():

@@ -11,9 +11,9 @@ from tests.support import jobs
 from tests.support.compare import assert_close
 
 NOTEBOOK = """
-import pickle, sys
+import sys
 import oarlock, oarlock_mx as mx
-from oarlock_mx.module._runner import Parcel
+from oarlock_jobs.shipping.live_code import LiveCode
 
 @oarlock.custom_op
 def inner(x, *, by):
@@ -28,7 +28,7 @@ def outer(grad):
     return grad * 2 * GAIN
 
 GAIN = 5
-sys.stdout.buffer.write(pickle.dumps(Parcel(outer(mx.sym.Variable("x"))._graph)))
+sys.stdout.buffer.write(LiveCode().pickled(outer(mx.sym.Variable("x"))._graph))
 """
 
 
@@ -46,8 +46,8 @@ def test_a_model_job_trains_as_with_built_in_operators(client):
 
 
 def test_a_script_sends_those_of_a_main_module_that_has_no_file(tmp_path):
-    parcel = pickle.loads(subprocess.check_output([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, timeout=60))
-    executor = mx.sym.Symbol(parcel.graph).bind(mx.cpu(), [mx.nd.ones(1)], [mx.nd.zeros(1)])
+    graph = pickle.loads(subprocess.check_output([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, timeout=60))
+    executor = mx.sym.Symbol(graph).bind(mx.cpu(), [mx.nd.ones(1)], [mx.nd.zeros(1)])
     assert executor.forward(is_train=True)[0].asscalar() == 10
     executor.backward(mx.nd.full(1, 3))
     assert executor.grad_dict["x"].asscalar() == 30

@@ -60,6 +60,7 @@ class NDArray(Operand):
         self._stored, self._is_private = data, False
 
     def _before_write(self) -> None:
+        """Whoever keeps the raw array, and writes to it later, calls this first."""
         if self._memory is not None:
             _tape.take_back(self._memory, self._device)
 
@@ -92,9 +93,6 @@ class NDArray(Operand):
     @property
     def _device(self) -> Device:
         return self._context._device
-
-    def _before_write(self) -> None:
-        """Whoever keeps the raw array, and writes to it later, calls this first."""
 
     def asnumpy(self) -> np.ndarray:
         """A copy on the host."""

@@ -6,6 +6,8 @@ import pickletools
 import struct
 from typing import Any
 
+import numpy as np
+
 from oarlock_engine.formats.params import read_params
 from oarlock_engine.support.errors import FormatError, refusal
 from oarlock_mx.context import cpu
@@ -102,7 +104,7 @@ def _state(value: Any, depth: int) -> Any:
             return value
         case _Inert(state={"handle": bytes(raw)}):
             (values,) = read_params(io.BytesIO(_LIST_OF_ONE + raw + _NO_NAMES), _SOURCE)
-            return NDArray(values, cpu())
+            return NDArray(np.asarray(values), cpu())
         case tuple() | list() if depth and len(value) <= _WIDEST:
             return type(value)(_state(part, depth - 1) for part in value)
     raise FormatError(refusal(f"{_SOURCE}, with this {type(value).__name__} in a state,"))

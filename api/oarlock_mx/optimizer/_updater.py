@@ -8,6 +8,7 @@ import numpy as np
 from oarlock_engine.support.errors import FormatError
 from oarlock_mx import _snapshots
 from oarlock_mx._launch import launch
+from oarlock_mx._nested import leaves
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -167,9 +168,7 @@ def get_updater(optimizer: Optimizer) -> Updater:
 
 
 def _shapes(state: Any) -> list[tuple[int, ...]]:
-    if isinstance(state, tuple | list):
-        return [shape for part in state for shape in _shapes(part)]
-    return [state.shape] if isinstance(state, NDArray) else []
+    return [part.shape for part in leaves(state) if isinstance(part, NDArray)]
 
 
 def _from_version_1(class_name: str, settings: dict[str, Any]) -> Any:

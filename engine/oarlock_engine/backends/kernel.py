@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from oarlock_engine.ir.arrays import Array, DType, Layout, Shape, Spec
+from oarlock_engine.ir.arrays import Array, DType, Layout, MaybeArray, Shape, Spec
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Call, Operator
 from oarlock_engine.ir.rules import output_shapes
@@ -50,15 +50,15 @@ class Operands:
     """The preallocated arrays of one forward or backward. Those that it did not ask for are None."""
 
     call: Call
-    inputs: Sequence[Array]
-    outputs: Sequence[Array]
+    inputs: Sequence[MaybeArray]
+    outputs: Sequence[MaybeArray]
     saved: Sequence[Array]
     scratch: Sequence[Array]
-    output_grads: Sequence[Array] = ()
-    input_grads: Sequence[Array] = ()
+    output_grads: Sequence[MaybeArray] = ()
+    input_grads: Sequence[MaybeArray] = ()
     accumulate: Sequence[bool] = ()
     """For each input, whether its gradient is added to what the array holds."""
-    second_grad: Array = None
+    second_grad: MaybeArray = None
     """For a kernel that `takes_second_grad`, another term of its first output's gradient."""
 
 

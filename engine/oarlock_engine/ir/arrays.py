@@ -9,8 +9,12 @@ import numpy as np
 
 from oarlock_engine.support.errors import EngineError
 
-Array: TypeAlias = Any
-"""A NumPy or CuPy array."""
+Array: TypeAlias = np.ndarray[Any, Any]
+"""A NumPy array, or a CuPy one, which has the same interface."""
+CupyArray: TypeAlias = Any
+"""Where what only CuPy's have is used. It comes without annotations."""
+MaybeArray: TypeAlias = Array | Any
+"""An array, or None where a declaration such as an operator's `reads` says so. Readers need not test for that."""
 Shape: TypeAlias = tuple[int, ...]
 """A scalar's is (), and a length of 0 means empty. While a graph's are being inferred, a length may be `UNKNOWN`."""
 UNKNOWN = -1

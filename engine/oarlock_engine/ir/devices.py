@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import Array, DType, Shape
+from oarlock_engine.ir.arrays import Array, CupyArray, DType, Shape
 from oarlock_engine.support.errors import EngineError
 
 _BYTE = np.dtype("uint8")
@@ -130,7 +130,7 @@ class CudaDevice(Device):
     def active(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self.index)
 
-    def to_host(self, array: Array) -> np.ndarray:
+    def to_host(self, array: CupyArray) -> np.ndarray:
         with self.active():
             return array.get(order="C")
 
@@ -144,7 +144,7 @@ class CudaDevice(Device):
         with self.active():
             self.xp.cuda.get_current_stream().synchronize()
 
-    def fetch(self, array: Array) -> Callable[[], np.ndarray]:
+    def fetch(self, array: CupyArray) -> Callable[[], np.ndarray]:
         import cupyx
 
         with self.active():
@@ -168,7 +168,7 @@ class CudaDevice(Device):
             stop.synchronize()
             return self.xp.cuda.get_elapsed_time(start, stop) / 1000
 
-    def is_aligned(self, array: Array) -> bool:
+    def is_aligned(self, array: CupyArray) -> bool:
         return array.data.ptr % 16 == 0
 
     def release_unused(self) -> None:

@@ -1,6 +1,6 @@
 """Running an operator's portable kernels, and holding their results to the shapes and dtypes that its rules gave."""
 
-from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array
+from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array, MaybeArray
 from oarlock_engine.ir.operator import Arrays, Call, Operator
 
 
@@ -17,7 +17,7 @@ def run_forward(op: Operator, call: Call, inputs: Arrays) -> list[Array]:
     return [call.xp.asarray(result).reshape(spec.shape) for result, spec in zip(results, call.outputs, strict=True)]
 
 
-def run_backward(op: Operator, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> list[Array]:
+def run_backward(op: Operator, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> list[MaybeArray]:
     """A gradient for each input, as `run_forward` gives outputs. It is None if it is zero or not needed."""
     results = [*op.backward(call, _widened(op, grads), _widened(op, inputs), _widened(op, outputs))]
     results += [None] * (len(call.inputs) - len(results))

@@ -7,12 +7,12 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
-from oarlock_engine.ir.arrays import FLOAT32, Array, DType, Shape, Spec
+from oarlock_engine.ir.arrays import FLOAT32, Array, DType, MaybeArray, Shape, Spec
 from oarlock_engine.ir.attributes import parse_attribute
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.support.errors import EngineError
 
-Arrays: TypeAlias = Sequence[Array]
+Arrays: TypeAlias = Sequence[MaybeArray]
 Shapes: TypeAlias = Sequence[Shape]
 PartialShapes: TypeAlias = Sequence[Shape | None]
 PartialDTypes: TypeAlias = Sequence[DType | None]
@@ -34,7 +34,7 @@ class Call:
     is_train: bool = False
     needs_grad: Sequence[bool] = ()
     """For each input, whether backward's answer is used."""
-    key: Array = None
+    key: MaybeArray = None
     """For an operator that `is_random`, this call's key for `oarlock_engine.ir.keys`."""
     state: dict[Any, Any] = dataclasses.field(default_factory=dict)
     """Kept from call to call, for one node of one shard."""

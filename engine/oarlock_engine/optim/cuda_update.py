@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oarlock_engine.backends.cuda.launching import THREADS, assemble, launch
-from oarlock_engine.ir.arrays import FLOAT32, INT64, Array, DType
+from oarlock_engine.ir.arrays import FLOAT32, INT64, Array, CupyArray, DType
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.expression import C, Term, Trace
 from oarlock_engine.operators.math.update_rules import Rule
@@ -51,7 +51,7 @@ class CudaUpdate(PortableUpdate):
         self._table = _uploaded(device, tuple(table), INT64)
 
     @classmethod
-    def takes(cls, device: Device, array: Array) -> bool:
+    def takes(cls, device: Device, array: CupyArray) -> bool:
         return super().takes(device, array) and array.device.id == device.index and not array.data.ptr % (4 * _LANES)
 
     def apply(self, rule: Rule, rates: Rates, verdict: Array | None = None) -> None:

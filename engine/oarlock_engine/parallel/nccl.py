@@ -8,7 +8,7 @@ from typing import Any
 
 import cupy
 
-from oarlock_engine.ir.arrays import FLOAT32, Array
+from oarlock_engine.ir.arrays import FLOAT32, CupyArray
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.support.errors import EngineError
 
@@ -53,7 +53,7 @@ class AllReduce:
                 "or submit without kvstore='nccl'."
             ) from None
 
-    def start(self, array: Array) -> None:
+    def start(self, array: CupyArray) -> None:
         """Sum `array` in place, once the work that the compute stream has now is done."""
         kind = self._nccl.NCCL_FLOAT32 if array.dtype == FLOAT32 else self._nccl.NCCL_FLOAT64
         address = array.data.ptr

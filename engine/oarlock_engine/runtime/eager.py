@@ -10,7 +10,7 @@ from oarlock_engine.backends.kernel import Kernel, Operands, Site
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.backends.portable import PortableKernel
 from oarlock_engine.compiler.fusion import alone
-from oarlock_engine.ir.arrays import Array, Layout, Spec, laid_out, layout_of, layouts_coincide
+from oarlock_engine.ir.arrays import Array, Layout, MaybeArray, Spec, laid_out, layout_of, layouts_coincide
 from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.ir.evaluation import run_backward, run_forward
 from oarlock_engine.ir.operator import Arrays, Call, Operator, starts_gradients
@@ -81,7 +81,7 @@ class EagerCall:
         op, call, kernel, device = self._op, self._call, self._kernel, self._call.device
         if not any(call.needs_grad) or not (any(grad is not None for grad in grads) or starts_gradients(op)):
             return []
-        given: list[Array] = [None] * len(call.outputs)
+        given: list[MaybeArray] = [None] * len(call.outputs)
         for index, grad in enumerate(grads if self._reads_gradients else ()):
             if grad is None:
                 given[index] = device.zeros(*call.outputs[index])
@@ -151,7 +151,7 @@ def _tuned_kernel(op: Operator, call: Call, inputs: Arrays) -> Kernel[Any] | Non
     return None if type(kernel) is PortableKernel or not all(map(call.device.is_aligned, states)) else kernel
 
 
-def _fresh(device: Device, specs: Sequence[Spec | None], layouts: Sequence[Layout] = ()) -> list[Array]:
+def _fresh(device: Device, specs: Sequence[Spec | None], layouts: Sequence[Layout] = ()) -> list[MaybeArray]:
     return [
         spec and laid_out(device.aligned_bytes(spec.nbytes).view(spec.dtype), spec.shape, layout)
         for spec, layout in zip(specs, layouts or [Layout.PLAIN] * len(specs))

@@ -12,7 +12,7 @@ from oarlock_engine.backends.kernel import Site, Work
 from oarlock_engine.compiler.memory import describe_need
 from oarlock_engine.compiler.plan import Home, Plan, Step, Value
 from oarlock_engine.compiler.tasks import Task
-from oarlock_engine.ir.arrays import Array, laid_out
+from oarlock_engine.ir.arrays import Array, MaybeArray, laid_out
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Call
 from oarlock_engine.runtime import probes
@@ -45,7 +45,7 @@ class Program:
         self.plan = plan
         self._backend = backend
         self.device = device = backend.device
-        self.memory = memory
+        self.memory: MaybeArray = memory
         self.homes = homes
         self._states = states
         self._arrays: dict[Value, Array] = {}
@@ -57,7 +57,7 @@ class Program:
         self.halves: dict[str, Callable[[], None]] = {}
         """What runs its "forward" and its "backward", where they are replayed apart."""
 
-    def array(self, value: Value | None) -> Array:
+    def array(self, value: Value | None) -> MaybeArray:
         if value is None:
             return None
         if value not in self._arrays:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import Array
+from oarlock_engine.ir.arrays import Array, CupyArray
 from oarlock_engine.ir.byte_images import ByteImages
 from oarlock_engine.ir.devices import Device
 
@@ -28,7 +28,7 @@ class Inbox:
 class _Slot:
     def __init__(self, cuda: Any) -> None:
         self.pinned: Array = np.empty(0, np.uint8)
-        self.memory: Array = None
+        self.memory: CupyArray = None
         self.uploaded = cuda.Event(block=True, disable_timing=True)
         self.consumed = cuda.Event(block=True, disable_timing=True)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from oarlock_engine.compiler.planner import Mode, Planner
+from oarlock_engine.data.read_ahead import prefetched
 from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, FLOAT64, as_dtype
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.optim.flat import FlatLayout
@@ -30,7 +31,6 @@ from oarlock_jobs.spec.recipe import Recipe
 from oarlock_jobs.spec.scoring import Note, Scoreboard
 from oarlock_jobs.training.checkpoint import Checkpoint
 from oarlock_jobs.training.checkpoint_store import Position, Shelf, Wish
-from oarlock_jobs.training.prefetch import prefetched
 from oarlock_jobs.training.profiling import StepProfiler
 from oarlock_jobs.training.reports import CannotGiveWay, EpochResult, Kernels, Progress, Report
 from oarlock_jobs.training.users_state import UsersState

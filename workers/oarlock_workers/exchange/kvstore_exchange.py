@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import ray
 
-from oarlock_engine.ir.arrays import Array
+from oarlock_engine.ir.arrays import Array, CupyArray
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.exchange import Exchange
@@ -122,7 +122,7 @@ class GpuExchange(HostExchange):
         self._courier = ThreadPoolExecutor(1, "buckets")
         self._under_way: list[Future[None]] = []
         with device.active():
-            self.gradients = device.zeros((layout.size,), layout.dtype)
+            self.gradients: CupyArray = device.zeros((layout.size,), layout.dtype)
             self._stream = cuda.Stream(non_blocking=True)
             if self._rows is None:
                 self._outgoing, self._incoming = (cupyx.empty_pinned((layout.size,), layout.dtype) for _ in range(2))

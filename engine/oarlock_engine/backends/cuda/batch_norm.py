@@ -7,7 +7,7 @@ import numpy as np
 from oarlock_engine.backends.cuda.launching import TUNED_DTYPES, Columns, assemble
 from oarlock_engine.backends.cuda.pooling import Pooler
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
-from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, Spec, channels_last
+from oarlock_engine.ir.arrays import FLOAT32, Layout, MaybeArray, Spec, channels_last
 from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 
 
@@ -87,10 +87,10 @@ class CudaBatchNorm(_NormKernel):
         self._passes_to_residual = op.adds and site.needs_grad[3] and len(self._branches) == 1
         self.backward_scratch = [*self.backward_scratch, *[data] * (op.adds and not self._passes_to_residual)]
 
-    def _for_each_branch(self, arrays: Any) -> list[Array]:
+    def _for_each_branch(self, arrays: Any) -> list[MaybeArray]:
         return [*arrays[: len(self._branches)], None][:2]
 
-    def _mask(self, operands: Operands) -> Array:
+    def _mask(self, operands: Operands) -> MaybeArray:
         return operands.saved[-1] if self._keeps_mask else None
 
     def bind_forward(self, operands: Operands) -> Work:

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from oarlock_engine.backends.kernel import Work
-from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Spec
+from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, CupyArray, Spec
 
 WORKSPACE = Spec((2**25,), np.dtype("uint8"))
 """The size that NVIDIA advises for an H100. Without one of ours, a captured product may allocate inside its graph."""
@@ -33,10 +33,10 @@ def version(device_index: int) -> int:
 
 
 def product(
-    left: Array,
-    right: Array,
-    result: Array,
-    workspace: Array,
+    left: CupyArray,
+    right: CupyArray,
+    result: CupyArray,
+    workspace: CupyArray,
     transpose_left: bool = False,
     transpose_right: bool = False,
 ) -> Work:

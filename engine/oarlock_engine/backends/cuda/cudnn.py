@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 from oarlock_engine.backends.kernel import KernelRefusedError, Work
-from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType, Shape
+from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, CupyArray, DType, Shape
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.nn.windows import Windows
 from oarlock_engine.support.errors import raise_if_out_of_memory
@@ -117,7 +117,7 @@ class Product:
         engine, knobs = graph.get_engine_and_knobs_at_index(index)
         self.config = Config(engine, tuple(sorted((knob.name, value) for knob, value in knobs.items())))
 
-    def bind(self, workspace: Array, **arrays: Array) -> Work:
+    def bind(self, workspace: CupyArray, **arrays: CupyArray) -> Work:
         cudnn, handle = _library(self._problem.device_index)
         pointers = {tensor: arrays[role].data.ptr for role, tensor in self._tensors.items()}
 

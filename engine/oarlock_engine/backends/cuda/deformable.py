@@ -11,7 +11,7 @@ from oarlock_engine.backends.cuda.launching import assemble, lanes_for, launch_o
 from oarlock_engine.backends.cuda.layers import specimen_image
 from oarlock_engine.backends.cuda.regions import ScatteringKernel
 from oarlock_engine.backends.kernel import Operands, Site, Work, in_turn
-from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, Spec, channels_last
+from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, MaybeArray, Spec, channels_last
 from oarlock_engine.operators.math.sums import total
 from oarlock_engine.operators.nn.deformable import Deformable
 
@@ -59,7 +59,7 @@ class CudaDeformable(ScatteringKernel[Deformable]):
         for start in range(0, self._windows, len(patches)):
             yield slice(start, start + len(patches)), patches[: self._windows - start]
 
-    def _launch(self, name: str, lanes: int, operands: Operands, part: slice, *arguments: Array) -> Work:
+    def _launch(self, name: str, lanes: int, operands: Operands, part: slice, *arguments: MaybeArray) -> Work:
         """The last of `arguments` is the matrix of samples. Without a mask, the offsets are passed in its place."""
         patches, source = arguments[-1], assemble("deformable", LANES=lanes, **self._macros)
         offsets, masks = operands.inputs[1], operands.inputs[self.op.weight_index - 1]

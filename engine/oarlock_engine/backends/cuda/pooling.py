@@ -7,7 +7,7 @@ import numpy as np
 
 from oarlock_engine.backends.cuda.launching import TUNED_DTYPES, assemble, lanes_for, launch_over
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
-from oarlock_engine.ir.arrays import Array, Layout, Shape, Spec
+from oarlock_engine.ir.arrays import Array, Layout, MaybeArray, Shape, Spec
 from oarlock_engine.ir.operator import BackwardReads
 from oarlock_engine.operators.nn.pooling import Pooling
 
@@ -43,11 +43,15 @@ class Pooler:
             macros |= {f"KERNEL_{axis}": 0 if op.global_pool else kernel, f"STRIDE_{axis}": stride, f"PAD_{axis}": pad}
         self._source = assemble(*sources, "pooling", **macros)
 
-    def pool(self, data: Array, output: Array, winners: Array, chosen: Array = None, factors: Array = None) -> Work:
+    def pool(
+        self, data: Array, output: Array, winners: MaybeArray, chosen: MaybeArray = None, factors: MaybeArray = None
+    ) -> Work:
         arrays = (data, output, winners, chosen, factors)
         return launch_over(output.size // self._lanes, self._source, "pool", *arrays, *self._sizes)
 
-    def unpool(self, target: Array, grad: Array, winners: Array, data: Array = None, factors: Array = None) -> Work:
+    def unpool(
+        self, target: Array, grad: Array, winners: Array, data: MaybeArray = None, factors: MaybeArray = None
+    ) -> Work:
         arrays = (target, grad, winners, data, factors)
         return launch_over(target.size // self._lanes, self._source, "unpool", *arrays, *self._sizes)
 

@@ -29,7 +29,7 @@ def suppress(
     boxes: Array,
     counts: Array,
     threshold: float,
-    classes: Array = None,
+    classes: Array | None = None,
     margin: int = 0,
     limit: int | None = None,
 ) -> Array:

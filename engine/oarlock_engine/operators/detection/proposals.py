@@ -117,7 +117,9 @@ class Proposal(BoxOperator):
         width = np.floor(np.sqrt(np.floor(self.feature_stride**2 / ratios)) + 0.5)
         height = np.floor(width * ratios + 0.5)
         centre = (self.feature_stride - 1) / 2
-        return np.stack(boxes.to_corners([centre, centre, width * scales - 1, height * scales - 1])).reshape(4, -1)
+        return np.stack(
+            boxes.to_corners([np.array(centre), np.array(centre), width * scales - 1, height * scales - 1])
+        ).reshape(4, -1)
 
 
 @register("_contrib_MultiProposal")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from oarlock_engine.ir.arrays import FLOAT64, INT64, Array, DType, Shape, is_float, widened
+from oarlock_engine.ir.arrays import FLOAT64, INT64, Array, DType, MaybeArray, Shape, is_float, widened
 from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
@@ -49,7 +49,8 @@ class Reduction(Operator):
         shape = call.inputs[0].shape
         axes = self._axes(len(shape))
         kept = _reduced_shape(shape, axes, keepdims=True)
-        grad, output = (None if array is None else array.reshape(kept) for array in (grads[0], outputs[0]))
+        grad = grads[0].reshape(kept)
+        output: MaybeArray = None if outputs[0] is None else outputs[0].reshape(kept)
         return [call.xp.broadcast_to(self._gradient(call, axes, grad, inputs[0], output), shape)]
 
 

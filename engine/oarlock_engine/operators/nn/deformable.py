@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import Array, Shape, is_float
+from oarlock_engine.ir.arrays import Array, MaybeArray, Shape, is_float
 from oarlock_engine.ir.operator import Arrays, Call, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.sums import product, total
@@ -24,7 +24,7 @@ class _Samples(NamedTuple):
     across: Line
     down_slope: Line
     across_slope: Line
-    mask: Array
+    mask: MaybeArray
 
     def masked(self, line: Line) -> Line:
         return line if self.mask is None else Line(line.pixels, line.weights * self.mask[..., None])

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import Array, DType, Shape
+from oarlock_engine.ir.arrays import Array, DType, MaybeArray, Shape
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import require_rank
@@ -65,10 +65,10 @@ def _corners(xp: Any, image: Shape, grid: Array) -> Iterator[Corner]:
 
 
 def _sample(xp: Any, image: Array, grid: Array) -> Array:
-    return sum(image[corner.pixels] * corner.weight for corner in _corners(xp, image.shape, grid))
+    return xp.asarray(sum(image[corner.pixels] * corner.weight for corner in _corners(xp, image.shape, grid)))
 
 
-def _sample_gradients(call: Call, grad: Array, image: Array, grid: Array) -> tuple[Array, Array]:
+def _sample_gradients(call: Call, grad: Array, image: Array, grid: Array) -> tuple[MaybeArray, Array]:
     xp, grad = call.xp, grad.reshape(*image.shape[:2], -1)
     of_image = xp.zeros(image.shape, accumulator(grad.dtype, grad.shape[2])) if call.needs_grad[0] else None
     of_grid = xp.zeros((len(image), 2, grad.shape[2]), grad.dtype)

@@ -97,11 +97,15 @@ class Windows:
         # One addition for each tap or for each window, whichever are fewer.
         if math.prod(self.kernel) <= math.prod(self.counts):
             for tap in itertools.product(*map(range, self.kernel)):
-                padded[_comb(tap, self.dilate, self.counts, self.stride)] += values[(..., *tap)]
+                padded[_comb(tap, self.dilate, self.counts, self.stride)] += values[_ending_in(*tap)]
         else:
             for window in itertools.product(*map(range, self.counts)):
-                padded[_comb(window, self.stride, self.kernel, self.dilate)] += values[(..., *window, *whole)]
+                padded[_comb(window, self.stride, self.kernel, self.dilate)] += values[_ending_in(*window, *whole)]
         return padded[self._interior].astype(values.dtype, copy=False)
+
+
+def _ending_in(*index: int | slice) -> Any:
+    return (..., *index)
 
 
 def _comb(position: Shape, spacing: Shape, counts: Shape, steps: Shape) -> tuple[Any, ...]:

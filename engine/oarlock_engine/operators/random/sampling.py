@@ -16,12 +16,12 @@ from oarlock_engine.operators.shape.creation import Source, requested_shape
 from oarlock_engine.support.errors import EngineError
 
 
-def _uniform(call: Call, low: Array, high: Array) -> Array:
+def _uniform(call: Call, low: Array | float, high: Array | float) -> Array:
     shape, dtype = call.outputs[0]
     return low + (high - low) * keys.uniform(call.xp, call.key, shape).astype(widened(dtype), copy=False)
 
 
-def _normal(call: Call, mean: Array, deviation: Array) -> Array:
+def _normal(call: Call, mean: Array | float, deviation: Array | float) -> Array:
     shape, dtype = call.outputs[0]
     return mean + deviation * keys.normal(call.xp, call.key, shape).astype(widened(dtype), copy=False)
 

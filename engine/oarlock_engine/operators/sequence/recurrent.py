@@ -208,5 +208,5 @@ class Recurrent(Operator):
                 below = below + of_data[::way]
                 for slot, value in zip([*slots[index], *(each[index] for each in of_first)], of_weights + of_states):
                     slot[...] = value
-            grad = self._dropped(call, layer, below)
+            grad = self._dropped(call, layer, xp.asarray(below))
         return [grad, of_parameters, *of_first]

@@ -223,7 +223,7 @@ class GatherNd(Operator):
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         shape, rank = call.inputs[0].shape, len(inputs[1])
         coordinates = enumerate(_coordinates(call, inputs[1], shape))
-        rows = sum(row * math.prod(shape[axis + 1 : rank]) for axis, row in coordinates)
+        rows = call.xp.asarray(sum(row * math.prod(shape[axis + 1 : rank]) for axis, row in coordinates))
         return [_take_gradient(call.xp, grads[0], rows, (math.prod(shape[:rank]), *shape[rank:]), 0)]
 
 
