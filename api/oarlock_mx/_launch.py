@@ -19,6 +19,8 @@ class Peers(Protocol):
 
     rank: int
     size: int
+    has_store: bool
+    """This copy has made a distributed kvstore."""
 
     def gather(self, value: Any) -> list[Any]:
         """Every copy's picklable value, in order of rank."""
@@ -51,7 +53,7 @@ class Squad(Protocol):
         """
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Launch:
     device_kind: str | None = None
     """None outside the launcher, where `gpu(i)` is card i."""
@@ -60,11 +62,10 @@ class Launch:
     peers: Peers | None = None
     report_epoch: Callable[[int, float, dict[str, float], dict[str, float]], None] | None = None
     """In a job, it takes the number, the seconds and the two sets of metrics of each epoch that `fit` finishes."""
-    has_distributed_store: bool = False
 
     def require_distributed_store(self) -> None:
         """Before any update of weights."""
-        if self.peers is not None and not self.has_distributed_store:
+        if self.peers is not None and not self.peers.has_store:
             raise EngineError(
                 f"This is one of {self.peers.size} replicas, and it updates weights with no distributed kvstore, so "
                 "each would train a model of its own. Have it use kvstore='dist_sync', or run it with --workers."
@@ -76,4 +77,14 @@ def _inherited() -> Launch:
     return Launch(kind or None, int(count or 0))
 
 
-launch = _inherited()
+_current = _inherited()
+
+
+def current_launch() -> Launch:
+    return _current
+
+
+def start_as(launch: Launch) -> None:
+    """At the start of a process, before any of the user's code runs in it."""
+    global _current
+    _current = launch

@@ -10,7 +10,7 @@ from oarlock_engine.ir.arrays import Array
 from oarlock_engine.optim.updates import Rates
 from oarlock_engine.parallel.data_parallel import DataParallel, WeightGroup
 from oarlock_engine.runtime.randomness import current_stream
-from oarlock_mx._launch import launch
+from oarlock_mx._launch import current_launch
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater
@@ -58,7 +58,7 @@ class WeightUpdater:
         """Count a step of a built-in optimizer, and give all that any worker needs to make it. None for another."""
         if not is_built_in(optimizer := self._optimizer):
             return None
-        launch.require_distributed_store()
+        current_launch().require_distributed_store()
         indices = {name: index for name, index in self._indices.items() if name in trained}
         if type(optimizer)._next_update is not BuiltInOptimizer._next_update:
             return optimizer._next_step(indices.items())
@@ -75,7 +75,7 @@ class WeightUpdater:
         """The step of a user's optimizer, on this worker alone."""
         if not (gradients := self._parallel.unscaled_gradients()):
             return
-        launch.require_distributed_store()
+        current_launch().require_distributed_store()
         current_stream().prepare_user_code()
         with self._context:
             for name, index in (each for each in self._indices.items() if each[0] in trained):

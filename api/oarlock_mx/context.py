@@ -6,7 +6,7 @@ import warnings
 from typing import Self
 
 from oarlock_engine.ir.devices import HOST, Device, cuda_device, gpu_count
-from oarlock_mx._launch import launch
+from oarlock_mx._launch import current_launch
 from oarlock_mx._scope import ScopeStack
 from oarlock_mx._visible_cards import cards_in_environment
 from oarlock_mx.base import MXNetError
@@ -38,6 +38,7 @@ class Context:
             return HOST
         if pretended := _pretended_gpu.get():
             return pretended
+        launch = current_launch()
         if launch.device_kind is None:
             return cuda_device(self.device_id)
         if self.device_id and launch.team is not None:
@@ -88,6 +89,7 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
+    launch = current_launch()
     if launch.device_kind is None:
         return gpu_count()
     named = cards_in_environment()

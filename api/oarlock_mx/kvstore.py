@@ -14,7 +14,7 @@ from oarlock_engine.parallel.data_parallel import FlatSums
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx._launch import Peers, launch
+from oarlock_mx._launch import Peers, current_launch
 from oarlock_mx.base import MXNetError, _as_list
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -39,8 +39,10 @@ def create(name: str = "local") -> "KVStore":
         raise MXNetError(refusal(f"The kvstore {name!r}"))
     if kind not in _LOCAL + _DISTRIBUTED:
         raise MXNetError(f"There is no kvstore {name!r}; use one of {', '.join(_LOCAL + _DISTRIBUTED)}.")
-    launch.has_distributed_store |= kind in _DISTRIBUTED
-    return KVStore(kind, launch.peers if kind in _DISTRIBUTED else None)
+    peers = current_launch().peers if kind in _DISTRIBUTED else None
+    if peers is not None:
+        peers.has_store = True
+    return KVStore(kind, peers)
 
 
 class KVStore:

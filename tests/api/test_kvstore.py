@@ -6,7 +6,7 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock_engine.parallel.exchange import SoloExchange
-from oarlock_mx._launch import launch
+from oarlock_mx import _launch
 
 
 class ThreadPeers:
@@ -41,7 +41,7 @@ def on_copies(monkeypatch):
     """Runs `script(store)` on three threads that share a dist_sync store."""
     slots, barrier, stores = [None] * 3, threading.Barrier(3, timeout=20), []
     for rank in range(3):
-        monkeypatch.setattr(launch, "peers", ThreadPeers(rank, slots, barrier))
+        monkeypatch.setattr(_launch, "_current", _launch.Launch(peers=ThreadPeers(rank, slots, barrier)))
         stores.append(mx.kv.create("dist_sync"))
 
     def run(script):

@@ -16,7 +16,7 @@ from oarlock_engine.parallel.group import split_evenly
 from oarlock_engine.parallel.replica import HostArrays, mean_of
 from oarlock_engine.runtime.randomness import current_stream, generators_digests
 from oarlock_mx._custom import Custom
-from oarlock_mx._launch import Peers, Squad, launch
+from oarlock_mx._launch import Peers, Squad, current_launch
 from oarlock_mx._updating import WeightUpdater
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
@@ -34,7 +34,7 @@ class _Alone:
 
 
 def _device_of(contexts: Sequence[Context]) -> Device:
-    if launch.device_kind is not None:
+    if current_launch().device_kind is not None:
         return Context(contexts[0].device_type)._device
     if len({context._device for context in contexts}) > 1:
         raise MXNetError("A Module spreads over several GPUs only under `oarlock run`, which gives each a worker.")
@@ -68,6 +68,7 @@ class Weights:
         values |= {name: array._data for name, array in self.aux_params.items()}
 
         # A GPU worker's followers cannot stand in for contexts that the script put on the CPU.
+        launch = current_launch()
         team = launch.team if launch.device_kind == "cpu" or contexts[0].device_type == "gpu" else None
         self._dealt = split_evenly(len(contexts), min(team.size if team else 1, len(contexts)))
         each = [(shards, values, list(aux), self.layout) for shards in self._dealt]

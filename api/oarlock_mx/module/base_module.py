@@ -10,7 +10,7 @@ from typing import Any
 
 from oarlock_engine.support.errors import did_you_mean, refusal
 from oarlock_mx import metric as metrics
-from oarlock_mx._launch import launch
+from oarlock_mx._launch import current_launch
 from oarlock_mx.initializer import Uniform
 from oarlock_mx.io import DataBatch, DataDesc
 from oarlock_mx.model import BatchEndParam
@@ -172,8 +172,8 @@ class BaseModule:
                 callbacks = {"batch_end_callback": eval_batch_end_callback, "score_end_callback": eval_end_callback}
                 validated = self.score(eval_data, validation_metric or eval_metric, epoch=epoch, **callbacks)
                 self._log_scores(epoch, "Validation", validated)
-            if launch.report_epoch:
-                launch.report_epoch(epoch + 1, seconds, _numbers(trained), _numbers(validated))
+            if report_epoch := current_launch().report_epoch:
+                report_epoch(epoch + 1, seconds, _numbers(trained), _numbers(validated))
             train_data.reset()
 
     def score(

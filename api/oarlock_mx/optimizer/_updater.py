@@ -7,7 +7,7 @@ import numpy as np
 
 from oarlock_engine.support.errors import FormatError
 from oarlock_mx import _snapshots
-from oarlock_mx._launch import launch
+from oarlock_mx._launch import current_launch
 from oarlock_mx._nested import leaves
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
@@ -68,7 +68,7 @@ class Updater:
     def _state_of(self, index: Any, grad: NDArray, weight: NDArray) -> Any:
         if grad.shape != weight.shape:
             raise MXNetError(f"Weight {index!r} has shape {weight.shape}, but its gradient has {grad.shape}.")
-        launch.require_distributed_store()
+        current_launch().require_distributed_store()
         self.note_start()
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)

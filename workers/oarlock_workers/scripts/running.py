@@ -19,20 +19,13 @@ from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.probes.finite import FiniteGuard
 from oarlock_mx import profiler
 from oarlock_mx._aliasing import SHIM_FOLDER
-from oarlock_mx._launch import DEVICES_VARIABLE, launch
+from oarlock_mx._launch import DEVICES_VARIABLE, Launch, start_as
 from oarlock_mx._legacy import restore_removed_names
 from oarlock_mx._visible_cards import show_cards
 from oarlock_workers.cluster import processes
 from oarlock_workers.scripts.script_order import ScriptOrder
 
 _LONGEST_EXCEPTION = 1000
-
-
-def show_devices(kind: str, shards: int) -> None:
-    """Scripts count GPUs from `num_gpus()` or from CUDA_VISIBLE_DEVICES, and both then give `shards`."""
-    launch.device_kind, launch.shown_gpus = kind, shards
-    os.environ[DEVICES_VARIABLE] = f"{kind}:{shards}"
-    show_cards(shards)
 
 
 def run_script(script: str, is_module: bool, arguments: Sequence[str], exception_file: str | None = None) -> int:
@@ -79,7 +72,12 @@ def _launcher_variables(order: ScriptOrder) -> dict[str, str]:
 
 
 def run_order(order: ScriptOrder) -> int:
-    show_devices(order.device, 0 if order.hides_cards else order.shards)
+    # Scripts count GPUs from `num_gpus()` or from CUDA_VISIBLE_DEVICES, and both give this.
+    shown = 0 if order.hides_cards else order.shards
+    os.environ[DEVICES_VARIABLE] = f"{order.device}:{shown}"
+    show_cards(shown)
+    report = None if order.epochs_file is None else functools.partial(_append_epoch, order.epochs_file)
+    launch = Launch(order.device, shown, report_epoch=report)
     if order.replicas > 1:
         os.environ.update(_launcher_variables(order))
     if order.ray_address is not None:
@@ -87,11 +85,10 @@ def run_order(order: ScriptOrder) -> int:
 
         # Ray takes these over, and the script should find them as Python left them.
         hook, handler = sys.excepthook, signal.getsignal(signal.SIGTERM)
-        team.join(order)
+        launch = team.joined(launch, order)
         sys.excepthook = hook
         signal.signal(signal.SIGTERM, handler)
-    if order.epochs_file is not None:
-        launch.report_epoch = functools.partial(_append_epoch, order.epochs_file)
+    start_as(launch)
     if order.stop_at_nan:
         probes.active.append(FiniteGuard())
     if order.profile is None or order.replica:

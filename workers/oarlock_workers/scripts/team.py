@@ -1,5 +1,6 @@
 """A script's way to the other workers: those that its Modules spread over, and the copies of itself."""
 
+import dataclasses
 import itertools
 import logging
 import pickle
@@ -15,7 +16,7 @@ from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.exchange import Exchange
 from oarlock_engine.support.errors import EngineError
 from oarlock_jobs.shipping.live_code import LiveCode
-from oarlock_mx._launch import launch
+from oarlock_mx._launch import Launch
 from oarlock_mx.context import gpu
 from oarlock_workers.actors.follower import FollowerError, connector
 from oarlock_workers.exchange.kvstore import ExchangeAbortedError, KVStoreActor
@@ -23,20 +24,20 @@ from oarlock_workers.exchange.kvstore_exchange import Meetings, kvstore_exchange
 from oarlock_workers.scripts.script_order import NAMESPACE, ScriptOrder
 
 
-def join(order: ScriptOrder) -> None:
-    """Connect to the Ray in which this script's other workers already wait."""
+def joined(launch: Launch, order: ScriptOrder) -> Launch:
+    """Connected to the Ray in which this script's other workers already wait."""
     ray.init(address=order.ray_address, namespace=NAMESPACE, log_to_driver=False, logging_level=logging.ERROR)
     if order.replicas > 1:
-        launch.peers = RayPeers(ray.get_actor(order.peers_name), order.replica, order.replicas, order.deadline)
-    else:
-        launch.team = RayTeam(
-            [ray.get_actor(order.worker_name(rank)) for rank in range(1, order.workers)], order.deadline
-        )
+        peers = RayPeers(ray.get_actor(order.peers_name), order.replica, order.replicas, order.deadline)
+        return dataclasses.replace(launch, peers=peers)
+    followers = [ray.get_actor(order.worker_name(rank)) for rank in range(1, order.workers)]
+    return dataclasses.replace(launch, team=RayTeam(followers, order.deadline))
 
 
 class RayPeers:
     def __init__(self, kvstore: Any, rank: int, size: int, deadline: float) -> None:
         self.rank, self.size = rank, size
+        self.has_store = False
         self._kvstore = kvstore
         self._deadline = deadline
         self._meetings = Meetings(kvstore, rank, [], deadline)

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import ctypes
+import dataclasses
 import fcntl
 import gc
 import multiprocessing
@@ -18,7 +19,7 @@ from multiprocessing.process import BaseProcess
 import psutil
 import threadpoolctl
 
-from oarlock_mx._launch import launch
+from oarlock_mx._launch import current_launch, start_as
 
 _DESCRIPTORS = "/proc/self/fd"
 _PR_SET_PDEATHSIG = 1
@@ -81,7 +82,7 @@ def _run(work: Callable[[], None], parent: int, on_main_thread: bool, positions:
     for descriptor, position in positions.items():
         _reopen(descriptor, position)
     os.environ["OMP_NUM_THREADS"] = "1"
-    launch.team = launch.peers = None
+    start_as(dataclasses.replace(current_launch(), team=None, peers=None))
     # Outside the parent's `with mx.gpu():` and `autograd.record()`.
     contextvars.Context().run(work)
 
