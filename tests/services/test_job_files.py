@@ -24,7 +24,7 @@ def stores_a_new_checkpoint(store, job_id, position):
     attempt = Attempt(store, job_id, 1)
     with attempt.receiving(position):
         pass
-    return attempt.has_checkpointed
+    return attempt.history.has_checkpointed
 
 
 def test_storing_the_same_checkpoint_again_earns_no_more_retries(store):

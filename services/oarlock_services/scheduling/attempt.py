@@ -1,8 +1,9 @@
-"""One attempt at a job, as the server sees it: its crew's story goes into the store."""
+"""One attempt at a job, as the server sees it: what its worker group reports goes into the store."""
 
 import contextlib
 import dataclasses
 import logging
+import time
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +14,11 @@ from oarlock_jobs.training.reports import CannotGiveWay, Failure, Outcome, Outpu
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring.event_file import EventFile
 from oarlock_services.rpc import translation
+from oarlock_services.scheduling.failure_policy import AttemptHistory
 from oarlock_services.store.database import DISK_ERRORS, JobStore
 from oarlock_workers.cluster.ray_cluster import Cluster
-from oarlock_workers.group.waiting import Halt
-from oarlock_workers.group.worker_group import Crew
+from oarlock_workers.group.supervisor import StopRequest
+from oarlock_workers.group.worker_group import WorkerGroup
 
 _LEAST_LOG_PER_WORKER = 2**14
 """For an attempt whose earlier ones have filled the log, so that its failure can still be explained."""
@@ -25,13 +27,9 @@ _LEAST_LOG_PER_WORKER = 2**14
 class Attempt:
     def __init__(self, store: JobStore, job_id: str, workers: int) -> None:
         self.job_id = job_id
-        self.halt = Halt()
-        self.is_cancelled = False
-        self.reason_for_pausing = "The cluster shrank while its workers were being placed."
-        self.has_started = False
+        self.history = AttemptHistory()
         self.cannot_give_way = False
-        self.has_checkpointed = False
-        """Further on than before: one that starts from its last checkpoint writes that again."""
+        self._stop_request = StopRequest()
         self._store = store
         self._workers = workers
         self._files = store.files.of(job_id)
@@ -40,11 +38,11 @@ class Attempt:
         self.script_outputs = self._files.script_outputs()
 
     def pause(self, reason: str, grace: float) -> None:
-        self.reason_for_pausing = reason
+        self.history.pause_reason = reason
         self._stop(grace)
 
     def cancel(self, grace: float) -> None:
-        self.is_cancelled = True
+        self.history.is_cancelled = True
         self._stop(grace)
 
     def run(self, cluster: Cluster, capacity: int, limits: Limits) -> Outcome:
@@ -55,7 +53,7 @@ class Attempt:
             spec = translation.job_spec(store.request(self.job_id), self._workers)
             log_bytes = max(limits.log_bytes - store.log_bytes(self.job_id), _LEAST_LOG_PER_WORKER * self._workers)
             own_limits = dataclasses.replace(limits, log_bytes=log_bytes)
-            return Crew(cluster, spec, own_limits, self, self._report, self.halt).run(capacity)
+            return WorkerGroup(cluster, spec, own_limits, self, self._report, self._stop_request).run(capacity)
         except DISK_ERRORS as error:
             logging.error("Job %s could not be stored: %s", self.job_id, error)
             return Failure(f"The server's disk is full or failing ({error}). What it had stored is intact.")
@@ -78,23 +76,23 @@ class Attempt:
         earlier = self._files.position()
         with self._files.receiving(position) as folder:
             yield folder
-        self.has_checkpointed |= position != earlier
+        self.history.has_checkpointed |= position != earlier
         self._store.record(self.job_id, pb.Event(checkpoint=pb.Checkpoint(step=position.step)))
 
     def _stop(self, grace: float) -> None:
         # One that is still loading has nothing to save.
-        self.halt.ask(grace if self.has_started else 0)
+        self._stop_request.ask(time.monotonic() + (grace if self.history.has_started else 0))
 
     def _report(self, report: Report) -> None:
         if isinstance(report, Output):
             self._store.append_log(self.job_id, report.worker, report.text)
         elif isinstance(report, CannotGiveWay):
             self.cannot_give_way = True
-            self.halt.refuse()
+            self._stop_request.refuse()
             note = f"This job will not give way, since its checkpoints cannot hold {', '.join(report.lacking)}.\n"
             self._store.append_log(self.job_id, 0, note)
         elif isinstance(report, Started):
-            self.has_started = True
+            self.history.has_started = True
             self._store.record(self.job_id, translation.state_event(pb.JOB_STATE_RUNNING, report.detail, self._workers))
         else:
             self._store.record(self.job_id, translation.report_event(report))

@@ -1,8 +1,7 @@
-"""Acting on the scheduler's decisions, with a thread for each attempt, and deciding what follows when one ends."""
+"""Acting on the decisions of the scheduler and of the failure policy, with a thread for each attempt."""
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import logging
 import math
@@ -10,10 +9,12 @@ import threading
 from collections.abc import Callable
 
 from oarlock_jobs.spec.limits import Limits
-from oarlock_jobs.training.reports import Failure, Finished, Outcome, Stopped
+from oarlock_jobs.training.reports import Outcome, Stopped
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.rpc import translation
+from oarlock_services.scheduling import failure_policy
 from oarlock_services.scheduling.attempt import Attempt
+from oarlock_services.scheduling.failure_policy import AttemptHistory, NextState
 from oarlock_services.scheduling.scheduler import Claim, Scheduler
 from oarlock_services.store.database import DISK_ERRORS, ENDED, JobStore, UnknownJobError
 from oarlock_workers.cluster import standby
@@ -27,7 +28,6 @@ _SECONDS_BETWEEN_TRIES = 10.0
 _TOP_UPS = 10
 """Ticks after an attempt at which standby processes are asked for, since Ray starts only a few at a time."""
 _SERVER_STOPPED = "The server stopped."
-_SCRIPT_CUT_OFF = "The server stopped while the script was running. Submit it again."
 _NO_ROOM = "The server's disk is full. Delete jobs, or make room in another way."
 
 
@@ -101,7 +101,7 @@ class Dispatcher:
         with self._lock:
             if job_id not in self._attempts:
                 if self._store.job(job_id).state not in ENDED:
-                    self._end(job_id, pb.JOB_STATE_CANCELLED)
+                    self._move(job_id, NextState(pb.JOB_STATE_CANCELLED))
                     self._dispatch()
                 return
             attempt, thread = self._attempts[job_id]
@@ -150,7 +150,9 @@ class Dispatcher:
         self._scheduler.enqueue(claim := self._claim(job))
         if job.state != pb.JOB_STATE_QUEUED:
             attempt = Attempt(self._store, job.id, job.running_workers)
-            attempt.reason_for_pausing, attempt.has_started = _SERVER_STOPPED, job.state == pb.JOB_STATE_RUNNING
+            attempt.history = AttemptHistory(
+                has_started=job.state == pb.JOB_STATE_RUNNING, pause_reason=_SERVER_STOPPED
+            )
             claim.held = job.running_workers
             if job.id in self._unstored:
                 self._begin(attempt, attempt.clear_up)
@@ -185,7 +187,7 @@ class Dispatcher:
             self._dispatch()
             wanted = min(self._scheduler.wanted_workers, self.max_workers)
             # New processes would take cores from a job that is starting.
-            tops_up = self._top_ups_left > 0 and all(attempt.has_started for attempt, _ in self._attempts.values())
+            tops_up = self._top_ups_left > 0 and all(each.history.has_started for each, _ in self._attempts.values())
             self._top_ups_left -= tops_up
         if self._cluster.autoscales and wanted != self._asked_for:
             self._cluster.ask_for(wanted)
@@ -238,53 +240,27 @@ class Dispatcher:
             self._dispatch()
 
     def _conclude(self, attempt: Attempt, outcome: Outcome) -> None:
+        job_id, retries = attempt.job_id, self._limits.retries
+        is_script, losses = not self._scheduler.claims[job_id].can_pause, self._losses[job_id]
+        decision = failure_policy.decide(outcome, attempt.history, is_script=is_script, losses=losses, retries=retries)
         try:
-            self._act_on(attempt, outcome)
+            self._move(job_id, decision)
         except DISK_ERRORS as error:
-            logging.error("The end of job %s cannot be stored yet: %s", attempt.job_id, error)
+            logging.error("The end of job %s cannot be stored yet: %s", job_id, error)
             self._unrecorded.append((attempt, outcome))
         else:
-            del self._attempts[attempt.job_id]
+            del self._attempts[job_id]
 
-    def _act_on(self, attempt: Attempt, outcome: Outcome) -> None:
-        job_id = attempt.job_id
-        # A script's side effects are its own, so one that has begun is never run again unasked.
-        may_restart = self._scheduler.claims[job_id].can_pause or not attempt.has_started
-        losses = 0 if attempt.has_checkpointed else self._losses[job_id]
-        if isinstance(outcome, Finished):
-            self._end(job_id, pb.JOB_STATE_SUCCEEDED)
-        elif attempt.is_cancelled:
-            self._end(job_id, pb.JOB_STATE_CANCELLED, detail=outcome.remark if isinstance(outcome, Stopped) else "")
-        elif not isinstance(outcome, Failure):
-            if may_restart:
-                self._requeue(job_id, attempt.reason_for_pausing, losses)
-            else:
-                self._end(job_id, pb.JOB_STATE_FAILED, Failure(f"{_SCRIPT_CUT_OFF} {outcome.remark}".rstrip()))
-        elif not (outcome.is_loss and may_restart):
-            self._end(job_id, pb.JOB_STATE_FAILED, outcome)
-        elif losses < self._limits.retries:
-            self._requeue(job_id, f"{_headline(outcome)} Retry {losses + 1} of {self._limits.retries}.", losses + 1)
-        else:
-            tries = f" It was tried {losses + 1} times without reaching a new checkpoint." if losses else ""
-            self._end(job_id, pb.JOB_STATE_FAILED, dataclasses.replace(outcome, message=outcome.message + tries))
-
-    def _requeue(self, job_id: str, why: str, losses: int) -> None:
-        self._store.record(job_id, translation.state_event(pb.JOB_STATE_QUEUED, why))
-        self._scheduler.requeue(job_id)
-        self._losses[job_id] = losses
-
-    def _end(self, job_id: str, state: pb.JobState, failure: Failure | None = None, detail: str = "") -> None:
-        self._store.record(
-            job_id,
-            translation.state_event(state, _headline(failure) if failure else detail),
-            failure=failure and translation.failure_message(failure),
-            files=self._store.files.of(job_id).publish(is_finished=state == pb.JOB_STATE_SUCCEEDED),
-        )
+    def _move(self, job_id: str, to: NextState) -> None:
+        event, files = translation.state_event(to.state, to.detail), self._store.files.of(job_id)
+        if to.state == pb.JOB_STATE_QUEUED:
+            self._store.record(job_id, event)
+            self._scheduler.requeue(job_id)
+            self._losses[job_id] = to.losses
+            return
+        outputs = files.publish(is_finished=to.state == pb.JOB_STATE_SUCCEEDED)
+        self._store.record(job_id, event, failure=to.failure and translation.failure_message(to.failure), files=outputs)
         self._scheduler.forget(job_id)
         del self._losses[job_id]
-        if self._store.files.of(job_id).has_working_folders():
+        if files.has_working_folders():
             self._unstored.add(job_id)
-
-
-def _headline(failure: Failure) -> str:
-    return failure.message.partition("\n")[0][:300]

@@ -65,7 +65,7 @@ class Worker(Follower):
         self._is_model_job = True
         self._polls = 0
 
-    def settle(self, attempt: str, inputs: Path) -> Whereabouts:
+    def set_up(self, attempt: str, inputs: Path) -> Whereabouts:
         node = ray.get_runtime_context().get_node_id()
         os.environ[processes.MARK_VARIABLE] = mark = f"{attempt}-{node[:8]}"
         self._folder = folder = take_folder(mark)

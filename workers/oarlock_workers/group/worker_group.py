@@ -1,13 +1,11 @@
-"""One attempt at a job: placing its actors, giving them its files, watching them, and clearing up."""
+"""The actors of one attempt at a job: placing them, doing what the supervisor says, and clearing up."""
 
 import contextlib
 import dataclasses
 import secrets
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
@@ -16,235 +14,185 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from oarlock_jobs.spec.job_spec import JobSpec
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.script_spec import ScriptSpec
-from oarlock_jobs.training.checkpoint_store import Position
-from oarlock_jobs.training.reports import Failure, Finished, Outcome, Output, Report, Started, Stopped
+from oarlock_jobs.training.reports import Failure, Outcome, Output, Report, Stopped
 from oarlock_workers.actors.worker import WorkerActor
 from oarlock_workers.cluster.processes import DYING_SECONDS
 from oarlock_workers.cluster.ray_cluster import Cluster
 from oarlock_workers.exchange.kvstore import KVStoreActor
-from oarlock_workers.group import file_transfer
-from oarlock_workers.group.handle import Member
-from oarlock_workers.group.script_outputs import ScriptOutputs
-from oarlock_workers.group.waiting import TICK, FailedError, Halt, StoppedError, wait_for
-from oarlock_workers.scripts.script_order import NAMESPACE, ScriptOrder
+from oarlock_workers.group.handle import WorkerHandle
+from oarlock_workers.group.job_kinds import JobStorage, ModelJob, ScriptJob
+from oarlock_workers.group.supervisor import End, Pause, ReleasePeers, Stall, StopRequest, Supervisor
+from oarlock_workers.scripts.script_order import ScriptOrder
 
+_TICK = 0.25
 _SALVAGE_SECONDS = 20.0
 """For all that is fetched from a job that has failed, or has been told to stop."""
 _LAST_POLL_SECONDS = 3.0
-_KVSTORE_HEAD_START = 5.0
-"""The kvstore can name the worker that is late, so its deadline passes first."""
 _CRASH = "Fatal Python error"
 
 
-class Depot(Protocol):
-    """A job's files on the server."""
+class _EndedError(Exception):
+    """A wait has passed its deadline, or was called off."""
 
-    inputs: Path
-    outputs: Path
-    script_outputs: ScriptOutputs
-
-    def checkpoint(self) -> Path | None:
-        """The folder of the latest."""
-
-    def receiving(self, position: Position) -> AbstractContextManager[Path]:
-        """An empty folder, which becomes the latest checkpoint if all goes well."""
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
-class Crew:
+class WorkerGroup:
     def __init__(
         self,
         cluster: Cluster,
         spec: JobSpec | ScriptSpec,
         limits: Limits,
-        depot: Depot,
+        storage: JobStorage,
         report: Callable[[Report], None],
-        halt: Halt,
+        stop: StopRequest,
     ) -> None:
         self._cluster = cluster
-        self._spec = spec
+        self._size = spec.workers
         self._limits = limits
-        self._depot = depot
+        self._inputs = storage.inputs
         self._report = report
-        self._halt = halt
+        self._stop = stop
         self._actors: list[Any] = []
-        self._members: list[Member] = []
+        self._workers: list[WorkerHandle] = []
         self._kvstore: Any = None
         self._attempt = secrets.token_hex(6)
-        self._stored: Position | None = None
-        self._order: ScriptOrder | None = None
         if isinstance(spec, ScriptSpec):
             address = ray.get_runtime_context().gcs_address if spec.workers > 1 else None
-            where = {"device": cluster.device, "deadline": limits.step_seconds, "ray_address": address}
-            self._order = ScriptOrder(**vars(spec), **where, prefix=self._attempt)  # type: ignore[arg-type]
+            where: dict[str, Any] = {"device": cluster.device, "ray_address": address, "prefix": self._attempt}
+            order = ScriptOrder(**vars(spec), **where, deadline=limits.step_seconds)
+            self._job: ModelJob | ScriptJob = ScriptJob(order, storage, report)
+        else:
+            self._job = ModelJob(spec, limits, storage)
 
     def run(self, capacity: int) -> Outcome:
         """`capacity` is the size of the cluster for which the job was started. Its workers are free on return."""
-        outcome = self._run(capacity)
-        if not (complaint := self._depot.script_outputs.finish(isinstance(outcome, Finished))):
-            return outcome
-        if isinstance(outcome, Failure):
-            return dataclasses.replace(outcome, message=f"{outcome.message} {complaint}")
-        return Stopped(complaint) if isinstance(outcome, Stopped) else Failure(f"The script ended well. {complaint}")
-
-    def _run(self, capacity: int) -> Outcome:
-        group = placement_group([self._cluster.worker_resources] * self._spec.workers, strategy="PACK")
+        placement = placement_group([self._cluster.worker_resources] * self._size, strategy="PACK")
         try:
             # Ray takes seconds to notice a dead node, and would wait for ever to place workers on it.
-            wait_for(
-                [group.ready()],
+            _wait_for(
+                [placement.ready()],
                 self._limits.start_seconds,
                 "The cluster did not make room for the workers",
-                lambda: self._halt.is_asked or self._cluster.capacity() < capacity,
+                lambda: self._stop.is_asked or self._cluster.capacity() < capacity,
             )
-            self._hire(group)
-            return self._see_through(self._start_scripts(self._order) if self._order else self._start_training())
-        except StoppedError:
-            return Stopped()
-        except FailedError as error:
-            return error.failure
+            self._start_actors(placement)
+            with self._job.running(self._workers, self._kvstore, self._wait_to_start) as calls:
+                end = self._supervise(calls)
+            outcome = self._collect(end.outcome) if end.is_orderly else self._salvage(end.outcome)
+        except _EndedError as error:
+            outcome = error.outcome
         except ray.exceptions.RayError as error:
-            message = f"A worker was lost or could not start: {_last_line(error)}"
-            return Failure(message, traceback=str(error), is_loss=True)
+            last_line = " ".join(str(error).strip().splitlines()[-1:])[:500]
+            outcome = Failure(f"A worker was lost or could not start: {last_line}", traceback=str(error), is_loss=True)
         finally:
-            self._dismiss()
-            remove_placement_group(group)
+            self._kill_actors()
+            remove_placement_group(placement)
+        return self._job.finish(outcome)
 
-    def _dismiss(self) -> None:
+    def _start_actors(self, placement: Any) -> None:
+        cluster, limits, job = self._cluster, self._limits, self._job
+        for rank in range(self._size):
+            options = {f"num_{cluster.device}s": cluster.share} | job.actor_options(rank)
+            actor = WorkerActor.options(
+                scheduling_strategy=PlacementGroupSchedulingStrategy(placement, rank), **options
+            )
+            self._actors.append(actor.remote(rank, cluster.device, cluster.threads))
+        setting_up = [actor.set_up.remote(self._attempt, self._inputs) for actor in self._actors]
+        if job.needs_kvstore:
+            beside_first = PlacementGroupSchedulingStrategy(placement, 0)
+            kvstore = KVStoreActor.options(scheduling_strategy=beside_first, **job.actor_options(None))
+            self._kvstore = kvstore.remote(self._size, limits.step_seconds)
+            self._actors.append(self._kvstore)
+        self._workers = [
+            WorkerHandle(rank, self._actors[rank], location, limits.log_bytes // self._size, self._report)
+            for rank, location in enumerate(self._wait_to_start(setting_up, "The workers did not start"))
+        ]
+
+    def _kill_actors(self) -> None:
         for actor in self._actors:
             ray.kill(actor)
         clearing: list[Any] = []
-        for node, member in {member.place.node: member for member in self._members}.items():
-            clearing += member.clear_node([each.place for each in self._members if each.place.node == node])
+        for node, worker in {worker.location.node: worker for worker in self._workers}.items():
+            clearing += worker.clear_node([each.location for each in self._workers if each.location.node == node])
         # The next job would find a card's memory still taken.
         if clearing and self._cluster.device == "gpu":
             ray.wait(clearing, num_returns=len(clearing), timeout=DYING_SECONDS)
 
-    def _hire(self, group: Any) -> None:
-        cluster, spec, order = self._cluster, self._spec, self._order
-        resources = {f"num_{cluster.device}s": cluster.share}
-        for rank in range(spec.workers):
-            named = {"name": order.worker_name(rank), "namespace": NAMESPACE} if order else {}
-            actor = WorkerActor.options(
-                scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank), **resources, **named
-            )
-            self._actors.append(actor.remote(rank, cluster.device, cluster.threads))
-        settling = [actor.settle.remote(self._attempt, self._depot.inputs) for actor in self._actors]
-        if spec.replicas > 1 if isinstance(spec, ScriptSpec) else spec.workers > 1 or spec.settings.kvstore == "nccl":
-            named = {"name": order.peers_name, "namespace": NAMESPACE} if order else {}
-            kvstore = KVStoreActor.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group, 0), **named)
-            self._kvstore = kvstore.remote(spec.workers, self._limits.step_seconds)
-            self._actors.append(self._kvstore)
-        self._members = [
-            Member(rank, self._actors[rank], place, self._limits.log_bytes // spec.workers, self._report)
-            for rank, place in enumerate(self._wait_to_start(settling, "The workers did not start"))
-        ]
-
-    def _start_training(self) -> dict[Any, Member]:
-        """The calls that last as long as the job does, and their workers."""
-        members, latest = self._members, self._depot.checkpoint()
-        inputs = file_transfer.deliver(self._depot.inputs, "inputs", members, self._wait_to_start)
-        starts = (
-            file_transfer.deliver(latest, "start", members, self._wait_to_start) if latest else [None] * len(members)
+    def _supervise(self, calls: list[Any]) -> End:
+        running = dict(zip(calls, self._workers))
+        supervisor = Supervisor(
+            names=[str(worker) for worker in running.values()],
+            is_script=self._job.is_script,
+            started_at=time.monotonic(),
+            step_seconds=self._limits.step_seconds,
+            stop=self._stop,
         )
-        return {
-            member.actor.run.remote(self._spec, folder, start, self._kvstore, self._limits): member
-            for member, folder, start in zip(members, inputs, starts)
-        }
-
-    def _start_scripts(self, order: ScriptOrder) -> dict[Any, Member]:
-        members = self._members
-        inputs = file_transfer.deliver(self._depot.inputs, "inputs", members, self._wait_to_start)
-        firsts = {member.place.node: member for member in reversed(members)}.values()
-        self._depot.script_outputs.begin({member.rank: member.place for member in firsts})
-        unpacking = [member.actor.make_working_folder.remote(inputs[member.rank]) for member in firsts]
-        self._wait_to_start(unpacking, "The code was not unpacked")
-        entering = [member.actor.enter_working_folder.remote() for member in members]
-        guarding = [member.actor.stop_at_nan.remote() for member in members if order.stop_at_nan]
-        self._wait_to_start(entering + guarding, "The workers did not start")
-        self._report(Started(f"{order.workers} {order.device.upper()} worker{'s' * (order.workers > 1)}"))
-        return {
-            member.actor.run_script.remote(dataclasses.replace(order, replica=member.rank)): member
-            for member in members[: order.replicas]
-        }
-
-    def _see_through(self, running: dict[Any, Member]) -> Outcome:
-        try:
-            with self._looking_after_script() if self._order else contextlib.nullcontext():
-                outcome = self._supervise(running)
-        except StoppedError:
-            outcome = Stopped()
-        except FailedError as error:
-            outcome = self._explained(error.failure)
-        else:
-            # Every worker has come to rest, so nothing that it has made may be missed.
-            for member in self._members:
-                # Only a model job's worker 0 has files, and no result may be lost for the end of another log.
-                is_needed = not (member.rank or self._order)
-                with contextlib.nullcontext() if is_needed else contextlib.suppress(ray.exceptions.RayError):
-                    member.drain(_LAST_POLL_SECONDS if self._halt.seconds_overdue > 0 else _SALVAGE_SECONDS)
-            self._store_files(self._wait_for_files)
-            return outcome
-        self._salvage()
-        return outcome
-
-    @contextlib.contextmanager
-    def _looking_after_script(self) -> Iterator[None]:
-        outputs = self._depot.script_outputs
-        with outputs.storing_finished_files():
+        while True:
+            returned = {call: running.pop(call) for call in ray.wait(list(running), timeout=_TICK)[0]}
+            ended = {worker.rank: worker.outcome(call) for call, worker in returned.items()}
             try:
-                yield
-            finally:
-                outputs.end_processes()
+                # A worker that has just died must not be asked for its checkpoint.
+                has_checkpointed = not ended and self._poll()
+            except _EndedError as error:
+                return End(error.outcome)
+            progress = [worker.progress for worker in self._workers]
+            for action in supervisor.step(time.monotonic(), ended, progress, has_checkpointed):
+                match action:
+                    case Pause(may_refuse):
+                        self._workers[0].actor.pause.remote(may_refuse)
+                    case ReleasePeers(rank):
+                        self._kvstore.abort.remote(f"Replica {rank} ended while this one waited for it.")
+                    case Stall(message):
+                        return End(self._blame_stall(message))
+                    case End():
+                        return action
 
-    def _supervise(self, running: dict[Any, Member]) -> Outcome:
-        deadline = self._limits.step_seconds
-        last_progress, outcome, told = time.monotonic(), Finished(), set[bool]()
-        while running:
-            if self._halt.seconds_overdue > 0 or (self._halt.is_asked and self._order):
-                raise StoppedError
-            if self._halt.is_asked and (may_refuse := self._halt.may_be_refused) not in told:
-                told.add(may_refuse)
-                self._members[0].actor.pause.remote(may_refuse)
-            for ended in ray.wait(list(running), timeout=TICK)[0]:
-                outcome = self._outcome(ended, running.pop(ended))
-            for member in self._members:
-                member.listen()
-            if self._store_checkpoint(self._wait_for_files):
-                last_progress = time.monotonic()
-            for member in self._members:
-                member.ask()
-            overdue = time.monotonic() - deadline - _KVSTORE_HEAD_START
-            late = [member for member in self._members if max(member.last_moved, last_progress) < overdue]
-            # A script keeps its own pace, and need only be alive. It notices by itself if a follower is not.
-            if self._order and (frozen := next((member for member in late if member in running.values()), None)):
-                message = f"{frozen} or its script has been frozen for over the deadline of {deadline:g} s."
-                raise FailedError(Failure(message, frozen.rank, is_loss=True))
-            if not self._order and len(late) == len(self._members):
-                raise FailedError(self._stall(deadline))
-        return outcome
+    def _poll(self) -> bool:
+        """Whether a new checkpoint was stored. That comes before the next poll, which may replace it on the worker."""
+        for worker in self._workers:
+            worker.read_poll()
+        has_checkpointed = self._job.store_checkpoint(self._workers[0], self._wait_for_files)
+        for worker in self._workers:
+            worker.send_poll()
+        return has_checkpointed
 
-    def _outcome(self, ended: Any, member: Member) -> Any:
-        try:
-            outcome = ray.get(ended)
-        except ray.exceptions.OutOfMemoryError:
-            outcome = Failure(f"{member} was ended because its host ran out of memory.", member.rank, is_loss=True)
-        except ray.exceptions.RayError:
-            outcome = Failure(f"{member} died: it crashed, was killed, or lost its node.", member.rank, is_loss=True)
-        if isinstance(outcome, Failure):
-            raise FailedError(outcome)
-        if self._order and self._kvstore is not None:
-            self._kvstore.abort.remote(f"Replica {member.rank} ended while this one waited for it.")
-        return outcome
-
-    def _stall(self, deadline: float) -> Failure:
+    def _blame_stall(self, message: str) -> Failure:
         """The kvstore has named nobody: there is none, it is stuck itself, or no worker has reached it."""
-        message = f"No step was finished within the deadline of {deadline:g} s."
-        if (
-            self._kvstore is not None
-            and not ray.wait([self._kvstore.abort.remote(message)], timeout=_LAST_POLL_SECONDS)[0]
-        ):
+        kvstore = self._kvstore
+        if kvstore is not None and not ray.wait([kvstore.abort.remote(message)], timeout=_LAST_POLL_SECONDS)[0]:
             return Failure(f"{message} The kvstore does not answer.", is_loss=True)
-        return Failure(f"{message} {self._members[0]} is stalled.", 0, is_loss=True)
+        return Failure(f"{message} {self._workers[0]} is stalled.", 0, is_loss=True)
+
+    def _collect(self, outcome: Outcome) -> Outcome:
+        """Every worker has returned, so nothing that it has made may be missed."""
+        for worker in self._workers:
+            # Only a model job's rank 0 has files, and no result may be lost for the end of another log.
+            is_needed = not (worker.rank or self._job.is_script)
+            with contextlib.nullcontext() if is_needed else contextlib.suppress(ray.exceptions.RayError):
+                worker.drain(_LAST_POLL_SECONDS if time.monotonic() > self._stop.deadline else _SALVAGE_SECONDS)
+        self._job.store_results(self._workers[0], self._wait_for_files)
+        return outcome
+
+    def _salvage(self, outcome: Outcome) -> Outcome:
+        """A job that stops early often has a checkpoint, a log or files that must not be lost with it."""
+        if isinstance(outcome, Failure):
+            outcome = self._explained(outcome)
+        began, silent = time.monotonic(), []
+        for worker in self._workers:
+            try:
+                worker.drain(max(began + _LAST_POLL_SECONDS - time.monotonic(), _TICK))
+            except ray.exceptions.RayError:
+                silent.append(worker)
+
+        def wait(calls: list[Any], if_late: str) -> list[Any]:
+            return _wait_for(calls, began + _SALVAGE_SECONDS - time.monotonic(), if_late, lambda: False)
+
+        if self._workers[0] not in silent:
+            with contextlib.suppress(ray.exceptions.RayError, _EndedError, OSError):
+                self._job.store_results(self._workers[0], wait)
+        return outcome
 
     def _explained(self, failure: Failure) -> Failure:
         """Release the workers that wait for the others, and find out where the one at fault was."""
@@ -252,63 +200,41 @@ class Crew:
             self._kvstore.abort.remote(failure.message, failure.worker)
         if failure.traceback or failure.worker is None:
             return failure
-        member = self._members[failure.worker]
+        worker, stacks = self._workers[failure.worker], ""
         if failure.is_loss:
-            stacks = member.examine()
+            stacks = worker.examine()
         else:
-            stacks = ""
             with contextlib.suppress(ray.exceptions.RayError):
-                member.drain(_LAST_POLL_SECONDS)
+                worker.drain(_LAST_POLL_SECONDS)
         # A local cluster's logs go when it is closed, so the failure takes the end of this one along.
-        story = f"{member}'s log ends:\n{member.last_words}\n" if member.last_words else ""
+        log = f"{worker}'s log ends:\n{worker.log_tail}\n" if worker.log_tail else ""
         if stacks:
-            stacks = f"{member} was here:\n{stacks}"
-            self._report(Output(member.rank, stacks))
+            stacks = f"{worker} was here:\n{stacks}"
+            self._report(Output(worker.rank, stacks))
         # A crash comes from the code that it ran, and would come again.
-        return dataclasses.replace(failure, traceback=story + stacks, is_loss=failure.is_loss and _CRASH not in stacks)
+        return dataclasses.replace(failure, traceback=log + stacks, is_loss=failure.is_loss and _CRASH not in stacks)
 
-    def _salvage(self) -> None:
-        """A job that stops early often has a checkpoint, a log or files that must not be lost with it."""
-        began, silent = time.monotonic(), []
-        for member in self._members:
-            try:
-                member.drain(max(began + _LAST_POLL_SECONDS - time.monotonic(), TICK))
-            except ray.exceptions.RayError:
-                silent.append(member)
+    def _wait_to_start(self, calls: list[Any], if_late: str) -> list[Any]:
+        return _wait_for(calls, self._limits.start_seconds, if_late, lambda: self._stop.is_asked)
 
-        def wait(references: list[Any], complaint: str) -> list[Any]:
-            return wait_for(references, began + _SALVAGE_SECONDS - time.monotonic(), complaint, lambda: False)
-
-        if self._members[0] not in silent:
-            with contextlib.suppress(ray.exceptions.RayError, FailedError, OSError):
-                self._store_files(wait)
-
-    def _store_files(self, wait: file_transfer.Wait) -> None:
-        if not self._order:
-            self._store_checkpoint(wait)
-            file_transfer.collect(self._members[0], "outputs", self._depot.outputs, wait)
-
-    def _store_checkpoint(self, wait: file_transfer.Wait) -> bool:
-        position = self._members[0].checkpoint
-        if position is None or position == self._stored:
-            return False
-        with self._depot.receiving(position) as folder:
-            file_transfer.collect(self._members[0], "checkpoint", folder, wait)
-        self._stored = position
-        return True
-
-    def _wait_to_start(self, references: list[Any], complaint: str) -> list[Any]:
-        return wait_for(references, self._limits.start_seconds, complaint, lambda: self._halt.is_asked)
-
-    def _wait_for_files(self, references: list[Any], complaint: str) -> list[Any]:
-        seconds = self._limits.step_seconds
+    def _wait_for_files(self, calls: list[Any], if_late: str) -> list[Any]:
+        seconds, stop = self._limits.step_seconds, self._stop
         try:
-            return wait_for(references, seconds, complaint, lambda: self._halt.seconds_overdue > _SALVAGE_SECONDS)
-        except FailedError as error:
-            raise FailedError(dataclasses.replace(error.failure, worker=0)) from None
+            return _wait_for(calls, seconds, if_late, lambda: time.monotonic() > stop.deadline + _SALVAGE_SECONDS, 0)
         except ray.exceptions.RayError:
-            raise FailedError(Failure(f"{self._members[0]} was lost while it sent files.", 0, is_loss=True)) from None
+            raise _EndedError(Failure(f"{self._workers[0]} was lost while it sent files.", 0, is_loss=True)) from None
 
 
-def _last_line(error: Exception) -> str:
-    return " ".join(str(error).strip().splitlines()[-1:])[:500]
+def _wait_for(
+    calls: list[Any], seconds: float, if_late: str, is_called_off: Callable[[], bool], blamed: int | None = None
+) -> list[Any]:
+    give_up, pending = time.monotonic() + seconds, calls
+    while pending:
+        # One at a time, so that a dead actor is noticed while another is slow.
+        ready, pending = ray.wait(pending, timeout=_TICK)
+        ray.get(ready)
+        if is_called_off():
+            raise _EndedError(Stopped())
+        if pending and time.monotonic() > give_up:
+            raise _EndedError(Failure(f"{if_late} within {seconds:g} s.", blamed, is_loss=True))
+    return ray.get(calls)

@@ -17,14 +17,17 @@ import psutil
 
 from oarlock_engine.ir.devices import gpu_count, why_no_gpu
 from oarlock_jobs.spec.limits import Limits
+from oarlock_jobs.training.reports import Failure, Finished, Outcome
 from oarlock_mx._visible_cards import cards_in_environment
 from oarlock_workers.cluster import local_ray, processes
+from oarlock_workers.group.supervisor import End, ReleasePeers, Supervisor
 from oarlock_workers.scripts.interruption import quiet_interrupt
 from oarlock_workers.scripts.running import run_order
-from oarlock_workers.scripts.script_order import NAMESPACE, ScriptOrder
+from oarlock_workers.scripts.script_order import ScriptOrder
 
 _PEERS_GRACE_SECONDS = 10.0
 _DRIVER_SECONDS = 120.0
+_TICK = 0.1
 
 
 def _ask_cuda() -> tuple[int, str]:
@@ -59,12 +62,12 @@ def main(device: str, workers: int | None, shards: int | None, replicas: int, **
     folder = local_ray.make_temp_folder(Path("/tmp"))
     try:
         local_ray.prepare_environment(folder)
-        return _supervise(order, gpus)
+        return _run_on_ray(order, gpus)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _supervise(order: ScriptOrder, gpus: int) -> int:
+def _run_on_ray(order: ScriptOrder, gpus: int) -> int:
     # Only now, since they import Ray.
     import ray
 
@@ -86,11 +89,9 @@ def _supervise(order: ScriptOrder, gpus: int) -> int:
         followers: list[Any] = []
         placing: list[Any] = []
         if order.replicas > 1:
-            peers = KVStoreActor.options(name=order.peers_name, namespace=NAMESPACE).remote(
-                order.replicas, order.deadline
-            )
+            peers = KVStoreActor.options(**order.actor_options(None)).remote(order.replicas, order.deadline)
         for rank in range(order.replicas, order.workers):
-            actor = FollowerActor.options(name=order.worker_name(rank), namespace=NAMESPACE)
+            actor = FollowerActor.options(**order.actor_options(rank))
             followers.append(actor.remote(rank, order.device, cluster.threads))
             placing.append(followers[-1].take_place.remote(os.getcwd(), cards[rank]))
             if order.stop_at_nan:
@@ -105,7 +106,7 @@ def _supervise(order: ScriptOrder, gpus: int) -> int:
         # Ctrl-C reaches the script from the terminal, and it decides what happens.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: _terminate(children))
-        return _wait_for(children, peers)
+        return _supervise(children, peers)
     except ray.exceptions.RayError as error:
         sys.exit(f"Error: the workers did not start: {error}")
     finally:
@@ -126,19 +127,29 @@ def _terminate(children: list[subprocess.Popen[bytes]]) -> None:
         child.terminate()
 
 
-def _wait_for(children: list[subprocess.Popen[bytes]], peers: Any) -> int:
-    """The first status that is not 0. A copy that has ended will meet no other, so those that wait for it are told."""
-    running, status, give_up = dict(enumerate(children)), 0, float("inf")
-    while running and time.monotonic() < give_up:
-        for replica, child in list(running.items()):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                code = child.wait(0.1)
-                del running[replica]
-                if peers is not None:
-                    peers.abort.remote(f"Replica {replica} ended, with status {code}, while this one waited for it.")
-                if code and not status:
-                    status, give_up = code if code > 0 else 128 - code, time.monotonic() + _PEERS_GRACE_SECONDS
-    return status
+def _supervise(children: list[subprocess.Popen[bytes]], peers: Any) -> int:
+    """The first exit status that is not 0. There is no step deadline: the user may stop a script in a debugger."""
+    running = dict(enumerate(children))
+    names = [f"Replica {rank}" for rank in running]
+    supervisor = Supervisor(
+        names=names, is_script=True, started_at=time.monotonic(), failure_grace=_PEERS_GRACE_SECONDS
+    )
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            next(iter(running.values())).wait(_TICK)
+        ended: dict[int, Outcome] = {}
+        for rank in [rank for rank, child in running.items() if child.poll() is not None]:
+            ended[rank] = Failure(f"{names[rank]} failed.", rank) if running.pop(rank).returncode else Finished()
+        for action in supervisor.step(time.monotonic(), ended):
+            match action:
+                case ReleasePeers(rank):
+                    status = children[rank].returncode
+                    peers.abort.remote(f"{names[rank]} ended, with status {status}, while this one waited for it.")
+                case End(Failure(worker=int(rank))):
+                    status = children[rank].returncode
+                    return status if status > 0 else 128 - status
+                case End():
+                    return 0
 
 
 if __name__ == "__main__":

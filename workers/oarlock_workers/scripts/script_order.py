@@ -33,5 +33,9 @@ class ScriptOrder(ScriptSpec):
     def worker_name(self, rank: int) -> str:
         return f"{self.prefix}-{rank}"
 
+    def actor_options(self, rank: int | None) -> dict[str, str]:
+        """What lets the script find the worker of that rank, or with None the replicas' kvstore."""
+        return {"name": self.peers_name if rank is None else self.worker_name(rank), "namespace": NAMESPACE}
+
     def command(self) -> list[str]:
         return [sys.executable, "-P", "-m", "oarlock_workers.scripts.running", json.dumps(dataclasses.asdict(self))]

@@ -15,5 +15,5 @@ def test_draining_a_worker_that_keeps_printing_ends_with_what_it_had_printed(mon
 
     monkeypatch.setattr(handle.ray, "get", lambda answer, timeout: answer)
     actor = SimpleNamespace(poll=SimpleNamespace(remote=poll))
-    handle.Member(0, actor, SimpleNamespace(sees_inputs=False), 1000, heard.append).drain(1)
+    handle.WorkerHandle(0, actor, SimpleNamespace(sees_inputs=False), 1000, heard.append).drain(1)
     assert "".join(output.text for output in heard) == "0123456789.."

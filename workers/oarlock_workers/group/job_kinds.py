@@ -1,0 +1,119 @@
+"""What a worker group does differently for a model job and for a script job."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from oarlock_jobs.spec.job_spec import JobSpec
+from oarlock_jobs.spec.limits import Limits
+from oarlock_jobs.training.checkpoint_store import Position
+from oarlock_jobs.training.reports import Failure, Finished, Outcome, Report, Started, Stopped
+from oarlock_workers.group.file_transfer import Wait, collect, deliver
+from oarlock_workers.group.handle import WorkerHandle
+from oarlock_workers.group.script_outputs import ScriptOutputs
+from oarlock_workers.scripts.script_order import ScriptOrder
+
+
+class JobStorage(Protocol):
+    """A job's files on the server."""
+
+    inputs: Path
+    outputs: Path
+    script_outputs: ScriptOutputs
+
+    def checkpoint(self) -> Path | None:
+        """The folder of the latest checkpoint."""
+
+    def receiving(self, position: Position) -> AbstractContextManager[Path]:
+        """An empty folder, which becomes the latest checkpoint if all goes well."""
+
+
+class ModelJob:
+    is_script = False
+
+    def __init__(self, spec: JobSpec, limits: Limits, storage: JobStorage) -> None:
+        self.needs_kvstore = spec.workers > 1 or spec.settings.kvstore == "nccl"
+        self._spec = spec
+        self._limits = limits
+        self._storage = storage
+        self._stored: Position | None = None
+
+    def actor_options(self, rank: int | None) -> dict[str, str]:
+        return {}
+
+    @contextlib.contextmanager
+    def running(self, workers: Sequence[WorkerHandle], kvstore: Any, wait: Wait) -> Iterator[list[Any]]:
+        """Start the job, and give the calls that last as long as it does, by rank."""
+        latest = self._storage.checkpoint()
+        inputs = deliver(self._storage.inputs, "inputs", workers, wait)
+        starts = deliver(latest, "start", workers, wait) if latest else [None] * len(workers)
+        yield [
+            worker.actor.run.remote(self._spec, folder, start, kvstore, self._limits)
+            for worker, folder, start in zip(workers, inputs, starts)
+        ]
+
+    def store_checkpoint(self, first: WorkerHandle, wait: Wait) -> bool:
+        """Whether rank 0 had a new one."""
+        if (position := first.checkpoint) is None or position == self._stored:
+            return False
+        with self._storage.receiving(position) as folder:
+            collect(first, "checkpoint", folder, wait)
+        self._stored = position
+        return True
+
+    def store_results(self, first: WorkerHandle, wait: Wait) -> None:
+        self.store_checkpoint(first, wait)
+        collect(first, "outputs", self._storage.outputs, wait)
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        return outcome
+
+
+class ScriptJob:
+    """Its files come from its nodes and not through its workers, so they outlast those."""
+
+    is_script = True
+
+    def __init__(self, order: ScriptOrder, storage: JobStorage, report: Callable[[Report], None]) -> None:
+        self.needs_kvstore = order.replicas > 1
+        self.actor_options = order.actor_options
+        self._order = order
+        self._inputs, self._outputs = storage.inputs, storage.script_outputs
+        self._report = report
+
+    @contextlib.contextmanager
+    def running(self, workers: Sequence[WorkerHandle], kvstore: Any, wait: Wait) -> Iterator[list[Any]]:
+        order, inputs = self._order, deliver(self._inputs, "inputs", workers, wait)
+        firsts = {worker.location.node: worker for worker in reversed(workers)}.values()
+        self._outputs.begin({worker.rank: worker.location for worker in firsts})
+        unpacking = [worker.actor.make_working_folder.remote(inputs[worker.rank]) for worker in firsts]
+        wait(unpacking, "The code was not unpacked")
+        entering = [worker.actor.enter_working_folder.remote() for worker in workers]
+        guarding = [worker.actor.stop_at_nan.remote() for worker in workers if order.stop_at_nan]
+        wait(entering + guarding, "The workers did not start")
+        self._report(Started(f"{order.workers} {order.device.upper()} worker{'s' * (order.workers > 1)}"))
+        with self._outputs.storing_finished_files():
+            try:
+                yield [
+                    worker.actor.run_script.remote(dataclasses.replace(order, replica=worker.rank))
+                    for worker in workers[: order.replicas]
+                ]
+            finally:
+                self._outputs.end_processes()
+
+    def store_checkpoint(self, first: WorkerHandle, wait: Wait) -> bool:
+        return False
+
+    def store_results(self, first: WorkerHandle, wait: Wait) -> None:
+        pass
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        """Once the workers have gone: store the remaining files, and add to `outcome` what could not be stored."""
+        if not (problem := self._outputs.finish(isinstance(outcome, Finished))):
+            return outcome
+        if isinstance(outcome, Failure):
+            return dataclasses.replace(outcome, message=f"{outcome.message} {problem}")
+        return Stopped(problem) if isinstance(outcome, Stopped) else Failure(f"The script ended well. {problem}")
