@@ -10,48 +10,21 @@ import shutil
 import socket
 import sys
 from pathlib import Path
-from typing import Any
 
 import psutil
 
 from oarlock_workers.cluster import local_ray
-
-_OBJECT_STORE_BYTES = 200 * 2**20
-_NOTICING_A_DEAD_NODE = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-"""Ray's defaults take a quarter of a minute. A node that is merely slow still has as long to answer."""
+from oarlock_workers.cluster.ray_internals import LocalNodes
 
 
-class Nodes:
-    def __init__(self) -> None:
-        from ray.cluster_utils import Cluster
-
-        self._ray = Cluster()
-        self._nodes: list[Any] = []
-        # The head has no workers, so that any node with workers can be lost.
-        self._start(0, _system_config=_NOTICING_A_DEAD_NODE)
-
-    def describe(self) -> dict[str, Any]:
-        """What a server needs to join."""
-        names = [name for name in os.environ if name.startswith("RAY_") or name == "GRPC_ENABLE_FORK_SUPPORT"]
-        return {"address": self._ray.address, "environment": {name: os.environ[name] for name in names}}
-
-    def add(self, workers: int) -> dict[str, Any]:
-        self._nodes.append(self._start(workers))
-        return {"node": len(self._nodes) - 1}
-
-    def kill(self, node: int) -> dict[str, Any]:
-        """As a power cut would: its workers get no chance to notice."""
-        victim = self._nodes[node]
-        started = [each.process.pid for group in victim.all_processes.values() for each in group]
-        workers = [child for pid in started for child in _descendants(pid)]
-        self._ray.remove_node(victim, allow_graceful=False)
-        _kill(workers)
-        return {}
-
-    def _start(self, workers: int, **options: Any) -> Any:
-        return self._ray.add_node(
-            num_cpus=workers, include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **options
-        )
+def _answer(nodes: LocalNodes, request: dict[str, int]) -> dict[str, int]:
+    if "add" in request:
+        return {"node": nodes.add(request["add"])}
+    # As in a power cut, the node's workers get no chance to notice.
+    workers = [child for pid in nodes.process_ids(request["kill"]) for child in _descendants(pid)]
+    nodes.kill(request["kill"])
+    _kill(workers)
+    return {}
 
 
 def _descendants(pid: int) -> list[psutil.Process]:
@@ -87,12 +60,12 @@ def main(folder: Path, parent: socket.socket) -> None:
         # A killed worker cannot remove its temporary files.
         os.environ["TMPDIR"] = str(ray_folder)
         local_ray.prepare_environment(ray_folder)
-        nodes = Nodes()
-        parent.sendall(json.dumps(nodes.describe()).encode() + b"\n")
+        nodes = LocalNodes()
+        names = [name for name in os.environ if name.startswith("RAY_") or name == "GRPC_ENABLE_FORK_SUPPORT"]
+        how_to_join = {"address": nodes.address, "environment": {name: os.environ[name] for name in names}}
+        parent.sendall(json.dumps(how_to_join).encode() + b"\n")
         for line in parent.makefile("rb"):
-            request = json.loads(line)
-            answer = nodes.add(request["add"]) if "add" in request else nodes.kill(request["kill"])
-            parent.sendall(json.dumps(answer).encode() + b"\n")
+            parent.sendall(json.dumps(_answer(nodes, json.loads(line))).encode() + b"\n")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import secrets
 import tempfile
 from pathlib import Path
 
+from oarlock_workers.cluster import ray_internals
+
 _LONGEST_TEMP_PATH = 40
 """Ray puts sockets deep under its folder, and a socket's path is capped at 107 bytes."""
 
@@ -25,22 +27,9 @@ def prepare_environment(temp_folder: Path | None) -> None:
         return
     # Ray forks to start its processes, and gRPC's fork handlers now and then crash the child before it can exec.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-    # Despite its name, this keeps every socket on loopback on Linux too.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    # At Ray's default of 15, any other busy process on the host starves the workers.
-    os.environ.setdefault("RAY_worker_niceness", "0")
-    os.environ.setdefault("RAY_raylet_start_wait_time_s", "120")
     os.environ["RAY_TMPDIR"] = str(temp_folder)
     # Other users of this host can reach loopback. Given no token, Ray would write one into the home folder.
     os.environ["RAY_AUTH_MODE"] = "token"
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-    _disable_dashboard()
-
-
-def _disable_dashboard() -> None:
-    """Even with statistics off, the dashboard process asks cloud metadata addresses where it is. No option stops it."""
-    from ray._private.node import Node
-
-    if not hasattr(Node, "start_api_server"):
-        raise RuntimeError("This version of Ray cannot be kept from contacting outside addresses. Install ray==2.61.*.")
-    Node.start_api_server = lambda self, **options: None  # type: ignore[method-assign]
+    ray_internals.configure_for_one_host()
+    ray_internals.disable_dashboard()

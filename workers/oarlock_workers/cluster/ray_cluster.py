@@ -11,7 +11,7 @@ import ray
 
 from oarlock_engine.ir.devices import gpu_count, why_no_gpu
 from oarlock_engine.support.threads import usable_cores
-from oarlock_workers.cluster import standby
+from oarlock_workers.cluster import ray_internals, standby
 
 _SMALLEST_STORE = 2**28
 
@@ -78,10 +78,8 @@ def threads_on_this_node() -> int:
 
 def _object_store_bytes() -> int | None:
     """Ray's own choice, but within half of /dev/shm. Ray would outgrow a small one, and then use the disk."""
-    from ray._private.utils import estimate_available_memory, resolve_object_store_memory
-
     room = shutil.disk_usage("/dev/shm").free // 2 if sys.platform == "linux" else 0
-    return min(room, resolve_object_store_memory(estimate_available_memory())) if room > _SMALLEST_STORE else None
+    return min(room, ray_internals.default_object_store_bytes()) if room > _SMALLEST_STORE else None
 
 
 def start_local(workers: int | None, device: str, shows_output: bool = False, keeps_standby: bool = False) -> Cluster:
@@ -101,7 +99,7 @@ def start_local(workers: int | None, device: str, shows_output: bool = False, ke
             include_dashboard=False,
             log_to_driver=shows_output,
             logging_level=logging.ERROR,
-            _system_config=standby.ray_settings(workers) if keeps_standby else None,
+            **(standby.ray_options(workers) if keeps_standby else {}),
         )
     except Exception as error:
         ray.shutdown()
