@@ -36,7 +36,7 @@ _OPTIONS = [
 
 
 @contextlib.contextmanager
-def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, clusters.Cluster]]:
+def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, clusters.RayCluster]]:
     """Gives the address, and the cluster. Whatever can be refused is, before Ray takes seconds to start."""
     tls = access.load_tls(settings.tls_cert, settings.tls_key)
     may_leave_host = settings.allow_plaintext or tls is not None
@@ -84,7 +84,7 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, cluster
         yield f"{host}:{port}", cluster
 
 
-def _cluster(settings: ServerSettings) -> clusters.Cluster:
+def _cluster(settings: ServerSettings) -> clusters.RayCluster:
     try:
         if settings.ray_address:
             return clusters.join(settings.ray_address, settings.device, settings.max_workers)

@@ -11,11 +11,11 @@ from oarlock_services.monitoring import listener, prometheus, routes
 from oarlock_services.monitoring.views import Views
 from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.store.database import JobStore
-from oarlock_workers.cluster.ray_cluster import Cluster
+from oarlock_workers.cluster.ray_cluster import RayCluster
 from tests.support.ray_cluster import TOKEN
 
 
-class EmptyCluster(Cluster):
+class EmptyCluster(RayCluster):
     def capacity(self):
         return 0
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import oarlock
-from oarlock_workers.actors.scratch import Whereabouts
+from oarlock_workers.actors.scratch import WorkerLocation
 from oarlock_workers.group.script_outputs import ScriptOutputs
 from oarlock_workers.scripts import working_folder
 from tests.recovery.service import is_alive
@@ -109,7 +109,7 @@ class Rig:
         self.code, self.stored, self.room = folder / "work/code", folder / "outputs", 10**9
         self._record = folder / "working.json"
         zipfile.ZipFile(folder / "code.zip", "w").close()
-        place = Whereabouts("node", socket.gethostname(), (0, 0), *[None] * 4, "no such mark", folder / "work")
+        place = WorkerLocation("node", socket.gethostname(), (0, 0), *[None] * 4, "no such mark", folder / "work")
         self.outputs().begin({0: place})
         working_folder.create(folder / "work", folder / "code.zip")
 

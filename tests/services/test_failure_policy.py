@@ -2,12 +2,12 @@
 
 import pytest
 
-from oarlock_jobs.training.reports import Failure, Finished, Stopped
+from oarlock_jobs.training.reports import Failed, Finished, Stopped
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.scheduling.failure_policy import AttemptHistory, decide
 
-LOSS = Failure("It died.\nMore.", 1, "Its stack.", is_loss=True)
-MISTAKE = Failure("It raised.", 1)
+LOSS = Failed("It died.\nMore.", 1, "Its stack.", is_loss=True)
+MISTAKE = Failed("It raised.", 1)
 CUT_OFF = "The server stopped while the script was running. Submit it again."
 
 
@@ -44,5 +44,5 @@ def test_the_next_state(outcome, given, state, detail, losses):
 
 def test_a_job_that_runs_out_of_retries_says_how_often_it_was_tried():
     message = "It died.\nMore. It was tried 3 times without reaching a new checkpoint."
-    assert after(LOSS, losses=2).failure == Failure(message, 1, "Its stack.", is_loss=True)
+    assert after(LOSS, losses=2).failure == Failed(message, 1, "Its stack.", is_loss=True)
     assert after(LOSS, retries=0).failure == LOSS

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from oarlock_jobs.training.reports import Failure, Finished, Stopped
+from oarlock_jobs.training.reports import Failed, Finished, Stopped
 from oarlock_workers.group.supervisor import End, Pause, ReleasePeers, Stall, StopRequest, Supervisor
 
 FINISHED = End(Finished(), is_orderly=True)
 PAUSED = End(Stopped(), is_orderly=True)
-MISTAKE, LOSS = Failure("It raised.", 1), Failure("It died.", 1, is_loss=True)
+MISTAKE, LOSS = Failed("It raised.", 1), Failed("It died.", 1, is_loss=True)
 STALL = Stall("No step was finished within the deadline of 10 s.")
 
 
@@ -67,7 +67,7 @@ def test_storing_a_checkpoint_is_progress():
 
 
 def test_one_frozen_replica_is_a_loss():
-    frozen = Failure("Worker 1 or its script has been frozen for over the deadline of 10 s.", 1, is_loss=True)
+    frozen = Failed("Worker 1 or its script has been frozen for over the deadline of 10 s.", 1, is_loss=True)
     assert actions_of(FakeWorker(), FakeWorker(freezes_at=4), is_script=True) == [(20, End(frozen))]
 
 
@@ -112,7 +112,7 @@ def test_a_refusal_withdraws_only_a_request_that_may_be_refused():
 
 
 @pytest.mark.parametrize(
-    ("other", "end"), [(FakeWorker(6), 6), (FakeWorker(6, Failure("Later.", 0)), 6), (FakeWorker(), 13)]
+    ("other", "end"), [(FakeWorker(6), 6), (FakeWorker(6, Failed("Later.", 0)), 6), (FakeWorker(), 13)]
 )
 def test_with_a_grace_the_others_may_end_by_themselves_and_the_first_failure_counts(other, end):
     actions = actions_of(other, FakeWorker(3, MISTAKE), is_script=True, failure_grace=10)

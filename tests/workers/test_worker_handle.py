@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from oarlock_workers.actors.output_log import LogPiece
-from oarlock_workers.actors.worker import Poll
+from oarlock_workers.actors.worker import PollResult
 from oarlock_workers.group import handle
 
 
@@ -9,7 +9,7 @@ def test_draining_a_worker_that_keeps_printing_ends_with_what_it_had_printed(mon
     log, heard = bytearray(b"0123456789"), []
 
     def poll(reports_seen, offset, limit, final):
-        answer = Poll([], LogPiece(bytes(log[offset : offset + 4]), offset + 4, len(log)), 0, None)
+        answer = PollResult([], LogPiece(bytes(log[offset : offset + 4]), offset + 4, len(log)), 0, None)
         log.extend(b"....")
         return answer
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import click
 
-from oarlock._cli import control, looking, scripts, serve, trying
+from oarlock._cli import control, diagnostics, inspection, scripts, serve
 from oarlock._cli.conventions import Exit
 
 _SECTIONS = {
-    "On this machine": [trying.demo, scripts.run, serve.serve, trying.doctor],
+    "On this machine": [diagnostics.demo, scripts.run, serve.serve, diagnostics.doctor],
     "On a server": [
         scripts.submit,
-        looking.jobs,
-        looking.status,
-        looking.logs,
-        looking.watch,
+        inspection.jobs,
+        inspection.status,
+        inspection.logs,
+        inspection.watch,
         control.cancel,
         control.resume,
         control.download,

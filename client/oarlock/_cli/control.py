@@ -8,7 +8,7 @@ import click
 from oarlock import _text
 from oarlock._cli import json_form
 from oarlock._cli.conventions import CommandError, Exit, address_option, connected, json_option, overwrite_option
-from oarlock._cli.looking import follow_to_the_end
+from oarlock._cli.inspection import follow_to_the_end
 from oarlock._client import Client
 from oarlock._job import Job
 from oarlock._records import ENDED_STATES

@@ -1,4 +1,4 @@
-"""Worker 0's checkpoints, between the training loop that writes them and the crew that takes them to the job store."""
+"""Rank 0's checkpoints, which the training loop writes and the worker group fetches for the job store."""
 
 import contextlib
 import enum
@@ -14,7 +14,7 @@ from typing import NamedTuple
 class Wish(enum.Enum):
     CHECKPOINT = enum.auto()
     PAUSE = enum.auto()
-    """After a checkpoint."""
+    """Checkpoint, and then stop."""
     GIVE_WAY = enum.auto()
     """The same, but only if that checkpoint lacks nothing."""
 
@@ -25,11 +25,11 @@ class Position(NamedTuple):
 
 
 class Shelf:
-    """Training never waits for the crew: a checkpoint that it has not yet claimed gives way to a newer one."""
+    """Training never waits for the server: a newer checkpoint replaces one that has not been claimed yet."""
 
     def __init__(self, folder: Path) -> None:
         self.interval = math.inf
-        """The seconds after which it wishes for another checkpoint."""
+        """The seconds between checkpoints."""
         self.claimed = folder / "claimed"
         self._folder = folder
         self._lock = threading.Lock()
@@ -56,7 +56,7 @@ class Shelf:
         self._last_written = time.monotonic()
 
     def claim(self) -> Position | None:
-        """What is in `claimed`, once the newest checkpoint has been moved there."""
+        """Move the newest checkpoint to the folder `claimed`, and give the position of the one that is there."""
         with self._lock:
             if self._latest:
                 _move(self._folder / "latest", self.claimed)

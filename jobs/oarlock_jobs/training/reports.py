@@ -1,4 +1,4 @@
-"""What a running job says of itself."""
+"""What a running job reports, and the three ways in which an attempt ends."""
 
 import dataclasses
 
@@ -33,7 +33,7 @@ class EpochResult:
 @dataclasses.dataclass(frozen=True)
 class Kernels:
     nodes: dict[tuple[str, str], int]
-    """By operator and kernel."""
+    """How many nodes there are for each operator and kernel."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class CannotGiveWay:
 
 
 @dataclasses.dataclass(frozen=True)
-class Output:
+class LogText:
     """Lines that a worker printed."""
 
     worker: int
@@ -51,7 +51,7 @@ class Output:
 
 
 @dataclasses.dataclass(frozen=True)
-class Failure:
+class Failed:
     message: str
     worker: int | None = None
     traceback: str = ""
@@ -66,10 +66,10 @@ class Finished:
 
 @dataclasses.dataclass(frozen=True)
 class Stopped:
-    """Before its end, but through no fault: it was told to, or its workers were taken away before it began."""
+    """It was paused or cancelled, or its workers were taken away before it began."""
 
     remark: str = ""
 
 
-Report = Started | Progress | EpochResult | Kernels | CannotGiveWay | Output
-Outcome = Finished | Stopped | Failure
+Report = Started | Progress | EpochResult | Kernels | CannotGiveWay | LogText
+Outcome = Finished | Stopped | Failed

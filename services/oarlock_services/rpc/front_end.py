@@ -16,7 +16,7 @@ from oarlock_services.rpc import uploads
 from oarlock_services.rpc.intake import ImpossibleJobError, Intake
 from oarlock_services.scheduling.dispatcher import Dispatcher, WrongStateError
 from oarlock_services.store.database import DISK_ERRORS, ENDED, JobStore, UnknownJobError
-from oarlock_workers.cluster.ray_cluster import Cluster
+from oarlock_workers.cluster.ray_cluster import RayCluster
 
 Context = grpc.ServicerContext
 Numbered = TypeVar("Numbered", pb.Event, pb.LogChunk)
@@ -48,7 +48,7 @@ def _as_status(context: Context) -> Iterator[None]:
 
 
 class FrontEnd(TrainingServicer):
-    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: Cluster, limits: Limits) -> None:
+    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: RayCluster, limits: Limits) -> None:
         self._store = store
         self._dispatcher = dispatcher
         self._cluster = cluster

@@ -13,7 +13,7 @@ from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.rpc import translation, uploads
 from oarlock_services.scheduling.dispatcher import Dispatcher, WrongStateError
 from oarlock_services.store.database import JobStore
-from oarlock_workers.cluster.ray_cluster import Cluster
+from oarlock_workers.cluster.ray_cluster import RayCluster
 
 _LONGEST_NAME = 200
 _LONGEST_REQUEST_ID = 128
@@ -24,7 +24,7 @@ class ImpossibleJobError(Exception):
 
 
 class Intake:
-    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: Cluster, limits: Limits) -> None:
+    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: RayCluster, limits: Limits) -> None:
         self._store = store
         self._dispatcher = dispatcher
         self._cluster = cluster

@@ -11,7 +11,7 @@ from oarlock_proto.v1 import training_pb2 as pb
 
 
 def with_defaults(request: pb.JobRequest) -> pb.JobRequest:
-    """Its shards are fixed at submission, since results depend on them and its workers may change."""
+    """A job's shards are fixed at submission, since results depend on them and its workers may change."""
     request.shards = request.shards or request.workers // (request.script.replicas or 1) or 1
     return request
 
@@ -110,5 +110,5 @@ def report_event(report: reports.Progress | reports.EpochResult | reports.Kernel
     return pb.Event(epoch=pb.EpochResult(**fields))
 
 
-def failure_message(failure: reports.Failure) -> pb.Failure:
+def failure_message(failure: reports.Failed) -> pb.Failure:
     return pb.Failure(message=failure.message, worker=failure.worker, traceback=failure.traceback)

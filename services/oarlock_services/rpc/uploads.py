@@ -18,7 +18,7 @@ _FILE_NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,127}")
 def without_stalls(
     parts: Iterable[pb.SubmitJobRequest], cancel: Callable[[], object]
 ) -> Iterator[Iterator[pb.SubmitJobRequest]]:
-    """The same parts. A client that stops sending them is cut off, since it holds a thread and disk space."""
+    """Pass the parts on, but cut off a client that stops sending, since it holds a thread and disk space."""
     done, last_heard = threading.Event(), time.monotonic()
 
     def heard() -> Iterator[pb.SubmitJobRequest]:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.training.checkpoint_store import Position
-from oarlock_jobs.training.reports import CannotGiveWay, Failure, Outcome, Output, Report, Started, Stopped
+from oarlock_jobs.training.reports import CannotGiveWay, Failed, LogText, Outcome, Report, Started, Stopped
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring.event_file import EventFile
 from oarlock_services.rpc import translation
 from oarlock_services.scheduling.failure_policy import AttemptHistory
 from oarlock_services.store.database import DISK_ERRORS, JobStore
-from oarlock_workers.cluster.ray_cluster import Cluster
+from oarlock_workers.cluster.ray_cluster import RayCluster
 from oarlock_workers.group.supervisor import StopRequest
 from oarlock_workers.group.worker_group import WorkerGroup
 
@@ -45,7 +45,7 @@ class Attempt:
         self.history.is_cancelled = True
         self._stop(grace)
 
-    def run(self, cluster: Cluster, capacity: int, limits: Limits) -> Outcome:
+    def run(self, cluster: RayCluster, capacity: int, limits: Limits) -> Outcome:
         store = self._store
         try:
             store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
@@ -56,10 +56,10 @@ class Attempt:
             return WorkerGroup(cluster, spec, own_limits, self, self._report, self._stop_request).run(capacity)
         except DISK_ERRORS as error:
             logging.error("Job %s could not be stored: %s", self.job_id, error)
-            return Failure(f"The server's disk is full or failing ({error}). What it had stored is intact.")
+            return Failed(f"The server's disk is full or failing ({error}). What it had stored is intact.")
         except Exception as error:
             logging.exception("Job %s could not be supervised.", self.job_id)
-            return Failure(f"The server failed: {error}", traceback=traceback.format_exc())
+            return Failed(f"The server failed: {error}", traceback=traceback.format_exc())
         finally:
             self._event_file.close()
 
@@ -84,7 +84,7 @@ class Attempt:
         self._stop_request.ask(time.monotonic() + (grace if self.history.has_started else 0))
 
     def _report(self, report: Report) -> None:
-        if isinstance(report, Output):
+        if isinstance(report, LogText):
             self._store.append_log(self.job_id, report.worker, report.text)
         elif isinstance(report, CannotGiveWay):
             self.cannot_give_way = True

@@ -18,7 +18,7 @@ from oarlock_services.scheduling.failure_policy import AttemptHistory, NextState
 from oarlock_services.scheduling.scheduler import Claim, Scheduler
 from oarlock_services.store.database import DISK_ERRORS, ENDED, JobStore, UnknownJobError
 from oarlock_workers.cluster import standby
-from oarlock_workers.cluster.ray_cluster import Cluster
+from oarlock_workers.cluster.ray_cluster import RayCluster
 
 _STOP_SECONDS = 40.0
 _CANCEL_GRACE = 3.0
@@ -38,7 +38,7 @@ class WrongStateError(Exception):
 class Dispatcher:
     """Every change of a job's state happens under its lock, apart from those of an attempt under way."""
 
-    def __init__(self, store: JobStore, cluster: Cluster, limits: Limits) -> None:
+    def __init__(self, store: JobStore, cluster: RayCluster, limits: Limits) -> None:
         self._store = store
         self._cluster = cluster
         self._limits = limits
@@ -51,7 +51,7 @@ class Dispatcher:
         self._closing = threading.Event()
         self._has_room = store.files.has_room()
         self._asked_for = -1 if cluster.autoscales else 0
-        """Of the autoscaler. What a killed server asked for still stands, so at first it is unknown."""
+        """Workers requested from the autoscaler. A killed server's request still stands, so at first it is unknown."""
         self._top_ups_left = _TOP_UPS
         self._unstored = {name for name in store.files.names() if store.files.of(name).has_working_folders()}
         """Scripts that have files on their nodes still."""
@@ -146,7 +146,7 @@ class Dispatcher:
             self._cluster.ask_for(0)
 
     def _take_over(self, job: pb.Job) -> None:
-        """From an earlier server."""
+        """Adopt a job that an earlier server left unfinished."""
         self._scheduler.enqueue(claim := self._claim(job))
         if job.state != pb.JOB_STATE_QUEUED:
             attempt = Attempt(self._store, job.id, job.running_workers)
@@ -173,11 +173,11 @@ class Dispatcher:
     def _watch(self) -> None:
         while not self._closing.wait(_TICK):
             try:
-                self._look_around()
+                self._tick()
             except Exception:
                 logging.exception("The cluster could not be reached.")
 
-    def _look_around(self) -> None:
+    def _tick(self) -> None:
         capacity, has_room = self._cluster.capacity(), self._store.files.has_room()
         with self._lock:
             self.capacity, self._has_room = capacity, has_room
@@ -215,7 +215,7 @@ class Dispatcher:
         thread.start()
 
     def _store_late_files(self) -> None:
-        """A node may come back, and deleting other jobs makes room."""
+        """Keep trying to store ended scripts' files: a node may come back, and deleting other jobs makes room."""
         while not self._closing.wait(_SECONDS_BETWEEN_TRIES):
             self._store.finish_deletions()
             for job in self._store.existing(self._unstored.copy()):
@@ -223,10 +223,10 @@ class Dispatcher:
                     if job.state in ENDED and job.id in self._unstored:
                         outputs = (files := self._store.files.of(job.id)).script_outputs()
                         outputs.end_processes()
-                        complaint = outputs.finish()
+                        problem = outputs.finish()
                         if files.list_outputs() != list(job.files):
                             self._store.list_files_again(job.id)
-                        if not complaint:
+                        if not problem:
                             self._unstored.discard(job.id)
 
     def _run(self, attempt: Attempt, work: Callable[[], Outcome]) -> None:

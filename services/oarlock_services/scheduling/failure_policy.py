@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from oarlock_jobs.training.reports import Failure, Finished, Outcome, Stopped
+from oarlock_jobs.training.reports import Failed, Finished, Outcome, Stopped
 from oarlock_proto.v1 import training_pb2 as pb
 
 _SCRIPT_CUT_OFF = "The server stopped while the script was running. Submit it again."
@@ -21,7 +21,7 @@ class AttemptHistory:
 class NextState(NamedTuple):
     state: pb.JobState
     detail: str = ""
-    failure: Failure | None = None
+    failure: Failed | None = None
     losses: int = 0
     """Of a job that is queued again: its attempts that were lost since its last new checkpoint."""
 
@@ -37,7 +37,7 @@ def decide(outcome: Outcome, attempt: AttemptHistory, *, is_script: bool, losses
     if isinstance(outcome, Stopped):
         if may_restart:
             return NextState(pb.JOB_STATE_QUEUED, attempt.pause_reason, losses=losses)
-        outcome = Failure(f"{_SCRIPT_CUT_OFF} {outcome.remark}".rstrip())
+        outcome = Failed(f"{_SCRIPT_CUT_OFF} {outcome.remark}".rstrip())
     elif outcome.is_loss and may_restart:
         if losses < retries:
             detail = f"{_headline(outcome)} Retry {losses + 1} of {retries}."
@@ -47,5 +47,5 @@ def decide(outcome: Outcome, attempt: AttemptHistory, *, is_script: bool, losses
     return NextState(pb.JOB_STATE_FAILED, _headline(outcome), outcome)
 
 
-def _headline(failure: Failure) -> str:
+def _headline(failure: Failed) -> str:
     return failure.message.partition("\n")[0][:300]

@@ -39,9 +39,9 @@ class Claim:
 @dataclasses.dataclass
 class Decisions:
     start: dict[str, int] = dataclasses.field(default_factory=dict)
-    """With how many workers."""
+    """The number of workers for each job that starts."""
     pause: dict[str, str] = dataclasses.field(default_factory=dict)
-    """And why."""
+    """The reason for each job that is to pause."""
 
 
 class Scheduler:
@@ -83,13 +83,13 @@ class Scheduler:
 
     def decide(self, capacity: int) -> Decisions:
         """Jobs that start hold their workers from here on."""
-        deal = _Deal(capacity, [claim for claim in self._in_turn if claim.held])
+        scheduling = _SchedulingPass(capacity, [claim for claim in self._in_turn if claim.held])
         for claim in self._in_turn:
-            deal.serve(claim)
-        return deal.decisions
+            scheduling.serve(claim)
+        return scheduling.decisions
 
 
-class _Deal:
+class _SchedulingPass:
     """One pass over the jobs, in their turn."""
 
     def __init__(self, capacity: int, running: Sequence[Claim]) -> None:

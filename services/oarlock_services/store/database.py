@@ -189,7 +189,7 @@ class JobStore:
         return self._query("SELECT max(sequence) FROM logs WHERE job = ?", job_id)[0][0] or 0
 
     def counts(self) -> dict[int, int]:
-        """Of jobs, by state."""
+        """How many jobs are in each state."""
         return dict(self._query("SELECT state, count(*) FROM jobs GROUP BY state"))
 
     def existing(self, job_ids: Iterable[str]) -> list[pb.Job]:
@@ -207,7 +207,7 @@ class JobStore:
         return [(number, pb.Job.FromString(job)) for number, job in rows]
 
     def events(self, job_id: str, after: int) -> list[pb.Event]:
-        """The next few."""
+        """A limited number of the job's events, in order."""
         return [pb.Event.FromString(message) for message in self._after("events", job_id, after, 256)]
 
     def logs(self, job_id: str, after: int) -> list[pb.LogChunk]:

@@ -34,7 +34,7 @@ _POSITION = re.compile(r"(\d+)-(\d+)")
 
 
 class JobFiles:
-    """One job's."""
+    """One job's folder."""
 
     def __init__(self, folder: Path, all_files: "StoredFiles") -> None:
         self.folder = folder

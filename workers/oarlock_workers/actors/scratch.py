@@ -23,7 +23,7 @@ _STACK_SECONDS = 2.0
 _LONGEST_STACKS = 30_000
 
 
-class Whereabouts(NamedTuple):
+class WorkerLocation(NamedTuple):
     node: str
     host: str
     process: tuple[int, float]
@@ -34,19 +34,19 @@ class Whereabouts(NamedTuple):
     stacks: Path
     sees_inputs: bool
     mark: str
-    """Of the attempt's processes on the node."""
+    """The value of `processes.MARK_VARIABLE` in the attempt's processes on the node."""
     working_folder: Path
     """Where a script runs on the node."""
 
 
-class Remains(NamedTuple):
+class PostMortem(NamedTuple):
     stacks: str
     output: LogPiece | None
     """What it printed after it was last heard from."""
 
 
-def take_folder(mark: str) -> Path:
-    """It is locked for as long as this process lives. Unlocked ones are of a server or node that died, and go."""
+def lock_folder(mark: str) -> Path:
+    """The attempt's scratch folder, locked while this process lives. Unlocked ones were abandoned, and are removed."""
     parent = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
     folder = parent / f"{_PREFIX}{mark}"
     folder.mkdir(0o700, exist_ok=True)
@@ -68,26 +68,26 @@ def _remove_if_abandoned(folder: Path) -> None:
         os.close(descriptor)
 
 
-def clear_away(places: Sequence[Whereabouts]) -> None:
+def clean_up(locations: Sequence[WorkerLocation]) -> None:
     """End one node's workers and all that they started, and wait: until then their cards' memory is not free."""
-    workers = {place.process for place in places}
-    processes.end(lambda: processes.marked(places[0].mark, workers), grace=0)
-    shutil.rmtree(places[0].folder, ignore_errors=True)
+    workers = {location.process for location in locations}
+    processes.end(lambda: processes.marked(locations[0].mark, workers), grace=0)
+    shutil.rmtree(locations[0].folder, ignore_errors=True)
 
 
-def examine(place: Whereabouts, log_offset: int, log_limit: int) -> Remains:
-    """A worker that crashed has written its stacks. One that is alive is made to, even if it is stopped."""
+def examine(location: WorkerLocation, log_offset: int, log_limit: int) -> PostMortem:
+    """Read a worker's stacks. A crash has written them, and a signal makes a live or stopped worker do so."""
     with contextlib.suppress(psutil.Error, OSError):
-        process = psutil.Process(place.process[0])
-        if process.create_time() == place.process[1] and process.status() != psutil.STATUS_ZOMBIE:
+        process = psutil.Process(location.process[0])
+        if process.create_time() == location.process[1] and process.status() != psutil.STATUS_ZOMBIE:
             process.send_signal(STACK_SIGNAL)
             process.send_signal(signal.SIGCONT)
-            _wait_until_written(place.stacks)
+            _wait_until_written(location.stacks)
     try:
-        stacks = place.stacks.read_text(errors="replace").partition("\nExtension modules:")[0][:_LONGEST_STACKS]
-        return Remains(stacks, read_output(place.log, log_offset, log_limit, True))
+        stacks = location.stacks.read_text(errors="replace").partition("\nExtension modules:")[0][:_LONGEST_STACKS]
+        return PostMortem(stacks, read_output(location.log, log_offset, log_limit, True))
     except OSError:
-        return Remains("", None)
+        return PostMortem("", None)
 
 
 def _wait_until_written(path: Path) -> None:

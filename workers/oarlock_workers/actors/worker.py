@@ -24,11 +24,11 @@ from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.recipe import Recipe
 from oarlock_jobs.training.checkpoint import Checkpoint
 from oarlock_jobs.training.checkpoint_store import Position, Shelf
-from oarlock_jobs.training.reports import Failure, Finished, Outcome, Report, Started, Stopped
+from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped
 from oarlock_jobs.training.trainer import Trainer, gradient_layout
 from oarlock_workers.actors.follower import Follower
 from oarlock_workers.actors.output_log import LogPiece, capture_output, read_output
-from oarlock_workers.actors.scratch import Whereabouts, take_folder
+from oarlock_workers.actors.scratch import WorkerLocation, lock_folder
 from oarlock_workers.actors.tracebacks import from_users_code
 from oarlock_workers.cluster import processes
 from oarlock_workers.exchange.kvstore import ExchangeAbortedError
@@ -40,7 +40,7 @@ from oarlock_workers.scripts.script_process import ScriptProcess
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 4_000, 60_000
 
 
-class Poll(NamedTuple):
+class PollResult(NamedTuple):
     reports: list[Report]
     output: LogPiece
     progress: int
@@ -56,7 +56,7 @@ class Worker(Follower):
     def __init__(self, rank: int, device_kind: str, threads: int | None) -> None:
         super().__init__(rank, device_kind, threads)
         self._script: ScriptProcess | None = None
-        self._offered: dict[str, Path] = {}
+        self._listed: dict[str, Path] = {}
         self._reports: collections.deque[Report] = collections.deque()
         self._unacknowledged: list[Report] = []
         self._acknowledged = 0
@@ -65,10 +65,10 @@ class Worker(Follower):
         self._is_model_job = True
         self._polls = 0
 
-    def set_up(self, attempt: str, inputs: Path) -> Whereabouts:
+    def set_up(self, attempt: str, inputs: Path) -> WorkerLocation:
         node = ray.get_runtime_context().get_node_id()
         os.environ[processes.MARK_VARIABLE] = mark = f"{attempt}-{node[:8]}"
-        self._folder = folder = take_folder(mark)
+        self._folder = folder = lock_folder(mark)
         self._working_folder = working_folder.path_for(mark)
         for part in ("inputs", "start", "outputs", f"code-{self._rank}"):
             (folder / part).mkdir(exist_ok=True)
@@ -77,7 +77,7 @@ class Worker(Follower):
         self._shelf = Shelf(folder / "checkpoints")
         process = (os.getpid(), psutil.Process().create_time())
         files = (folder, self._log, stacks, os.access(inputs, os.R_OK))
-        return Whereabouts(node, socket.gethostname(), process, *files, mark, self._working_folder)
+        return WorkerLocation(node, socket.gethostname(), process, *files, mark, self._working_folder)
 
     def receive(self, part: str, name: str, data: bytes) -> None:
         with (self._folder / part / name).open("ab") as file:
@@ -88,16 +88,14 @@ class Worker(Follower):
         try:
             return Finished() if self._train(spec, inputs, start, kvstore, limits) else Stopped()
         except ExchangeAbortedError as error:
-            return Failure(error.message, error.worker, is_loss=True)
+            return Failed(error.message, error.worker, is_loss=True)
         except BaseException as error:
             activity = self._trainer.activity if self._trainer else "while loading the job"
             cause = str(error) if isinstance(error, EngineError) else f"{type(error).__name__}: {error}"
             message = (
                 f"Worker {self._rank} on {socket.gethostname()}, {activity}: {cause} {explain_missing(error)}".rstrip()
             )
-            return Failure(
-                _cut(message, _LONGEST_MESSAGE), self._rank, _cut(from_users_code(error), _LONGEST_TRACEBACK)
-            )
+            return Failed(_cut(message, _LONGEST_MESSAGE), self._rank, _cut(from_users_code(error), _LONGEST_TRACEBACK))
         finally:
             sys.stdout.flush()
             sys.stderr.flush()
@@ -106,7 +104,7 @@ class Worker(Follower):
         (self._shelf.give_way if may_refuse else self._shelf.pause).set()
 
     def make_working_folder(self, inputs: Path) -> None:
-        """For one worker on each node."""
+        """Called on one worker of each node."""
         working_folder.create(self._working_folder, inputs / CODE_FILE)
 
     def enter_working_folder(self) -> None:
@@ -118,8 +116,8 @@ class Worker(Follower):
         self._script = ScriptProcess(order, Path.cwd(), self._folder / f"epochs-{self._rank}")
         return self._script.run() or Finished()
 
-    def poll(self, reports_seen: int, offset: int, limit: int, final: bool) -> Poll:
-        """Nothing is lost if the answer is. Every report that was made before the checkpoint comes no later than it."""
+    def poll(self, reports_seen: int, offset: int, limit: int, final: bool) -> PollResult:
+        """Reports are sent again until `reports_seen` covers them, and none comes later than a checkpoint after it."""
         checkpoint = self._shelf.claim()
         with self._polling:
             reports = self._unacknowledged[reports_seen - self._acknowledged :]
@@ -129,16 +127,16 @@ class Worker(Follower):
         if not self._is_model_job:
             self._polls += not (self._script and self._script.is_frozen())
         progress = self._trainer.batches_done if self._trainer else self._polls
-        return Poll(reports, read_output(self._log, offset, limit, final), progress, checkpoint)
+        return PollResult(reports, read_output(self._log, offset, limit, final), progress, checkpoint)
 
-    def offer(self, part: str) -> dict[str, int]:
+    def list_files(self, part: str) -> dict[str, int]:
         """The sizes of the files of its "outputs" or its "checkpoint", which `send` then reads."""
         folder = self._shelf.claimed if part == "checkpoint" else self._folder / "outputs"
-        self._offered = {path.name: path for path in folder.iterdir()}
-        return {name: path.stat().st_size for name, path in self._offered.items()}
+        self._listed = {path.name: path for path in folder.iterdir()}
+        return {name: path.stat().st_size for name, path in self._listed.items()}
 
     def send(self, name: str, offset: int, size: int) -> bytes:
-        with self._offered[name].open("rb") as file:
+        with self._listed[name].open("rb") as file:
             file.seek(offset)
             return file.read(size)
 

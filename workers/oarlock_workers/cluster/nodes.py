@@ -8,13 +8,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 
 @ray.remote(num_cpus=0, max_retries=0)
-def _visit(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
 def on_node(node: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """The reference of its result."""
-    return _visit.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+    """Start the call, and give Ray's reference to its result."""
+    return _call.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
         function, *arguments
     )
 

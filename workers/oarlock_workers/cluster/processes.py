@@ -18,7 +18,7 @@ Find = Callable[[], Iterable[psutil.Process]]
 
 
 def marked(mark: str, also: Collection[tuple[int, float]] = ()) -> Iterator[psutil.Process]:
-    """`also` are ids, each with the time that its process began."""
+    """The processes that have this mark, and those in `also`, which holds ids with their start times."""
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)

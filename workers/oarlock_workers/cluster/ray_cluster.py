@@ -21,7 +21,7 @@ class ClusterError(Exception):
 
 
 @dataclasses.dataclass(frozen=True)
-class Cluster:
+class RayCluster:
     device: str
     """"cpu" or "gpu"."""
     share: float = 1
@@ -82,7 +82,9 @@ def _object_store_bytes() -> int | None:
     return min(room, ray_internals.default_object_store_bytes()) if room > _SMALLEST_STORE else None
 
 
-def start_local(workers: int | None, device: str, shows_output: bool = False, keeps_standby: bool = False) -> Cluster:
+def start_local(
+    workers: int | None, device: str, shows_output: bool = False, keeps_standby: bool = False
+) -> RayCluster:
     """A Ray of our own. `local_ray.prepare_environment` must have been called."""
     gpus = 0 if device == "cpu" else gpu_count()
     device = _choose_device(device, gpus, why_no_gpu)
@@ -104,10 +106,10 @@ def start_local(workers: int | None, device: str, shows_output: bool = False, ke
     except Exception as error:
         ray.shutdown()
         raise ClusterError(f"Ray did not start, as can happen on a very busy host: {error}") from None
-    return Cluster(device, share, max(1, cores // workers), workers, keeps_standby=keeps_standby)
+    return RayCluster(device, share, max(1, cores // workers), workers, keeps_standby=keeps_standby)
 
 
-def join(address: str, device: str, max_workers: int | None) -> Cluster:
+def join(address: str, device: str, max_workers: int | None) -> RayCluster:
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
@@ -116,4 +118,4 @@ def join(address: str, device: str, max_workers: int | None) -> Cluster:
     gpus = ray.cluster_resources().get("GPU", 0) or (max_workers if device == "gpu" else 0)
     device = _choose_device(device, gpus or 0, lambda: "no node has one. If it scales itself, pass --max-workers.")
     threads = None if device == "gpu" else 1
-    return Cluster(device, threads=threads, limit=max_workers, autoscales=max_workers is not None)
+    return RayCluster(device, threads=threads, limit=max_workers, autoscales=max_workers is not None)

@@ -15,26 +15,26 @@ Wait = Callable[[list[Any], str], list[Any]]
 """From calls, and what to say if they are late, to their results."""
 
 
-def deliver(folder: Path, part: str, workers: Sequence[WorkerHandle], wait: Wait) -> list[Path]:
-    """Where each worker finds these files. Those beside the server read its own; any other node gets one copy."""
-    receivers = {worker.location.node: worker.actor for worker in workers if not worker.is_beside_server}
+def send_files(folder: Path, part: str, workers: Sequence[WorkerHandle], wait: Wait) -> list[Path]:
+    """Where each worker finds these files. Those on the server's node read its own; any other node gets one copy."""
+    receivers = {worker.location.node: worker.actor for worker in workers if not worker.is_on_server_node}
     for path in sorted(folder.iterdir()) if receivers else ():
         with path.open("rb") as file:
             for _ in range(0, max(path.stat().st_size, 1), _CHUNK):
                 piece = ray.put(file.read(_CHUNK))
                 sending = [actor.receive.remote(part, path.name, piece) for actor in receivers.values()]
                 wait(sending, f"{path.name} did not reach the workers")
-    return [folder if worker.is_beside_server else worker.location.folder / part for worker in workers]
+    return [folder if worker.is_on_server_node else worker.location.folder / part for worker in workers]
 
 
-def collect(worker: WorkerHandle, part: str, folder: Path, wait: Wait) -> None:
+def fetch_files(worker: WorkerHandle, part: str, folder: Path, wait: Wait) -> None:
     """Copy a model job's "outputs" or its "checkpoint" into `folder`, each file whole or not at all."""
 
-    def ask(reference: Any) -> Any:
+    def result(reference: Any) -> Any:
         return wait([reference], f"The job's {part} did not arrive from worker {worker.rank}")[0]
 
-    for name, size in ask(worker.actor.offer.remote(part)).items():
+    for name, size in result(worker.actor.list_files.remote(part)).items():
         folder.mkdir(exist_ok=True)
         with replacing(folder / Path(name).name) as file:
             for offset in range(0, size, _CHUNK):
-                file.write(ask(worker.actor.send.remote(name, offset, _CHUNK)))
+                file.write(result(worker.actor.send.remote(name, offset, _CHUNK)))

@@ -7,25 +7,25 @@ from typing import Any
 import ray
 
 from oarlock_jobs.training.checkpoint_store import Position
-from oarlock_jobs.training.reports import Failure, Outcome, Output, Report
+from oarlock_jobs.training.reports import Failed, LogText, Outcome, Report
 from oarlock_workers.actors import scratch
 from oarlock_workers.actors.output_log import LogPiece
-from oarlock_workers.actors.scratch import Whereabouts
-from oarlock_workers.actors.worker import Poll
+from oarlock_workers.actors.scratch import WorkerLocation
+from oarlock_workers.actors.worker import PollResult
 from oarlock_workers.cluster.nodes import on_node
 
 _LOG_TAIL_LENGTH = 12_000
-_VISIT_SECONDS = 8.0
+_NODE_CALL_SECONDS = 8.0
 
 
 class WorkerHandle:
     def __init__(
-        self, rank: int, actor: Any, location: Whereabouts, log_limit: int, report: Callable[[Report], None]
+        self, rank: int, actor: Any, location: WorkerLocation, log_limit: int, report: Callable[[Report], None]
     ) -> None:
         self.rank = rank
         self.actor = actor
         self.location = location
-        self.is_beside_server = location.sees_inputs and location.node == ray.get_runtime_context().get_node_id()
+        self.is_on_server_node = location.sees_inputs and location.node == ray.get_runtime_context().get_node_id()
         self.checkpoint: Position | None = None
         """The one that is ready to be fetched. It stays so until the next poll."""
         self.progress = 0
@@ -43,16 +43,16 @@ class WorkerHandle:
         try:
             return ray.get(call)
         except ray.exceptions.OutOfMemoryError:
-            return Failure(f"{self} was ended because its host ran out of memory.", self.rank, is_loss=True)
+            return Failed(f"{self} was ended because its host ran out of memory.", self.rank, is_loss=True)
         except ray.exceptions.RayError:
-            return Failure(f"{self} died: it crashed, was killed, or lost its node.", self.rank, is_loss=True)
+            return Failed(f"{self} died: it crashed, was killed, or lost its node.", self.rank, is_loss=True)
 
     def send_poll(self, final: bool = False) -> None:
         if self._polling is None:
             self._polling = self.actor.poll.remote(self._reports_seen, self._log_offset, self._log_limit, final)
 
     def read_poll(self) -> None:
-        """This never blocks: user code can hold a worker's interpreter for a long time."""
+        """Take the poll's answer if it has come. This never blocks, since user code can hold the interpreter."""
         with contextlib.suppress(ray.exceptions.RayError):
             if self._polling is not None and ray.wait([self._polling], timeout=0)[0]:
                 self._take_answer(0)
@@ -75,27 +75,27 @@ class WorkerHandle:
         self._polling = None
         arguments = (self._log_offset, self._log_limit)
         try:
-            if self.is_beside_server:
-                remains = scratch.examine(self.location, *arguments)
+            if self.is_on_server_node:
+                post_mortem = scratch.examine(self.location, *arguments)
             else:
-                remains = ray.get(
-                    on_node(self.location.node, scratch.examine, self.location, *arguments), timeout=_VISIT_SECONDS
+                post_mortem = ray.get(
+                    on_node(self.location.node, scratch.examine, self.location, *arguments), timeout=_NODE_CALL_SECONDS
                 )
         except ray.exceptions.RayError:
             return ""
-        self._pass_on_output(remains.output)
-        return remains.stacks
+        self._pass_on_output(post_mortem.output)
+        return post_mortem.stacks
 
-    def clear_node(self, locations: list[Whereabouts]) -> list[Any]:
-        """`locations` are those of its node's workers. Gives what to wait for, if it is not done on return."""
-        if not self.is_beside_server:
-            return [on_node(self.location.node, scratch.clear_away, locations)]
-        scratch.clear_away(locations)
+    def clear_node(self, locations: list[WorkerLocation]) -> list[Any]:
+        """End the workers at `locations`, which are on its node. Gives the call to wait for, if that is remote."""
+        if not self.is_on_server_node:
+            return [on_node(self.location.node, scratch.clean_up, locations)]
+        scratch.clean_up(locations)
         return []
 
-    def _take_answer(self, seconds: float) -> Poll:
+    def _take_answer(self, seconds: float) -> PollResult:
         polling, self._polling = self._polling, None
-        poll: Poll = ray.get(polling, timeout=seconds)
+        poll: PollResult = ray.get(polling, timeout=seconds)
         self.progress = poll.progress
         for report in poll.reports:
             self._report(report)
@@ -109,4 +109,4 @@ class WorkerHandle:
             self._log_offset = output.end
             text = output.data.decode(errors="replace")
             self.log_tail = (self.log_tail + text)[-_LOG_TAIL_LENGTH:]
-            self._report(Output(self.rank, text))
+            self._report(LogText(self.rank, text))

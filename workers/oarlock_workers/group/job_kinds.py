@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from oarlock_jobs.spec.job_spec import JobSpec
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.training.checkpoint_store import Position
-from oarlock_jobs.training.reports import Failure, Finished, Outcome, Report, Started, Stopped
-from oarlock_workers.group.file_transfer import Wait, collect, deliver
+from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped
+from oarlock_workers.group.file_transfer import Wait, fetch_files, send_files
 from oarlock_workers.group.handle import WorkerHandle
 from oarlock_workers.group.script_outputs import ScriptOutputs
 from oarlock_workers.scripts.script_order import ScriptOrder
@@ -48,8 +48,8 @@ class ModelJob:
     def running(self, workers: Sequence[WorkerHandle], kvstore: Any, wait: Wait) -> Iterator[list[Any]]:
         """Start the job, and give the calls that last as long as it does, by rank."""
         latest = self._storage.checkpoint()
-        inputs = deliver(self._storage.inputs, "inputs", workers, wait)
-        starts = deliver(latest, "start", workers, wait) if latest else [None] * len(workers)
+        inputs = send_files(self._storage.inputs, "inputs", workers, wait)
+        starts = send_files(latest, "start", workers, wait) if latest else [None] * len(workers)
         yield [
             worker.actor.run.remote(self._spec, folder, start, kvstore, self._limits)
             for worker, folder, start in zip(workers, inputs, starts)
@@ -60,13 +60,13 @@ class ModelJob:
         if (position := first.checkpoint) is None or position == self._stored:
             return False
         with self._storage.receiving(position) as folder:
-            collect(first, "checkpoint", folder, wait)
+            fetch_files(first, "checkpoint", folder, wait)
         self._stored = position
         return True
 
     def store_results(self, first: WorkerHandle, wait: Wait) -> None:
         self.store_checkpoint(first, wait)
-        collect(first, "outputs", self._storage.outputs, wait)
+        fetch_files(first, "outputs", self._storage.outputs, wait)
 
     def finish(self, outcome: Outcome) -> Outcome:
         return outcome
@@ -86,7 +86,7 @@ class ScriptJob:
 
     @contextlib.contextmanager
     def running(self, workers: Sequence[WorkerHandle], kvstore: Any, wait: Wait) -> Iterator[list[Any]]:
-        order, inputs = self._order, deliver(self._inputs, "inputs", workers, wait)
+        order, inputs = self._order, send_files(self._inputs, "inputs", workers, wait)
         firsts = {worker.location.node: worker for worker in reversed(workers)}.values()
         self._outputs.begin({worker.rank: worker.location for worker in firsts})
         unpacking = [worker.actor.make_working_folder.remote(inputs[worker.rank]) for worker in firsts]
@@ -114,6 +114,6 @@ class ScriptJob:
         """Once the workers have gone: store the remaining files, and add to `outcome` what could not be stored."""
         if not (problem := self._outputs.finish(isinstance(outcome, Finished))):
             return outcome
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, Failed):
             return dataclasses.replace(outcome, message=f"{outcome.message} {problem}")
-        return Stopped(problem) if isinstance(outcome, Stopped) else Failure(f"The script ended well. {problem}")
+        return Stopped(problem) if isinstance(outcome, Stopped) else Failed(f"The script ended well. {problem}")

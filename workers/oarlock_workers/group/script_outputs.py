@@ -21,20 +21,20 @@ from typing import Any
 import ray
 
 from oarlock_engine.support.atomic import replacing
-from oarlock_workers.actors.scratch import Whereabouts
+from oarlock_workers.actors.scratch import WorkerLocation
 from oarlock_workers.cluster import processes
 from oarlock_workers.cluster.nodes import find_node, on_node
 from oarlock_workers.scripts import working_folder
 from oarlock_workers.scripts.working_folder import Stamp
 
 _CHUNK, _MOST_PIECES = 8 * 2**20, 500
-_VISIT_SECONDS = 120.0
+_CALL_SECONDS = 120.0
 _PAUSE_SECONDS = 1.0
-_TROUBLES = (OSError, ray.exceptions.RayError)
+_ERRORS = (OSError, ray.exceptions.RayError)
 
 
 @dataclasses.dataclass
-class _Source:
+class _WorkingFolder:
     """One node's working folder."""
 
     node: str
@@ -42,7 +42,7 @@ class _Source:
     folder: str
     mark: str
     prefix: str
-    """Of its files' names among the job's."""
+    """Put before the names of its files among the job's outputs."""
     stored: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The stamps of what the store has."""
     has_ended_well: bool = False
@@ -51,12 +51,12 @@ class _Source:
     def is_here(self) -> bool:
         return self.host == socket.gethostname() and os.access(self.folder, os.R_OK | os.W_OK | os.X_OK)
 
-    def visit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.is_here:
             return function(*arguments)
         if (node := find_node(self.node, self.host)) is None:
             raise ConnectionError("its node is not in the cluster")
-        return ray.get(on_node(node, function, *arguments), timeout=_VISIT_SECONDS)
+        return ray.get(on_node(node, function, *arguments), timeout=_CALL_SECONDS)
 
 
 class _ChangedError(OSError):
@@ -69,16 +69,22 @@ class ScriptOutputs:
         self._record = record
         self._outputs = outputs
         self._room = room
-        self._sources: list[_Source] = []
+        self._sources: list[_WorkingFolder] = []
         self._interrupted = threading.Event()
         with contextlib.suppress(FileNotFoundError):
-            self._sources = [_Source(**fields) for fields in json.loads(record.read_text())]
+            self._sources = [_WorkingFolder(**fields) for fields in json.loads(record.read_text())]
 
-    def begin(self, places: Mapping[int, Whereabouts]) -> None:
-        """`places` are of the first worker on each node, by its rank. Call this before their folders are made."""
+    def begin(self, locations: Mapping[int, WorkerLocation]) -> None:
+        """`locations` are of the first worker on each node, by its rank. Call this before their folders are made."""
         self._sources += [
-            _Source(place.node, place.host, str(place.working_folder), place.mark, f"worker-{rank}/" if rank else "")
-            for rank, place in places.items()
+            _WorkingFolder(
+                location.node,
+                location.host,
+                str(location.working_folder),
+                location.mark,
+                f"worker-{rank}/" if rank else "",
+            )
+            for rank, location in locations.items()
         ]
         self._save()
 
@@ -89,7 +95,7 @@ class ScriptOutputs:
             while not self._interrupted.wait(pause):
                 began = time.thread_time()
                 for source in self._sources:
-                    with contextlib.suppress(*_TROUBLES):
+                    with contextlib.suppress(*_ERRORS):
                         self._store(source, is_final=False)
                 # A folder of very many files must not keep the server busy.
                 pause = max(_PAUSE_SECONDS, 20 * (time.thread_time() - began))
@@ -104,38 +110,38 @@ class ScriptOutputs:
             self._interrupted.clear()
 
     def end_processes(self) -> None:
-        def end(source: _Source) -> None:
-            with contextlib.suppress(*_TROUBLES):
-                source.visit(processes.end_marked, source.mark)
+        def end(source: _WorkingFolder) -> None:
+            with contextlib.suppress(*_ERRORS):
+                source.call(processes.end_marked, source.mark)
 
         with ThreadPoolExecutor(max(len(self._sources), 1)) as threads:
             list(threads.map(end, self._sources))
 
     def finish(self, has_ended_well: bool = False) -> str:
-        """Store the rest, once the script's processes have ended. Gives what could not be, in words, if anything."""
-        complaints = []
+        """Store the rest, once the script's processes have ended. Gives a message about what could not be stored."""
+        problems = []
         for source in self._sources.copy():
             source.has_ended_well |= has_ended_well
             try:
                 if not (reason := self._store(source, is_final=True)):
-                    source.visit(working_folder.remove, Path(source.folder))
+                    source.call(working_folder.remove, Path(source.folder))
                     self._sources.remove(source)
                     self._save()
                     continue
-            except _TROUBLES as error:
+            except _ERRORS as error:
                 reason = " ".join(str(error).strip().splitlines()[-1:])[:300]
-            complaints.append(
+            problems.append(
                 f"Not all of the script's files could be stored: {reason.rstrip('.')}. "
                 f"They stay in {source.folder}/code on {source.host}, and are stored once they can be."
             )
-        return " ".join(complaints)
+        return " ".join(problems)
 
     def discard(self) -> None:
         """For a job that is being deleted."""
         for source in self._sources:
             try:
-                source.visit(working_folder.remove, Path(source.folder))
-            except _TROUBLES as error:
+                source.call(working_folder.remove, Path(source.folder))
+            except _ERRORS as error:
                 logging.warning("%s on %s could not be removed: %s", source.folder, source.host, error)
 
     def _save(self) -> None:
@@ -145,9 +151,9 @@ class ScriptOutputs:
         with replacing(self._record) as file:
             file.write(json.dumps([vars(source) for source in self._sources]).encode())
 
-    def _store(self, source: _Source, is_final: bool) -> str:
+    def _store(self, source: _WorkingFolder, is_final: bool) -> str:
         """Gives the reason why some finished files are not stored, if there is one."""
-        found = source.visit(working_folder.listing, Path(source.folder), source.mark)
+        found = source.call(working_folder.listing, Path(source.folder), source.mark)
         if found is None:
             return ""
         before, reason = dict(source.stored), ""
@@ -164,7 +170,7 @@ class ScriptOutputs:
                 self._save()
         return reason
 
-    def _copy(self, source: _Source, files: Sequence[tuple[str, Stamp]], is_final: bool) -> str:
+    def _copy(self, source: _WorkingFolder, files: Sequence[tuple[str, Stamp]], is_final: bool) -> str:
         wanted, reason, room = [], "", self._room()
         for name, stamp in files:
             if is_final and not source.has_ended_well and stamp.size < source.stored.get(name, [0])[0]:
@@ -191,7 +197,7 @@ class ScriptOutputs:
                 reason = f"{name!r} cannot be read, or keeps changing"
         return reason
 
-    def _link(self, source: _Source, name: str, stamp: Stamp, is_final: bool) -> bool:
+    def _link(self, source: _WorkingFolder, name: str, stamp: Stamp, is_final: bool) -> bool:
         """Whether the file could be stored without a copy."""
         if stamp.link is None and not (is_final and source.is_here):
             return False
@@ -214,8 +220,8 @@ class ScriptOutputs:
         partial.replace(path)
         return True
 
-    def _chunks(self, source: _Source, files: Sequence[tuple[str, Stamp]]) -> Iterator[bytes | None]:
-        """Small files share a visit."""
+    def _chunks(self, source: _WorkingFolder, files: Sequence[tuple[str, Stamp]]) -> Iterator[bytes | None]:
+        """Small files share a call."""
         batch: list[tuple[str, Stamp, int, int]] = []
         size = 0
         for name, stamp in files:
@@ -227,20 +233,20 @@ class ScriptOutputs:
                     batch, size = [], 0
         yield from self._read(source, batch) if batch else ()
 
-    def _read(self, source: _Source, pieces: Sequence[tuple[str, Stamp, int, int]]) -> list[bytes | None]:
+    def _read(self, source: _WorkingFolder, pieces: Sequence[tuple[str, Stamp, int, int]]) -> list[bytes | None]:
         if self._interrupted.is_set():
             raise InterruptedError
-        return source.visit(working_folder.read, Path(source.folder), pieces)
+        return source.call(working_folder.read, Path(source.folder), pieces)
 
-    def _path(self, source: _Source, name: str) -> Path:
+    def _path(self, source: _WorkingFolder, name: str) -> Path:
         """The protocol's names are UTF-8."""
         relative = Path(source.prefix + os.fsencode(name).decode(errors="backslashreplace"))
         if relative.is_absolute() or ".." in relative.parts:
             raise PermissionError(f"the output {name!r} lies outside the job's directory")
         return self._outputs / relative
 
-    def _cleared_path(self, source: _Source, name: str) -> Path:
-        """With real folders above it, and no link or folder in its place: an earlier output may have been either."""
+    def _cleared_path(self, source: _WorkingFolder, name: str) -> Path:
+        """With real folders above it, and no link or folder in its location: an earlier output may have been either."""
         path = self._path(source, name)
         self._outputs.mkdir(exist_ok=True)
         for folder in (self._outputs / each for each in reversed(path.relative_to(self._outputs).parents[:-1])):
@@ -253,7 +259,7 @@ class ScriptOutputs:
             shutil.rmtree(path)
         return path
 
-    def _remove(self, source: _Source, name: str) -> None:
+    def _remove(self, source: _WorkingFolder, name: str) -> None:
         path = self._path(source, name)
         # It may have given way to a folder, or its folder to a link.
         with contextlib.suppress(OSError):

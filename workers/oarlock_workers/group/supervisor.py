@@ -7,7 +7,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
-from oarlock_jobs.training.reports import Failure, Finished, Outcome, Stopped
+from oarlock_jobs.training.reports import Failed, Finished, Outcome, Stopped
 
 _KVSTORE_HEAD_START = 5.0
 """The kvstore can name the worker that is late, so its deadline passes first."""
@@ -91,11 +91,11 @@ class Supervisor:
                 self._progress[rank], self._progressed_at[rank] = count, now
         for rank, outcome in ended.items():
             self._running.remove(rank)
-            if not isinstance(self._outcome, Failure):
+            if not isinstance(self._outcome, Failed):
                 self._outcome = outcome
-                self._give_up_at = now + self.failure_grace if isinstance(outcome, Failure) else math.inf
+                self._give_up_at = now + self.failure_grace if isinstance(outcome, Failed) else math.inf
         if not self._running or now >= self._give_up_at:
-            return [End(self._outcome, is_orderly=not isinstance(self._outcome, Failure))]
+            return [End(self._outcome, is_orderly=not isinstance(self._outcome, Failed))]
         if now > self.stop.deadline or (self.stop.is_asked and self.is_script):
             return [End(Stopped())]
         return [*(ReleasePeers(rank) for rank in ended if self.is_script), *self._pause(), *self._check_deadline(now)]
@@ -114,5 +114,5 @@ class Supervisor:
         # A script keeps its own pace, and need only be alive.
         for rank in (rank for rank in self._running if late[rank]):
             message = f"{self.names[rank]} or its script has been frozen for over {deadline}"
-            return [End(Failure(message, rank, is_loss=True))]
+            return [End(Failed(message, rank, is_loss=True))]
         return []

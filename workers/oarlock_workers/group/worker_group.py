@@ -14,10 +14,10 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from oarlock_jobs.spec.job_spec import JobSpec
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.script_spec import ScriptSpec
-from oarlock_jobs.training.reports import Failure, Outcome, Output, Report, Stopped
+from oarlock_jobs.training.reports import Failed, LogText, Outcome, Report, Stopped
 from oarlock_workers.actors.worker import WorkerActor
 from oarlock_workers.cluster.processes import DYING_SECONDS
-from oarlock_workers.cluster.ray_cluster import Cluster
+from oarlock_workers.cluster.ray_cluster import RayCluster
 from oarlock_workers.exchange.kvstore import KVStoreActor
 from oarlock_workers.group.handle import WorkerHandle
 from oarlock_workers.group.job_kinds import JobStorage, ModelJob, ScriptJob
@@ -41,7 +41,7 @@ class _EndedError(Exception):
 class WorkerGroup:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: RayCluster,
         spec: JobSpec | ScriptSpec,
         limits: Limits,
         storage: JobStorage,
@@ -85,7 +85,7 @@ class WorkerGroup:
             outcome = error.outcome
         except ray.exceptions.RayError as error:
             last_line = " ".join(str(error).strip().splitlines()[-1:])[:500]
-            outcome = Failure(f"A worker was lost or could not start: {last_line}", traceback=str(error), is_loss=True)
+            outcome = Failed(f"A worker was lost or could not start: {last_line}", traceback=str(error), is_loss=True)
         finally:
             self._kill_actors()
             remove_placement_group(placement)
@@ -158,12 +158,12 @@ class WorkerGroup:
             worker.send_poll()
         return has_checkpointed
 
-    def _blame_stall(self, message: str) -> Failure:
+    def _blame_stall(self, message: str) -> Failed:
         """The kvstore has named nobody: there is none, it is stuck itself, or no worker has reached it."""
         kvstore = self._kvstore
         if kvstore is not None and not ray.wait([kvstore.abort.remote(message)], timeout=_LAST_POLL_SECONDS)[0]:
-            return Failure(f"{message} The kvstore does not answer.", is_loss=True)
-        return Failure(f"{message} {self._workers[0]} is stalled.", 0, is_loss=True)
+            return Failed(f"{message} The kvstore does not answer.", is_loss=True)
+        return Failed(f"{message} {self._workers[0]} is stalled.", 0, is_loss=True)
 
     def _collect(self, outcome: Outcome) -> Outcome:
         """Every worker has returned, so nothing that it has made may be missed."""
@@ -177,7 +177,7 @@ class WorkerGroup:
 
     def _salvage(self, outcome: Outcome) -> Outcome:
         """A job that stops early often has a checkpoint, a log or files that must not be lost with it."""
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, Failed):
             outcome = self._explained(outcome)
         began, silent = time.monotonic(), []
         for worker in self._workers:
@@ -194,7 +194,7 @@ class WorkerGroup:
                 self._job.store_results(self._workers[0], wait)
         return outcome
 
-    def _explained(self, failure: Failure) -> Failure:
+    def _explained(self, failure: Failed) -> Failed:
         """Release the workers that wait for the others, and find out where the one at fault was."""
         if self._kvstore is not None:
             self._kvstore.abort.remote(failure.message, failure.worker)
@@ -210,7 +210,7 @@ class WorkerGroup:
         log = f"{worker}'s log ends:\n{worker.log_tail}\n" if worker.log_tail else ""
         if stacks:
             stacks = f"{worker} was here:\n{stacks}"
-            self._report(Output(worker.rank, stacks))
+            self._report(LogText(worker.rank, stacks))
         # A crash comes from the code that it ran, and would come again.
         return dataclasses.replace(failure, traceback=log + stacks, is_loss=failure.is_loss and _CRASH not in stacks)
 
@@ -222,7 +222,7 @@ class WorkerGroup:
         try:
             return _wait_for(calls, seconds, if_late, lambda: time.monotonic() > stop.deadline + _SALVAGE_SECONDS, 0)
         except ray.exceptions.RayError:
-            raise _EndedError(Failure(f"{self._workers[0]} was lost while it sent files.", 0, is_loss=True)) from None
+            raise _EndedError(Failed(f"{self._workers[0]} was lost while it sent files.", 0, is_loss=True)) from None
 
 
 def _wait_for(
@@ -236,5 +236,5 @@ def _wait_for(
         if is_called_off():
             raise _EndedError(Stopped())
         if pending and time.monotonic() > give_up:
-            raise _EndedError(Failure(f"{if_late} within {seconds:g} s.", blamed, is_loss=True))
+            raise _EndedError(Failed(f"{if_late} within {seconds:g} s.", blamed, is_loss=True))
     return ray.get(calls)

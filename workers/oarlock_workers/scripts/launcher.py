@@ -17,7 +17,7 @@ import psutil
 
 from oarlock_engine.ir.devices import gpu_count, why_no_gpu
 from oarlock_jobs.spec.limits import Limits
-from oarlock_jobs.training.reports import Failure, Finished, Outcome
+from oarlock_jobs.training.reports import Failed, Finished, Outcome
 from oarlock_mx._visible_cards import cards_in_environment
 from oarlock_workers.cluster import local_ray, processes
 from oarlock_workers.group.supervisor import End, ReleasePeers, Supervisor
@@ -139,13 +139,13 @@ def _supervise(children: list[subprocess.Popen[bytes]], peers: Any) -> int:
             next(iter(running.values())).wait(_TICK)
         ended: dict[int, Outcome] = {}
         for rank in [rank for rank, child in running.items() if child.poll() is not None]:
-            ended[rank] = Failure(f"{names[rank]} failed.", rank) if running.pop(rank).returncode else Finished()
+            ended[rank] = Failed(f"{names[rank]} failed.", rank) if running.pop(rank).returncode else Finished()
         for action in supervisor.step(time.monotonic(), ended):
             match action:
                 case ReleasePeers(rank):
                     status = children[rank].returncode
                     peers.abort.remote(f"{names[rank]} ended, with status {status}, while this one waited for it.")
-                case End(Failure(worker=int(rank))):
+                case End(Failed(worker=int(rank))):
                     status = children[rank].returncode
                     return status if status > 0 else 128 - status
                 case End():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from oarlock_jobs.training.reports import EpochResult, Failure
+from oarlock_jobs.training.reports import EpochResult, Failed
 from oarlock_workers.scripts.script_order import ScriptOrder
 
 
@@ -27,7 +27,7 @@ class ScriptProcess:
         epochs_file.touch()
         self._epochs = epochs_file.open("rb")
 
-    def run(self) -> Failure | None:
+    def run(self) -> Failed | None:
         environment = os.environ | {"PYTHONUNBUFFERED": "1"}
         self._process = subprocess.Popen(
             self._order.command(), cwd=self._folder, env=environment, stdin=subprocess.DEVNULL, process_group=0
@@ -37,7 +37,7 @@ class ScriptProcess:
         who = f"Replica {self._order.replica} of the script" if self._order.replicas > 1 else "The script"
         how = f"exited with status {status}" if status > 0 else f"was ended by {signal.strsignal(-status)}"
         exception = self._exception_file.read_text("utf-8", "replace") if self._exception_file.exists() else ""
-        return Failure(f"{who} {how}: {exception}" if exception else f"{who} {how}.", self._order.replica)
+        return Failed(f"{who} {how}: {exception}" if exception else f"{who} {how}.", self._order.replica)
 
     def is_frozen(self) -> bool:
         try:

@@ -34,7 +34,7 @@ class Stamp(NamedTuple):
 
 class Listing(NamedTuple):
     files: dict[str, Stamp]
-    """Those that the script has made or changed."""
+    """The files that the script has made or changed."""
     unfinished: set[str]
     """Those of them that are open for writing, or have only just been written."""
 
