@@ -70,6 +70,14 @@ def ended(client, command, tmp_path_factory):
     return good.id, bad
 
 
+@pytest.fixture
+def ctrl_c_reaches_children():
+    """A shell starts a background job with SIGINT ignored. Children inherit that, but they do not inherit a handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @contextlib.contextmanager
 def on_a_terminal(environment, *words):
     """Gives the process, whose `shown()` is all that it has written."""
@@ -174,13 +182,15 @@ def test_a_bug_is_shown_in_its_own_file_and_leaves_no_model(client, command, tmp
         (["serve"], "oarlock_services.settings"),
     ],
 )
+@pytest.mark.usefixtures("ctrl_c_reaches_children")
 def test_ctrl_c_during_the_imports_gives_no_traceback(words, module, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import signal, sys\n"
         f"sys.addaudithook(lambda event, given: event == 'import' and given[0] == {module!r} "
         "and signal.raise_signal(signal.SIGINT))\n"
     )
-    variables = {"PYTHONPATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path), "OARLOCK_ADDRESS": "127.0.0.1:0"}
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    variables = {"PYTHONPATH": path, "XDG_STATE_HOME": str(tmp_path), "OARLOCK_ADDRESS": "127.0.0.1:0"}
     done = subprocess.run(
         [sys.executable, "-m", "oarlock", *words], env=os.environ | variables, capture_output=True, timeout=60
     )
@@ -237,6 +247,7 @@ def test_a_prefix_must_fit_one_job(client, monkeypatch):
         client.job("abc")
 
 
+@pytest.mark.usefixtures("ctrl_c_reaches_children")
 def test_watching_leaving_cancelling_downloading_and_deleting(client, command, environment, tmp_path, monkeypatch):
     monkeypatch.setattr(_display, "_SECONDS_BETWEEN_POLLS", 0.02)
     job = client.submit(jobs.classifier(), train=jobs.rows(2000), batch_size=1, epochs=10**6, workers=1, metrics="acc")
