@@ -42,7 +42,7 @@ def test_a_job_outlives_a_killed_worker_a_killed_kvstore_and_a_frozen_worker(ser
     losses = [line for line in story(job) if line.endswith("Retry 1 of 1.")]
     for line, cause in zip(losses, ("died", "The kvstore was lost", "deadline of 10 s"), strict=True):
         assert cause in line
-    assert re.search(r"(?s)Worker \d on \S+ was here:.*training\.py", "\n".join(line.text for line in job.logs()))
+    assert re.search(r"(?s)Worker \d on \S+ was here:.*trainer\.py", "\n".join(line.text for line in job.logs()))
     assert len(list((service.state / "jobs" / job.id / "checkpoints").iterdir())) == 1
 
 
