@@ -54,7 +54,8 @@ def main(settings: ServerSettings) -> int:
             print(f"Error: {error}", file=sys.stderr)
             return 1
         # After Ray has started, since it installs handlers of its own.
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+        for number in (signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])):
             signal.signal(number, lambda *_: stopping.set())
         # A full collection over all that has been imported would hold up every call for a tenth of a second.
         gc.freeze()
