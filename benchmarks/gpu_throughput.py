@@ -25,8 +25,8 @@ def oarlock_side(name, images, labels):
     from oarlock_engine.parallel.exchange import SoloExchange
     from oarlock_jobs.spec import arguments
     from oarlock_jobs.spec.recipe import Settings
-    from oarlock_jobs.training.checkpoint_store import Shelf
-    from oarlock_jobs.training.trainer import Trainer, gradient_layout
+    from oarlock_jobs.training.checkpoint_store import CheckpointStore
+    from oarlock_jobs.training.trainer import TrainingLoop, gradient_layout
 
     class SameBatch:
         def __len__(self):
@@ -40,7 +40,9 @@ def oarlock_side(name, images, labels):
     symbol, device = networks.WORK[name][0](mx), mx.gpu()._device
     recipe = arguments.recipe(symbol, SameBatch(), None, settings, "sgd", options, mx.init.Xavier(), "accuracy")
     layout = gradient_layout(recipe)
-    trainer = Trainer(recipe, device, SoloExchange(device, layout), lambda report: None, Shelf(Path()), Path())
+    trainer = TrainingLoop(
+        recipe, device, SoloExchange(device, layout), lambda report: None, CheckpointStore(Path()), Path()
+    )
     batches = trainer._batches(recipe.train, False, 0)
 
     def details():

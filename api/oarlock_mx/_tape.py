@@ -46,7 +46,7 @@ class Variable:
 
 
 @dataclasses.dataclass(eq=False, slots=True)
-class Step:
+class TapeEntry:
     sources: Sequence["Source | None"]
     backward: Backward | None
     """None once a backward has released it."""
@@ -54,12 +54,12 @@ class Step:
     depth: int
 
 
-class Output(NamedTuple):
-    step: Step
+class TapeOutput(NamedTuple):
+    step: TapeEntry
     position: int
 
 
-Source = Variable | Output
+Source = Variable | TapeOutput
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -67,7 +67,7 @@ class Memory:
     """What the views of one array share, so that each can tell when another was written to."""
 
     writes: int = 0
-    written_by: Step | None = None
+    written_by: TapeEntry | None = None
     is_variable: bool = False
     readers: "weakref.WeakSet[Kept] | None" = None
     """Backwards that refer to it, and have no copy."""
@@ -153,13 +153,13 @@ def record_step(inputs: Sequence["NDArray"], outputs: Sequence["NDArray"], backw
         _link([source_of(array) for array in inputs], outputs, backward)
 
 
-def _link(sources: Sequence[Source | None], outputs: Sequence["NDArray"], backward: Backward) -> Step | None:
+def _link(sources: Sequence[Source | None], outputs: Sequence["NDArray"], backward: Backward) -> TapeEntry | None:
     if all(source is None for source in sources):
         return None
-    depth = 1 + max((source.step.depth for source in sources if isinstance(source, Output)), default=0)
-    step = Step(sources, backward, [(array._device, Spec.of(array._stored)) for array in outputs], depth)
+    depth = 1 + max((source.step.depth for source in sources if isinstance(source, TapeOutput)), default=0)
+    step = TapeEntry(sources, backward, [(array._device, Spec.of(array._stored)) for array in outputs], depth)
     for position, array in enumerate(outputs):
-        array._source = Output(step, position)
+        array._source = TapeOutput(step, position)
         array._writes_seen = 0 if array._memory is None else array._memory.writes
     return step
 
@@ -183,7 +183,7 @@ def overwriting(target: "NDArray", inputs: Sequence["NDArray"], backward: Backwa
 
 def gradients(
     heads: Sequence["NDArray"], head_grads: Sequence["NDArray | None"]
-) -> tuple[dict[Variable, Array], list[Step]]:
+) -> tuple[dict[Variable, Array], list[TapeEntry]]:
     """The gradient of every variable behind `heads`, None where it is zero, and the steps that were walked."""
     sources = []
     for head, grad in zip(heads, head_grads):
@@ -223,7 +223,7 @@ def gradients(
             add(source, head._device.xp.ones_like(head._stored) if grad is None else head._device.array(grad._stored))
     for step in steps:
         assert step.backward is not None
-        grads = [finished(Output(step, position)) for position in range(len(step.outputs))]
+        grads = [finished(TapeOutput(step, position)) for position in range(len(step.outputs))]
         for origin, result in zip(step.sources, step.backward(grads)):
             if origin is not None and result is not None:
                 add(origin, result)
@@ -238,9 +238,9 @@ def _place(source: Source) -> tuple[Device, DType]:
     return device, spec.dtype
 
 
-def _behind(heads: Sequence[Source]) -> tuple[list[Step], list[Variable]]:
+def _behind(heads: Sequence[Source]) -> tuple[list[TapeEntry], list[Variable]]:
     """The steps, each before those that it read from, and the variables. A record can be deeper than Python's stack."""
-    steps: dict[Step, None] = {}
+    steps: dict[TapeEntry, None] = {}
     variables: dict[Variable, None] = {}
     pending: list[Source | None] = [*heads]
     while pending:
@@ -255,7 +255,7 @@ def _behind(heads: Sequence[Source]) -> tuple[list[Step], list[Variable]]:
     return sorted(steps, key=lambda step: -step.depth), list(variables)
 
 
-def release(steps: Sequence[Step]) -> None:
+def release(steps: Sequence[TapeEntry]) -> None:
     for step in steps:
         step.backward, step.sources = None, ()
 

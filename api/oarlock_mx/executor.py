@@ -69,7 +69,7 @@ class Executor:
 
     def _bind(self, graph: Graph) -> None:
         self._planner = Planner(graph, self._ctx._device, {name: array.dtype for name, array in self._arrays.items()})
-        self._executor = engine.Executor(
+        self._executor = engine.GraphExecutor(
             self._planner, self._arrays, self._gradients, self._arena, repeatable_backward=True
         )
 

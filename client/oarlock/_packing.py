@@ -16,7 +16,7 @@ from oarlock import _code_archive
 from oarlock_engine.formats.params import write_params
 from oarlock_jobs.shipping import pickling
 from oarlock_jobs.spec import arguments, job_spec
-from oarlock_jobs.spec.data import ArraySource, Dataset
+from oarlock_jobs.spec.data import ArraySource, JobData
 from oarlock_jobs.spec.described import describe
 from oarlock_jobs.spec.recipe import Recipe, require_count
 from oarlock_proto.v1 import training_pb2 as pb
@@ -61,7 +61,7 @@ class Upload:
         self.request.files.add(name=name, size=header.tell() + array.nbytes)
         self._contents.append(pieces)
 
-    def add_dataset(self, role: str, dataset: Dataset) -> pb.Dataset:
+    def add_dataset(self, role: str, dataset: JobData) -> pb.Dataset:
         message = pb.Dataset(label_names=dataset.label_names)
         if not isinstance(dataset.source, ArraySource):
             message.object_key = f"{role} source"

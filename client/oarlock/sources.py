@@ -61,7 +61,7 @@ class ImageRecords(_Images):
         label_name: str | None = "softmax_label",
         **augmenting: Any,
     ) -> None:
-        found = images.ImageRecords(path, index)
+        found = images.RecordedImages(path, index)
         super().__init__(found, data_name, label_name, {"data_shape": data_shape, **augmenting})
 
 

@@ -18,10 +18,10 @@ from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.operators.math.chain import PREVIOUS, Chain, Link
-from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
+from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 from oarlock_engine.operators.nn.pooling import Pooling
 from oarlock_engine.optim.updates import tuned_update, update_complaint
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 
 _IMAGES = (4, 16, 12, 12)
 
@@ -43,7 +43,7 @@ def _families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Sp
     yield "matrix product", _operator("FullyConnected", num_hidden=24), specs((8, 32), (24, 32), (24,)), specs((8, 24))
     stacked = _operator("batch_dot", transpose_b=True)
     yield "stacked products", stacked, specs((3, 8, 32), (3, 24, 32)), specs((3, 8, 24))
-    norm, (images, halved) = BatchNorm(fix_gamma=False), specs(_IMAGES, (4, 16, 6, 6))
+    norm, (images, halved) = BatchNormOp(fix_gamma=False), specs(_IMAGES, (4, 16, 6, 6))
     normed, pooling = [images, *channels], Pooling(kernel=(2, 2), stride=(2, 2))
     yield "batch norm", FusedBatchNorm(norm, True, True), normed * 2, normed
     both = ShortcutBatchNorm(norm, True, True, shortcut=norm)
@@ -80,7 +80,7 @@ def _graph_complaint(device: Device) -> str | None:
             weights[f"weight{number}"] = device.array(rng.normal(0, 0.05, shape), FLOAT32)
         entry = Entry(Node(f"layer{number}", op, (entry, *[Entry(Node(f"weight{number}"))] * bool(shape))))
     grads = {name: device.zeros(weight.shape, FLOAT32) for name, weight in weights.items()}
-    executor = Executor(Planner(Graph([entry]), device, {}), weights, grads)
+    executor = GraphExecutor(Planner(Graph([entry]), device, {}), weights, grads)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         for _ in range(4):

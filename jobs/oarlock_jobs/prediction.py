@@ -12,10 +12,10 @@ from oarlock_engine.compiler.planner import Planner
 from oarlock_engine.ir.arrays import Spec, widened
 from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.uses import label_like
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_jobs.spec import arguments, parameters
 from oarlock_jobs.spec.data import Feeds
-from oarlock_jobs.spec.model import Model
+from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_jobs.spec.recipe import require_count
 from oarlock_jobs.spec.scoring import Scoreboard
 from oarlock_mx import metric
@@ -109,12 +109,12 @@ class _Binding:
         }
         self._blank_shapes = functools.lru_cache(4)(functools.partial(blanks.shapes_of, graph))
         self.shapes = {name: values.shape for name, values in self._completed(sample).items()}
-        self.model = Model(graph, self.shapes, (), self.weight_shapes)
+        self.model = ModelSpecs(graph, self.shapes, (), self.weight_shapes)
         device = context._device
         weights = {
             name: device.array(params[name], parameters.stored_dtype(self.model, name)) for name in self.weight_shapes
         }
-        self._executor = Executor(Planner(graph, device, self.model.dtypes), weights, {})
+        self._executor = GraphExecutor(Planner(graph, device, self.model.dtypes), weights, {})
 
     def checked(self, feeds: Feeds, rows: np.ndarray) -> Feeds:
         if set(feeds) != self._names:
@@ -164,7 +164,7 @@ def _bind(graph: Graph, params: Mapping[str, np.ndarray], sample: Feeds, context
     )
 
 
-class _Scored(Model):
+class _Scored(ModelSpecs):
     """A model whose labels need not be inputs of its graph, as those of an exported Gluon block are not."""
 
     def __init__(self, binding: _Binding, sample: Feeds, named_labels: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_jobs.spec.model import Model
+from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_mx import sym
 
 ENTROPY = mx.gluon.loss.SoftmaxCrossEntropyLoss()
@@ -15,7 +15,7 @@ def check(loss, labels, weights=None, rows=None):
     feeds |= {} if weights is None else {"weights": np.array(weights).reshape(-1, 1)}
     scores = sym.FullyConnected(sym.var("data"), num_hidden=3)
     graph = sym.MakeLoss(loss(scores, *map(sym.var, list(feeds)[1:])))._graph
-    Model(graph, {name: (2, *values.shape[1:]) for name, values in feeds.items()}, []).check_values(feeds, rows)
+    ModelSpecs(graph, {name: (2, *values.shape[1:]) for name, values in feeds.items()}, []).check_values(feeds, rows)
 
 
 @pytest.mark.parametrize("label", [3, -1, 0.5, np.nan])

@@ -12,7 +12,7 @@ from oarlock_engine.backends.portable import PortableKernel
 from oarlock_engine.compiler.planner import Planner
 from oarlock_engine.ir.devices import HOST
 from oarlock_engine.ir.registry import find_operator
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from tests.support.compare import assert_close
 
 SHAPE = (3, 4, 5, 5)
@@ -62,7 +62,7 @@ def run(symbol, values, heads, dtype, grad_req="write", repeatable=False):
     arrays = {name: device.array(value, np.dtype(dtype)) for name, value in values.items()}
     grads = {name: device.array(np.ones_like(values[name]), np.dtype(dtype)) for name in symbol.list_arguments()}
     planner = Planner(symbol._graph, device, {"data": np.dtype(dtype)})
-    executor = Executor(planner, arrays, grads, repeatable_backward=repeatable)
+    executor = GraphExecutor(planner, arrays, grads, repeatable_backward=repeatable)
     mx.random.seed(1)
     outputs = executor.forward({}, True, tuple((name, grad_req) for name in grads))
     for _ in range(1 + repeatable):
@@ -102,7 +102,7 @@ def check_graph(graph):
 def plan_of(symbol, trained, is_train=True, **shapes):
     bound = symbol.simple_bind(mx.cpu(), grad_req=dict.fromkeys(trained, "write"), **shapes)
     arrays = {name: array._data for name, array in (bound.arg_dict | bound.aux_dict).items()}
-    executor = Executor(Planner(symbol._graph, HOST, {}), arrays, {name: arrays[name].copy() for name in trained})
+    executor = GraphExecutor(Planner(symbol._graph, HOST, {}), arrays, {name: arrays[name].copy() for name in trained})
     return executor.prepare({}, is_train, tuple((name, "write") for name in trained)).plan
 
 
@@ -165,12 +165,12 @@ def test_a_refused_kernel_gives_way_with_a_warning_that_names_the_node():
         backend=type("Refused", (Backend,), {"kernels": {find_operator("exp"): [Refusing]}})(HOST),
     )
     with pytest.warns(UserWarning, match="exp 'grow': the fussy kernel is not used, since the library says no"):
-        assert Executor(planner, {}, {}).forward({"x": np.zeros(2)}, False)[0].tolist() == [1, 1]
+        assert GraphExecutor(planner, {}, {}).forward({"x": np.zeros(2)}, False)[0].tolist() == [1, 1]
 
 
 def test_plans_are_cached_by_shape_within_a_bound():
     planner = Planner(mx.sym.exp(mx.sym.Variable("x"))._graph, HOST, {})
-    executor = Executor(planner, {}, {})
+    executor = GraphExecutor(planner, {}, {})
     for size in [*range(100, 0, -1), 1, 2]:
         assert executor.forward({"x": np.zeros(size)}, False)[0].shape == (size,)
     assert len(planner._plans) == PLANS_KEPT
@@ -178,7 +178,7 @@ def test_plans_are_cached_by_shape_within_a_bound():
 
 def test_backward_is_refused_once_its_activations_are_gone():
     net = mx.sym.MakeLoss(mx.sym.square(mx.sym.Variable("x")))
-    executor = Executor(Planner(net._graph, HOST, {}), {"x": np.ones(2, "f")}, {"x": np.zeros(2, "f")})
+    executor = GraphExecutor(Planner(net._graph, HOST, {}), {"x": np.ones(2, "f")}, {"x": np.zeros(2, "f")})
     executor.forward({}, True, (("x", "write"),))
     executor.backward()
     with pytest.raises(mx.MXNetError, match="Call forward first"):

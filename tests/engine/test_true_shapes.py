@@ -11,7 +11,7 @@ from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.inference import infer_shapes
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.runtime.eager import EagerCall
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 
 
 def apply(name, *inputs, **attributes):
@@ -20,7 +20,7 @@ def apply(name, *inputs, **attributes):
 
 def step(output, head, **arrays):
     gradients = {name: np.full_like(array, np.nan) for name, array in arrays.items()}
-    executor = Executor(Planner(Graph([output]), HOST, {}), arrays, gradients)
+    executor = GraphExecutor(Planner(Graph([output]), HOST, {}), arrays, gradients)
     (result,) = executor.forward({}, True, tuple((name, "write") for name in arrays))
     result = result.copy()
     executor.backward([head])

@@ -9,7 +9,7 @@ import pytest
 import oarlock_mx as mx
 from oarlock_engine.backends import trial
 from oarlock_engine.compiler.planner import Mode, Planner
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from tests.support.compare import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -24,7 +24,7 @@ def run(mode=Mode(), device=None, shape=(2, 8, 7, 7)):  # noqa: B008
     shapes = zip(net.list_arguments(), net.infer_shape(data=shape)[0])
     arrays = {name: device.array(rng.normal(size=shape).astype("f")) for name, shape in shapes}
     grads = {name: device.zeros(array.shape, array.dtype) for name, array in arrays.items()}
-    executor = Executor(Planner(mx.sym.MakeLoss(net)._graph, device, {}, mode), arrays, grads)
+    executor = GraphExecutor(Planner(mx.sym.MakeLoss(net)._graph, device, {}, mode), arrays, grads)
     program = executor.step({}, True, tuple((name, "write") for name in grads))
     return [name for _, name in program.plan.kernels][:2], [device.to_host(grad) for grad in grads.values()]
 
@@ -109,7 +109,7 @@ def test_deterministic_mode_times_nothing_and_repeats_to_the_bit(new_process, tr
 def test_deterministic_mode_adds_scattered_gradients_on_the_host(gpu):
     net = mx.sym.MakeLoss(mx.sym.Embedding(mx.sym.Variable("data"), input_dim=3, output_dim=2, name="words"))
     grads = {"words_weight": gpu.zeros((3, 2), "f")}
-    executor = Executor(
+    executor = GraphExecutor(
         Planner(net._graph, gpu, {}, Mode(deterministic=True)), {"words_weight": gpu.zeros((3, 2), "f")}, grads
     )
     for _ in range(5):

@@ -5,7 +5,7 @@ import pytest
 
 import oarlock_mx as mx
 from oarlock_engine.compiler.planner import Planner
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from tests.operators.random_detection import KINDS, problem, run
 from tests.support.compare import assert_close
 
@@ -36,7 +36,7 @@ def graphs_of_steps(gpu, kind):
     first, *rest = map(mx.sym.Variable, names)
     output = getattr(mx.sym.contrib, op)(first * 1, *rest, **attributes)[0] * 1
     dtypes = {name: array.dtype for name, array in zip(names, arrays)}
-    executor = Executor(Planner(output._graph, gpu, dtypes), {}, {})
+    executor = GraphExecutor(Planner(output._graph, gpu, dtypes), {}, {})
     for _ in range(3):
         executor.step(dict(zip(names, arrays)), False)
     arrays[0] = arrays[0] * np.float32(0.8)

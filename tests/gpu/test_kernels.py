@@ -14,7 +14,7 @@ from oarlock_engine.backends.lookup import tuned_backend
 from oarlock_engine.backends.trial import Trial
 from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, Layout, Spec
 from oarlock_engine.ir.registry import find_operator
-from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm
+from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm
 from oarlock_engine.optim.updates import tuned_update, update_complaint
 from tests.engine.test_planning import check_graph, graphs
 from tests.operators.case import Case, Draw, indices, positive
@@ -47,7 +47,7 @@ def test_batch_norm_of_data_far_from_zero():
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16, BFLOAT16], ids=str)
 @pytest.mark.parametrize(("adds", "rectifies"), [(True, True), (True, False), (False, True)])
 def test_fused_batch_norm_with_any_of_its_gradients_wanted(adds, rectifies, dtype, gpu):
-    op = FusedBatchNorm(BatchNorm(fix_gamma=False), adds, rectifies)
+    op = FusedBatchNorm(BatchNormOp(fix_gamma=False), adds, rectifies)
     data, channel = Spec((6, 40, 7, 9), dtype), Spec((40,), FLOAT32)
     inputs = (data, channel, channel, *[data] * adds, channel, channel)
     site = Site(op, gpu, inputs, (data, channel, channel), (Layout.PLAIN,) * len(inputs), True, ())

@@ -12,7 +12,7 @@ from oarlock_engine.compiler.planner import Planner
 from oarlock_engine.ir.byte_images import ByteImages
 from oarlock_engine.optim import flat
 from oarlock_engine.parallel.exchange import SoloExchange
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_engine.runtime.transfers import PinnedInbox
 from tests.support import jobs
 from tests.support.compare import assert_close
@@ -59,7 +59,7 @@ def test_graphs_that_differ_from_the_plain_run_are_dropped(gpu, monkeypatch):
         return lambda: calls.append(None) or operands.outputs[0].fill(len(calls))
 
     monkeypatch.setattr(PortableKernel, "bind_forward", bind_forward)
-    executor = Executor(Planner(mx.sym.cos(mx.sym.Variable("x"))._graph, gpu, {}), {}, {})
+    executor = GraphExecutor(Planner(mx.sym.cos(mx.sym.Variable("x"))._graph, gpu, {}), {}, {})
 
     def step():
         program = executor.step({"x": np.zeros(1, "f")}, False)
@@ -108,7 +108,7 @@ def test_a_custom_operator_gets_the_graphs_own_memory_through_dlpack(gpu):
 
 def test_running_out_of_memory_names_the_node_and_suggests_shards(gpu):
     huge = mx.sym.broadcast_to(mx.sym.Variable("data"), shape=(2**20, 2**20), name="blow_up")
-    executor = Executor(Planner(mx.sym.max(huge)._graph, gpu, {}), {}, {})
+    executor = GraphExecutor(Planner(mx.sym.max(huge)._graph, gpu, {}), {}, {})
     with pytest.raises(mx.MXNetError, match=r"Out of memory on gpu\(0\).* 'blow_up' .* 4,194,304.0 MiB.* More shards"):
         executor.step({"data": np.ones((1, 1), "f")}, False)
 

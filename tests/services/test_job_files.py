@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from oarlock_jobs.spec.limits import Limits
-from oarlock_jobs.training.checkpoint_store import Position
+from oarlock_jobs.training.checkpoint_store import CheckpointPosition
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.scheduling.attempt import Attempt
 from oarlock_services.scheduling.dispatcher import Dispatcher
@@ -29,7 +29,7 @@ def stores_a_new_checkpoint(store, job_id, position):
 
 def test_storing_the_same_checkpoint_again_earns_no_more_retries(store):
     job_id = add_job(store)
-    positions = [Position(7, 0), Position(7, 1), Position(7, 1)]
+    positions = [CheckpointPosition(7, 0), CheckpointPosition(7, 1), CheckpointPosition(7, 1)]
     assert [stores_a_new_checkpoint(store, job_id, position) for position in positions] == [True, True, False]
 
 
@@ -50,7 +50,7 @@ def test_a_job_can_end_whatever_was_done_to_its_folder(harm, store):
 def test_a_checkpoint_is_stored_after_a_backup_has_dropped_the_empty_folders(store):
     files = store.files.of(job_id := add_job(store))
     (files.folder / "checkpoints").rmdir()
-    assert stores_a_new_checkpoint(store, job_id, Position(3, 0))
+    assert stores_a_new_checkpoint(store, job_id, CheckpointPosition(3, 0))
     assert files.position() == (3, 0)
 
 

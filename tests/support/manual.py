@@ -5,6 +5,6 @@ from pathlib import Path
 
 
 def samples(page):
-    found = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / page).read_text(), re.DOTALL)
+    found = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.DOTALL)
     assert found
     return found

@@ -14,9 +14,9 @@ from oarlock_engine.parallel.exchange import SoloExchange
 from oarlock_jobs.spec import arguments
 from oarlock_jobs.spec.recipe import Settings
 from oarlock_jobs.training.checkpoint import Checkpoint
-from oarlock_jobs.training.checkpoint_store import Shelf
-from oarlock_jobs.training.reports import EpochResult, Kernels, Progress
-from oarlock_jobs.training.trainer import Trainer, gradient_layout
+from oarlock_jobs.training.checkpoint_store import CheckpointStore
+from oarlock_jobs.training.reports import EpochReport, Kernels, ProgressReport
+from oarlock_jobs.training.trainer import TrainingLoop, gradient_layout
 
 
 def fit(symbol, train, batch_size, *, validation=None, optimizer="sgd", optimizer_params=None, metrics=(), **given):
@@ -30,23 +30,26 @@ def fit(symbol, train, batch_size, *, validation=None, optimizer="sgd", optimize
     recipe.check()
     reports, device = [], mx.current_context()._device
     with tempfile.TemporaryDirectory() as folder:
-        shelf = Shelf(Path(folder))
+        checkpoints = CheckpointStore(Path(folder))
         saved_before = Checkpoint.read(start, recipe) if start else None
 
         def report(made):
             reports.append(made)
-            if isinstance(made, Progress) and pause_after_first:
-                shelf.pause.set()
+            if isinstance(made, ProgressReport) and pause_after_first:
+                checkpoints.pause.set()
 
-        Trainer(
-            recipe, device, exchange(device, gradient_layout(recipe)), report, shelf, Path(folder), saved_before
+        TrainingLoop(
+            recipe, device, exchange(device, gradient_layout(recipe)), report, checkpoints, Path(folder), saved_before
         ).run()
-        position = shelf.claim()
-        saved = mx.model.load_params(f"{shelf.claimed}/model", position.epochs_done)
+        position = checkpoints.claim()
+        saved = mx.model.load_params(f"{checkpoints.claimed}/model", position.epochs_done)
         if keep:
-            shutil.copytree(shelf.claimed, keep)
+            shutil.copytree(checkpoints.claimed, keep)
     latest = {type(report): report for report in reports}
     params = {name: array.asnumpy() for group in saved for name, array in group.items()}
-    epoch = vars(latest[EpochResult]) if EpochResult in latest else {}
-    kernels, progress = latest.get(Kernels, Kernels({})).nodes, [each for each in reports if isinstance(each, Progress)]
+    epoch = vars(latest[EpochReport]) if EpochReport in latest else {}
+    kernels, progress = (
+        latest.get(Kernels, Kernels({})).nodes,
+        [each for each in reports if isinstance(each, ProgressReport)],
+    )
     return SimpleNamespace(params=params, kernels=kernels, progress=progress, step=position.step, **epoch)

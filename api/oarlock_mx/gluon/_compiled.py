@@ -15,7 +15,7 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.operator import Arrays, starts_gradients
 from oarlock_engine.runtime.eager import Kept
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_engine.runtime.program import Arena
 from oarlock_mx import _tape
 from oarlock_mx.context import Context
@@ -27,15 +27,15 @@ class _Workspace:
 
     def __init__(self, device: Device) -> None:
         self._arena = Arena(device)
-        self._executors: LRUCache[tuple[object, ...], Executor] = LRUCache(PLANS_KEPT)
+        self._executors: LRUCache[tuple[object, ...], GraphExecutor] = LRUCache(PLANS_KEPT)
         self._gradients: dict[tuple[str, Spec], Array] = {}
 
-    def executor(self, planner: Planner, bound: Mapping[str, Array], trained: Sequence[str]) -> Executor:
+    def executor(self, planner: Planner, bound: Mapping[str, Array], trained: Sequence[str]) -> GraphExecutor:
         # An executor holds its arrays, so their ids are not reused while it is here.
         key = (planner, *zip(bound, map(id, bound.values())), *trained)
         if (found := self._executors.get(key)) is None:
             gradients = {name: self._gradient(planner.device, name, bound[name]) for name in trained if name in bound}
-            found = Executor(planner, bound, gradients, self._arena, repeatable_backward=True, replays_halves=True)
+            found = GraphExecutor(planner, bound, gradients, self._arena, repeatable_backward=True, replays_halves=True)
             self._executors[key] = found
         return found
 

@@ -32,7 +32,7 @@ def _require_traceable(value: Any) -> None:
         raise TypeError(f"A traced block takes and gives arrays, None and lists of them, not {type(value).__name__}.")
 
 
-class Trace(NamedTuple):
+class BlockTrace(NamedTuple):
     inputs: Sequence[str]
     symbol: Symbol
     structure: Any
@@ -53,7 +53,7 @@ class HybridBlock(Block):
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix, params)
         self._active = False
-        self._traces: dict[Any, Trace] = {}
+        self._traces: dict[Any, BlockTrace] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_traces": {}}
@@ -122,14 +122,14 @@ class HybridBlock(Block):
     def _input_names(self, count: int) -> Sequence[str]:
         return ["data"] if count == 1 else [f"data{index}" for index in range(count)]
 
-    def _trace(self, args: Sequence[Any]) -> Trace:
+    def _trace(self, args: Sequence[Any]) -> BlockTrace:
         structure = structure_of(args, _require_traceable)
         if structure not in self._traces:
             names = self._input_names(len(leaves(args)))
             self._traces[structure] = self._trace_as(names, nest(structure, map(Variable, names)))
         return self._traces[structure]
 
-    def _trace_as(self, names: Sequence[str], variables: Sequence[Any]) -> Trace:
+    def _trace_as(self, names: Sequence[str], variables: Sequence[Any]) -> BlockTrace:
         outputs = self._symbolic(*variables)
         nesting, whole = structure_of(outputs, _require_traceable), Group(leaves(outputs))
         known = {
@@ -145,7 +145,7 @@ class HybridBlock(Block):
                 f"{self.name!r} uses {', '.join(unknown)}, which is neither an input nor a parameter of it. "
                 "A layer that is kept in a list or a dict needs register_child."
             )
-        return Trace(names, whole, nesting, {name: known[name] for name in needed}, CompiledGraph(whole._graph))
+        return BlockTrace(names, whole, nesting, {name: known[name] for name in needed}, CompiledGraph(whole._graph))
 
     def infer_shape(self, *args: Any) -> None:
         """Complete the parameters' shapes from these inputs'."""

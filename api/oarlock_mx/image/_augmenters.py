@@ -19,7 +19,7 @@ IMAGENET_MEAN, IMAGENET_STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
 _GREY_WEIGHTS = np.array([0.21, 0.72, 0.07], np.float32)
 
 
-class Recipe:
+class DescribedStep:
     """A step that can show its settings."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -29,7 +29,7 @@ class Recipe:
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=_listed)
 
 
-class Augmenter(Recipe):
+class Augmenter(DescribedStep):
     """A subclass defines `__call__`, and passes here the settings that `dumps` is to show."""
 
     def __call__(self, src: NDArray) -> NDArray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.data import boxes, pixels
-from oarlock_mx.image._augmenters import Augmenter, CreateAugmenter, ForceResizeAug, Recipe, ResizeAug
+from oarlock_mx.image._augmenters import Augmenter, CreateAugmenter, DescribedStep, ForceResizeAug, ResizeAug
 from oarlock_mx.image._functions import beside, on_host
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -17,7 +17,7 @@ Scene = tuple[NDArray, np.ndarray]
 """An image, and for each object a row of its class, its edges from 0 to 1, and anything more."""
 
 
-class DetAugmenter(Recipe):
+class DetAugmenter(DescribedStep):
     """A subclass defines `__call__`, and passes here the settings that `dumps` is to show."""
 
     def __call__(self, src: NDArray, label: np.ndarray) -> Scene:

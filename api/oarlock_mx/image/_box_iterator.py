@@ -121,7 +121,7 @@ class ImageDetIter(ImageIter):
 
     def _room_for_labels(self) -> tuple[int, ...]:
         """All parts are surveyed, so that every copy of a script binds the same shapes."""
-        survey = boxes.Survey()
+        survey = boxes.LabelSurvey()
         for key in self._keys:
             survey.add(self._label_of(key), self._source(key))
         (width, first), *others = survey.object_widths.items()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.data.files import PathName
-from oarlock_engine.data.images import ImageRecords, decoding_pool, label_shape, read_listed
+from oarlock_engine.data.images import RecordedImages, decoding_pool, label_shape, read_listed
 from oarlock_engine.data.labels import listed_dtype, require_exact
 from oarlock_engine.data.lists import ListEntry, read_list
 from oarlock_engine.support.errors import FormatError
@@ -81,7 +81,7 @@ class ImageIter(CarryingRows, BatchHolder):
         self.imgrec = MXIndexedRecordIO(path_imgidx, path_imgrec, "r") if path_imgrec and path_imgidx else None
         if self.imgrec and not self.imglist:
             self.imgrec._require_whole_index()
-        self._unindexed = ImageRecords(path_imgrec, None, path_imglist) if path_imgrec and not path_imgidx else None
+        self._unindexed = RecordedImages(path_imgrec, None, path_imglist) if path_imgrec and not path_imgidx else None
         self._origin = path_imgrec or path_imglist or "imglist"
         keys = list(self.imglist) or (self.imgrec.keys if self.imgrec else [])
         if self._unindexed:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.data import codec
-from oarlock_engine.data.boxes import Survey, read_annotation
+from oarlock_engine.data.boxes import LabelSurvey, read_annotation
 from oarlock_engine.data.detection import DetectionAugmentation
-from oarlock_engine.data.images import ImageRecords, Sample
+from oarlock_engine.data.images import RecordedImages, Sample
 from oarlock_engine.data.options import parse, require
 from oarlock_engine.data.pixels import saturated
 from oarlock_engine.support.errors import FormatError, refusal
@@ -40,13 +40,13 @@ class ImageDetRecordIter(RecordIter):
 
     def __init__(self, **kwargs: Any) -> None:
         self._options = options = parse(type(self).__name__, _Options, kwargs, RECORD_HINTS)
-        records = ImageRecords(options.path_imgrec, options.path_imgidx, options.path_imglist, may_scan=True)
+        records = RecordedImages(options.path_imgrec, options.path_imgidx, options.path_imglist, may_scan=True)
         super().__init__(options, records, (_PREFIX_WIDTH + self._room_for_labels(records),))
         self._mean = self._mean_image() if options.mean_img and not options.mean.any() else options.mean
 
-    def _room_for_labels(self, records: ImageRecords) -> int:
+    def _room_for_labels(self, records: RecordedImages) -> int:
         """All parts are surveyed, so that every copy of a script binds the same shapes."""
-        options, survey = self._options, Survey()
+        options, survey = self._options, LabelSurvey()
         for sample in map(records.sample, range(len(records))):
             survey.add(sample.label, sample.source)
             if options.label_width > 0:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.data.augmentation import Augmentation
-from oarlock_engine.data.images import ImageRecords, Sample, label_shape
+from oarlock_engine.data.images import RecordedImages, Sample, label_shape
 from oarlock_engine.data.options import parse, require
 from oarlock_engine.data.pixels import saturated
 from oarlock_engine.support.errors import refusal
@@ -31,7 +31,7 @@ class ImageRecordIter(RecordIter):
 
     def __init__(self, **kwargs: Any) -> None:
         self._options = options = parse(type(self).__name__, _Options, kwargs, RECORD_HINTS)
-        records = ImageRecords(options.path_imgrec, options.path_imgidx, options.path_imglist, may_scan=True)
+        records = RecordedImages(options.path_imgrec, options.path_imgidx, options.path_imglist, may_scan=True)
         super().__init__(options, records, label_shape(options.label_width), records.label_dtype.type)
         self._mean = self._mean_image() if options.mean_img else options.mean
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.data.images import ImageRecords, Sample, generators
+from oarlock_engine.data.images import RecordedImages, Sample, generators
 from oarlock_engine.data.options import require
-from oarlock_engine.data.read_ahead import ReadAhead, ReaderPool, Reading
+from oarlock_engine.data.read_ahead import PendingRead, ReadAhead, ReaderPool
 from oarlock_engine.formats.params import load_params, save_params
 from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.support.threads import share_of_cores, usable_cores
@@ -49,7 +49,11 @@ class RecordIter(MXDataIter):
     """What is done to an image depends only on the seed, the pass and the record's number."""
 
     def __init__(
-        self, options: RecordOptions, records: ImageRecords, label_shape: tuple[int, ...], label_dtype: Any = np.float32
+        self,
+        options: RecordOptions,
+        records: RecordedImages,
+        label_shape: tuple[int, ...],
+        label_dtype: Any = np.float32,
     ) -> None:
         self._settings, self._records, self._label_shape = options, records, label_shape
         self._rows = options.own_rows(len(records))
@@ -102,7 +106,7 @@ class RecordIter(MXDataIter):
 
     def _start(
         self, selection: Selection, pool: ReaderPool, threads: int
-    ) -> tuple[Selection, Rows, list[Reading[None]]]:
+    ) -> tuple[Selection, Rows, list[PendingRead[None]]]:
         options, size = self._settings, self.batch_size
         rows = (
             np.empty((size, *options.data_shape), options.dtype),

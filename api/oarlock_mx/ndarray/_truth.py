@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math import binary
-from oarlock_engine.operators.math.unary import Cast
+from oarlock_engine.operators.math.unary import CastOp
 
 _JOINING = (binary.ADD, binary.MULTIPLY, binary.MAXIMUM, binary.MINIMUM)
 _MOVING = frozenset({"transpose", "SwapAxis", "slice", "slice_axis", "tile", "repeat", "Concat", "stack", "max", "min"})
@@ -20,5 +20,5 @@ def gives_truth(op: Operator, of_inputs: Sequence[bool]) -> bool:
     if isinstance(op, binary.WithScalar):
         return op.name == "_rminus_scalar" and op.scalar == 1
     return (
-        operation in _JOINING or op.is_view or isinstance(op, Cast) or op.name in _MOVING or op.name == "broadcast_to"
+        operation in _JOINING or op.is_view or isinstance(op, CastOp) or op.name in _MOVING or op.name == "broadcast_to"
     )

@@ -4,14 +4,14 @@ from collections import defaultdict
 from typing import Any
 
 from oarlock_engine.backends.backend import KernelTable
-from oarlock_engine.compiler.tasks import Slot, Task, TaskList
+from oarlock_engine.compiler.tasks import NodeTask, Slot, TaskList
 from oarlock_engine.ir.arrays import FLOAT32, widened
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math.binary import ElementwiseAdd
 from oarlock_engine.operators.math.chain import PREVIOUS, Chain, Link
 from oarlock_engine.operators.math.unary import Relu
-from oarlock_engine.operators.nn.activations import Activation
-from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
+from oarlock_engine.operators.nn.activations import ActivationOp
+from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 from oarlock_engine.operators.nn.pooling import Pooling
 
 _LONGEST_CHAIN = 16
@@ -22,27 +22,27 @@ class _Merger:
 
     def __init__(self, lowered: TaskList) -> None:
         self._lowered = lowered
-        self.readers: dict[Slot, set[Task | None]] = defaultdict(set)
+        self.readers: dict[Slot, set[NodeTask | None]] = defaultdict(set)
         for task in lowered.tasks:
             for slot in task.inputs:
                 self.readers[slot].add(task)
         for slot in lowered.outputs:
             self.readers[slot].add(None)
-        self.replaced: dict[Task, Task | None] = {}
+        self.replaced: dict[NodeTask, NodeTask | None] = {}
 
-    def only_reader(self, task: Task) -> Task | None:
+    def only_reader(self, task: NodeTask) -> NodeTask | None:
         found = list(self.readers[task.outputs[0]])
         return found[0] if len(found) == 1 and found[0] not in self.replaced else None
 
-    def is_movable(self, task: Task) -> bool:
+    def is_movable(self, task: NodeTask) -> bool:
         """Moving it later must not reorder the updates of states that layers share."""
         return all(len(self.readers[slot]) == 1 for slot in task.inputs[len(task.inputs) - len(task.op.aux_names()) :])
 
-    def merge(self, parts: list[Task], op: Operator, inputs: list[Slot]) -> None:
+    def merge(self, parts: list[NodeTask], op: Operator, inputs: list[Slot]) -> None:
         first, last = parts[0], parts[-1]
         hidden = [slot for part in reversed(parts) for slot in part.outputs[1:]]
         self.replaced.update(dict.fromkeys(parts))
-        self.replaced[last] = Task(first.label, op, inputs, [last.outputs[0], *hidden], first.position)
+        self.replaced[last] = NodeTask(first.label, op, inputs, [last.outputs[0], *hidden], first.position)
 
     def finish(self) -> None:
         self._lowered.tasks = [kept for task in self._lowered.tasks if (kept := self.replaced.get(task, task))]
@@ -57,19 +57,19 @@ def fuse(lowered: TaskList, kernels: KernelTable) -> None:
 
 
 def _is_relu(op: Operator) -> bool:
-    return isinstance(op, Relu) or (isinstance(op, Activation) and op.act_type == "relu")
+    return isinstance(op, Relu) or (isinstance(op, ActivationOp) and op.act_type == "relu")
 
 
 def alone(op: Operator, kernels: KernelTable) -> Operator:
     """What an operator with no neighbours is fused to."""
-    is_norm = isinstance(op, BatchNorm) and not op.output_mean_var and FusedBatchNorm in kernels
+    is_norm = isinstance(op, BatchNormOp) and not op.output_mean_var and FusedBatchNorm in kernels
     return FusedBatchNorm(op, False, False) if is_norm else op  # type: ignore[arg-type]
 
 
 def _fuse_batch_norms(lowered: TaskList) -> None:
     merger = _Merger(lowered)
     for task in lowered.tasks:
-        if not isinstance(task.op, BatchNorm) or task.op.output_mean_var:
+        if not isinstance(task.op, BatchNormOp) or task.op.output_mean_var:
             continue
         parts, residual = [task], []
         movable = merger.is_movable(task)
@@ -106,7 +106,7 @@ def _extend_batch_norms(lowered: TaskList, kernels: KernelTable) -> None:
 
 
 def _fuse_chains(lowered: TaskList, kernels: KernelTable) -> None:
-    def joins(task: Task) -> bool:
+    def joins(task: NodeTask) -> bool:
         return kernels[Chain][0].joins_chains(task.op) and widened(task.outputs[0].spec.dtype) == FLOAT32
 
     merger = _Merger(lowered)

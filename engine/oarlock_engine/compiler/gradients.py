@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from oarlock_engine.compiler.plan import Value
 from oarlock_engine.compiler.steps import Mover, Placed
-from oarlock_engine.compiler.tasks import Slot, Task
+from oarlock_engine.compiler.tasks import NodeTask, Slot
 from oarlock_engine.ir.arrays import Layout, layouts_coincide
 
 
@@ -48,7 +48,7 @@ class GradientRouter:
             self._release(slot)
             self._hold(slot, total)
 
-    def pass_through(self, task: Task, needs_grad: tuple[bool, ...]) -> None:
+    def pass_through(self, task: NodeTask, needs_grad: tuple[bool, ...]) -> None:
         """The backward of a task whose inputs get its output's gradient as it is."""
         gradient = self._partial[task.outputs[0]]
         for slot, needed in zip(task.inputs, needs_grad):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from oarlock_engine.backends.kernel import Site, Work
-from oarlock_engine.compiler.tasks import Task
+from oarlock_engine.compiler.tasks import NodeTask
 from oarlock_engine.ir.arrays import Array, Layout, Spec
 from oarlock_engine.ir.operator import Call
 
@@ -31,12 +31,12 @@ class Value:
         return self.base or self
 
 
-class Binding(Protocol):
+class BoundArrays(Protocol):
     """The real arrays, and the state, of one executor."""
 
     def array(self, value: Value | None) -> Array: ...
 
-    def call(self, task: Task, site: Site) -> Call: ...
+    def call(self, task: NodeTask, site: Site) -> Call: ...
 
 
 @dataclasses.dataclass
@@ -45,10 +45,10 @@ class Step:
     """What to say if it fails."""
     values: Sequence[Value]
     """Everything that it reads or writes."""
-    bind: Callable[[Binding], Work]
+    bind: Callable[[BoundArrays], Work]
     eager: bool = False
     """It runs Python that looks at the values, and so cannot be replayed from a recording."""
-    task: Task | None = None
+    task: NodeTask | None = None
     phase: str = "other"
     kernel: str = ""
     results: Sequence[Value] = ()
@@ -72,8 +72,8 @@ class Plan:
     """The gradients of fed variables, whose shapes change with theirs, and so have no home."""
     states: Sequence[str] = ()
     """The variables that forward may change."""
-    random_tasks: list[Task] = dataclasses.field(default_factory=list)
-    kernels: list[tuple[Task, str]] = dataclasses.field(default_factory=list)
+    random_tasks: list[NodeTask] = dataclasses.field(default_factory=list)
+    kernels: list[tuple[NodeTask, str]] = dataclasses.field(default_factory=list)
     """The name of the kernel that was chosen for each task."""
     offsets: dict[Value, int] = dataclasses.field(default_factory=dict)
     arena_bytes: int = 0

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from oarlock_engine.compiler.tasks import Slot, Task, TaskList, cast_task
+from oarlock_engine.compiler.tasks import NodeTask, Slot, TaskList, cast_task
 from oarlock_engine.ir.arrays import FLOAT32, DType, Spec
 from oarlock_engine.ir.operator import Arrays, Call, Operator
 
@@ -29,7 +29,7 @@ FOLLOWING = frozenset(
 
 def narrow(lowered: TaskList, half: DType) -> None:
     """The graph's variables and outputs keep their dtypes, so weights and the sums of their gradients stay float32."""
-    tasks: list[Task] = []
+    tasks: list[NodeTask] = []
     versions: dict[Slot, dict[DType, Slot]] = {}
     made_as: dict[Slot, DType] = {}
 
@@ -67,7 +67,7 @@ def narrow_feeds(lowered: TaskList, names: Iterable[str], half: DType) -> None:
                 lowered.tasks.remove(reader)
 
 
-def _data_positions(task: Task) -> Sequence[int]:
+def _data_positions(task: NodeTask) -> Sequence[int]:
     """The float32 inputs that would be narrowed. BatchNorm's parameters never are."""
     names = task.op.input_names()[:1] if task.op.name == "BatchNorm" else task.op.input_names()
     return [
@@ -94,9 +94,9 @@ class ScaleGradient(Operator):
         return [grads[0] / inputs[1] if self.undo else grads[0] * inputs[1]]
 
 
-def scale_losses(lowered: TaskList, scale: Slot, needs_grad: dict[Task, tuple[bool, ...]]) -> None:
+def scale_losses(lowered: TaskList, scale: Slot, needs_grad: dict[NodeTask, tuple[bool, ...]]) -> None:
     """Scale each gradient where it is made. A user's operator sees true ones, since it need not be linear in them."""
-    tasks: list[Task] = []
+    tasks: list[NodeTask] = []
     for task in lowered.tasks:
         reads_gradients = task.op.backward_reads().gradients if task in needs_grad else True
         if task not in needs_grad or (reads_gradients and not task.op.runs_user_code):
@@ -107,7 +107,8 @@ def scale_losses(lowered: TaskList, scale: Slot, needs_grad: dict[Task, tuple[bo
         before = [(False, old, new) for old, new in zip(task.inputs, inputs) if old is not new]
         after = [(True, new, old) for old, new in zip(task.outputs, outputs) if old is not new]
         scaling = [
-            Task(task.label, ScaleGradient(undo), [source, scale], [target]) for undo, source, target in before + after
+            NodeTask(task.label, ScaleGradient(undo), [source, scale], [target])
+            for undo, source, target in before + after
         ]
         tasks += [
             *scaling[: len(before)],

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Collection
 
-from oarlock_engine.compiler.tasks import Slot, Task, TaskList
+from oarlock_engine.compiler.tasks import NodeTask, Slot, TaskList
 
 
 @dataclasses.dataclass
 class GradientFlow:
-    needs_grad: dict[Task, tuple[bool, ...]]
+    needs_grad: dict[NodeTask, tuple[bool, ...]]
     """For each task whose backward runs, the inputs whose gradients it computes."""
     heads: list[int]
     """The graph outputs whose gradients must be given to backward."""
@@ -18,8 +18,8 @@ class GradientFlow:
 
 def trace_gradients(lowered: TaskList, trained: Collection[str]) -> GradientFlow:
     wanted: set[Slot] = {lowered.variables[name] for name in trained}
-    candidates: dict[Task, tuple[bool, ...]] = {}
-    sources: set[Task] = set()
+    candidates: dict[NodeTask, tuple[bool, ...]] = {}
+    sources: set[NodeTask] = set()
     for task in lowered.tasks:
         needs = tuple(
             differentiable and slot in wanted

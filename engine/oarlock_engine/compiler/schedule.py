@@ -7,7 +7,7 @@ from oarlock_engine.compiler.gradients import GradientRouter
 from oarlock_engine.compiler.plan import Home, Plan, Value
 from oarlock_engine.compiler.pruning import trace_gradients
 from oarlock_engine.compiler.steps import Mover, Placed, Target
-from oarlock_engine.compiler.tasks import Slot, Task, TaskList
+from oarlock_engine.compiler.tasks import NodeTask, Slot, TaskList
 from oarlock_engine.ir.arrays import Layout
 
 
@@ -34,7 +34,7 @@ def schedule(lowered: TaskList, target: Target, fed: Collection[str], grad_req: 
             converted[slot, layout] = mover.in_layout(values[slot], layout)
         return converted[slot, layout]
 
-    placed: dict[Task, Placed] = {}
+    placed: dict[NodeTask, Placed] = {}
     for task in lowered.tasks:
         if task.op.is_view:
             values[task.outputs[0]] = mover.reshaped(values[task.inputs[0]], task.outputs[0].spec)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from oarlock_engine.backends.backend import Backend
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
-from oarlock_engine.compiler.plan import Binding, Step, Value
-from oarlock_engine.compiler.tasks import Slot, Task
+from oarlock_engine.compiler.plan import BoundArrays, Step, Value
+from oarlock_engine.compiler.tasks import NodeTask, Slot
 from oarlock_engine.ir.arrays import Layout, Spec, channels_last, layouts_coincide
 from oarlock_engine.operators.math.binary import ElementwiseAdd
 
@@ -23,7 +23,9 @@ class Target(NamedTuple):
     is_train: bool
     deterministic: bool
 
-    def kernel(self, task: Task, inputs: Sequence[Value], needs_grad: tuple[bool, ...] | None = None) -> Kernel[Any]:
+    def kernel(
+        self, task: NodeTask, inputs: Sequence[Value], needs_grad: tuple[bool, ...] | None = None
+    ) -> Kernel[Any]:
         site = Site(
             task.op,
             self.backend.device,
@@ -41,7 +43,7 @@ class Target(NamedTuple):
 class Placed:
     """A task with its kernel, and the values that its forward uses."""
 
-    task: Task
+    task: NodeTask
     kernel: Kernel[Any]
     inputs: list[Value]
     outputs: list[Value]
@@ -64,7 +66,7 @@ class Placed:
     def _step(
         self, phase: str, groups: Sequence[Values], accumulate: Sequence[bool] = (), second_grad: Value | None = None
     ) -> Step:
-        def bind(binding: Binding) -> Work:
+        def bind(binding: BoundArrays) -> Work:
             arrays: list[Any] = [[binding.array(value) for value in group] for group in groups]
             operands = Operands(binding.call(self.task, self.kernel.site), *arrays)
             operands.accumulate, operands.second_grad = accumulate, binding.array(second_grad)
@@ -97,7 +99,7 @@ class Mover:
                 "A sum of gradients", lambda total, *terms: self._xp.add(*terms, out=total), target, first, second
             )
             return
-        task = Task("A sum of gradients", _ADD, [Slot(target.spec)] * 2, [Slot(target.spec)])
+        task = NodeTask("A sum of gradients", _ADD, [Slot(target.spec)] * 2, [Slot(target.spec)])
         kernel = self._target.kernel(task, [first, second])
         step = Placed(task, kernel, [first, second], [target], []).forward_step()
         self.steps.append(dataclasses.replace(step, phase="backward"))
@@ -118,7 +120,7 @@ class Mover:
         return Value(spec, base=self.in_layout(value, Layout.PLAIN).root)
 
     def _append(self, what: str, function: Any, *values: Value) -> None:
-        def bind(binding: Binding) -> Work:
+        def bind(binding: BoundArrays) -> Work:
             # In the order of the target's memory: CuPy walks arrays in the order of their axes.
             turn = values[0].layout is Layout.CHANNELS_LAST and len(values[0].spec.shape) > 2
             arrays = map(binding.array, values)

@@ -17,7 +17,7 @@ class Slot:
 
 
 @dataclasses.dataclass(eq=False)
-class Task:
+class NodeTask:
     label: str
     """What errors and warnings call it."""
     op: Operator
@@ -29,14 +29,14 @@ class Task:
 
 @dataclasses.dataclass
 class TaskList:
-    tasks: list[Task]
+    tasks: list[NodeTask]
     variables: dict[str, Slot]
     outputs: list[Slot]
 
 
-def cast_task(label: str, source: Slot, dtype: DType) -> Task:
+def cast_task(label: str, source: Slot, dtype: DType) -> NodeTask:
     cast = find_operator("Cast").parse({"dtype": dtype})
-    return Task(label, cast, [source], [Slot(Spec(source.spec.shape, dtype))])
+    return NodeTask(label, cast, [source], [Slot(Spec(source.spec.shape, dtype))])
 
 
 def lower(graph: Graph, specs: Mapping[Entry, Spec], stored: Mapping[str, DType]) -> TaskList:
@@ -47,7 +47,7 @@ def lower(graph: Graph, specs: Mapping[Entry, Spec], stored: Mapping[str, DType]
         if node.op is not None:
             inputs = [slots[graph.canonical(entry)] for entry in node.inputs]
             outputs = [slots[Entry(node, index)] for index in range(len(node.op.output_names()))]
-            lowered.tasks.append(Task(repr(node), node.op, inputs, outputs, position))
+            lowered.tasks.append(NodeTask(repr(node), node.op, inputs, outputs, position))
         elif node.name not in lowered.variables:
             shape, dtype = specs[Entry(node)]
             slot = lowered.variables[node.name] = slots[Entry(node)] = Slot(Spec(shape, stored.get(node.name, dtype)))

@@ -28,7 +28,7 @@ def read_annotation(label: Any, source: str) -> Annotation:
     return Annotation(header, objects[has_area(objects)])
 
 
-class Survey:
+class LabelSurvey:
     """The room that some labels need. Their doubtful boxes are gathered into one warning of each kind."""
 
     def __init__(self) -> None:

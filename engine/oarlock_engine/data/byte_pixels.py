@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.backends.cpu.compiling import compiled_exactly, inlined
-from oarlock_engine.data.pixels import LUMA, Taps, lighting
+from oarlock_engine.data.pixels import LUMA, FilterTaps, lighting
 
 _single = np.float32
 _RED, _GREEN, _BLUE = LUMA
 _ZERO, _ONE, _FULL = np.array([0, 1, 255], np.float32)
 
 
-def resampled(image: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+def resampled(image: np.ndarray, rows: FilterTaps, columns: FilterTaps) -> np.ndarray:
     height, _, channels = image.shape
     result = np.empty((rows.sources.shape[1], columns.sources.shape[1], channels), np.uint8)
     # Unsigned, so that no index is tested for counting from the end.

@@ -14,7 +14,7 @@ _READ_BACK = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     names: list[str]
     width: int
     last_heading: int
@@ -30,7 +30,7 @@ class _Cells(NamedTuple):
     cells: list[str]
 
 
-def read_layout(file: DelimitedFile, header: bool | None, named: Sequence[str]) -> Layout:
+def read_layout(file: DelimitedFile, header: bool | None, named: Sequence[str]) -> TableLayout:
     """With `header`, there is one, though it may hold numbers or be a comment. It has the columns `named`."""
     head = [_Cells(row, file.cells(row)) for row in itertools.islice(filter(file.has_cells, file.rows()), SAMPLED_ROWS)]
     start = _first_of_data(head)
@@ -154,7 +154,7 @@ def _is_run(cells: list[str]) -> bool:
     return cells[0].isdecimal() and cells == [str(int(cells[0]) + step) for step in range(len(cells))]
 
 
-def _layout(file: DelimitedFile, headings: list[_Cells], data: list[_Cells], names: list[str] | None) -> Layout:
+def _layout(file: DelimitedFile, headings: list[_Cells], data: list[_Cells], names: list[str] | None) -> TableLayout:
     first, is_known = data[0], names is not None
     width = len(first.cells)
     spanning = [each.cells for each in headings if len(each.cells) >= width]
@@ -183,4 +183,4 @@ def _layout(file: DelimitedFile, headings: list[_Cells], data: list[_Cells], nam
     unnamed = len(list(itertools.takewhile(lambda name: not name, names)))
     row_numbers = [column for column, name in enumerate(names) if column < unnamed or _READ_BACK.fullmatch(name)]
     last_heading = headings[-1].row.line if headings else 0
-    return Layout(names, max(width, len(names)), last_heading, first.row.line, row_numbers, may_be_numbered)
+    return TableLayout(names, max(width, len(names)), last_heading, first.row.line, row_numbers, may_be_numbered)

@@ -92,7 +92,7 @@ def label_shape(width: int) -> tuple[int, ...]:
     return () if width == 1 else (width,)
 
 
-class ImageRecords:
+class RecordedImages:
     """All the records, in the file's order. A list's labels replace the records' own, by id.
 
     An index only spares a scan of the file. One that lacks records is an error, unless `may_scan`.

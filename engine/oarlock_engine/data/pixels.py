@@ -32,7 +32,7 @@ class Box(NamedTuple):
     height: int
 
 
-class Taps(NamedTuple):
+class FilterTaps(NamedTuple):
     """For each tap of a filter: the row that each new row reads, and its weight."""
 
     sources: np.ndarray
@@ -97,9 +97,9 @@ def _resampled(image: np.ndarray, length: int, interpolation: int) -> np.ndarray
 
 
 @functools.lru_cache(maxsize=512)
-def _taps(old: int, new: int, interpolation: int) -> Taps:
+def _taps(old: int, new: int, interpolation: int) -> FilterTaps:
     if interpolation == NEAREST or old == new:
-        return Taps((np.arange(new)[None] * (1 / (new / old))).astype(np.intp), np.ones((1, new), np.float32))
+        return FilterTaps((np.arange(new)[None] * (1 / (new / old))).astype(np.intp), np.ones((1, new), np.float32))
     step = old / new
     if interpolation == AREA:
         starts = np.arange(new) * step
@@ -115,7 +115,7 @@ def _taps(old: int, new: int, interpolation: int) -> Taps:
         else:
             weights = 1 - gap if interpolation == LINEAR else np.sinc(gap) * np.sinc(gap / reach)
     weights = (weights / weights.sum(axis=0)).astype(np.float32)
-    return Taps(sources.clip(0, old - 1).astype(np.intp), weights)
+    return FilterTaps(sources.clip(0, old - 1).astype(np.intp), weights)
 
 
 def resize_short(image: np.ndarray, size: int, interpolation: int, chance: Chance) -> np.ndarray:

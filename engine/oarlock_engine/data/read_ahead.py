@@ -22,7 +22,7 @@ _running: dict[threading.Thread, Callable[[], Any]] = {}
 """Each thread, and what closes its pool."""
 
 
-class Reading(Generic[T]):
+class PendingRead(Generic[T]):
     """One call, which a `ReaderPool` makes."""
 
     def __init__(self) -> None:
@@ -75,8 +75,8 @@ class ReaderPool:
         """A fork has none of the threads."""
         return self._pid == os.getpid() and self.close.alive
 
-    def start(self, function: Callable[..., T], *arguments: Any) -> Reading[T]:
-        reading, call = Reading[T](), functools.partial(function, *arguments)
+    def start(self, function: Callable[..., T], *arguments: Any) -> PendingRead[T]:
+        reading, call = PendingRead[T](), functools.partial(function, *arguments)
         if self._closed.is_set():
             reading._run(call, self._closed)
         else:

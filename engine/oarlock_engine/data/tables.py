@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.data.files import PathName
-from oarlock_engine.data.headings import Layout, read_layout, refuse_totals
+from oarlock_engine.data.headings import TableLayout, read_layout, refuse_totals
 from oarlock_engine.data.labels import LAST_EXACT_DOUBLE, exact_dtype
 from oarlock_engine.data.text import DelimitedFile, Row, is_number_like, split
 from oarlock_engine.support.errors import FormatError
@@ -46,7 +46,7 @@ class Table:
         """Completes a table from the pickle of a job that Oarlock 0.1.0 stored, which has where each row lies."""
         state = vars(self)
         first_line = state.pop("first_line")
-        self.layout = Layout(state.pop("names"), state.pop("width"), first_line - 1, first_line, [], False)
+        self.layout = TableLayout(state.pop("names"), state.pop("width"), first_line - 1, first_line, [], False)
         self._count, self._parsed = len(state.pop("_places")), None
         self._dtype, self._label_dtype, self._data, self._labels = dtype, dtype, data, labels
         self._file.delimiter = self._file.delimiter or " "

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from oarlock_engine.compiler.planner import LOSS_SCALE, Planner
-from oarlock_engine.compiler.tasks import Task
+from oarlock_engine.compiler.tasks import NodeTask
 from oarlock_engine.ir.arrays import Array
 from oarlock_engine.parallel.replica import Replica
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_engine.runtime.program import Arena, Program
 from oarlock_engine.runtime.randomness import RandomStream, drawing_from
 
@@ -80,11 +80,11 @@ class ExecutorGroup:
         self._executors = {}
         for shard, aux in replica.aux.items():
             arrays = {name: array for name, array in (replica.parameters | aux).items() if name in used}
-            self._executors[shard] = Executor(planner, arrays | scale, gradients, self._arena(0), buckets=buckets)
+            self._executors[shard] = GraphExecutor(planner, arrays | scale, gradients, self._arena(0), buckets=buckets)
         inputs = tuple((name, "write") for name in watched_inputs)
         self._first = tuple((name, "add" if name in accumulated else "write") for name in gradients) + inputs
         self._later = tuple((name, "add") for name in gradients) + inputs
-        self._kernels: Sequence[tuple[Task, str]] = ()
+        self._kernels: Sequence[tuple[NodeTask, str]] = ()
         self._graphs = 0
         self.input_grads: list[Fetches] = []
         """Of the latest backward, for each shard."""
@@ -145,7 +145,7 @@ class ExecutorGroup:
             self._arenas[position] = Arena(self.device)
         return self._arenas[position]
 
-    def _executor(self, shard: int, position: int) -> Executor:
+    def _executor(self, shard: int, position: int) -> GraphExecutor:
         self._executors[shard].arena = self._arena(position)
         return self._executors[shard]
 

@@ -14,7 +14,7 @@ from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.inference import infer_dtypes, infer_shapes, infer_specs
 from oarlock_engine.ir.operator import Arrays, Call, Reach
 from oarlock_engine.operators.math.sums import RUN
-from oarlock_engine.runtime.executor import Executor
+from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_engine.support.errors import EngineError
 
 RUNNERS_KEPT = 8
@@ -129,7 +129,7 @@ class Runner:
         names = [body.names[at] for at in sorted(trained)]
         self._gradients = {name: device.empty(*Spec.of(self._arrays[name])) for name in names if name in self._arrays}
         self._grad_req = tuple((name, "write" if name in self._fed else "add") for name in names)
-        self._executors: list[Executor] = []
+        self._executors: list[GraphExecutor] = []
         self._carried: dict[str, Array] = {}
         """Earlier iterations' sums, in float64. In the gradients' own dtype, a long loop's would drift."""
         self._backwards = 0
@@ -151,7 +151,9 @@ class Runner:
         # With no backward to come, two executors take turns, so that none overwrites the states that it is fed.
         turn = self.iterations if self._grad_req else self.iterations % 2
         if turn == len(self._executors):
-            self._executors.append(Executor(self._planner, self._arrays, self._gradients, repeatable_backward=True))
+            self._executors.append(
+                GraphExecutor(self._planner, self._arrays, self._gradients, repeatable_backward=True)
+            )
         self.iterations += 1
         feeds = {name: values[self._wires[name]].reshape(shape) for name, shape in self._fed.items()}
         return self._executors[turn].forward(feeds, self.is_train, self._grad_req)

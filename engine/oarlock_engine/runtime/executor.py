@@ -34,7 +34,7 @@ def _shapes(feeds: Mapping[str, Array]) -> tuple[tuple[str, tuple[int, ...]], ..
     return tuple((name, tuple(array.shape)) for name, array in feeds.items())
 
 
-class Executor:
+class GraphExecutor:
     """One shard's view of a graph: its variables, gradients and operator states.
 
     Variables in `arrays` are used in place, and must be contiguous. The others are fed to each forward, in any shape.

@@ -11,7 +11,7 @@ from oarlock_engine.backends.backend import Backend
 from oarlock_engine.backends.kernel import Site, Work
 from oarlock_engine.compiler.memory import describe_need
 from oarlock_engine.compiler.plan import Home, Plan, Step, Value
-from oarlock_engine.compiler.tasks import Task
+from oarlock_engine.compiler.tasks import NodeTask
 from oarlock_engine.ir.arrays import Array, MaybeArray, laid_out
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Call
@@ -70,7 +70,7 @@ class Program:
             self._arrays[value] = laid_out(memory, value.spec.shape, value.layout)
         return self._arrays[value]
 
-    def call(self, task: Task, site: Site) -> Call:
+    def call(self, task: NodeTask, site: Site) -> Call:
         call = Call(self.device, self._backend, site.inputs, site.outputs, site.is_train, site.needs_grad)
         call.deterministic = site.deterministic
         call.state = self._states.setdefault(task.position, {})

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from oarlock_jobs.shipping import arrival
-from oarlock_jobs.shipping.reducing import Call, CodePickler, by_value
+from oarlock_jobs.shipping.reducing import CodePickler, DeferredCall, by_value
 from oarlock_jobs.shipping.survey import Survey
 from oarlock_jobs.shipping.users_code import UsersCode
 
@@ -27,7 +27,7 @@ def dump(objects: Mapping[str, Any], folder: Path) -> tuple[bytes, bool]:
         pickler = _JobPickler(buffer, code, survey)
         result = {**objects, "operators": survey.operators} if survey.operators else dict(objects)
         steps = pickler.first_steps() if survey.met_users_code else []
-        pickler.dump(Call(operator.getitem, [*steps, result], -1))
+        pickler.dump(DeferredCall(operator.getitem, [*steps, result], -1))
     return buffer.getvalue(), survey.met_users_code
 
 
@@ -36,9 +36,9 @@ class _JobPickler(CodePickler):
         super().__init__(file, code)
         self._survey = survey
         for module in survey.whole_modules:
-            self.globals_ref[id(vars(module))] = Call(vars, module)
+            self.globals_ref[id(vars(module))] = DeferredCall(vars, module)
 
-    def first_steps(self) -> list[Call]:
+    def first_steps(self) -> list[DeferredCall]:
         whole = self._survey.whole_modules
         importable = [module for module in self.code.modules.values() if module in whole]
         places = {
@@ -46,11 +46,11 @@ class _JobPickler(CodePickler):
             for module in importable
         }
         first, last = ([self._on_worker(entry) for entry in entries] for entries in self.code.search_path)
-        steps = [Call(arrival.prepare_imports, first, last, places)]
+        steps = [DeferredCall(arrival.prepare_imports, first, last, places)]
         # In the order in which they first ran, since an extension or a `__setstate__` may read those before it.
         for module in dict.fromkeys([*importable, *whole]):
             names = [name for name in vars(module) if name in whole[module]]
-            steps += [Call(setattr, module, name, self._global(vars(module), name)) for name in names]
+            steps += [DeferredCall(setattr, module, name, self._global(vars(module), name)) for name in names]
         return steps
 
     def reducer_override(self, value: Any) -> Any:
@@ -72,8 +72,8 @@ class _JobPickler(CodePickler):
         if name == "__path__" and value is not None:
             return [self._on_worker(folder) for folder in value]
         complaint = self._survey.complaints.get((id(namespace), name))
-        return Call(arrival.Unsent, complaint) if complaint else value
+        return DeferredCall(arrival.Unsent, complaint) if complaint else value
 
-    def _on_worker(self, path: str | Path) -> Call | str:
+    def _on_worker(self, path: str | Path) -> DeferredCall | str:
         relative = self.code.relative(path)
-        return Call(os.path.abspath, relative.as_posix()) if relative else str(path)
+        return DeferredCall(os.path.abspath, relative.as_posix()) if relative else str(path)

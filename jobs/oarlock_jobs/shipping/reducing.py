@@ -24,7 +24,7 @@ class UnsendableError(pickle.PicklingError):
     """Its message says what to do, as well as what is wrong."""
 
 
-class Call:
+class DeferredCall:
     """Is unpickled as the result of the call."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
@@ -76,7 +76,7 @@ class CodePickler(cloudpickle.Pickler):
             return self._reduce_definition(value)
         if kind is _CACHED_FUNCTION and not self._is_installed_under_its_name(value):
             options = value.cache_parameters()
-            decorator = Call(functools.lru_cache, options["maxsize"], options["typed"])
+            decorator = DeferredCall(functools.lru_cache, options["maxsize"], options["typed"])
             attributes = {name: item for name, item in vars(value).items() if name != "cache_parameters"}
             return operator.call, (decorator, value.__wrapped__), attributes
         reducer = self.dispatch_table.get(kind)
@@ -87,7 +87,7 @@ class CodePickler(cloudpickle.Pickler):
         """cloudpickle drops the file's name. One within the job's directory lets a traceback quote the line, too."""
         make, arguments = self.dispatch_table[types.CodeType](code)
         file = (os.path.isfile(code.co_filename) and self.code.relative(code.co_filename)) or code.co_filename
-        return operator.call, (operator.methodcaller("replace", co_filename=str(file)), Call(make, *arguments))
+        return operator.call, (operator.methodcaller("replace", co_filename=str(file)), DeferredCall(make, *arguments))
 
     def _reduce_module(self, module: types.ModuleType) -> Any:
         if module.__name__ == "__main__":

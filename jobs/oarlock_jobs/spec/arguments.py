@@ -10,7 +10,7 @@ from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.uses import label_like
 from oarlock_jobs.spec import parameters
 from oarlock_jobs.spec.blocks import TracedBlock
-from oarlock_jobs.spec.data import ArraySource, Dataset
+from oarlock_jobs.spec.data import ArraySource, JobData
 from oarlock_jobs.spec.recipe import Recipe, Settings
 from oarlock_mx import initializer as initializers
 from oarlock_mx import metric
@@ -73,11 +73,11 @@ def set_params(job: Recipe, params: Any, allow_missing: bool, allow_extra: bool)
         job.params = {name: values for name, values in given.items() if name in job.model.parameters}
 
 
-def dataset(role: str, given: Any, graph: Graph) -> Dataset:
+def dataset(role: str, given: Any, graph: Graph) -> JobData:
     if hasattr(given, "read") and hasattr(given, "__len__"):
-        return Dataset(given)
+        return JobData(given)
     if isinstance(given, Mapping):
-        return Dataset(ArraySource(given))
+        return JobData(ArraySource(given))
     if hasattr(given, "shape"):
         given = (given, {})
     if not isinstance(given, tuple | list) or len(given) != 2:
@@ -97,7 +97,7 @@ def dataset(role: str, given: Any, graph: Graph) -> Dataset:
     if not isinstance(inputs, Mapping):
         others = [name for name in graph.argument_names if name not in candidates and name not in (labels or ())]
         inputs = {"data" if "data" in others or not others else others[0]: inputs}
-    return Dataset(ArraySource({**inputs, **(labels or {})}), list(labels or ()))
+    return JobData(ArraySource({**inputs, **(labels or {})}), list(labels or ()))
 
 
 def _optimizer(given: Any, options: dict[str, Any]) -> optimizers.Optimizer:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock_engine.ir.operator import starts_gradients
-from oarlock_jobs.spec.model import Model
+from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_mx.gluon._hybrid import HybridBlock, SymbolBlock
 from oarlock_mx.gluon._parameter import Constant
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -60,7 +60,7 @@ class TracedBlock:
                 variables[name]._set_attr(lr_mult="0")
         return Group([first, *blocked])(name=None, **variables)
 
-    def weights(self, model: Model) -> dict[str, NDArray]:
+    def weights(self, model: ModelSpecs) -> dict[str, NDArray]:
         """Those that are initialized. One that waits for its shape gets it from the job's data."""
         weights = {}
         for name, parameter in self._trace.parameters.items():

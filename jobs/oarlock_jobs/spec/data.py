@@ -66,7 +66,7 @@ class Batch(NamedTuple):
 
 
 @dataclasses.dataclass
-class Dataset:
+class JobData:
     source: Any
     """Anything with `__len__` and `read(indices, rng)`."""
     label_names: Sequence[str] = ()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.formats.params import load_params
-from oarlock_jobs.spec.data import ArraySource, Dataset
+from oarlock_jobs.spec.data import ArraySource, JobData
 from oarlock_jobs.spec.parameters import by_plain_name
 from oarlock_jobs.spec.recipe import Recipe, Settings
 from oarlock_mx import initializer, lr_scheduler, metric, operator, optimizer
@@ -39,10 +39,10 @@ class DataSpec(NamedTuple):
     key: str
     label_names: Sequence[str]
 
-    def build(self, folder: Path, objects: Mapping[str, Any]) -> Dataset:
+    def build(self, folder: Path, objects: Mapping[str, Any]) -> JobData:
         if self.key:
-            return Dataset(objects[self.key], self.label_names)
-        return Dataset(
+            return JobData(objects[self.key], self.label_names)
+        return JobData(
             ArraySource({name: _mapped(folder / file) for name, file in self.files.items()}), self.label_names
         )
 

@@ -19,7 +19,7 @@ _EXACT_IN_FLOAT32 = 2**24
 _CHECKED_AT_A_TIME = 2**22
 
 
-class Model:
+class ModelSpecs:
     def __init__(
         self,
         graph: Graph,

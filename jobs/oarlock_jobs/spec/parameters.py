@@ -12,7 +12,7 @@ from oarlock_engine.ir.arrays import DType, Spec, widened
 from oarlock_engine.runtime.randomness import RandomStream, drawing_from, generators_kept
 from oarlock_jobs.spec.data import Purpose, host_array
 from oarlock_jobs.spec.described import describe
-from oarlock_jobs.spec.model import Model
+from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_mx import initializer as initializers
 from oarlock_mx.context import cpu
 from oarlock_mx.module._parameters import initialize
@@ -36,7 +36,7 @@ def read_named_params(file: BinaryIO, source: str) -> dict[str, np.ndarray]:
     return by_plain_name(read_params(file, source))
 
 
-def check_given(model: Model, given: Mapping[str, np.ndarray], allow_missing: bool, allow_extra: bool) -> None:
+def check_given(model: ModelSpecs, given: Mapping[str, np.ndarray], allow_missing: bool, allow_extra: bool) -> None:
     """One error for everything that does not fit."""
     needed = model.parameters
     problems = [
@@ -56,7 +56,7 @@ def check_given(model: Model, given: Mapping[str, np.ndarray], allow_missing: bo
         raise ValueError("params do not fit the model.\n  " + "\n  ".join(problems))
 
 
-def is_built_in(model: Model, initializer: Any) -> bool:
+def is_built_in(model: ModelSpecs, initializer: Any) -> bool:
     """Whether a worker can initialize the model without any of the user's code."""
     own = [node.attributes["__init__"] for node in model.graph.variables.values() if "__init__" in node.attributes]
     names = [json.loads(text)[0] if text.startswith("[") else text for text in own]
@@ -64,7 +64,7 @@ def is_built_in(model: Model, initializer: Any) -> bool:
     return describe(initializer) is not None and all(cls and cls.__module__ == initializers.__name__ for cls in classes)
 
 
-def try_initializer(model: Model, initializer: Any, given: Mapping[str, np.ndarray]) -> None:
+def try_initializer(model: ModelSpecs, initializer: Any, given: Mapping[str, np.ndarray]) -> None:
     """Find its refusals cheaply, on small arrays. One that a variable has of its own may need the real shape."""
     for name, spec in model.parameters.items():
         if name not in given:
@@ -75,13 +75,13 @@ def try_initializer(model: Model, initializer: Any, given: Mapping[str, np.ndarr
                     _initialized(model, initializer, name, trial)
 
 
-def stored_dtype(model: Model, name: str) -> DType:
+def stored_dtype(model: ModelSpecs, name: str) -> DType:
     """Parameters are kept in float32 or wider, whatever the graph computes in."""
     return model.dtypes[name] if name in model.graph.aux_names else widened(model.dtypes[name])
 
 
 def starting_values(
-    model: Model, initializer: Any, given: Mapping[str, np.ndarray], seed: int
+    model: ModelSpecs, initializer: Any, given: Mapping[str, np.ndarray], seed: int
 ) -> dict[str, np.ndarray]:
     """Every parameter and auxiliary state."""
     values = {}
@@ -92,7 +92,7 @@ def starting_values(
     return values
 
 
-def _initialized(model: Model, initializer: Any, name: str, spec: Spec) -> np.ndarray:
+def _initialized(model: ModelSpecs, initializer: Any, name: str, spec: Spec) -> np.ndarray:
     values = np.zeros(spec.shape, widened(spec.dtype))
     initialize(initializer, model.graph, name, NDArray(values, cpu()))
     return values

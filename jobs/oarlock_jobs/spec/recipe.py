@@ -10,8 +10,8 @@ import numpy as np
 
 from oarlock_engine.support.errors import EngineError, did_you_mean
 from oarlock_jobs.spec import parameters
-from oarlock_jobs.spec.data import ArraySource, Dataset, Purpose
-from oarlock_jobs.spec.model import Model
+from oarlock_jobs.spec.data import ArraySource, JobData, Purpose
+from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_jobs.spec.scoring import Scoreboard
 from oarlock_mx.metric import EvalMetric
 from oarlock_mx.optimizer import Optimizer
@@ -62,8 +62,8 @@ class Settings:
 @dataclasses.dataclass(kw_only=True)
 class Recipe:
     symbol: Symbol
-    train: Dataset
-    validation: Dataset | None
+    train: JobData
+    validation: JobData | None
     settings: Settings
     optimizer: Optimizer
     initializer: Any
@@ -71,8 +71,8 @@ class Recipe:
     params: Mapping[str, np.ndarray]
 
     @functools.cached_property
-    def model(self) -> Model:
-        return Model(self.symbol._graph, self._sample_shapes("train", self.train)[0], self.train.label_names)
+    def model(self) -> ModelSpecs:
+        return ModelSpecs(self.symbol._graph, self._sample_shapes("train", self.train)[0], self.train.label_names)
 
     @functools.cached_property
     def trained(self) -> list[str]:
@@ -105,7 +105,7 @@ class Recipe:
         if parameters.is_built_in(model, self.initializer):
             parameters.try_initializer(model, self.initializer, self.params)
 
-    def _check_data(self, role: str, dataset: Dataset) -> None:
+    def _check_data(self, role: str, dataset: JobData) -> None:
         for position, shapes in enumerate(self._sample_shapes(role, dataset)):
             try:
                 self.model.check_shapes(shapes)
@@ -120,7 +120,7 @@ class Recipe:
             except ValueError as error:
                 raise ValueError(f"In {role}, {error}") from None
 
-    def _sample_shapes(self, role: str, dataset: Dataset) -> list[dict[str, tuple[int, ...]]]:
+    def _sample_shapes(self, role: str, dataset: JobData) -> list[dict[str, tuple[int, ...]]]:
         """The inputs' shapes for each size of shard."""
         if len(dataset.source) == 0:
             raise ValueError(f"{role} has no rows.")

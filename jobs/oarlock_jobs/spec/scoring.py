@@ -7,7 +7,7 @@ import numpy as np
 
 from oarlock_engine.ir.arrays import FLOAT32, is_float, widened
 from oarlock_engine.ir.uses import heads_of_labels
-from oarlock_jobs.spec.model import Model
+from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_mx import metric as metrics
 from oarlock_mx.context import cpu
 from oarlock_mx.metric._tallied import is_built_in
@@ -22,7 +22,7 @@ class Note(NamedTuple):
 
 
 class Scoreboard:
-    def __init__(self, model: Model, chosen: Sequence[metrics.EvalMetric]) -> None:
+    def __init__(self, model: ModelSpecs, chosen: Sequence[metrics.EvalMetric]) -> None:
         self._model = model
         self._metrics = chosen
         self._built_in = [(metric, *self._pairing(metric)) for metric in chosen if is_built_in(metric)]

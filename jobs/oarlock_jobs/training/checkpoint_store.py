@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Wish(enum.Enum):
+class CheckpointRequest(enum.Enum):
     CHECKPOINT = enum.auto()
     PAUSE = enum.auto()
     """Checkpoint, and then stop."""
@@ -19,12 +19,12 @@ class Wish(enum.Enum):
     """The same, but only if that checkpoint lacks nothing."""
 
 
-class Position(NamedTuple):
+class CheckpointPosition(NamedTuple):
     step: int
     epochs_done: int
 
 
-class Shelf:
+class CheckpointStore:
     """Training never waits for the server: a newer checkpoint replaces one that has not been claimed yet."""
 
     def __init__(self, folder: Path) -> None:
@@ -33,20 +33,20 @@ class Shelf:
         self.claimed = folder / "claimed"
         self._folder = folder
         self._lock = threading.Lock()
-        self._latest: Position | None = None
-        self._claimed: Position | None = None
+        self._latest: CheckpointPosition | None = None
+        self._claimed: CheckpointPosition | None = None
         self._last_written = time.monotonic()
         self.pause, self.give_way = threading.Event(), threading.Event()
 
-    def wish(self) -> Wish | None:
+    def request(self) -> CheckpointRequest | None:
         if self.pause.is_set():
-            return Wish.PAUSE
+            return CheckpointRequest.PAUSE
         if self.give_way.is_set():
-            return Wish.GIVE_WAY
-        return Wish.CHECKPOINT if time.monotonic() - self._last_written >= self.interval else None
+            return CheckpointRequest.GIVE_WAY
+        return CheckpointRequest.CHECKPOINT if time.monotonic() - self._last_written >= self.interval else None
 
     @contextlib.contextmanager
-    def writing(self, position: Position) -> Iterator[Path]:
+    def writing(self, position: CheckpointPosition) -> Iterator[Path]:
         folder = self._folder / "writing"
         folder.mkdir(parents=True)
         yield folder
@@ -55,7 +55,7 @@ class Shelf:
             self._latest = position
         self._last_written = time.monotonic()
 
-    def claim(self) -> Position | None:
+    def claim(self) -> CheckpointPosition | None:
         """Move the newest checkpoint to the folder `claimed`, and give the position of the one that is there."""
         with self._lock:
             if self._latest:

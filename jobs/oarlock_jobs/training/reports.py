@@ -9,7 +9,7 @@ class Started:
 
 
 @dataclasses.dataclass(frozen=True)
-class Progress:
+class ProgressReport:
     epoch: int
     epochs: int
     step: int
@@ -21,7 +21,7 @@ class Progress:
 
 
 @dataclasses.dataclass(frozen=True)
-class EpochResult:
+class EpochReport:
     epoch: int
     seconds: float
     train: dict[str, float]
@@ -71,5 +71,5 @@ class Stopped:
     remark: str = ""
 
 
-Report = Started | Progress | EpochResult | Kernels | CannotGiveWay | LogText
+Report = Started | ProgressReport | EpochReport | Kernels | CannotGiveWay | LogText
 Outcome = Finished | Stopped | Failed

@@ -25,14 +25,14 @@ from oarlock_engine.runtime.stopwatch import Stopwatch
 from oarlock_engine.runtime.transfers import Parts, inbox_for
 from oarlock_engine.support.errors import EngineError
 from oarlock_jobs.spec.arguments import custom_operators
-from oarlock_jobs.spec.data import ArraySource, Batch, Dataset, Feeds, Purpose
+from oarlock_jobs.spec.data import ArraySource, Batch, Feeds, JobData, Purpose
 from oarlock_jobs.spec.parameters import starting_values
 from oarlock_jobs.spec.recipe import Recipe
 from oarlock_jobs.spec.scoring import Note, Scoreboard
 from oarlock_jobs.training.checkpoint import Checkpoint
-from oarlock_jobs.training.checkpoint_store import Position, Shelf, Wish
+from oarlock_jobs.training.checkpoint_store import CheckpointPosition, CheckpointRequest, CheckpointStore
 from oarlock_jobs.training.profiling import StepProfiler
-from oarlock_jobs.training.reports import CannotGiveWay, EpochResult, Kernels, Progress, Report
+from oarlock_jobs.training.reports import CannotGiveWay, EpochReport, Kernels, ProgressReport, Report
 from oarlock_jobs.training.users_state import UsersState
 from oarlock_mx._updating import WeightUpdater
 from oarlock_mx.context import Context
@@ -47,7 +47,7 @@ def gradient_layout(recipe: Recipe) -> FlatLayout:
     return FlatLayout({name: spec.shape for name, spec in specs.items()}, dtype)
 
 
-class Trainer:
+class TrainingLoop:
     """Only rank 0 keeps the metrics, and only it reports. It also says when all are to checkpoint or pause.
 
     Metrics run one batch behind: by the time that a batch's outputs are looked at, a GPU is busy with the next.
@@ -59,12 +59,12 @@ class Trainer:
         device: Device,
         exchange: Exchange,
         report: Callable[[Report], None],
-        shelf: Shelf,
+        checkpoints: CheckpointStore,
         outputs: Path,
         start: Checkpoint | None = None,
     ) -> None:
-        """Rank 0 puts checkpoints on the `shelf`, the last with the trained model, and a profile in `outputs`."""
-        self._shelf = shelf
+        """Rank 0 writes the `checkpoints`, the last with the trained model, and a profile in `outputs`."""
+        self._checkpoints = checkpoints
         self._recipe = recipe
         self._settings = settings = recipe.settings
         self._device = device
@@ -123,14 +123,14 @@ class Trainer:
             self._watch.switch("data")
             for batch, staged in steps:
                 self._train(batch, staged)
-                wish = self._exchange.word
-                self._report_progress(is_last=wish in (Wish.PAUSE, Wish.GIVE_WAY))
-                if wish or not self.step % (settings.checkpoint_every or math.inf):
+                request = self._exchange.word
+                self._report_progress(is_last=request in (CheckpointRequest.PAUSE, CheckpointRequest.GIVE_WAY))
+                if request or not self.step % (settings.checkpoint_every or math.inf):
                     lacking = self._checkpoint()
-                    if wish is Wish.PAUSE or (wish is Wish.GIVE_WAY and not lacking):
+                    if request is CheckpointRequest.PAUSE or (request is CheckpointRequest.GIVE_WAY and not lacking):
                         return False
-                    if wish is Wish.GIVE_WAY:
-                        self._shelf.give_way.clear()
+                    if request is CheckpointRequest.GIVE_WAY:
+                        self._checkpoints.give_way.clear()
                         self._report(CannotGiveWay(lacking))
                 self._watch.switch("data")
         return True
@@ -144,7 +144,7 @@ class Trainer:
         self.activity = f"in validation after epoch {epoch}"
         validated = self._validate(self._recipe.validation) if self._recipe.validation else {}
         seconds = time.monotonic() - self._epoch_began
-        self._report(EpochResult(epoch, seconds, trained, validated, *self._loss_scaling()))
+        self._report(EpochReport(epoch, seconds, trained, validated, *self._loss_scaling()))
         self._epochs_done = epoch
         self.activity = f"at step {self.step + 1}"
 
@@ -180,7 +180,7 @@ class Trainer:
                 has_scores=not self._scores.is_empty,
                 loss_scaler=self._parallel.state().loss_scaler,
             )
-            with self._shelf.writing(Position(self.step, self._epochs_done)) as folder:
+            with self._checkpoints.writing(CheckpointPosition(self.step, self._epochs_done)) as folder:
                 state.write(folder, self._recipe)
         self.activity = f"at step {self.step + 1}"
         return lacking
@@ -208,7 +208,7 @@ class Trainer:
         with self._profiler.span("Metrics"):
             earlier = self._earlier_notes(batch, outputs)
         self._watch.switch("exchange")
-        self._exchange.word = self._shelf.wish()
+        self._exchange.word = self._checkpoints.request()
         with self._profiler.span("Exchanging gradients"):
             notes = self._parallel.sum_gradients(earlier)
         self._watch.switch("update")
@@ -227,7 +227,7 @@ class Trainer:
         self.activity = f"at step {self.step + 1}"
         self._rows_unreported += batch.rows
 
-    def _validate(self, dataset: Dataset) -> dict[str, float]:
+    def _validate(self, dataset: JobData) -> dict[str, float]:
         self._scores.reset()
         for number, (batch, staged) in enumerate(self._batches(dataset, False, epoch=0)):
             with staged as parts:
@@ -237,7 +237,7 @@ class Trainer:
             self._record(self._exchange.gather(self._earlier_notes(batch, outputs), to_all=False))
         return self._final_metrics()
 
-    def _batches(self, dataset: Dataset, shuffle: bool, epoch: int, first: int = 0) -> Iterator[tuple[Batch, Staged]]:
+    def _batches(self, dataset: JobData, shuffle: bool, epoch: int, first: int = 0) -> Iterator[tuple[Batch, Staged]]:
         settings, model = self._settings, self._recipe.model
         batches = dataset.batches(
             settings.batch_size,
@@ -316,5 +316,5 @@ class Trainer:
             self._report(kernels)
         speed, rate = self._rows_unreported / (now - self._reported), self._updater.latest_rate
         epoch, metrics, seconds = self._epochs_done + 1, self._scores.values(), self._watch.take_means()
-        self._report(Progress(epoch, self._settings.epochs, self.step, steps, speed, rate, metrics, seconds))
+        self._report(ProgressReport(epoch, self._settings.epochs, self.step, steps, speed, rate, metrics, seconds))
         self._reported, self._rows_unreported = now, 0

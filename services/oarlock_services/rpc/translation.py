@@ -95,7 +95,7 @@ def state_event(state: pb.JobState, detail: str = "", workers: int = 0) -> pb.Ev
     return pb.Event(state=pb.StateChange(state=state, detail=detail, workers=workers))
 
 
-def report_event(report: reports.Progress | reports.EpochResult | reports.Kernels) -> pb.Event:
+def report_event(report: reports.ProgressReport | reports.EpochReport | reports.Kernels) -> pb.Event:
     if isinstance(report, reports.Kernels):
         uses = [
             pb.KernelUse(operator=operator, kernel=kernel, nodes=count)
@@ -105,7 +105,7 @@ def report_event(report: reports.Progress | reports.EpochResult | reports.Kernel
     fields: dict[str, Any] = {
         name: _metrics(value) if isinstance(value, dict) else value for name, value in vars(report).items()
     }
-    if isinstance(report, reports.Progress):
+    if isinstance(report, reports.ProgressReport):
         return pb.Event(progress=pb.Progress(**fields))
     return pb.Event(epoch=pb.EpochResult(**fields))
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from oarlock_jobs.spec.limits import Limits
-from oarlock_jobs.training.checkpoint_store import Position
+from oarlock_jobs.training.checkpoint_store import CheckpointPosition
 from oarlock_jobs.training.reports import CannotGiveWay, Failed, LogText, Outcome, Report, Started, Stopped
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring.event_file import EventFile
@@ -72,7 +72,7 @@ class Attempt:
         return self._files.checkpoint()
 
     @contextlib.contextmanager
-    def receiving(self, position: Position) -> Iterator[Path]:
+    def receiving(self, position: CheckpointPosition) -> Iterator[Path]:
         earlier = self._files.position()
         with self._files.receiving(position) as folder:
             yield folder

@@ -22,7 +22,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from oarlock_jobs.training.checkpoint_store import Position
+from oarlock_jobs.training.checkpoint_store import CheckpointPosition
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_workers.group.script_outputs import ScriptOutputs
 
@@ -73,17 +73,17 @@ class JobFiles:
     def has_working_folders(self) -> bool:
         return self._working.exists()
 
-    def position(self) -> Position | None:
+    def position(self) -> CheckpointPosition | None:
         """A job must be able to end even if someone has removed its folders, or left other files in them."""
         found = (_POSITION.fullmatch(path.name) for path in self._checkpoints.glob("*"))
-        return max((Position(*map(int, match.groups())) for match in found if match), default=None)
+        return max((CheckpointPosition(*map(int, match.groups())) for match in found if match), default=None)
 
     def checkpoint(self) -> Path | None:
         position = self.position()
         return position and self._folder_of(position)
 
     @contextlib.contextmanager
-    def receiving(self, position: Position) -> Iterator[Path]:
+    def receiving(self, position: CheckpointPosition) -> Iterator[Path]:
         """Earlier checkpoints go only once this one is whole and in place. Its files must be synced by then."""
         with self._all.temporary() as folder:
             yield folder
@@ -133,7 +133,7 @@ class JobFiles:
         path = Path(os.path.realpath(self.outputs / name))
         return path if path.is_relative_to(self.outputs.resolve()) and path.is_file() else None
 
-    def _folder_of(self, position: Position) -> Path:
+    def _folder_of(self, position: CheckpointPosition) -> Path:
         return self._checkpoints / f"{position.step}-{position.epochs_done}"
 
 

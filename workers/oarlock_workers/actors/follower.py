@@ -48,7 +48,7 @@ class Follower:
         self._threads = threads or threads_on_this_node()
         self._built: dict[int, Any] = {}
 
-    def take_place(self, folder: str, card: str | None) -> None:
+    def set_folder_and_card(self, folder: str, card: str | None) -> None:
         """For a launcher on this host: work in the script's directory, on the card that it chose."""
         if card is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = card

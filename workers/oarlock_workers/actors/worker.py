@@ -23,9 +23,9 @@ from oarlock_jobs.spec.job_spec import CODE_FILE, OBJECTS_FILE, JobSpec
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.recipe import Recipe
 from oarlock_jobs.training.checkpoint import Checkpoint
-from oarlock_jobs.training.checkpoint_store import Position, Shelf
+from oarlock_jobs.training.checkpoint_store import CheckpointPosition, CheckpointStore
 from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped
-from oarlock_jobs.training.trainer import Trainer, gradient_layout
+from oarlock_jobs.training.trainer import TrainingLoop, gradient_layout
 from oarlock_workers.actors.follower import Follower
 from oarlock_workers.actors.output_log import LogPiece, capture_output, read_output
 from oarlock_workers.actors.scratch import WorkerLocation, lock_folder
@@ -45,7 +45,7 @@ class PollResult(NamedTuple):
     output: LogPiece
     progress: int
     """It grows with each batch of a model job, and with each poll of a script that is not frozen."""
-    checkpoint: Position | None
+    checkpoint: CheckpointPosition | None
 
 
 class Worker(Follower):
@@ -61,7 +61,7 @@ class Worker(Follower):
         self._unacknowledged: list[Report] = []
         self._acknowledged = 0
         self._polling = threading.Lock()
-        self._trainer: Trainer | None = None
+        self._trainer: TrainingLoop | None = None
         self._is_model_job = True
         self._polls = 0
 
@@ -74,7 +74,7 @@ class Worker(Follower):
             (folder / part).mkdir(exist_ok=True)
         self._log, stacks = folder / f"worker-{self._rank}.log", folder / f"worker-{self._rank}.stacks"
         capture_output(self._log, stacks)
-        self._shelf = Shelf(folder / "checkpoints")
+        self._checkpoints = CheckpointStore(folder / "checkpoints")
         process = (os.getpid(), psutil.Process().create_time())
         files = (folder, self._log, stacks, os.access(inputs, os.R_OK))
         return WorkerLocation(node, socket.gethostname(), process, *files, mark, self._working_folder)
@@ -101,7 +101,7 @@ class Worker(Follower):
             sys.stderr.flush()
 
     def pause(self, may_refuse: bool) -> None:
-        (self._shelf.give_way if may_refuse else self._shelf.pause).set()
+        (self._checkpoints.give_way if may_refuse else self._checkpoints.pause).set()
 
     def make_working_folder(self, inputs: Path) -> None:
         """Called on one worker of each node."""
@@ -118,7 +118,7 @@ class Worker(Follower):
 
     def poll(self, reports_seen: int, offset: int, limit: int, final: bool) -> PollResult:
         """Reports are sent again until `reports_seen` covers them, and none comes later than a checkpoint after it."""
-        checkpoint = self._shelf.claim()
+        checkpoint = self._checkpoints.claim()
         with self._polling:
             reports = self._unacknowledged[reports_seen - self._acknowledged :]
             reports += [self._reports.popleft() for _ in range(len(self._reports))]
@@ -131,7 +131,7 @@ class Worker(Follower):
 
     def list_files(self, part: str) -> dict[str, int]:
         """The sizes of the files of its "outputs" or its "checkpoint", which `send` then reads."""
-        folder = self._shelf.claimed if part == "checkpoint" else self._folder / "outputs"
+        folder = self._checkpoints.claimed if part == "checkpoint" else self._folder / "outputs"
         self._listed = {path.name: path for path in folder.iterdir()}
         return {name: path.stat().st_size for name, path in self._listed.items()}
 
@@ -145,14 +145,14 @@ class Worker(Follower):
         recipe = spec.build(inputs, self._load_code(inputs))
         with contextlib.closing(self._exchange(recipe, device, kvstore, limits.step_seconds)) as exchange:
             routes = collections.Counter(route for route in exchange.gather(exchange.route) if route)
-            self._shelf.interval = limits.checkpoint_seconds
+            self._checkpoints.interval = limits.checkpoint_seconds
             saved = Checkpoint.read(start, recipe) if start else None
-            self._trainer = Trainer(
+            self._trainer = TrainingLoop(
                 recipe,
                 device,
                 exchange,
                 self._reports.append,
-                self._shelf,
+                self._checkpoints,
                 self._folder / "outputs",
                 saved,
             )

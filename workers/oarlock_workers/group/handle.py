@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from oarlock_jobs.training.checkpoint_store import Position
+from oarlock_jobs.training.checkpoint_store import CheckpointPosition
 from oarlock_jobs.training.reports import Failed, LogText, Outcome, Report
 from oarlock_workers.actors import scratch
 from oarlock_workers.actors.output_log import LogPiece
@@ -26,7 +26,7 @@ class WorkerHandle:
         self.actor = actor
         self.location = location
         self.is_on_server_node = location.sees_inputs and location.node == ray.get_runtime_context().get_node_id()
-        self.checkpoint: Position | None = None
+        self.checkpoint: CheckpointPosition | None = None
         """The one that is ready to be fetched. It stays so until the next poll."""
         self.progress = 0
         self.log_tail = ""

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from oarlock_jobs.spec.job_spec import JobSpec
 from oarlock_jobs.spec.limits import Limits
-from oarlock_jobs.training.checkpoint_store import Position
+from oarlock_jobs.training.checkpoint_store import CheckpointPosition
 from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped
 from oarlock_workers.group.file_transfer import Wait, fetch_files, send_files
 from oarlock_workers.group.handle import WorkerHandle
@@ -27,7 +27,7 @@ class JobStorage(Protocol):
     def checkpoint(self) -> Path | None:
         """The folder of the latest checkpoint."""
 
-    def receiving(self, position: Position) -> AbstractContextManager[Path]:
+    def receiving(self, position: CheckpointPosition) -> AbstractContextManager[Path]:
         """An empty folder, which becomes the latest checkpoint if all goes well."""
 
 
@@ -39,7 +39,7 @@ class ModelJob:
         self._spec = spec
         self._limits = limits
         self._storage = storage
-        self._stored: Position | None = None
+        self._stored: CheckpointPosition | None = None
 
     def actor_options(self, rank: int | None) -> dict[str, str]:
         return {}

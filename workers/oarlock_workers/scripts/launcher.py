@@ -93,7 +93,7 @@ def _run_on_ray(order: ScriptOrder, gpus: int) -> int:
         for rank in range(order.replicas, order.workers):
             actor = FollowerActor.options(**order.actor_options(rank))
             followers.append(actor.remote(rank, order.device, cluster.threads))
-            placing.append(followers[-1].take_place.remote(os.getcwd(), cards[rank]))
+            placing.append(followers[-1].set_folder_and_card.remote(os.getcwd(), cards[rank]))
             if order.stop_at_nan:
                 placing.append(followers[-1].stop_at_nan.remote())
         # Ray keeps each caller's calls in order, but the script's could overtake ours.

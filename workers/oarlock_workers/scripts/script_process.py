@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from oarlock_jobs.training.reports import EpochResult, Failed
+from oarlock_jobs.training.reports import EpochReport, Failed
 from oarlock_workers.scripts.script_order import ScriptOrder
 
 
@@ -45,9 +45,9 @@ class ScriptProcess:
         except psutil.Error:
             return False
 
-    def new_epochs(self) -> list[EpochResult]:
+    def new_epochs(self) -> list[EpochReport]:
         epochs = []
         for line in self._epochs.readlines():
             with contextlib.suppress(ValueError):
-                epochs.append(EpochResult(*json.loads(line), None, 0))  # type: ignore[call-arg]
+                epochs.append(EpochReport(*json.loads(line), None, 0))  # type: ignore[call-arg]
         return epochs

@@ -11,7 +11,7 @@ from oarlock_engine.runtime.randomness import RandomStream, drawing_from
 Batchify = Callable[[list[Any]], Any]
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     indices: Sequence[Any]
     number: int
     """Its place in the pass."""
@@ -21,7 +21,7 @@ class Request(NamedTuple):
     """The same for `np.random` and `random`, if the batch is read in a process that has those to itself."""
 
 
-def read_batch(dataset: Any, batchify: Batchify, request: Request) -> Any:
+def read_batch(dataset: Any, batchify: Batchify, request: BatchRequest) -> Any:
     if request.host_key is not None:
         RandomStream(request.host_key, request.number, 0, seeds_user_code=True).prepare_user_code()
     with drawing_from(RandomStream(request.key, request.number)):

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from oarlock_engine.data.read_ahead import ReaderPool
 from oarlock_mx.gluon.data import _messages
-from oarlock_mx.gluon.data._batches import Batchify, Request, read_batch
+from oarlock_mx.gluon.data._batches import Batchify, BatchRequest, read_batch
 from oarlock_mx.gluon.data._forking import fork, ready_to_fork
 
 _SECONDS_TO_END = 5.0
@@ -45,7 +45,7 @@ class Threads:
     def begin_pass(self, batchify: Batchify) -> None:
         self._batchify = batchify
 
-    def start(self, request: Request) -> Callable[[], Any]:
+    def start(self, request: BatchRequest) -> Callable[[], Any]:
         reading = self._pool.start(read_batch, self._dataset, self._batchify, request)
 
         def wait() -> Any:
@@ -119,7 +119,7 @@ class Processes:
                     self._send(worker, pickled)
             self._batchify = pickled
 
-    def start(self, request: Request) -> Callable[[], Any]:
+    def start(self, request: BatchRequest) -> Callable[[], Any]:
         worker, arrived = self._workers[request.number % len(self._workers)], list[Any]()
         with self._talking():
             self._send(worker, request)

@@ -8,7 +8,7 @@ import numpy as np
 from oarlock_engine.data.read_ahead import ReadAhead
 from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx.context import cpu
-from oarlock_mx.gluon.data._batches import Request, next_host_key, read_batch
+from oarlock_mx.gluon.data._batches import BatchRequest, next_host_key, read_batch
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray, invoke
@@ -93,7 +93,7 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         key = current_stream().next_key()
         host_key = next_host_key(key) if self._num_workers and not self._thread_pool else None
-        requests = (Request(indices, number, key, host_key) for number, indices in enumerate(self._batch_sampler))
+        requests = (BatchRequest(indices, number, key, host_key) for number, indices in enumerate(self._batch_sampler))
         if not self._num_workers:
             return (read_batch(self._dataset, self._batchify_fn, request) for request in requests)
         workers = self._running_workers()

@@ -15,7 +15,7 @@ from oarlock_engine.ir.expression import PYTHON, Trace
 from oarlock_engine.ir.keys import FIRST_MULTIPLIER, GOLDEN_GAMMA, SECOND_MULTIPLIER
 from oarlock_engine.ir.operator import BackwardReads, Operator
 from oarlock_engine.operators.math.tracing import traced_gradients, traced_value
-from oarlock_engine.operators.nn.activations import Activation, Dropout
+from oarlock_engine.operators.nn.activations import ActivationOp, DropoutOp
 
 
 def in_memory_order(array: Array, layout: Layout) -> Array:
@@ -36,7 +36,7 @@ def _loop(trace: Trace, result: str, *inputs: str) -> Callable[..., Any]:
 @functools.cache
 def _activation(name: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """`forward(data, output)`, and `backward(output, grad, target)`."""
-    op, (forward, backward) = Activation(act_type=name), (Trace(PYTHON, "np.float32({})".format) for _ in range(2))
+    op, (forward, backward) = ActivationOp(act_type=name), (Trace(PYTHON, "np.float32({})".format) for _ in range(2))
     slope = traced_gradients(op, backward, "grad", ["x"], "y", [True])[0]
     return _ACTIVATIONS[name] or _loop(forward, traced_value(op, forward, ["x"]), "x"), _loop(
         backward, slope, "y", "grad"
@@ -100,14 +100,14 @@ def _drop(source: Array, target: Array, first: int, key: Array, probability: flo
         target[index] = source[index] * (scale if draw >= probability else np.float32(0))
 
 
-class HashedDropout(Kernel[Dropout]):
+class HashedDropout(Kernel[DropoutOp]):
     name = "hashed"
 
     @classmethod
-    def serves(cls, site: Site[Dropout]) -> bool:
+    def serves(cls, site: Site[DropoutOp]) -> bool:
         return site.is_all(FLOAT32) and (site.is_train or site.op.mode == "always") and not site.op.axes
 
-    def __init__(self, site: Site[Dropout]) -> None:
+    def __init__(self, site: Site[DropoutOp]) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.PLAIN]
 

@@ -59,7 +59,7 @@ class _Tiling:
         self.scratch.append(Spec((len(self.panel_shares), channels * TAPS * WIDTH), FLOAT32))
 
 
-class FilterPass:
+class WinogradFilterPass:
     """From images to their responses or, if `transposed`, back: the same with the filters upside down."""
 
     def __init__(self, filtering: Filtering, source: Shape, result: Shape, transposed: bool) -> None:
@@ -88,7 +88,7 @@ class FilterPass:
         return in_turn(together(packing), together(parts))
 
 
-class WeightPass:
+class WinogradWeightPass:
     """From images and the gradient of their responses to the gradient of the weight."""
 
     def __init__(self, filtering: Filtering, image: Shape, responses: Shape) -> None:

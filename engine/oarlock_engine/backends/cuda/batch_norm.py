@@ -8,13 +8,13 @@ from oarlock_engine.backends.cuda.launching import TUNED_DTYPES, Columns, assemb
 from oarlock_engine.backends.cuda.pooling import Pooler
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.ir.arrays import FLOAT32, Layout, MaybeArray, Spec, channels_last
-from oarlock_engine.operators.nn.batch_norm import BatchNorm, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
+from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 
 
 class _Branch(NamedTuple):
     """One of a node's batch norms, and where its arrays start among the node's."""
 
-    norm: BatchNorm
+    norm: BatchNormOp
     data: int
     moving_mean: int
     mean: int

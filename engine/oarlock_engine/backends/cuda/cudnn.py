@@ -105,7 +105,7 @@ def _describe(cudnn: Any, handle: Any, problem: Problem, unknown: Unknown) -> tu
     return graph, tensors | {unknown: result}
 
 
-class Product:
+class BuiltPlan:
     """One plan, built."""
 
     def __init__(self, problem: Problem, graph: Any, tensors: dict[str, Any], index: int) -> None:
@@ -138,7 +138,7 @@ def _listing(problem: Problem, unknown: Unknown, *modes: str) -> tuple[Any, dict
     return graph, tensors
 
 
-def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None) -> Iterator[Product]:
+def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None) -> Iterator[BuiltPlan]:
     """In the order of cuDNN's own guess at their speed, with few variants of each engine. It gives one, or raises."""
     graph, tensors = _listing(problem, unknown, "A", "FALLBACK")
     notes = _library(problem.device_index)[0].numerical_note
@@ -153,7 +153,7 @@ def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None
         if given and given.count(engines[index]) >= (_VARIANTS_TIMED if engines[index] == given[0] else 1):
             continue
         try:
-            built = Product(problem, graph, tensors, index)
+            built = BuiltPlan(problem, graph, tensors, index)
         except Exception as error:
             raise_if_out_of_memory(error)
             complaint = str(error)
@@ -164,21 +164,21 @@ def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None
         raise KernelRefusedError(f"cuDNN has no usable plan: {complaint}")
 
 
-def _remade(problem: Problem, unknown: Unknown, config: Config) -> Product | None:
+def _remade(problem: Problem, unknown: Unknown, config: Config) -> BuiltPlan | None:
     """None if the config does not suit this size. Beside the heuristics, this takes a fifth of the time."""
     knob_type = _library(problem.device_index)[0].knob_type
     try:
         # The front end takes no plan of ours before it has listed some, and these are listed fastest.
         graph, tensors = _listing(problem, unknown, "FALLBACK")
         graph.create_execution_plan(config.engine, {getattr(knob_type, name): value for name, value in config.knobs})
-        return Product(problem, graph, tensors, graph.get_execution_plan_count() - 1)
+        return BuiltPlan(problem, graph, tensors, graph.get_execution_plan_count() - 1)
     except Exception as error:
         raise_if_out_of_memory(error)
         return None
 
 
 @functools.lru_cache(2**14)
-def product(problem: Problem, unknown: Unknown, config: Config | None) -> Product:
+def product(problem: Problem, unknown: Unknown, config: Config | None) -> BuiltPlan:
     """By `config` if it suits this size, or else by its engine, or else by cuDNN's own first choice."""
     if config and (remade := _remade(problem, unknown, config)):
         return remade
@@ -193,7 +193,7 @@ def fastest_first(device: Device, problem: Problem, unknown: Unknown) -> list[Co
     with contextlib.suppress(MemoryError):
         arrays = {role: device.zeros(getattr(problem, role), problem.dtype) for role in _ROLES}
         workspace = device.empty((max(1, *(each.workspace_bytes for each in offered)),), np.dtype("uint8"))
-        seconds: dict[Product, float] = {}
+        seconds: dict[BuiltPlan, float] = {}
         for each in offered:
             seconds[each] = _seconds(device, each.bind(workspace, **arrays), min(seconds.values(), default=math.inf))
         offered.sort(key=seconds.__getitem__)

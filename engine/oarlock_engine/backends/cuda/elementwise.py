@@ -12,7 +12,7 @@ from oarlock_engine.ir import keys
 from oarlock_engine.ir.arrays import Array, Layout
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math.chain import Chain, Link
-from oarlock_engine.operators.nn.activations import Dropout
+from oarlock_engine.operators.nn.activations import DropoutOp
 
 _SPECIMEN = (4, 24, 5, 7)
 _chain_source = functools.lru_cache(1024)(ChainSource)
@@ -59,18 +59,18 @@ class CudaElementwise(Kernel[Operator]):
         )
 
 
-class CudaDropout(Kernel[Dropout]):
+class CudaDropout(Kernel[DropoutOp]):
     name = "cuda"
 
     @classmethod
-    def serves(cls, site: Site[Dropout]) -> bool:
+    def serves(cls, site: Site[DropoutOp]) -> bool:
         return site.inputs[0].dtype in TUNED_DTYPES and site.op.drops(site.is_train) and not site.op.axes
 
     @classmethod
-    def specimen(cls, site: Site[Dropout]) -> Site[Dropout]:
+    def specimen(cls, site: Site[DropoutOp]) -> Site[DropoutOp]:
         return site.resized(_SPECIMEN)
 
-    def __init__(self, site: Site[Dropout]) -> None:
+    def __init__(self, site: Site[DropoutOp]) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.PLAIN]
 

@@ -81,7 +81,7 @@ class Extracting(Part):
         return [self._embed(call.xp, grads[0], call.inputs[0].shape[-1])]
 
 
-class Embedding(Part):
+class PartPlacement(Part):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return [shapes[0][:-1] + (self._side(shapes[0][-1]) + abs(self.offset),) * 2]
 
@@ -100,7 +100,7 @@ class ExtractDiagonal(Extracting):
 
 
 @register("_linalg_makediag", "linalg_makediag")
-class MakeDiagonal(Embedding):
+class MakeDiagonal(PartPlacement):
     """Square matrices that are zero apart from the diagonal `offset` above the main one."""
 
     offset: int = 0
@@ -115,7 +115,7 @@ class ExtractTriangle(Extracting, TrianglePart):
 
 
 @register("_linalg_maketrian", "linalg_maketrian")
-class MakeTriangle(Embedding, TrianglePart):
+class MakeTriangle(PartPlacement, TrianglePart):
     """The triangular matrices from which extracttrian would take these values."""
 
     offset: int = 0

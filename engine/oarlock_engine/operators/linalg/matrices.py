@@ -67,7 +67,7 @@ class General(Operator):
 
 
 @register("_linalg_gemm2", "linalg_gemm2")
-class Product(General):
+class Gemm2(General):
     """`alpha * A @ B`, where either may be transposed first. Rows lie along `axis`."""
 
     transpose_a: bool = False

@@ -205,7 +205,7 @@ class Norm(Reduction):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Position(Operator):
+class ArgReduction(Operator):
     function: ClassVar[str]
 
     axis: int | None = None
@@ -223,14 +223,14 @@ class Position(Operator):
 
 
 @register("argmax")
-class ArgMax(Position):
+class ArgMax(ArgReduction):
     """The index of the first largest value along `axis`, in the input's dtype unless that is too narrow for it."""
 
     function = "argmax"
 
 
 @register("argmin")
-class ArgMin(Position):
+class ArgMin(ArgReduction):
     """The index of the first smallest value along `axis`, in the input's dtype unless that is too narrow for it."""
 
     function = "argmin"

@@ -114,7 +114,7 @@ class Histogram(Operator):
         return [below[1:] - below[:-1], edges]
 
 
-class Verdict(Operator):
+class Predicate(Operator):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return [(1,)]
 
@@ -123,7 +123,7 @@ class Verdict(Operator):
 
 
 @register("all_finite")
-class AllFinite(Verdict):
+class AllFinite(Predicate):
     """1 if no value is infinite or NaN, and otherwise 0."""
 
     init_output: bool = True
@@ -150,7 +150,7 @@ class MultiAllFinite(AllFinite):
 
 
 @register("_contrib_allclose")
-class AllClose(Verdict):
+class AllClose(Predicate):
     """1 if `abs(a - b) <= atol + rtol * abs(b)` everywhere, and otherwise 0."""
 
     rtol: float = 1e-5

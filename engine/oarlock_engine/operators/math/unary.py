@@ -255,7 +255,7 @@ class Where(Operator):
 
 
 @register("Cast", "cast")
-class Cast(Operator):
+class CastOp(Operator):
     """The input in another dtype. Floats become integers by losing their fraction."""
 
     same_shape = True
@@ -275,7 +275,7 @@ class Cast(Operator):
 
 
 @register("amp_cast")
-class AmpCast(Cast):
+class AmpCast(CastOp):
     """A float input in another dtype; any other input as it is."""
 
     def output_dtypes(self, dtypes: Sequence[DType]) -> Sequence[DType]:

@@ -17,7 +17,7 @@ Values = Any
 Updated = Sequence[Values]
 
 
-class Operands(NamedTuple):
+class UpdateOperands(NamedTuple):
     xp: Any
     weight: Values
     grad: Values
@@ -67,14 +67,14 @@ class Rule(NamedTuple):
         divides_by_rate = self.formula in (ftml, ftrl)
         if divides_by_rate and not isinstance(lr, Term) and lr == 0:
             return weight, *states
-        operands = Operands(xp, weight, grad, lr, wd, self.rescale, self.clip, self.number)
+        operands = UpdateOperands(xp, weight, grad, lr, wd, self.rescale, self.clip, self.number)
         updated = self.formula(operands, *states, **self.settings)
         if divides_by_rate and isinstance(lr, Term):
             return [xp.where(xp.abs(lr) > 0, new, old) for new, old in zip(updated, (weight, *states))]
         return updated
 
 
-def sgd(at: Operands, *velocity: Values, momentum: float = 0.0, nesterov: bool = False) -> Updated:
+def sgd(at: UpdateOperands, *velocity: Values, momentum: float = 0.0, nesterov: bool = False) -> Updated:
     """The velocity includes the learning rate, as in MXNet, so a change of rate takes effect gradually."""
     step = -at.lr * (at.gradient() + at.wd * at.weight)
     if not velocity:
@@ -83,7 +83,7 @@ def sgd(at: Operands, *velocity: Values, momentum: float = 0.0, nesterov: bool =
     return at.weight + (step + momentum * moved if nesterov else moved), moved
 
 
-def signum(at: Operands, *mean: Values, momentum: float = 0.0, shrink: float = 0.0) -> Updated:
+def signum(at: UpdateOperands, *mean: Values, momentum: float = 0.0, shrink: float = 0.0) -> Updated:
     """Bernstein et al., 2018. `shrink` is a weight decay that does not pass through the sign."""
     descent, decay = -at.gradient(), shrink if mean else shrink + at.wd
     if mean:
@@ -91,27 +91,27 @@ def signum(at: Operands, *mean: Values, momentum: float = 0.0, shrink: float = 0
     return at.weight * (1 - at.lr * decay) + at.lr * at.xp.sign(descent), *[descent] * len(mean)
 
 
-def dcasgd(at: Operands, *states: Values, momentum: float, compensation: float) -> Updated:
+def dcasgd(at: UpdateOperands, *states: Values, momentum: float, compensation: float) -> Updated:
     """Zheng et al., 2017. Its last state is the weight before the previous update."""
     grad = at.gradient()
     grad = grad + compensation * grad * grad * (at.weight - states[-1])
     return *sgd(at._replace(grad=grad, rescale=1.0, clip=math.inf), *states[:-1], momentum=momentum), at.weight
 
 
-def sgld(at: Operands, *, key: int) -> Updated:
+def sgld(at: UpdateOperands, *, key: int) -> Updated:
     """Welling and Teh, 2011. `key` chooses the noise."""
     noise = normal(at.xp, at.xp.full(1, key, np.uint64), at.weight.shape)
     return [at.weight - at.lr / 2 * (at.gradient() + at.wd * at.weight) + math.sqrt(at.lr) * noise]
 
 
-def lars(at: Operands, *velocity: Values, momentum: float, trust: float, epsilon: float) -> Updated:
+def lars(at: UpdateOperands, *velocity: Values, momentum: float, trust: float, epsilon: float) -> Updated:
     """You et al., 2017: SGD at a rate in proportion to the weight's norm over the gradient's."""
     size, slope = _norm(at.xp, at.weight), abs(at.rescale) * _norm(at.xp, at.grad)
     factor = _ratio_or_one(at.xp, trust * size, slope + at.wd * size + epsilon, (size > 0) & (slope > 0))
     return sgd(at._replace(lr=at.lr * factor), *velocity, momentum=momentum)
 
 
-def lbsgd(at: Operands, *states: Values, momentum: float, batches: int, is_due: bool, layerwise: bool) -> Updated:
+def lbsgd(at: UpdateOperands, *states: Values, momentum: float, batches: int, is_due: bool, layerwise: bool) -> Updated:
     """SGD on the mean of several gradients, whose sum so far is its last state.
 
     Its form of LARS changes the rate by at most a hundredfold, and looks at the unscaled gradient.
@@ -127,14 +127,14 @@ def lbsgd(at: Operands, *states: Values, momentum: float, batches: int, is_due: 
     return *sgd(at._replace(grad=grad, lr=lr), *velocity, momentum=momentum), 0
 
 
-def adagrad(at: Operands, squares: Values, *, epsilon: float) -> Updated:
+def adagrad(at: UpdateOperands, squares: Values, *, epsilon: float) -> Updated:
     """Duchi et al., 2011."""
     grad = at.gradient()
     squares = squares + grad * grad
     return at.weight - at.lr * (grad / at.xp.sqrt(squares + epsilon) + at.wd * at.weight), squares
 
 
-def adadelta(at: Operands, grad_square: Values, step_square: Values, *, decay: float, epsilon: float) -> Updated:
+def adadelta(at: UpdateOperands, grad_square: Values, step_square: Values, *, decay: float, epsilon: float) -> Updated:
     """Zeiler, 2012. It has no learning rate."""
     grad = at.gradient()
     grad_square = _average(grad_square, grad * grad, decay)
@@ -143,7 +143,13 @@ def adadelta(at: Operands, grad_square: Values, step_square: Values, *, decay: f
 
 
 def rmsprop(
-    at: Operands, square: Values, *centring: Values, decay: float, epsilon: float, bound: float, momentum: float = 0.0
+    at: UpdateOperands,
+    square: Values,
+    *centring: Values,
+    decay: float,
+    epsilon: float,
+    bound: float,
+    momentum: float = 0.0,
 ) -> Updated:
     """With a mean and a velocity for `centring`, Graves's (2013) form, which divides by a deviation."""
     xp, grad = at.xp, at.decayed_gradient()
@@ -157,7 +163,7 @@ def rmsprop(
 
 
 def adam(
-    at: Operands,
+    at: UpdateOperands,
     mean: Values,
     square: Values,
     *,
@@ -174,7 +180,7 @@ def adam(
     return weight - rate * mean / (at.xp.sqrt(square) + epsilon), mean, square
 
 
-def adamax(at: Operands, mean: Values, peak: Values, *, beta1: float, beta2: float) -> Updated:
+def adamax(at: UpdateOperands, mean: Values, peak: Values, *, beta1: float, beta2: float) -> Updated:
     """Kingma and Ba, 2015."""
     xp, grad = at.xp, at.decayed_gradient()
     mean, peak = _average(mean, grad, beta1), xp.maximum(beta2 * peak, xp.abs(grad))
@@ -182,7 +188,14 @@ def adamax(at: Operands, mean: Values, peak: Values, *, beta1: float, beta2: flo
 
 
 def nadam(
-    at: Operands, mean: Values, square: Values, *, beta1: float, beta2: float, epsilon: float, shares: Sequence[float]
+    at: UpdateOperands,
+    mean: Values,
+    square: Values,
+    *,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    shares: Sequence[float],
 ) -> Updated:
     """Dozat, 2016. `shares` are the gradient's and the mean's in the step, which follow the momentum's schedule."""
     grad = at.decayed_gradient()
@@ -192,7 +205,7 @@ def nadam(
 
 
 def lamb(
-    at: Operands, *states: Values, beta1: float, beta2: float, epsilon: float, corrects_bias: bool, bounds: Any
+    at: UpdateOperands, *states: Values, beta1: float, beta2: float, epsilon: float, corrects_bias: bool, bounds: Any
 ) -> Updated:
     """You et al., 2020: Adam's direction, with a length in proportion to the weight's norm, held within `bounds`."""
     xp = at.xp
@@ -205,7 +218,7 @@ def lamb(
 
 
 def ftml(
-    at: Operands, stiffness: Values, square: Values, pull: Values, *, beta1: float, beta2: float, epsilon: float
+    at: UpdateOperands, stiffness: Values, square: Values, pull: Values, *, beta1: float, beta2: float, epsilon: float
 ) -> Updated:
     """Zheng and Kwok, 2017."""
     pull, square = _moments(at.decayed_gradient(), pull, square, beta1, beta2)
@@ -214,7 +227,7 @@ def ftml(
     return -pull / stiffer, stiffer, square, pull
 
 
-def ftrl(at: Operands, pull: Values, squares: Values, *, l1: float, beta: float) -> Updated:
+def ftrl(at: UpdateOperands, pull: Values, squares: Values, *, l1: float, beta: float) -> Updated:
     """FTRL-Proximal (McMahan et al., 2013). The weight decay is its L2 penalty."""
     xp, grad = at.xp, at.gradient()
     total = squares + grad * grad
@@ -223,7 +236,7 @@ def ftrl(at: Operands, pull: Values, squares: Values, *, l1: float, beta: float)
     return (_clipped(xp, pull, l1) - pull) / ((beta + spread) / at.lr + at.wd), pull, total
 
 
-def accumulate(at: Operands, latest: Values) -> Updated:
+def accumulate(at: UpdateOperands, latest: Values) -> Updated:
     return [at.weight + at.grad * at.rescale] * 2
 
 

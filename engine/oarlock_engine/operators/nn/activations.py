@@ -24,7 +24,7 @@ def sigmoid(xp: Any, data: Array) -> Array:
 
 
 @register("Activation")
-class Activation(Operator):
+class ActivationOp(Operator):
     """relu, sigmoid, tanh, softrelu (log(1 + exp(x))) or softsign (x / (1 + |x|)) of each element."""
 
     act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]
@@ -64,7 +64,7 @@ class Activation(Operator):
 
 
 @register("LeakyReLU")
-class LeakyReLU(Operator):
+class LeakyReLUOp(Operator):
     """A rectifier that lets part of a negative input through: leaky, prelu, rrelu, elu, selu or gelu.
 
     prelu learns its slopes, `gamma`, one for each channel. rrelu draws a slope for each element in training, takes the
@@ -164,7 +164,7 @@ def _aligned_gamma(gamma: Shape, rank: int) -> Shape:
 
 
 @register("Dropout")
-class Dropout(Operator):
+class DropoutOp(Operator):
     """In training, each element zeroed with probability `p` and the rest divided by 1 - p.
 
     With `mode="always"` it drops in inference too. One draw serves all the elements along `axes`.

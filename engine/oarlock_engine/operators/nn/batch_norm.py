@@ -12,7 +12,7 @@ from oarlock_engine.operators.nn.pooling import Pooling
 
 
 @register("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm")
-class BatchNorm(Operator):
+class BatchNormOp(Operator):
     """gamma * (data - mean) / sqrt(variance + eps) + beta, for each channel.
 
     Training uses the batch's mean and biased variance, and moves the auxiliary states towards them. The outputs "mean"
@@ -99,13 +99,13 @@ class BatchNorm(Operator):
 class FusedBatchNorm(Operator):
     """BatchNorm, plus a residual if it `adds`, then ReLU if it `rectifies`. Only the fusion pass makes one."""
 
-    norm: BatchNorm
+    norm: BatchNormOp
     adds: bool = False
     rectifies: bool = False
 
     name = "BatchNorm"
-    aux: ClassVar[tuple[str, ...]] = BatchNorm.aux
-    outputs: ClassVar[tuple[str, ...]] = BatchNorm.outputs
+    aux: ClassVar[tuple[str, ...]] = BatchNormOp.aux
+    outputs: ClassVar[tuple[str, ...]] = BatchNormOp.outputs
     keeps_layout = True
 
     def input_names(self) -> Sequence[str]:
@@ -125,7 +125,7 @@ class FusedBatchNorm(Operator):
         return [shapes[0], *[shapes[1]] * (len(self.outputs) - 1)]
 
     def backward_reads(self) -> BackwardReads:
-        return self._reading(*BatchNorm.reads, *["output"] * self.rectifies)
+        return self._reading(*BatchNormOp.reads, *["output"] * self.rectifies)
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         output, *statistics = self.norm.forward(call, [*inputs[:3], *inputs[-2:]])
@@ -141,10 +141,10 @@ class FusedBatchNorm(Operator):
 class ShortcutBatchNorm(FusedBatchNorm):
     """Where the residual has a BatchNorm of its own, as in a block that changes the number of channels."""
 
-    shortcut: BatchNorm
+    shortcut: BatchNormOp
 
-    aux = (*BatchNorm.aux, "shortcut_moving_mean", "shortcut_moving_var")
-    outputs = (*BatchNorm.outputs, "shortcut_mean", "shortcut_var")
+    aux = (*BatchNormOp.aux, "shortcut_moving_mean", "shortcut_moving_var")
+    outputs = (*BatchNormOp.outputs, "shortcut_mean", "shortcut_var")
 
     def input_names(self) -> Sequence[str]:
         return ("data", "gamma", "beta", "residual", "shortcut_gamma", "shortcut_beta", *self.aux)
@@ -174,7 +174,7 @@ class PooledBatchNorm(FusedBatchNorm):
         return [*self.pooling.output_shapes(shapes[:1]), shapes[1], shapes[1]]
 
     def backward_reads(self) -> BackwardReads:
-        return self._reading(*BatchNorm.reads, "beta")
+        return self._reading(*BatchNormOp.reads, "beta")
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         normalized, *statistics = super().forward(call, inputs)

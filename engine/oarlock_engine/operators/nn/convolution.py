@@ -8,7 +8,7 @@ from oarlock_engine.ir.arrays import Array, Shape
 from oarlock_engine.ir.operator import Arrays, Call, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.sums import product, total
-from oarlock_engine.operators.nn.dense import WeightedLayer
+from oarlock_engine.operators.nn.dense import WeightedOperator
 from oarlock_engine.operators.nn.windows import Windows, per_axis, require_channels_first
 from oarlock_engine.support.errors import EngineError
 
@@ -54,7 +54,7 @@ def _swap_halves(rank: int) -> Shape:
     return (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
 
 
-class FilterLayer(WeightedLayer):
+class FilterLayer(WeightedOperator):
     num_filter: int
     num_group: int
     layout: str | None

@@ -10,7 +10,7 @@ from oarlock_engine.operators.math.sums import product, total
 from oarlock_engine.support.errors import EngineError
 
 
-class WeightedLayer(Operator):
+class WeightedOperator(Operator):
     no_bias: bool
 
     inputs = ("data", "weight", "bias")
@@ -21,7 +21,7 @@ class WeightedLayer(Operator):
 
 
 @register("FullyConnected")
-class FullyConnected(WeightedLayer):
+class FullyConnected(WeightedOperator):
     """data @ weight.T + bias, over all axes but the first, or without `flatten` over the last."""
 
     num_hidden: int

@@ -75,7 +75,7 @@ class Standardization(Operator):
 
 
 @register("LayerNorm")
-class LayerNorm(Standardization):
+class LayerNormOp(Standardization):
     """The data standardized along one axis, then scaled by gamma and shifted by beta.
 
     `output_mean_var` adds the mean and the standard deviation as outputs. No gradient flows back through them.
@@ -94,7 +94,7 @@ class LayerNorm(Standardization):
 
 
 @register("InstanceNorm")
-class InstanceNorm(Standardization):
+class InstanceNormOp(Standardization):
     """Each channel of each example standardized, then scaled by gamma and shifted by beta."""
 
     eps: float = 1e-3
@@ -105,7 +105,7 @@ class InstanceNorm(Standardization):
 
 
 @register("GroupNorm")
-class GroupNorm(Standardization):
+class GroupNormOp(Standardization):
     """Each group of channels of each example standardized. As in MXNet 1.x, gamma and beta have a value per group."""
 
     num_groups: int = 1

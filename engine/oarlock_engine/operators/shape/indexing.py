@@ -25,7 +25,7 @@ def _take_gradient(xp: Any, grad: Array, indices: Array, shape: Shape, axis: int
 
 
 @register("Embedding")
-class Embedding(Operator):
+class EmbeddingOp(Operator):
     """The row of `weight` for each index in `data`. An index out of range takes the nearest row."""
 
     input_dim: int

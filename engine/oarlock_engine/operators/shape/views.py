@@ -21,7 +21,7 @@ class View(Operator):
 
 
 @register("_copy", "identity")
-class Identity(View):
+class IdentityOp(View):
     """The input, unchanged."""
 
     same_shape = True
@@ -36,7 +36,7 @@ class BlockGrad(View):
 
 
 @register("Flatten", "flatten")
-class Flatten(View):
+class FlattenOp(View):
     """Every axis but the first, merged into one."""
 
     def output_shapes(self, shapes: Shapes) -> Shapes:

@@ -14,7 +14,7 @@ from oarlock_engine.ir.rules import output_specs
 from oarlock_jobs.custom_ops.checking import conduct, gradients
 from oarlock_jobs.custom_ops.checking.inputs import Given, filled, given_inputs, input_specs
 from oarlock_jobs.custom_ops.checking.report import Finding, OpReport
-from oarlock_jobs.custom_ops.checking.trial import Subject, Trial, described
+from oarlock_jobs.custom_ops.checking.trial import OperatorRun, Subject, described
 from oarlock_jobs.custom_ops.functions.decorator import FunctionOp
 from oarlock_jobs.custom_ops.functions.probing import InputChanged, ProbeFailed
 from oarlock_mx._custom import PROPERTIES, Custom
@@ -102,11 +102,11 @@ def _findings(
 
 def _first_trial(
     op: Custom, given: Sequence[Given], specs: Sequence[Spec], outputs: Sequence[Spec], seed: int
-) -> Trial:
+) -> OperatorRun:
     """If made-up values of either sign do not suit the operator, positive ones may."""
     trials = []
     for positive in (False, True):
-        trials.append(Trial(Subject(op, filled(op, given, specs, seed, positive), outputs, seed)))
+        trials.append(OperatorRun(Subject(op, filled(op, given, specs, seed, positive), outputs, seed)))
         if not trials[-1].error and conduct.finite(trials[-1]).status == "ok":
             return trials[-1]
     return trials[0]

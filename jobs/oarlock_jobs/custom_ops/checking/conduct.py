@@ -7,12 +7,12 @@ import numpy as np
 from oarlock_engine.ir.arrays import Spec, is_float
 from oarlock_jobs.custom_ops.checking import pretend_gpu
 from oarlock_jobs.custom_ops.checking.report import Finding, gravest
-from oarlock_jobs.custom_ops.checking.trial import Trial, Watched, mark
+from oarlock_jobs.custom_ops.checking.trial import OperatorRun, WatchedArray, mark
 from oarlock_jobs.custom_ops.functions.results import WrongShape
 from oarlock_mx.context import gpu
 
 
-def shapes(trial: Trial) -> Finding:
+def shapes(trial: OperatorRun) -> Finding:
     findings = [Finding("failed", trial.complaint())] if isinstance(trial.error, WrongShape) else []
     for name, array in _outputs(trial):
         for source in array.assigned:
@@ -28,7 +28,7 @@ def shapes(trial: Trial) -> Finding:
     return gravest(findings, ", ".join(f"{name} {array.shape}" for name, array in _outputs(trial)))
 
 
-def dtypes(trial: Trial) -> Finding:
+def dtypes(trial: OperatorRun) -> Finding:
     rule, findings = "dtypes=" if trial.subject.is_function else "infer_type", []
     for name, array in _outputs(trial):
         declared = array.values.dtype
@@ -43,7 +43,7 @@ def dtypes(trial: Trial) -> Finding:
     return gravest(findings, ", ".join(f"{name} {array.values.dtype}" for name, array in _outputs(trial)))
 
 
-def finite(trial: Trial) -> Finding:
+def finite(trial: OperatorRun) -> Finding:
     gradients = [(f"The gradient of {name!r}", array) for name, array in zip(trial.subject.names, trial.gradients)]
     return gravest(
         Finding("failed", f"{what} has {count} NaN or infinite value(s) of {array.size}, on these inputs.")
@@ -52,19 +52,19 @@ def finite(trial: Trial) -> Finding:
     )
 
 
-def written(trial: Trial) -> Finding:
+def written(trial: OperatorRun) -> Finding:
     if trial.replaced:
         advice = "Use self.assign, or write into it with [:]."
         return gravest(Finding("failed", f"{place} = ... only changes the list. {advice}") for place in trial.replaced)
     findings = []
-    for name, array, left in _unwritten(trial, Trial(trial.subject, backward=False, marks_outputs=True)):
+    for name, array, left in _unwritten(trial, OperatorRun(trial.subject, backward=False, marks_outputs=True)):
         if not array.was_used:
             findings.append(Finding("failed", f"forward never writes {name!r}. Fill it with self.assign."))
         else:
             detail = f"forward leaves {left} of the {array.size} values of {name!r} unwritten, or adds to them."
             findings.append(Finding("warning", f"{detail} They start as zeros here, but not under MXNet."))
     if not findings:
-        inference = Trial(trial.subject, backward=False, is_train=False)
+        inference = OperatorRun(trial.subject, backward=False, is_train=False)
         if inference.error:
             return Finding("warning", f"With is_train=False, {inference.complaint()}")
         findings = [
@@ -75,14 +75,14 @@ def written(trial: Trial) -> Finding:
     return gravest(findings)
 
 
-def inputs(trial: Trial) -> Finding:
+def inputs(trial: OperatorRun) -> Finding:
     return gravest(
         Finding("failed", f"{phase} changes its input {name!r}, which other nodes read. Edit a copy.")
         for name, phase in trial.overwritten.items()
     )
 
 
-def reads(trial: Trial) -> Finding:
+def reads(trial: OperatorRun) -> Finding:
     findings, declared = [], dict(zip(trial.offered, trial.subject.op.declared_reads()))
     for group, arrays in trial.offered.items():
         for at, array in enumerate(arrays):
@@ -97,12 +97,12 @@ def reads(trial: Trial) -> Finding:
     return gravest(findings)
 
 
-def grad_req(trial: Trial) -> Finding:
+def grad_req(trial: OperatorRun) -> Finding:
     if not is_repeatable(trial):
         return Finding("skipped", UNREPEATABLE)
     # Of the gradient's own size, so that neither is lost in the rounding of the other.
     starts = [np.full_like(values, np.abs(values).max() or 1) for values in trial.gradient_values]
-    added = Trial(trial.subject, adds_to=starts)
+    added = OperatorRun(trial.subject, adds_to=starts)
     if added.error:
         return Finding("warning", f'With req "add", which only MXNet passes, {added.complaint()}')
     wrong = [
@@ -119,9 +119,9 @@ def grad_req(trial: Trial) -> Finding:
     )
 
 
-def device(trial: Trial) -> Finding:
+def device(trial: OperatorRun) -> Finding:
     with pretend_gpu.installed() as pretended:
-        on_gpu = Trial(trial.subject, context=gpu())
+        on_gpu = OperatorRun(trial.subject, context=gpu())
     error = on_gpu.error
     if isinstance(error, ImportError | pretend_gpu.NeedsCuPy):
         return Finding("skipped", f"Its GPU code needs a real GPU: {on_gpu.complaint()}")
@@ -138,17 +138,17 @@ def device(trial: Trial) -> Finding:
 UNREPEATABLE = "Two runs differ. Draw random numbers from np.random, random or mx.random, which are seeded."
 
 
-def is_repeatable(trial: Trial) -> bool:
-    again = Trial(trial.subject)
+def is_repeatable(trial: OperatorRun) -> bool:
+    again = OperatorRun(trial.subject)
     pairs = zip(trial.output_values + trial.gradient_values, again.output_values + again.gradient_values)
     return all(np.allclose(first, second, rtol=1e-5, atol=1e-7) for first, second in pairs)
 
 
-def _outputs(trial: Trial) -> list[tuple[str, Watched]]:
+def _outputs(trial: OperatorRun) -> list[tuple[str, WatchedArray]]:
     return list(zip(trial.subject.op.output_names(), trial.outputs))
 
 
-def _unwritten(trial: Trial, marked: Trial) -> Iterator[tuple[str, Watched, int]]:
+def _unwritten(trial: OperatorRun, marked: OperatorRun) -> Iterator[tuple[str, WatchedArray, int]]:
     for (name, array), other in zip(_outputs(trial), marked.output_values):
         if is_float(other.dtype):
             left = np.isnan(other) & ~np.isnan(array.values)
@@ -158,6 +158,6 @@ def _unwritten(trial: Trial, marked: Trial) -> Iterator[tuple[str, Watched, int]
             yield name, array, int(left.sum())
 
 
-def _broadcasts(source: np.ndarray, target: Watched) -> bool:
+def _broadcasts(source: np.ndarray, target: WatchedArray) -> bool:
     lengths = zip(reversed(source.shape), (*reversed(target.shape), *[1] * source.ndim))
     return all(length in (1, room) for length, room in lengths)

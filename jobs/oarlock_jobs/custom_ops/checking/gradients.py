@@ -12,7 +12,7 @@ from oarlock_jobs.custom_ops.checking.conduct import UNREPEATABLE, is_repeatable
 from oarlock_jobs.custom_ops.checking.differences import Slopes, measure
 from oarlock_jobs.custom_ops.checking.inputs import is_label
 from oarlock_jobs.custom_ops.checking.report import Finding, gravest
-from oarlock_jobs.custom_ops.checking.trial import Subject, Trial
+from oarlock_jobs.custom_ops.checking.trial import OperatorRun, Subject
 from oarlock_jobs.custom_ops.functions.definition import Taker
 
 Arrays = Sequence[np.ndarray]
@@ -35,7 +35,7 @@ def stated_loss(subject: Subject, loss: Callable[..., Any], attributes: Mapping[
     return Objective(terms, "output" in taker.names)
 
 
-def gradient(trial: Trial, loss: Objective | None) -> Finding:
+def gradient(trial: OperatorRun, loss: Objective | None) -> Finding:
     subject = trial.subject
     reads_heads = bool(subject.op.declared_reads()[0])
     gives_any = any(values.any() for values in trial.gradient_values)
@@ -58,8 +58,8 @@ def gradient(trial: Trial, loss: Objective | None) -> Finding:
     return gravest([_judged(trial, objective, at) for at in floats] or [Finding("skipped", "No input is a float.")])
 
 
-def _ignores_heads(trial: Trial) -> bool:
-    other = Trial(trial.subject, heads=trial.subject.head_gradients(variant=1))
+def _ignores_heads(trial: OperatorRun) -> bool:
+    other = OperatorRun(trial.subject, heads=trial.subject.head_gradients(variant=1))
     return all(map(np.array_equal, trial.gradient_values, other.gradient_values))
 
 
@@ -75,7 +75,7 @@ def _weighted_outputs(subject: Subject, loss: Objective | None) -> Objective:
     return Objective(terms)
 
 
-def _judged(trial: Trial, objective: Objective, at: int) -> Finding:
+def _judged(trial: OperatorRun, objective: Objective, at: int) -> Finding:
     name, values, given = trial.subject.names[at], trial.subject.inputs[at], trial.gradients[at]
     if not given.values.any() and at and is_label(name, values):
         return Finding("skipped", f"{name!r} gets none.")
@@ -106,7 +106,7 @@ def _judged(trial: Trial, objective: Objective, at: int) -> Finding:
     )
 
 
-def _recognised_loss(trial: Trial) -> Finding:
+def _recognised_loss(trial: OperatorRun) -> Finding:
     """A loss's forward need not compute the loss, so a guess that does not fit proves nothing."""
     subject = trial.subject
     trained = [at for at, values in enumerate(trial.gradient_values) if values.any() and is_float(values.dtype)]
@@ -119,7 +119,7 @@ def _recognised_loss(trial: Trial) -> Finding:
     return Finding("skipped", "It is a loss, and forward does not show which. Pass loss=, a function that computes it.")
 
 
-def _usual_losses(trial: Trial) -> Iterator[tuple[str, Objective]]:
+def _usual_losses(trial: OperatorRun) -> Iterator[tuple[str, Objective]]:
     yield "the sum of its outputs", Objective(lambda inputs, outputs: outputs)
     scores = trial.output_values[0]
     if len(trial.subject.names) < 2 or scores.ndim < 2:
@@ -137,14 +137,14 @@ def _cross_entropy(picked: np.ndarray) -> Objective:
     return Objective(lambda inputs, outputs: [-np.log(outputs[0][picked]), np.ones(1)])
 
 
-def _slopes(trial: Trial, objective: Objective, at: int) -> Slopes:
+def _slopes(trial: OperatorRun, objective: Objective, at: int) -> Slopes:
     subject = trial.subject
 
     def terms(values: np.ndarray) -> np.ndarray:
         inputs = [*subject.inputs[:at], values, *subject.inputs[at + 1 :]]
         outputs: Arrays = ()
         if objective.needs_outputs:
-            moved = Trial(dataclasses.replace(subject, inputs=inputs), backward=False)
+            moved = OperatorRun(dataclasses.replace(subject, inputs=inputs), backward=False)
             # A step may leave the values that the operator accepts.
             outputs = [np.full(array.shape, np.nan) if moved.error else array for array in moved.output_values]
         return np.concatenate(

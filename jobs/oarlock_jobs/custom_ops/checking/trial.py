@@ -20,7 +20,7 @@ from oarlock_mx.ndarray.indexing import is_whole
 from oarlock_mx.ndarray.ndarray import NDArray
 
 
-class Watched(NDArray):
+class WatchedArray(NDArray):
     def __init__(self, values: np.ndarray, context: Context) -> None:
         super().__init__(values, context)
         self.was_used = False
@@ -84,7 +84,7 @@ class Subject:
         return [(rng.normal(size=shape) * is_float(dtype)).astype(dtype) for shape, dtype in self.outputs]
 
 
-class Trial:
+class OperatorRun:
     """Runs at once. If the operator raises, `error` has that, and `phase` says where it was."""
 
     def __init__(
@@ -106,7 +106,7 @@ class Trial:
         self.gradients = self._watched(
             adds_to or [np.zeros_like(values) for values in subject.inputs[: len(subject.names)]]
         )
-        self.offered: dict[str, list[Watched]] = {}
+        self.offered: dict[str, list[WatchedArray]] = {}
         """What backward was given to read."""
         self.replaced: list[str] = []
         """The places, such as `out_data[0]`, where it put another array in the list."""
@@ -151,16 +151,16 @@ class Trial:
         self._instance.backward([request] * len(in_grad), *map(list, self.offered.values()), in_grad, self._aux())
         self._note_changes("in_grad", in_grad, self.gradients)
 
-    def _in_data(self) -> list[Watched]:
-        return [Watched(values, self._context) for values in self._inputs[: len(self.subject.names)]]
+    def _in_data(self) -> list[WatchedArray]:
+        return [WatchedArray(values, self._context) for values in self._inputs[: len(self.subject.names)]]
 
     def _aux(self) -> list[NDArray]:
         return [NDArray(values, self._context) for values in self._inputs[len(self.subject.names) :]]
 
-    def _watched(self, arrays: Sequence[np.ndarray]) -> list[Watched]:
-        return [Watched(values.copy(), self._context) for values in arrays]
+    def _watched(self, arrays: Sequence[np.ndarray]) -> list[WatchedArray]:
+        return [WatchedArray(values.copy(), self._context) for values in arrays]
 
-    def _note_changes(self, group: str, now: Sequence[Any], given: Sequence[Watched]) -> None:
+    def _note_changes(self, group: str, now: Sequence[Any], given: Sequence[WatchedArray]) -> None:
         self.replaced += [f"{group}[{at}]" for at, pair in enumerate(zip(now, given)) if pair[0] is not pair[1]]
         for name, values, original in zip(self.subject.names, self._inputs, self.subject.inputs):
             if values.tobytes() != original.tobytes():
