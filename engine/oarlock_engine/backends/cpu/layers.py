@@ -66,19 +66,19 @@ class _Layer(Kernel[Any]):
 class DirectConvolution(_Layer):
     name = "direct"
     op: FilterLayer
-    _passes: ClassVar[Any] = filtering
+    _passes: ClassVar[tuple[Any, Any]] = filtering.FilterPass, filtering.WeightPass
 
     def __init__(self, site: Site[FilterLayer]) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.CHANNELS_LAST, *[Layout.PLAIN] * (len(site.inputs) - 1)]
         self.output_layouts = [Layout.CHANNELS_LAST]
         data, output = site.inputs[0].shape, site.outputs[0].shape
-        geometry, passes = site.op.filtering(data), self._passes
+        geometry, (filter_pass, weight_pass) = site.op.filtering(data), self._passes
         self._transposed = isinstance(site.op, Deconvolution)
         self._take(
-            passes.FilterPass(geometry, data, output, self._transposed),
-            site.needs_grad[0] and passes.FilterPass(geometry, output, data, not self._transposed),
-            site.needs_grad[1] and passes.WeightPass(geometry, *_image_and_responses(site)),
+            filter_pass(geometry, data, output, self._transposed),
+            site.needs_grad[0] and filter_pass(geometry, output, data, not self._transposed),
+            site.needs_grad[1] and weight_pass(geometry, *_image_and_responses(site)),
         )
 
     def bind_forward(self, operands: Operands) -> Work:
@@ -104,7 +104,7 @@ def _image_and_responses(site: Site[FilterLayer]) -> tuple[Shape, Shape]:
 
 class WinogradConvolution(DirectConvolution):
     name = "winograd"
-    _passes: ClassVar[Any] = winograd
+    _passes = winograd.WinogradFilterPass, winograd.WinogradWeightPass
 
     @classmethod
     def serves(cls, site: Site[FilterLayer]) -> bool:
