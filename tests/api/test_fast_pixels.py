@@ -27,14 +27,17 @@ def by_pillow(data, mode="RGB"):
     return np.atleast_3d(np.asarray(Image.open(io.BytesIO(data)).convert(mode)))
 
 
-@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("channels", [1, 3, 4, 6])
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float16"])
 @pytest.mark.parametrize("interpolation", range(5))
-def test_bytes_are_resized_as_floats_are(channels, interpolation):
-    image = noise(31, 45, channels)[2:, :2:-1]
+def test_any_dtype_and_depth_is_resized_as_floats_are(channels, dtype, interpolation):
+    image = noise(31, 45, channels).astype(dtype)[2:, :2:-1]
     for size in ((1, 1), (9, 70), (100, 11), (42, 13), (17, 29)):
-        expected = pixels.saturated(pixels.resize(image.astype(np.float32), *size, interpolation, None), BYTES)
-        np.testing.assert_array_equal(pixels.resize(image, *size, interpolation, None), expected, strict=True)
-    np.testing.assert_array_equal(byte_pixels.flipped(image), image[:, ::-1])
+        planes = [pixels.resize(image[..., [at]].astype("f"), *size, interpolation, None) for at in range(channels)]
+        resized = pixels.resize(image, *size, interpolation, None)
+        assert resized.dtype == dtype
+        np.testing.assert_allclose(resized, pixels.saturated(np.dstack(planes), image.dtype).astype("f"), atol=1)
+    np.testing.assert_array_equal(pixels.flipped(image.astype(BYTES)), image[:, ::-1])
 
 
 @pytest.mark.parametrize(

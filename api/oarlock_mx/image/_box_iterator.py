@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.data import boxes, codec
+from oarlock_engine.data import boxes, codec, pixels
 from oarlock_engine.data.files import PathName
 from oarlock_engine.support.errors import FormatError
 from oarlock_mx.base import MXNetError
@@ -168,9 +168,11 @@ def _drawn(
 
 
 def _show(drawing: np.ndarray, window_name: str, milliseconds: int) -> None:
+    cv2 = pixels.opencv()
     try:
-        import cv2  # type: ignore[import-not-found, unused-ignore]
-    except ImportError:
-        raise MXNetError("waitKey opens a window, which needs OpenCV. Install it, or leave waitKey out.") from None
-    cv2.imshow(window_name, drawing)
+        cv2.imshow(window_name, drawing)
+    except cv2.error:
+        raise MXNetError(
+            "waitKey opens a window, which needs opencv-python. Install it, or leave waitKey out."
+        ) from None
     cv2.waitKey(milliseconds)

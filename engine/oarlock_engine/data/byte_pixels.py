@@ -1,4 +1,4 @@
-"""Compiled twins of the functions in `pixels`, for bytes. Each is one pass, which leaves the GIL to other threads.
+"""Compiled twins of the colour functions in `pixels`, for bytes. Each is one pass, and releases the GIL.
 
 Importing this loads Numba, so it is reached through `pixels.for_bytes()`.
 """
@@ -8,27 +8,11 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.backends.cpu.compiling import compiled_exactly, inlined
-from oarlock_engine.data.pixels import LUMA, FilterTaps, lighting
+from oarlock_engine.data.pixels import LUMA, lighting
 
 _single = np.float32
 _RED, _GREEN, _BLUE = LUMA
 _ZERO, _ONE, _FULL = np.array([0, 1, 255], np.float32)
-
-
-def resampled(image: np.ndarray, rows: FilterTaps, columns: FilterTaps) -> np.ndarray:
-    height, _, channels = image.shape
-    result = np.empty((rows.sources.shape[1], columns.sources.shape[1], channels), np.uint8)
-    # Unsigned, so that no index is tested for counting from the end.
-    starts = (columns.sources.T * channels).astype(np.uint32, order="C")
-    flat = _flat(image).reshape(height, -1)
-    _resample(flat, rows.sources, rows.weights, starts, np.ascontiguousarray(columns.weights.T), result)
-    return result
-
-
-def flipped(image: np.ndarray) -> np.ndarray:
-    result = np.empty(image.shape, np.uint8)
-    _flip(_flat(image).reshape(image.shape), result)
-    return result
 
 
 def scale_brightness(image: np.ndarray, factor: float) -> np.ndarray:
@@ -88,58 +72,6 @@ def _clipped(value: Any, low: Any, high: Any) -> Any:
 @inlined
 def _byte(value: Any) -> Any:
     return np.uint8(np.int32(np.rint(_clipped(value, _ZERO, _FULL))))
-
-
-@compiled_exactly
-def _resample(image: Any, rows: Any, row_weights: Any, starts: Any, weights: Any, out: Any) -> None:
-    height, width, channels = out.shape
-    line, narrowed = np.empty(image.shape[1], np.float32), np.empty(width * channels, np.float32)
-    for y in range(height):
-        line[:] = 0
-        for tap in range(len(rows)):
-            source, weight = image[rows[tap, y]], row_weights[tap, y]
-            for at in range(len(line)):
-                line[at] += _single(source[at]) * weight
-        if channels == 3:
-            _narrow_colours(line, starts, weights, narrowed)
-        else:
-            _narrow(line, starts, weights, narrowed.reshape(width, channels))
-        results = out[y].reshape(-1)
-        for at in range(len(results)):
-            results[at] = _byte(narrowed[at])
-
-
-@inlined
-def _narrow(line: Any, starts: Any, weights: Any, out: Any) -> None:
-    for x in range(out.shape[0]):
-        for channel in range(out.shape[1]):
-            total = _ZERO
-            for tap in range(starts.shape[1]):
-                total += line[starts[x, tap] + channel] * weights[x, tap]
-            out[x, channel] = total
-
-
-@inlined
-def _narrow_colours(line: Any, starts: Any, weights: Any, out: Any) -> None:
-    """`_narrow` with three sums under way at once."""
-    for x in range(len(starts)):
-        red = green = blue = _ZERO
-        for tap in range(starts.shape[1]):
-            at, weight = starts[x, tap], weights[x, tap]
-            red += line[at] * weight
-            green += line[at + 1] * weight
-            blue += line[at + 2] * weight
-        out[3 * x], out[3 * x + 1], out[3 * x + 2] = red, green, blue
-
-
-@compiled_exactly
-def _flip(image: Any, out: Any) -> None:
-    height, width, channels = image.shape
-    for y in range(height):
-        for channel in range(channels):
-            source, results = image[y, ::-1, channel], out[y, :, channel]
-            for x in range(width):
-                results[x] = source[x]
 
 
 @compiled_exactly

@@ -104,7 +104,7 @@ class DetectionAugmentation:
             image = pixels.resize_short(image, self.resize, self.inter_method, rng)
         image = self._recoloured(image, rng)
         if rng.random() < self.rand_mirror_prob:
-            image, objects = pixels.for_bytes().flipped(image), boxes.flipped(objects)
+            image, objects = pixels.flipped(image), boxes.flipped(objects)
         if rng.random() < self.rand_pad_prob:
             image, objects = self._padded(image, objects, rng)
         if rng.random() < self.rand_crop_prob:

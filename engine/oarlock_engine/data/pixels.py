@@ -15,6 +15,8 @@ IMAGENET_EIGENVALUES = np.array([55.46, 4.794, 1.148])
 IMAGENET_EIGENVECTORS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.814], [-0.5836, -0.6948, 0.4203]])
 _YIQ_OF_RGB = np.array([LUMA, [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 _CROP_ATTEMPTS = 10
+_MOST_CHANNELS = 4
+"""What every one of OpenCV's filters takes at a time."""
 
 
 class Chance(Protocol):
@@ -32,11 +34,13 @@ class Box(NamedTuple):
     height: int
 
 
-class FilterTaps(NamedTuple):
-    """For each tap of a filter: the row that each new row reads, and its weight."""
+@functools.cache
+def opencv() -> Any:
+    """Loaded at its first use. Readers have threads or processes of their own, and its pool can hang after a fork."""
+    import cv2
 
-    sources: np.ndarray
-    weights: np.ndarray
+    cv2.setNumThreads(0)
+    return cv2
 
 
 @functools.cache
@@ -61,7 +65,7 @@ def saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def resize(image: np.ndarray, width: int, height: int, interpolation: int, chance: Chance) -> np.ndarray:
-    """As OpenCV does it. Pillow's filters blur when they shrink, which changes what a trained model sees."""
+    """By OpenCV, as under MXNet. Pillow's filters blur when they shrink, which changes what a trained model sees."""
     old_height, old_width, channels = image.shape
     if interpolation not in INTERPOLATIONS:
         raise ValueError(f"There is no interpolation {interpolation!r}; use one of {INTERPOLATIONS}.")
@@ -74,48 +78,16 @@ def resize(image: np.ndarray, width: int, height: int, interpolation: int, chanc
     elif interpolation == BY_SIZE:
         grows, shrinks = width > old_width and height > old_height, width < old_width and height < old_height
         interpolation = CUBIC if grows else AREA if shrinks else LINEAR
-    if image.dtype == np.uint8:
-        taps = _taps(old_height, height, interpolation), _taps(old_width, width, interpolation)
-        return for_bytes().resampled(image, *taps)
-    rows = _resampled(image, height, interpolation)
-    # Whole rows are far quicker to gather than single pixels.
-    columns = _resampled(_transposed(rows), width, interpolation)
-    return _transposed(saturated(columns, image.dtype)).reshape(height, width, channels)
+    if channels > _MOST_CHANNELS:
+        groups = (image[..., first : first + _MOST_CHANNELS] for first in range(0, channels, _MOST_CHANNELS))
+        return np.concatenate([resize(group, width, height, interpolation, chance) for group in groups], axis=2)
+    source = image if image.dtype in (np.uint8, np.float32) else image.astype(np.float64)
+    resized = opencv().resize(source, (width, height), interpolation=interpolation)
+    return saturated(resized, image.dtype).reshape(height, width, channels)
 
 
-def _transposed(image: np.ndarray) -> np.ndarray:
-    whole_pixels = np.ascontiguousarray(image).view(f"V{image.shape[2] * image.itemsize}")
-    return np.ascontiguousarray(whole_pixels.swapaxes(0, 1)).view(image.dtype)
-
-
-def _resampled(image: np.ndarray, length: int, interpolation: int) -> np.ndarray:
-    taps = _taps(len(image), length, interpolation)
-    if len(taps.sources) == 1:
-        return image[taps.sources[0]]
-    terms = (image[sources] * weights[:, None, None] for sources, weights in zip(*taps))
-    return functools.reduce(np.ndarray.__iadd__, terms)
-
-
-@functools.lru_cache(maxsize=512)
-def _taps(old: int, new: int, interpolation: int) -> FilterTaps:
-    if interpolation == NEAREST or old == new:
-        return FilterTaps((np.arange(new)[None] * (1 / (new / old))).astype(np.intp), np.ones((1, new), np.float32))
-    step = old / new
-    if interpolation == AREA:
-        starts = np.arange(new) * step
-        sources = np.floor(starts) + np.arange(math.ceil(step) + 1)[:, None]
-        weights = np.maximum(np.minimum(sources + 1, starts + step) - np.maximum(sources, starts), 0)
-    else:
-        reach = {LINEAR: 1, CUBIC: 2, LANCZOS: 4}[interpolation]
-        centres = (np.arange(new) + 0.5) * step - 0.5
-        sources = np.floor(centres) + np.arange(1 - reach, reach + 1)[:, None]
-        gap = np.abs(sources - centres)
-        if interpolation == CUBIC:
-            weights = np.where(gap <= 1, (1.25 * gap - 2.25) * gap**2 + 1, -0.75 * (gap - 1) * (gap - 2) ** 2)
-        else:
-            weights = 1 - gap if interpolation == LINEAR else np.sinc(gap) * np.sinc(gap / reach)
-    weights = (weights / weights.sum(axis=0)).astype(np.float32)
-    return FilterTaps(sources.clip(0, old - 1).astype(np.intp), weights)
+def flipped(image: np.ndarray) -> np.ndarray:
+    return opencv().flip(image, 1).reshape(image.shape)
 
 
 def resize_short(image: np.ndarray, size: int, interpolation: int, chance: Chance) -> np.ndarray:
@@ -162,21 +134,12 @@ def random_sized_box(
 
 def warp(image: np.ndarray, matrix: np.ndarray, width: int, height: int, interpolation: int, fill: int) -> np.ndarray:
     """Bytes under the 2x2 `matrix`, which acts on (x, y) about the centre."""
-    from PIL import Image
-
-    inverse = np.linalg.inv(matrix)
-    # OpenCV counts from the centre of the first pixel, and Pillow from its corner.
-    shift = np.array([image.shape[1] + 1, image.shape[0] + 1]) / 2 - inverse @ [(width + 1) / 2, (height + 1) / 2]
-    coefficients = np.column_stack([inverse, shift]).ravel().tolist()
-    filters = {NEAREST: Image.Resampling.NEAREST, CUBIC: Image.Resampling.BICUBIC, LANCZOS: Image.Resampling.BICUBIC}
-    channels = image.shape[2]
-    # As CMYK, four channels are treated alike; as RGBA, the colours would be weighed by alpha.
-    source = Image.frombytes({1: "L", 3: "RGB", 4: "CMYK"}[channels], image.shape[1::-1], image.tobytes())
-    resample = filters.get(interpolation, Image.Resampling.BILINEAR)
-    warped = source.transform(
-        (width, height), Image.Transform.AFFINE, coefficients, resample, fillcolor=(fill,) * channels
+    shift = (np.array([width, height]) - matrix @ image.shape[1::-1]) / 2
+    flags = interpolation if interpolation <= LANCZOS else LINEAR
+    warped = opencv().warpAffine(
+        image, np.column_stack([matrix, shift]), (width, height), flags=flags, borderValue=(fill,) * _MOST_CHANNELS
     )
-    return np.atleast_3d(np.asarray(warped))
+    return np.atleast_3d(warped)
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
