@@ -21,6 +21,11 @@ _MODULES = {
     "oarlock_engine.graph": "oarlock_engine.ir.graph",
 }
 """Each with the modules inside it."""
+_CLASSES = {
+    ("oarlock_engine.data.images", "ImageRecords"): "RecordedImages",
+    ("oarlock_mx.image._augmenters", "Recipe"): "DescribedStep",
+}
+"""By their present module, and their old name."""
 
 
 class Unpickler(pickle.Unpickler):
@@ -28,7 +33,7 @@ class Unpickler(pickle.Unpickler):
         for old, new in _MODULES.items():
             if module == old or module.startswith(f"{old}."):
                 module = new + module.removeprefix(old)
-        return super().find_class(module, name)
+        return super().find_class(module, _CLASSES.get((module, name), name))
 
 
 def load(file: BinaryIO) -> Any:
