@@ -14,12 +14,19 @@ from oarlock_engine.backends.cpu.compiling import compiled, compiled_exactly
 from oarlock_engine.support.atomic import replacing
 
 
+def _folder() -> Path:
+    """As Numba chooses for the other loops: in the package, or else in the user's cache."""
+    if os.access(package := Path(__file__).parent, os.W_OK):
+        return package / "__pycache__" / "loops"
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "oarlock" / "loops"
+
+
 @functools.cache
 def generated_loop(parameters: str, body: str, exactly: bool = False) -> Callable[..., Any]:
     """Numba caches only a function that has a file, and keeps the machine code beside it. So the source is saved."""
     name = f"loop_{hashlib.sha256(repr((parameters, body, exactly)).encode()).hexdigest()[:24]}"
     source = f"def {name}({parameters}):\n{body}"
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oarlock" / "loops" / f"{name}.py"
+    path = _folder() / f"{name}.py"
     with contextlib.suppress(OSError):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
