@@ -108,8 +108,7 @@ def test_a_trainer_makes_a_compiled_pass_over_each_parameter_and_leaves_views_of
 
 
 def test_a_second_process_loads_the_compiled_loop_from_disk(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     program = (
         "import numpy as np; from oarlock_engine.optim.cpu_update import _loop\n"
         "loop, row = _loop(('t0 = x0 + s0',), ((0, 't0'),), 1, True), np.ones((2, 2), 'float32')\n"
