@@ -155,5 +155,6 @@ def test_a_hybridized_block_is_replayed_from_two_graphs_and_trains_as_on_the_cpu
 
     on_gpu, graphs = train()
     with mx.cpu():
-        assert_close(on_gpu, train()[0], 1e-4)
+        on_cpu = train()[0]
+    assert_close(on_gpu, on_cpu, 1e-4)
     assert graphs == 2

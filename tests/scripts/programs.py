@@ -41,7 +41,8 @@ FILES = {
         own = np.arange(32).reshape(4, kv.num_workers, -1)[:, kv.rank].ravel()
         batches = mx.io.NDArrayIter(data[own], labels[own], batch_size=size // kv.num_workers)
 
-        net = mx.sym.BatchNorm(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=3, name="layer"), name="norm")
+        net = mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=3, no_bias=True, name="layer")
+        net = mx.sym.BatchNorm(net, name="norm")
         net = mx.sym.SoftmaxOutput(mx.sym.Custom(net, op_type="gain"), name="softmax")
         mx.random.seed(kv.rank)
 

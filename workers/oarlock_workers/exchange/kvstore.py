@@ -58,7 +58,7 @@ class _Round:
     word: Any = None
 
 
-class Aggregator:
+class KVStoreServer:
     def __init__(self, workers: int, deadline: float) -> None:
         """A round fails if it is still incomplete `deadline` seconds after a worker began to wait for it."""
         self._workers = workers
@@ -214,4 +214,4 @@ def _sum_in_order(total: np.ndarray, parts: list[np.ndarray], start: int, stop: 
                 total[block] += part[block]
 
 
-KVStoreActor = ray.remote(num_cpus=0)(Aggregator)
+KVStoreActor = ray.remote(num_cpus=0)(KVStoreServer)

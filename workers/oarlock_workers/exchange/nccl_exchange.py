@@ -1,5 +1,6 @@
 """Gradients summed from GPU to GPU by NCCL. The kvstore hands out its id, carries the notes and keeps the deadline."""
 
+import atexit
 import os
 import threading
 from collections.abc import Sequence
@@ -52,6 +53,8 @@ class NcclExchange(Meetings, Exchange):
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="nccl-watch", daemon=True)
         self._watcher.start()
+        # Ray ends a process with status 1 if a thread still calls it after its own exit handler.
+        atexit.register(self._stop_watching)
 
     def push(self, bucket: int) -> None:
         self._start(self._newly_finished(bucket))
@@ -69,9 +72,13 @@ class NcclExchange(Meetings, Exchange):
         return values
 
     def close(self) -> None:
+        atexit.unregister(self._stop_watching)
+        self._stop_watching()
+        self._collective.abort()
+
+    def _stop_watching(self) -> None:
         self._closed.set()
         self._watcher.join(5 * _WATCH_SECONDS)
-        self._collective.abort()
 
     def _start(self, buckets: range) -> None:
         for bucket in buckets:
