@@ -72,7 +72,8 @@ class Placed:
             operands.accumulate, operands.second_grad = accumulate, binding.array(second_grad)
             return self.kernel.bind_forward(operands) if phase == "forward" else self.kernel.bind_backward(operands)
 
-        eager = self.task.op.runs_user_code or self.kernel.uses_host
+        meets = self.task.op.meets and self.kernel.site.is_train
+        eager = self.task.op.runs_user_code or self.kernel.uses_host or meets
         shapes = ", ".join(str(value.spec.shape) for value in self.inputs)
         label = f"{self.task.label} failed in {phase}, with inputs {shapes or '(none)'}"
         values = [value for group in (*groups, [second_grad]) for value in group if value is not None]

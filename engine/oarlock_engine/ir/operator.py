@@ -139,6 +139,11 @@ class Operator:
         """What error messages call it."""
         return self.name
 
+    @property
+    def meets(self) -> bool:
+        """In training, its forward and backward may wait for the batch's other parts at the `current_meeting`."""
+        return any(node.op.meets for graph in self.subgraphs() for node in graph.nodes if node.op)
+
     def input_names(self) -> Sequence[str]:
         if self.variadic:
             return [f"arg{index}" for index in range(getattr(self, "num_args"))]  # noqa: B009
