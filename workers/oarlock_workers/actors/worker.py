@@ -31,8 +31,8 @@ from oarlock_workers.actors.output_log import LogPiece, capture_output, read_out
 from oarlock_workers.actors.scratch import WorkerLocation, lock_folder
 from oarlock_workers.actors.tracebacks import from_users_code
 from oarlock_workers.cluster import processes
+from oarlock_workers.exchange.connecting import connect_exchange
 from oarlock_workers.exchange.kvstore import ExchangeAbortedError
-from oarlock_workers.exchange.kvstore_exchange import kvstore_exchange
 from oarlock_workers.scripts import working_folder
 from oarlock_workers.scripts.script_order import ScriptOrder
 from oarlock_workers.scripts.script_process import ScriptProcess
@@ -164,11 +164,7 @@ class Worker(Follower):
         layout = gradient_layout(recipe)
         if kvstore is None:
             return SoloExchange(device, layout)
-        if recipe.settings.kvstore == "nccl":
-            from oarlock_workers.exchange.nccl_exchange import NcclExchange
-
-            return NcclExchange(kvstore, self._rank, device, layout, deadline)
-        return kvstore_exchange(kvstore, self._rank, device, layout, deadline)
+        return connect_exchange(kvstore, self._rank, device, layout, deadline, recipe.settings.kvstore == "nccl")
 
     def _load_code(self, inputs: Path) -> dict[str, Any]:
         os.chdir(self._folder / f"code-{self._rank}")
