@@ -14,6 +14,7 @@ from oarlock_engine.ir.registry import register
 from oarlock_engine.runtime import stopwatch
 from oarlock_engine.runtime.randomness import RandomStream, current_stream, drawing_from, generators_kept
 from oarlock_mx import _tape
+from oarlock_mx._placing import inside_operator
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -190,11 +191,13 @@ class Custom(Operator):
     def _running(self, call: Call) -> Iterator[Context]:
         watch = stopwatch.current.get()
         earlier = watch.switch("custom_operators") if watch else None
+        token = inside_operator.set(True)
         try:
             context = Context(call.device.kind, call.device.index)
             with current_stream().operator_running(), context, _tape.modes(records=False):
                 yield context
         finally:
+            inside_operator.reset(token)
             if watch:
                 watch.switch(earlier)
 

@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.exchange import Exchange
+from oarlock_engine.remote.team import Team
 from oarlock_engine.support.errors import EngineError
 
 DEVICES_VARIABLE = "OARLOCK_SCRIPT_DEVICES"
@@ -29,36 +30,13 @@ class Peers(Protocol):
         """A new exchange among the copies, for gradients that are too large to gather."""
 
 
-class Team(Protocol):
-    """The workers that a script's Modules spread over. The script runs in worker 0."""
-
-    size: int
-
-    def open(self, build: Callable[..., Any], arguments: Sequence[tuple[Any, ...]], trains: bool) -> "Squad":
-        """On each worker i of the first `len(arguments)`, call `build(device, connect, *arguments[i])`.
-
-        `connect(device, layout)` gives that worker's exchange, which reaches the others if it `trains`. With
-        `nccl_after=exchange`, it gives one that takes over that exchange's buffer and sums it by NCCL.
-        """
-
-
-class Squad(Protocol):
-    local: Any
-    """What was built in this process."""
-
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]], runs_operators: bool = False) -> list[Any]:
-        """Call a method of what each worker built, all at once, and wait for their results.
-
-        A graph takes its custom operators along. If the call `runs_operators`, what they read is brought up to date.
-        """
-
-
 @dataclasses.dataclass(frozen=True)
 class Launch:
     device_kind: str | None = None
     """None outside the launcher, where `gpu(i)` is card i."""
     shown_gpus: int = 0
     team: Team | None = None
+    """The workers that hold the script's contexts, if there are several."""
     peers: Peers | None = None
     report_epoch: Callable[[int, float, dict[str, float], dict[str, float]], None] | None = None
     """In a job, it takes the number, the seconds and the two sets of metrics of each epoch that `fit` finishes."""

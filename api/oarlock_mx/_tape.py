@@ -6,19 +6,19 @@ import contextvars
 import dataclasses
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock_engine.ir.arrays import Array, DType, MaybeArray, Spec, widened
 from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.operators.math.sums import accumulator
-from oarlock_engine.runtime.eager import Backward, Kept
+from oarlock_engine.remote.calls import queue_backward
+from oarlock_engine.remote.device import Handle
+from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, Backward, Kept
 from oarlock_mx.base import MXNetError
 
 if TYPE_CHECKING:
     from oarlock_mx.ndarray.ndarray import NDArray
-
-_LEAST_LENT_BYTES = 2**15
-"""Less is copied faster than it is kept track of."""
 
 recording = contextvars.ContextVar("autograd_recording", default=False)
 training = contextvars.ContextVar("autograd_training", default=False)
@@ -87,23 +87,18 @@ def lend(array: "NDArray", kept: Kept | None, is_weight: bool = False) -> None:
     if kept is None or kept.array is not array._stored:
         return
     is_watched = array._is_private or (array._memory is not None and array._memory.is_variable)
-    if is_weight or (is_watched and kept.array.nbytes >= _LEAST_LENT_BYTES):
+    if is_weight or (is_watched and kept.array.nbytes >= LEAST_LENT_BYTES):
         memory = memory_of(array)
         memory.readers = memory.readers or weakref.WeakSet()
         memory.readers.add(kept)
     else:
-        _copy_for(kept, array._device)
+        kept.copy_on(array._device)
 
 
 def take_back(memory: Memory, device: Device) -> None:
     readers, memory.readers = memory.readers, None
     for kept in readers or ():
-        _copy_for(kept, device)
-
-
-def _copy_for(kept: Kept, device: Device) -> None:
-    with device.active():
-        kept.array = kept.array.copy(order="K")
+        kept.copy_on(device)
 
 
 def share_memory(view: "NDArray", base: "NDArray") -> "NDArray":
@@ -196,46 +191,65 @@ def gradients(
             raise MXNetError(f"An array of shape {head.shape} cannot have a head gradient of shape {grad.shape}.")
         sources.append(source)
     steps, variables = _behind(sources)
-    sums: dict[Source, Array] = {}
+    sums: dict[Source, tuple[Device, Array, int]] = {}
+    """Each with its device, and the number of its terms."""
 
-    terms: collections.Counter[Source] = collections.Counter()
-
-    def add(source: Source, grad: Array) -> None:
-        device, dtype = _place(source)
-        terms[source] += 1
-        with device.active():
-            grad = device.take(grad).astype(dtype, copy=False)
-            if source in sums:
-                grad = sums[source].astype(accumulator(widened(dtype), terms[source]), copy=False) + grad
-            sums[source] = grad
+    def add(source: Source, grad: Any) -> None:
+        device, (_, dtype) = _place(source)
+        device, total, terms = sums.get(source) or (device, None, 0)
+        if type(grad) is Handle and grad.device.lane is not None and grad.device.base is device:
+            # To read it now might be to wait for a context whose backward the script has yet to call.
+            device = grad.device
+        grad = device.take(grad)
+        if total is not None:
+            wide = Spec(grad.shape, accumulator(widened(dtype), terms + 1))
+            grad = device.run(_added, device.take(total), grad, dtype, wide.dtype, gives=wide)
+        elif grad.dtype != dtype:
+            grad = device.array(grad, dtype)
+        sums[source] = device, grad, terms + 1
 
     def finished(source: Source) -> MaybeArray:
-        grad = sums.pop(source, None)
-        if grad is None or terms[source] < 2:
+        device, grad, terms = sums.pop(source, (None, None, 0))
+        if device is None or grad is None or terms < 2 or grad.dtype == (dtype := _place(source)[1].dtype):
             return grad
-        device, dtype = _place(source)
-        with device.active():
-            return grad.astype(dtype, copy=False)
+        return device.array(grad, dtype)
 
     for source, head, grad in zip(sources, heads, head_grads):
+        device, spec = head._device, Spec.of(head._stored)
         # A copy, since a head gradient may be some variable's `grad`, which is about to be written.
-        with head._device.active():
-            add(source, head._device.xp.ones_like(head._stored) if grad is None else head._device.array(grad._stored))
+        add(source, device.run(_ones, spec, gives=spec) if grad is None else device.array(grad._stored))
     for step in steps:
-        assert step.backward is not None
         grads = [finished(TapeOutput(step, position)) for position in range(len(step.outputs))]
-        for origin, result in zip(step.sources, step.backward(grads)):
+        for origin, result in zip(step.sources, _backward_of(step, grads)):
             if origin is not None and result is not None:
                 add(origin, result)
     return {variable: finished(variable) for variable in variables}, steps
 
 
-def _place(source: Source) -> tuple[Device, DType]:
-    """The device and dtype of its gradient."""
+def _backward_of(step: TapeEntry, grads: Arrays) -> Arrays:
+    assert step.backward is not None
+    for grad, (device, _) in zip(grads, step.outputs):
+        if type(grad) is Handle and (queue := grad.device) is not device:
+            # Its forward ran at once, but its gradients are queued.
+            specs = [None if source is None else _place(source)[1] for source in step.sources]
+            taken = [None if each is None else queue.take(each) for each in grads]
+            return queue_backward(queue, queue.hold(step.backward), taken, specs)
+    return step.backward(grads)
+
+
+def _ones(device: Device, spec: Spec) -> Array:
+    return device.xp.ones(*spec)
+
+
+def _added(device: Device, total: Array, grad: Array, dtype: DType, wide: DType) -> Array:
+    return total.astype(wide, copy=False) + grad.astype(dtype, copy=False)
+
+
+def _place(source: Source) -> tuple[Device, Spec]:
+    """Of its gradient."""
     if isinstance(source, Variable):
-        return source.grad._device, source.grad._stored.dtype
-    device, spec = source.step.outputs[source.position]
-    return device, spec.dtype
+        return source.grad._device, Spec.of(source.grad._stored)
+    return source.step.outputs[source.position]
 
 
 def _behind(heads: Sequence[Source]) -> tuple[list[TapeEntry], list[Variable]]:
@@ -265,13 +279,23 @@ def backward(
 ) -> None:
     with modes(False, train_mode):
         found, steps = gradients(heads, head_grads)
+    writes = collections.defaultdict(list)
     for variable, grad in found.items():
-        device, target = variable.grad._device, variable.grad._data
-        with device.active():
-            if variable.grad_req == "write":
-                target[...] = 0 if grad is None else grad
-            elif variable.grad_req == "add" and grad is not None:
-                target += grad
         variable.fresh = True
+        if variable.grad_req == "write" or (variable.grad_req == "add" and grad is not None):
+            if type(grad) is Handle:
+                variable.grad._follow(grad.device)
+            device = variable.grad._device
+            writes[device].append([variable.grad._data, None if grad is None else device.take(grad), variable.grad_req])
+    for device, rows in writes.items():
+        device.run(_write, rows)
     if not retain_graph:
         release(steps)
+
+
+def _write(device: Device, rows: Sequence[Sequence[Any]]) -> None:
+    for target, grad, request in rows:
+        if request == "write":
+            target[...] = 0 if grad is None else grad
+        else:
+            target += grad

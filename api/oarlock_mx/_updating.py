@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock_engine.ir.arrays import Array
 from oarlock_engine.optim.updates import Rates
-from oarlock_engine.parallel.data_parallel import DataParallel, WeightGroup
+from oarlock_engine.parallel.data_parallel import WeightGroup
 from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx._launch import current_launch
 from oarlock_mx.context import Context
@@ -21,14 +21,16 @@ from oarlock_mx.optimizer._updater import built
 class WeightUpdater:
     """A built-in optimizer gives a step that any worker can apply. One that a user wrote is called for each weight."""
 
-    def __init__(self, optimizer: Optimizer, parallel: DataParallel) -> None:
+    def __init__(self, optimizer: Optimizer, parallel: Any, context: Context) -> None:
+        """`parallel` is a `DataParallel`, or stands for one on another worker."""
         self._optimizer = optimizer
         self._parallel = parallel
+        names = parallel.layout.shapes
         known = set(optimizer.idx2name.values())
-        optimizer.idx2name.update({name: name for name in parallel.parameters if name not in known})
+        optimizer.idx2name.update({name: name for name in names if name not in known})
         index_of = {name: index for index, name in optimizer.idx2name.items()}
-        self._indices = {name: index_of[name] for name in parallel.parameters}
-        self._context = Context(parallel.device.kind, parallel.device.index)
+        self._indices = {name: index_of[name] for name in names}
+        self._context = context
         self._states: dict[Any, Any] = {}
         self._latest_rate: float | None = None
 
@@ -77,9 +79,10 @@ class WeightUpdater:
             return
         current_launch().require_distributed_store()
         current_stream().prepare_user_code()
+        weights = self._parallel.parameters
         with self._context:
             for name, index in (each for each in self._indices.items() if each[0] in trained):
-                weight, grad = self._wrapped(self._parallel.parameters[name]), self._wrapped(gradients[name])
+                weight, grad = self._wrapped(weights[name]), self._wrapped(gradients[name])
                 if index not in self._states:
                     self._states[index] = self._optimizer.create_state_multi_precision(index, weight)
                 self._states[index] = built(self._states[index], self._optimizer, index, weight)

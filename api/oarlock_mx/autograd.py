@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from oarlock_engine.ir.arrays import Spec
 from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _tape
@@ -118,7 +119,7 @@ def grad(
         if array._source not in found:
             raise MXNetError(f"The heads were not computed from variable {position}.")
         values, device = found[array._source], array._device
-        copy = device.zeros(array.shape, array._data.dtype) if values is None else device.array(values)
+        copy = device.zeros(array.shape, array._stored.dtype) if values is None else device.array(values)
         results.append(NDArray(copy, array.context))
     if not retain_graph:
         _tape.release(steps)
@@ -159,20 +160,20 @@ class Function:
         arguments = _listed(f"The inputs of {name}", inputs)
         # New handles, since forward may return an input, whose own place on the tape must stay.
         outputs = [output.detach() for output in _listed(f"The outputs of {name}", returned)]
-        wanted = [(output.shape, output._data.dtype, output.context) for output in outputs]
+        wanted = [(output._device, Spec.of(output._stored), output.context) for output in outputs]
         shapes = [argument.shape for argument in arguments]
 
         def differentiate(grads: Arrays) -> Arrays:
             if any(memory.writes != writes for memory, writes in getattr(self, "_saved_writes", ())):
                 raise MXNetError(f"An array that {name} saved for backward was changed in place since.")
             given = [
-                NDArray(ctx._device.zeros(shape, dtype) if grad is None else ctx._device.array(grad), ctx)
-                for grad, (shape, dtype, ctx) in zip(grads, wanted)
+                NDArray(device.zeros(*spec) if grad is None else device.array(grad), ctx)
+                for grad, (device, spec, ctx) in zip(grads, wanted)
             ]
             results = _listed(f"What {name}.backward returns", self.backward(*given))
             if (found := [result.shape for result in results]) != shapes:
                 raise MXNetError(f"{name}.backward gave gradients of shapes {found} for inputs of shapes {shapes}.")
-            return [result._device.array(result._data) for result in results]
+            return [result._device.array(result._stored) for result in results]
 
         _tape.record_step(arguments, outputs, differentiate)
         return outputs[0] if isinstance(returned, NDArray) else tuple(outputs)

@@ -1,8 +1,6 @@
 """Contexts: MXNet's names for devices."""
 
 import contextvars
-import functools
-import warnings
 from typing import Self
 
 from oarlock_engine.ir.devices import HOST, Device, cuda_device, gpu_count
@@ -34,6 +32,7 @@ class Context:
 
     @property
     def _device(self) -> Device:
+        """The one in this process that stands for it. `_placing.place_of` says where its arrays really are."""
         if self.device_type != "gpu":
             return HOST
         if pretended := _pretended_gpu.get():
@@ -41,8 +40,6 @@ class Context:
         launch = current_launch()
         if launch.device_kind is None:
             return cuda_device(self.device_id)
-        if self.device_id and launch.team is not None:
-            _warn_that_only_modules_spread()
         return cuda_device(0) if launch.device_kind == "gpu" else HOST
 
     def __eq__(self, other: object) -> bool:
@@ -60,15 +57,6 @@ class Context:
 
     def __exit__(self, *exception: object) -> None:
         _contexts.pop()
-
-
-@functools.cache
-def _warn_that_only_modules_spread() -> None:
-    warnings.warn(
-        "Only a Module spreads over the workers. Other arrays and executors on gpu(1) and up live on worker 0's "
-        "device; use --replicas to scale such a program.",
-        stacklevel=4,
-    )
 
 
 _contexts = ScopeStack("context", Context("cpu"))

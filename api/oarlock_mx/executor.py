@@ -1,20 +1,19 @@
 """Executor: a symbol bound to arrays."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.compiler.plan import Plan
-from oarlock_engine.compiler.planner import Planner, Request
 from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import Spec
 from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.operators.shape.views import BlockGrad
-from oarlock_engine.runtime import executor as engine
-from oarlock_engine.runtime.program import Arena
 from oarlock_engine.support.errors import refusal
+from oarlock_mx._bound_graph import BoundGraph, Variables
+from oarlock_mx._context_groups import GroupedGraph, node_contexts
+from oarlock_mx._placing import place_of
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -34,9 +33,11 @@ class Executor:
         grad_req: Any,
         aux_states: Any,
         shared_exec: "Executor | None",
+        group2ctx: Mapping[str, Context] | None = None,
     ) -> None:
         self._graph = graph
         self._ctx = ctx
+        self._group2ctx = group2ctx
         self.arg_dict: dict[str, NDArray] = _by_name("args", graph.argument_names, args, required=True)
         if aux_states is None and isinstance(args, Mapping):
             # MXNet counts the states inside a loop's body as arguments.
@@ -50,28 +51,28 @@ class Executor:
         )
         bound = self.arg_dict | self.aux_dict
         gradients = {name: self.grad_dict[name] for name, _ in self._grad_req}
+        contexts = node_contexts(graph, ctx, group2ctx)
         for name, array in [*bound.items(), *gradients.items()]:
-            if array._device is not ctx._device:
-                raise MXNetError(f"An array for {name!r} is on {array.context}, but the executor is on {ctx}.")
+            if array.context._device is not (own := contexts[graph.variables[name]])._device:
+                raise MXNetError(f"An array for {name!r} is on {array.context}, but the executor has it on {own}.")
             if (array.shape, array.dtype) != (bound[name].shape, bound[name].dtype):
                 raise MXNetError(f"The gradient of {name!r} must have its shape {bound[name].shape} and its dtype.")
 
-        dtypes = {name: array._data.dtype for name, array in bound.items()}
+        dtypes = {name: array._stored.dtype for name, array in bound.items()}
         specs = infer_specs(graph, {name: array.shape for name, array in bound.items()}, dtypes)
-        self.outputs = [NDArray(ctx._device.zeros(*specs[graph.canonical(entry)]), ctx) for entry in graph.outputs]
-        shares = shared_exec is not None and shared_exec._ctx._device is ctx._device
-        self._arena: Arena = shared_exec._arena if shared_exec and shares else Arena(ctx._device)
-        self._arrays = {name: array._data for name, array in bound.items()}
-        self._gradients = {name: array._data for name, array in gradients.items()}
+        self.outputs = [_zeros(specs[graph.canonical(entry)], contexts[entry.node]) for entry in graph.outputs]
+        self._variables = Variables(bound, gradients, self._grad_req)
         self._monitor: Callable[[str, NDArray], Any] | None = None
         self._watched: Sequence[str] = ()
-        self._bind(graph)
+        self._bind(graph, shared_exec and shared_exec._bound)
 
-    def _bind(self, graph: Graph) -> None:
-        self._planner = Planner(graph, self._ctx._device, {name: array.dtype for name, array in self._arrays.items()})
-        self._executor = engine.GraphExecutor(
-            self._planner, self._arrays, self._gradients, self._arena, repeatable_backward=True
-        )
+    def _bind(self, graph: Graph, shared: Any) -> None:
+        contexts = node_contexts(graph, self._ctx, self._group2ctx)
+        self._bound: BoundGraph | GroupedGraph
+        if len(used := set(contexts.values())) > 1:
+            self._bound = GroupedGraph(graph, contexts, self._variables)
+        else:
+            self._bound = BoundGraph(graph, used.pop(), self._variables, shared)
 
     @property
     def arg_arrays(self) -> list[NDArray]:
@@ -99,12 +100,10 @@ class Executor:
             if tuple(value.shape) != self.arg_dict[name].shape:
                 raise ValueError(f"{name!r} was bound with shape {self.arg_dict[name].shape}, not {value.shape}.")
             self.arg_dict[name][:] = value
-        device, results = self._ctx._device, self._executor.forward({}, bool(is_train), self._grad_req)
-        for output, result in zip(self.outputs, results):
-            device.copy(output._data, result)
+        inner = self._bound.forward(bool(is_train), self.outputs)
         if self._monitor is not None:
-            for name, result in zip(self._watched, results[len(self.outputs) :]):
-                self._monitor(name, NDArray(device.array(result), self._ctx))
+            for name, result in zip(self._watched, inner):
+                self._monitor(name, result)
         return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
@@ -114,7 +113,7 @@ class Executor:
         given = [] if out_grads is None else [out_grads] if isinstance(out_grads, NDArray) else out_grads
         if not all(gradient is None or isinstance(gradient, NDArray) for gradient in given):
             raise TypeError("out_grads must be NDArrays.")
-        self._executor.backward([None if gradient is None else gradient._data for gradient in given])
+        self._bound.backward(given)
 
     def set_monitor_callback(self, callback: Callable[[str, NDArray], Any], monitor_all: bool = False) -> None:
         """Call `callback(name, array)` after each forward, on every operator's outputs, and its inputs too if asked.
@@ -125,22 +124,18 @@ class Executor:
             raise TypeError(f"The monitor must be a function of a name and an array, not {type(callback).__name__}.")
         watched = list(_watched_entries(self._graph, monitor_all))
         blocked = (Entry(Node(name, BlockGrad(), (entry,))) for name, entry in watched)
-        self._bind(Graph([*self._graph.outputs, *blocked]))
+        self._bind(Graph([*self._graph.outputs, *blocked]), self._bound)
         self._monitor, self._watched = callback, [name for name, _ in watched]
 
     def debug_str(self) -> str:
         """The kernel that runs each operator, and the working memory that they need."""
-        plan = self._plan()
-        lines = [f"{task.label}: {kernel} kernel, gives {task.outputs[0].spec.shape}" for task, kernel in plan.kernels]
+        lines, working_bytes, forward, backward = self._bound.summary()
         # Programs pick this line out by its words and its place, third from the end.
-        lines += [f"Total {plan.arena_bytes // 2**20} MB allocated"]
-        lines += [f"Total {len(plan.forward)} forward and {len(plan.backward)} backward steps", ""]
-        return "\n".join(lines)
-
-    def _plan(self) -> Plan:
-        bound = tuple((name, Spec.of(array)) for name, array in self._arrays.items())
-        aligned = all(map(self._ctx._device.is_aligned, [*self._arrays.values(), *self._gradients.values()]))
-        return self._planner.plan(Request(bound, (), self._grad_req, bool(self._grad_req), True, aligned))
+        totals = [
+            f"Total {working_bytes // 2**20} MB allocated",
+            f"Total {forward} forward and {backward} backward steps",
+        ]
+        return "\n".join([*lines, *totals, ""])
 
     def get_optimized_symbol(self) -> Any:
         raise NotImplementedError(refusal("Executor.get_optimized_symbol"))
@@ -149,13 +144,13 @@ class Executor:
         """An executor for other input shapes. Each array shares this one's memory, or is zeros if it outgrows that."""
         bound = self.arg_dict | self.aux_dict
         specs = infer_specs(
-            self._graph, legacy_shapes.read_all(shapes), {name: array._data.dtype for name, array in bound.items()}
+            self._graph, legacy_shapes.read_all(shapes), {name: array._stored.dtype for name, array in bound.items()}
         )
 
         def fitted(array: NDArray, spec: Spec) -> NDArray:
             if spec.size > array.size:
-                return NDArray(self._ctx._device.zeros(*spec), self._ctx)
-            return NDArray(array._data.reshape(-1)[: spec.size].reshape(spec.shape), self._ctx)
+                return _zeros(spec, array.context)
+            return array.detach().reshape(-1)[: spec.size].reshape(spec.shape)
 
         def resized(name: str, array: NDArray | None) -> NDArray | None:
             spec = specs[Entry(self._graph.variables[name])]
@@ -172,8 +167,8 @@ class Executor:
             {name: resized(name, array) for name, array in arrays.items()}
             for arrays in (self.arg_dict, self.grad_dict, self.aux_dict)
         )
-        reshaped = Executor(self._graph, self._ctx, args, grads, dict(self._grad_req), aux, None)
-        reshaped.outputs = [fitted(old, Spec.of(new._data)) for old, new in zip(self.outputs, reshaped.outputs)]
+        reshaped = Executor(self._graph, self._ctx, args, grads, dict(self._grad_req), aux, None, self._group2ctx)
+        reshaped.outputs = [fitted(old, Spec.of(new._stored)) for old, new in zip(self.outputs, reshaped.outputs)]
         return reshaped
 
     def copy_params_from(
@@ -201,18 +196,33 @@ def allocate(
     dtypes: Mapping[str, Any],
     shapes: Mapping[str, Any],
     shared_exec: Executor | None,
+    shared_names: Collection[str] = (),
+    group2ctx: Mapping[str, Context] | None = None,
 ) -> Executor:
+    """The arguments that are `shared_names` are `shared_exec`'s own arrays, with their gradients, as are its states."""
     # MXNet lets a caller name inputs that the graph lacks, such as the label of a graph cut short.
     shapes, dtypes = ({name: given[name] for name in given if name in graph.variables} for given in (shapes, dtypes))
     specs = infer_specs(graph, legacy_shapes.read_all(shapes), dtypes)
 
-    def zeros(names: Sequence[str]) -> dict[str, NDArray]:
-        return {name: NDArray(ctx._device.zeros(*specs[Entry(graph.variables[name])]), ctx) for name in names}
+    contexts = node_contexts(graph, ctx, group2ctx)
+
+    def arrays(names: Sequence[str], role: str) -> dict[str, NDArray]:
+        found = {}
+        for name in names:
+            node, is_shared = graph.variables[name], name in shared_names or (shared_names and role == "aux_dict")
+            spec, shared = specs[Entry(node)], getattr(shared_exec, role, {}).get(name) if is_shared else None
+            if shared is not None and shared.shape != spec.shape:
+                raise MXNetError(f"{name!r} is shared with shape {shared.shape}, but these inputs need {spec.shape}.")
+            found[name] = _zeros(spec, contexts[node]) if shared is None else shared
+        return found
 
     trained = [name for name, request in _requests(graph, grad_req).items() if request != "null"]
-    return Executor(
-        graph, ctx, zeros(graph.argument_names), zeros(trained), grad_req, zeros(graph.aux_names), shared_exec
-    )
+    arguments, states = arrays(graph.argument_names, "arg_dict"), arrays(graph.aux_names, "aux_dict")
+    return Executor(graph, ctx, arguments, arrays(trained, "grad_dict"), grad_req, states, shared_exec, group2ctx)
+
+
+def _zeros(spec: Spec, context: Context) -> NDArray:
+    return NDArray(place_of(context).zeros(*spec), context)
 
 
 def _watched_entries(graph: Graph, with_inputs: bool) -> Iterator[tuple[str, Entry]]:

@@ -9,17 +9,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, HALF_DTYPES, widened
+from oarlock_engine.ir.arrays import FLOAT32, FLOAT64
 from oarlock_engine.parallel.data_parallel import FlatSums
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
+from oarlock_mx import _placing, _tape
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._launch import Peers, current_launch
+from oarlock_mx._summing import TwoBitCompression, nearest, summed
 from oarlock_mx.base import MXNetError, _as_list
 from oarlock_mx.context import Context
+from oarlock_mx.ndarray.creation import zeros
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater
-from oarlock_mx.optimizer._updater import update_all
+from oarlock_mx.optimizer._updater import as_taken_by, is_replicable, update_all
 
 __all__ = ["KVStore", "create"]
 
@@ -28,6 +31,8 @@ _LOCAL = ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", 
 _DISTRIBUTED = ("dist_sync", "dist_device_sync", "dist_sync_device", "dist")
 _MOST_GATHERED = 2**16
 """Up to this many elements travel in the message that shows the copies to be in step, and need no exchange."""
+_MOST_COPIES_IN_BITS = 16
+"""Every copy gets every other's bits. Among more, that moves about as much as a sum of the plain gradients does."""
 
 
 def create(name: str = "local") -> "KVStore":
@@ -35,7 +40,9 @@ def create(name: str = "local") -> "KVStore":
     if not isinstance(name, str):
         raise TypeError(f"A kvstore's type is a string such as 'local', not {name!r}.")
     kind = name.lower()
-    if "async" in kind or kind in ("horovod", "byteps"):
+    if "async" in kind:
+        raise MXNetError(f"{refusal(f'The kvstore {name!r}')} There are no servers to run ahead of: use 'dist_sync'.")
+    if kind in ("horovod", "byteps"):
         raise MXNetError(refusal(f"The kvstore {name!r}"))
     if kind not in _LOCAL + _DISTRIBUTED:
         raise MXNetError(f"There is no kvstore {name!r}; use one of {', '.join(_LOCAL + _DISTRIBUTED)}.")
@@ -49,7 +56,7 @@ class KVStore:
     """Made by `create`. A key is an int or a string; a list of keys takes a list with the value of each.
 
     There are no servers: every copy of the script holds all values and applies the same updates, so all must call
-    `init`, `push` and `_barrier` in the same order. Calls finish before they return, so `priority` changes nothing.
+    `init`, `push` and `_barrier` in the same order. Calls take effect in order, so `priority` changes nothing.
     """
 
     OPTIMIZER = "optimizer"
@@ -59,7 +66,10 @@ class KVStore:
         self._peers = peers
         self._flat_sums = None if peers is None else FlatSums(peers.exchange)
         self._values: dict[_Key, NDArray] = {}
+        self._copies: dict[_Key, list[NDArray]] = {}
+        """A value, and its equals on other workers."""
         self._pushed: set[_Key] = set()
+        self._compression: TwoBitCompression | None = None
         self._updater: Callable[[Any, NDArray, NDArray], Any] | None = None
 
     @property
@@ -95,26 +105,28 @@ class KVStore:
     def push(self, key: Any, value: Any, priority: int = 0) -> None:
         """Sum each key's arrays, over all copies. The sum goes to the updater, or else replaces the value."""
         given = self._matched(key, value)
-        sums = {name: _sum(arrays, self._home(name, arrays[0].context)) for name, arrays in given.items()}
-        if self.num_workers > 1:
-            self._sum_over_copies(sums)
-        if self._updater is None:
-            for name, total in sums.items():
-                total.copyto(self._values[name])
-            return
-        stays_wide, updates = isinstance(self._updater, Updater) and self._updater.takes_wide_gradients, []
-        for name, total in sums.items():
-            dtype = self._values[name]._data.dtype
-            updates.append(
-                (name, total.astype(widened(dtype) if stays_wide else dtype, copy=False), self._values[name])
-            )
-        update_all(self._updater, updates)
+        with _tape.modes(records=False):
+            homes = {name: self._home(name, arrays[0].context) for name, arrays in given.items()}
+            sums = self._sums(given, homes)
+            if self._updater is None or is_replicable(self._updater):
+                with _placing.bucketing():
+                    self._update_every_copy(sums)
+                return
+            updates = []
+            for name, totals in sums.items():
+                stored = self._values[name]
+                self._copies.pop(name, None)
+                # An updater may change what it is given.
+                total = nearest(totals, stored).copyto(stored.context) if len(totals) > 1 else totals[0]
+                updates.append((name, as_taken_by(self._updater, total, stored), stored))
+            update_all(self._updater, updates)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copy each key's value into its array or arrays in `out`."""
-        for name, targets in self._matched(key, out).items():
-            for target in targets:
-                self._values[name].copyto(target)
+        with _placing.bucketing():
+            for name, targets in self._matched(key, out).items():
+                for target in targets:
+                    nearest(self._copies.get(name) or [self._values[name]], target).copyto(target)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
         """`push`, and then `pull` into `out`, or into `value` if there is none."""
@@ -129,8 +141,13 @@ class KVStore:
         raise MXNetError(refusal("KVStore.row_sparse_pull, like all sparse storage,"))
 
     def set_gradient_compression(self, compression_params: Mapping[str, Any]) -> None:
-        if (kind := compression_params.get("type")) != "none":
-            raise MXNetError(refusal(f"Gradient compression of type {kind!r}"))
+        """`{"type": "2bit", "threshold": 0.5}`: between the contexts of a `device` store, and between copies."""
+        if compression_params.get("type") == "none":
+            self._compression = None
+        elif "device" in self._type or self._type in _DISTRIBUTED:
+            self._compression = TwoBitCompression(compression_params)
+        else:
+            raise MXNetError(f"A {self._type!r} kvstore does not compress gradients; use 'device' or 'dist_sync'.")
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         self._set_updater(Updater(optimizer))
@@ -145,6 +162,10 @@ class KVStore:
     def _set_updater(self, updater: Callable[[Any, NDArray, NDArray], Any]) -> None:
         """`updater(key, pushed, stored)` changes `stored` in place."""
         self._updater = updater
+
+    def _replace(self, key: _Key, value: NDArray) -> None:
+        value.copyto(self._values[key])
+        self._copies.pop(key, None)
 
     def _barrier(self) -> None:
         if self.num_workers > 1:
@@ -172,11 +193,48 @@ class KVStore:
             self._values[name] = self._values[name].as_in_context(pushed_from)
         return self._values[name].context
 
+    def _sums(self, given: Mapping[Any, list[NDArray]], homes: Mapping[Any, Context]) -> dict[Any, list[NDArray]]:
+        """Over contexts and copies of the script. Each is on every worker that has a part of it."""
+        compress, sums = self._compression, {}
+        for name, arrays in given.items():
+            if compress and len(arrays) > 1 and "device" in self._type:
+                arrays = [compress((name, array.context), array) for array in arrays]
+            sums[name] = summed(arrays, homes[name])
+        if self._type in _DISTRIBUTED and (compress or self.num_workers > 1):
+            own = {
+                name: compress(name, first) if compress else first.copy() if others else first
+                for name, (first, *others) in sums.items()
+            }
+            if self.num_workers > 1:
+                self._sum_over_copies(own)
+            return {name: [total] for name, total in own.items()}
+        return sums
+
+    def _update_every_copy(self, sums: Mapping[_Key, list[NDArray]]) -> None:
+        """Each worker that has a sum keeps a copy of the value, so that a pull moves nothing between them."""
+        updates = []
+        for name, totals in sums.items():
+            stored = self._values[name]
+            earlier = {copy.context: copy for copy in self._copies.get(name, ())}
+            others = [total.context for total in totals if total.context != stored.context]
+            copies = [earlier[ctx] if ctx in earlier else zeros(stored.shape, ctx, stored.dtype) for ctx in others]
+            self._copies[name] = copies = [stored, *copies]
+            updates.append((name, totals, copies))
+        if isinstance(self._updater, Updater):
+            self._updater.update_copies(updates)
+            return
+        for _, totals, copies in updates:
+            for copy in copies:
+                nearest(totals, copy).copyto(copy)
+
     def _sum_over_copies(self, sums: Mapping[_Key, NDArray]) -> None:
         assert self._flat_sums is not None
+        if self._compression and self.num_workers <= _MOST_COPIES_IN_BITS:
+            self._sum_bits(sums, self._compression.threshold)
+            return
         alike = collections.defaultdict(list)
         for total in sums.values():
-            alike[total._device, total._data.dtype].append(total)
+            alike[total._device, total._stored.dtype].append(total)
         large = {
             (device, dtype): totals
             for (device, dtype), totals in alike.items()
@@ -187,7 +245,14 @@ class KVStore:
         for total, parts in zip(small, zip(*copies)):
             total[:] = sum(parts[1:], parts[0])
         for (device, _), totals in large.items():
-            self._flat_sums.sum_in_place(device, [total._data for total in totals])
+            device.ask(self._flat_sums.sum_in_place, [total._data for total in totals])()
+
+    def _sum_bits(self, sums: Mapping[_Key, NDArray], threshold: float) -> None:
+        signs = [np.sign(total.asnumpy()).reshape(-1) for total in sums.values()]
+        copies = self._gather("push", sums, [np.packbits([each > 0, each < 0], axis=1) for each in signs])
+        for total, parts in zip(sums.values(), zip(*copies)):
+            up, down = np.stack([np.unpackbits(part, axis=1, count=total.size) for part in parts]).sum(0, np.int8)
+            total[:] = (up - down).reshape(total.shape) * threshold
 
     def _gather(self, action: str, arrays: Mapping[_Key, NDArray], payload: list[np.ndarray] | None) -> list[Any]:
         assert self._peers is not None
@@ -212,15 +277,6 @@ def _by_key(key: Any, value: Any) -> dict[_Key, list[NDArray]]:
             raise TypeError(f"Key {name!r} needs an NDArray, or a list of them.")
         grouped.setdefault(name if isinstance(name, str) else int(name), []).extend(arrays)
     return grouped
-
-
-def _sum(arrays: list[NDArray], context: Context) -> NDArray:
-    """A new array, in float32 or wider."""
-    dtype = FLOAT32 if arrays[0]._data.dtype in HALF_DTYPES else arrays[0].dtype
-    total = arrays[0].as_in_context(context).astype(dtype)
-    for array in arrays[1:]:
-        total += array.as_in_context(context).astype(dtype, copy=False)
-    return total
 
 
 __getattr__ = missing_attribute(__name__)

@@ -10,6 +10,7 @@ from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.probes.profile import Profile, chrome_trace
 from oarlock_engine.support.atomic import replacing
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._placing import catch_up
 
 __all__ = [
     "Counter",
@@ -69,6 +70,7 @@ def set_state(state: str = "stop", profile_process: str = "worker") -> None:
         raise ValueError(f"The profiler's state is 'run' or 'stop', not {state!r}.")
     if profile_process == "server" or _profiler.is_running == (state == "run"):
         return
+    catch_up()
     if state == "run":
         probes.active.append(_profiler.profile)
         atexit.unregister(dump)

@@ -53,7 +53,7 @@ def test_training_reuses_a_hybridized_blocks_memory():
     for _ in range(4):
         take_step(net, trainer)
     (trace,) = net._traces.values()
-    assert [len(workspaces) for workspaces in trace.compiled._idle.values()] == [1]
+    assert [len(runner._idle) for runner in trace.compiled._runners.values()] == [1]
 
 
 @pytest.mark.parametrize("hybrid", [False, True])

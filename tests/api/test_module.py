@@ -160,8 +160,6 @@ def test_steps_out_of_order_say_what_to_call():
         module.init_params()
     with pytest.raises(mx.MXNetError, match="call init_optimizer first"):
         ready(jobs.classifier()).update()
-    with pytest.raises(NotImplementedError, match="group2ctxs"):
-        mx.mod.Module(jobs.classifier(), group2ctxs={"first": mx.cpu()})
 
 
 def test_binding_again_keeps_the_weights_and_the_optimizers_state():

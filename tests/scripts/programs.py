@@ -61,7 +61,7 @@ FILES = {
         module = mx.mod.Module(net, context=gpus)
         module.fit(batches, num_epoch=2, kvstore=kv, optimizer=optimizer, batch_end_callback=slow_down)
         if "nccl" in sys.argv:
-            print("summed by", module._binding.weights.runner.parallel.exchange.route)
+            print("summed by", module._binding.weights.first.ask("route")())
         if kv.rank == 0:
             os.makedirs("out", exist_ok=True)
             module.save_checkpoint("out/net", 2)

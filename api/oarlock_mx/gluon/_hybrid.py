@@ -13,11 +13,11 @@ from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
 from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import ndarray, symbol
+from oarlock_mx._compiled import CompiledGraph
 from oarlock_mx._nested import leaves, nest, structure_of
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._block import Block
-from oarlock_mx.gluon._compiled import CompiledGraph
 from oarlock_mx.gluon._parameter import Contexts, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, read_named
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -107,7 +107,7 @@ class HybridBlock(Block):
     def _run_traced(self, args: Sequence[Any], ctx: Context) -> Any:
         trace, arrays = self._trace(args), leaves(args)
         for array in arrays:
-            if array._device is not ctx._device:
+            if array.context._device is not ctx._device:
                 raise MXNetError(f"The inputs of {self.name!r} are on {ctx} and {array.context}. Move one.")
         self._finish_deferred(list(trace.parameters.values()), args)
         weights = {name: parameter.data(ctx) for name, parameter in trace.parameters.items()}

@@ -1,18 +1,18 @@
 """`mx.gluon.Trainer`: sums the parameters' gradients over contexts and workers, and applies an optimizer."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.runtime import probes
 from oarlock_engine.support.atomic import replacing
-from oarlock_engine.support.errors import refusal
-from oarlock_mx import _tape
+from oarlock_mx import _placing, _tape
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
-from oarlock_mx.base import MXNetError
+from oarlock_mx._summing import nearest
 from oarlock_mx.gluon._parameter import Parameter
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer._updater import update_all
@@ -28,6 +28,7 @@ class Trainer:
     """
 
     _updates_once = True
+    _is_dist = False
 
     def __init__(
         self,
@@ -38,8 +39,6 @@ class Trainer:
         compression_params: Any = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        if compression_params:
-            raise MXNetError(refusal("compression_params"))
         listed = [params[name] for name in sorted(params)] if isinstance(params, Mapping) else params
         if not isinstance(listed, list | tuple) or not all(isinstance(item, Parameter) for item in listed):
             raise TypeError(f"params must be a list or a dict of Parameters, as from collect_params(), not {params!r}.")
@@ -53,7 +52,10 @@ class Trainer:
         optimizer.param_dict = dict(enumerate(self._params))
         self._scale = optimizer.rescale_grad
         self._kvstore = kvstores.create(kvstore) if isinstance(kvstore, str) else kvstore
+        if compression_params and self._kvstore is not None:
+            self._kvstore.set_gradient_compression(compression_params)
         self._distributed = self._kvstore is not None and self._kvstore.num_workers > 1
+        self._is_dist = self._distributed or (self._kvstore is not None and "dist" in self._kvstore.type)
         self._in_kvstore: set[int] = set()
         if update_on_kvstore is None:
             update_on_kvstore = os.environ.get("MXNET_UPDATE_ON_KVSTORE", "1") != "0"
@@ -81,66 +83,66 @@ class Trainer:
             return
         with _tape.modes(records=False):
             self._start_from_first_worker()
-            totals = self._totals()
-            self._apply(batch_size, lambda parameter: [totals[parameter]])
+            self._apply(batch_size, self._totals())
 
     def allreduce_grads(self) -> None:
         """Replace each gradient with its sum over the contexts and workers."""
         with _tape.modes(records=False):
-            self._start_from_first_worker()
-            for parameter, total in () if self._kvstore is None else self._totals().items():
-                for grad in parameter.list_grad():
-                    if grad is not total:
-                        total.copyto(grad)
+            self._allreduce_grads()
+
+    def _allreduce_grads(self) -> None:
+        """Subclasses that sum in a way of their own override this."""
+        self._start_from_first_worker()
+        for parameter, totals in () if self._kvstore is None else self._totals().items():
+            for grad in parameter.list_grad():
+                if (total := nearest(totals, grad)) is not grad:
+                    total.copyto(grad)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Apply the optimizer to the gradients divided by `batch_size`."""
         self._check_update(batch_size, ignore_stale_grad)
         with _tape.modes(records=False):
-            self._apply(batch_size, lambda parameter: parameter.list_grad()[: 1 if self._updates_once else None])
+            self._apply(batch_size, {parameter: parameter.list_grad()[:1] for _, parameter in self._trained()})
 
-    def _totals(self) -> dict[Parameter, NDArray]:
-        totals = {parameter: self._total(parameter) for _, parameter in self._trained()}
-        if self._distributed and totals:
-            names, arrays = [parameter.name for parameter in totals], list(totals.values())
-            self._kvstore.push(names, arrays)
-            self._kvstore.pull(names, out=arrays)
-        return totals
+    def _totals(self) -> dict[Parameter, list[NDArray]]:
+        """Each on one or more workers. Every copy of the script takes part, so one with no new gradient gives zeros."""
+        totals, parts, homes = {}, {}, {}
+        for index, parameter in self._trained():
+            grads = parameter.list_grad()
+            if len(grads) == 1 and not self._is_dist:
+                totals[parameter] = grads
+                continue
+            fresh = [variable.grad for variable in _variables(parameter) if variable.fresh]
+            parts[index] = fresh or ([grads[0].zeros_like()] if self._distributed else grads)
+            homes[index] = grads[0].context
+        sums = self._kvstore._sums(parts, homes) if parts else {}
+        return totals | {self._params[index]: total for index, total in sums.items()}
 
-    def _total(self, parameter: Parameter) -> NDArray:
-        """Over this worker's contexts. Every worker takes part in a sum, so one with no new gradient gives zeros."""
-        grads = parameter.list_grad()
-        if len(grads) == 1 and not self._distributed:
-            return grads[0]
-        fresh = [variable.grad for variable in _variables(parameter) if variable.fresh]
-        if self._distributed and not fresh:
-            return grads[0].zeros_like()
-        return _sum(fresh or grads).as_in_context(grads[0].context)
-
-    def _apply(self, batch_size: float, gradients_of: Callable[[Parameter], list[NDArray]]) -> None:
-        """There is a gradient for each context; or one for the first, whose result the others copy."""
+    def _apply(self, batch_size: float, totals: Mapping[Parameter, list[NDArray]]) -> None:
+        """The `totals` are for a trainer that updates once. Another takes each context's own gradient."""
         self._optimizer.rescale_grad = self._scale / batch_size
-        probes.end_step()
-        together, updated = [], []
+        once, single, updated = [], [], []
         for index, parameter in self._trained():
             variables, copies = _variables(parameter), parameter.list_data()
             if not (self._distributed or any(variable.fresh for variable in variables)):
                 continue
-            grads = gradients_of(parameter)
-            due = [at for at in range(len(grads)) if self._kvstore is not None or variables[at].fresh]
+            updated.append((variables, copies))
+            if self._updates_once:
+                once.append((index, totals[parameter], copies))
+                continue
+            due = [at for at in range(len(copies)) if self._kvstore is not None or variables[at].fresh]
             if due == [0]:
-                together.append((index, grads[0], copies[0]))
+                single.append((index, variables[0].grad, copies[0]))
             else:
-                self._update_copies(index, {at: (grads[at], copies[at]) for at in due})
-            updated.append((variables, copies, due, len(grads)))
-        update_all(self._updater, together)
-        for variables, copies, due, followers in updated:
-            for at in due:
-                _tape.memory_of(copies[at]).writes += 1
-            for copy in copies[followers:]:
-                copies[0].copyto(copy)
+                self._update_copies(index, {at: (variables[at].grad, copies[at]) for at in due})
+        for device in {copy._device for _, copies in updated for copy in copies} if probes.active else ():
+            device.run(_end_step)
+        update_all(self._updater, single)
+        self._updater.update_copies(once)
+        for variables, _ in updated:
             for variable in variables:
                 variable.fresh = False
+        _placing.catch_up()
 
     def _update_copies(self, index: int, due: Mapping[int, tuple[NDArray, NDArray]]) -> None:
         """The contexts take the same step, which counts once."""
@@ -198,8 +200,5 @@ def _variables(parameter: Parameter) -> list[_tape.Variable]:
     return [copy._source for copy in parameter.list_data() if isinstance(copy._source, _tape.Variable)]
 
 
-def _sum(arrays: list[NDArray]) -> NDArray:
-    total = arrays[0].copy()
-    for array in arrays[1:]:
-        total += array.as_in_context(total.context)
-    return total
+def _end_step(device: Device) -> None:
+    probes.end_step()

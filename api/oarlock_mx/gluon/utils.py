@@ -16,7 +16,7 @@ from oarlock_engine.ir.arrays import widened
 from oarlock_engine.support.atomic import replacing
 from oarlock_mx import _tape
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.context import Context
+from oarlock_mx.context import Context, cpu
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -28,6 +28,10 @@ _DOWNLOAD_SECONDS = 3600.0
 
 def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
     """Without `even_split`, the first slices are one longer than the last."""
+    return [part.copy() for part in _slices(data, num_slice, batch_axis, even_split)]
+
+
+def _slices(data: NDArray, num_slice: int, batch_axis: int, even_split: bool) -> list[NDArray]:
     if num_slice < 1:
         raise ValueError(f"num_slice must be at least 1, not {num_slice}.")
     length, longer = divmod(data.shape[batch_axis], num_slice)
@@ -37,7 +41,7 @@ def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: b
         )
     edges = [index * length + min(index, longer) for index in range(num_slice + 1)]
     before = (slice(None),) * (batch_axis % data.ndim)
-    return [data[(*before, slice(start, stop))].copy() for start, stop in itertools.pairwise(edges)]
+    return [data[(*before, slice(start, stop))] for start, stop in itertools.pairwise(edges)]
 
 
 def split_and_load(
@@ -45,9 +49,10 @@ def split_and_load(
 ) -> list[NDArray]:
     """A slice of `data` on each context."""
     if not isinstance(data, NDArray):
-        data = array(data, ctx_list[0])
-    parts = [data] if len(ctx_list) == 1 else split_data(data, len(ctx_list), batch_axis, even_split)
-    return [part.as_in_context(ctx) for part, ctx in zip(parts, ctx_list)]
+        data = array(data, ctx_list[0] if len(ctx_list) == 1 else cpu())
+    if len(ctx_list) == 1:
+        return [data.as_in_context(ctx_list[0])]
+    return [part.copyto(ctx) for part, ctx in zip(_slices(data, len(ctx_list), batch_axis, even_split), ctx_list)]
 
 
 def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
@@ -58,7 +63,7 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     if not arrays:
         raise ValueError("clip_global_norm needs at least one array.")
     with _tape.modes(records=False):
-        squares = (part.astype(widened(part._data.dtype), copy=False).square().sum() for part in arrays)
+        squares = (part.astype(widened(part._stored.dtype), copy=False).square().sum() for part in arrays)
         first, *others = (square.astype(np.float32).as_in_context(arrays[0].context) for square in squares)
         norm = sum(others, first).sqrt()
         scale = (max_norm / (norm + 1e-8)).clip(0, 1)

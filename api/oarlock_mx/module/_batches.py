@@ -30,8 +30,8 @@ def gradient_requests(grad_req: Any, arguments: Sequence[str], names: Iterable[s
 
 def on_host(array: Any) -> np.ndarray:
     """Without a copy, if it is there already."""
-    values = array._data if isinstance(array, NDArray) and isinstance(array._data, np.ndarray) else np.asarray(array)
-    return np.atleast_1d(values)
+    is_there = isinstance(array, NDArray) and isinstance(array._stored, np.ndarray)
+    return np.atleast_1d(array._data if is_there else np.asarray(array))
 
 
 def part_of(array: np.ndarray, axis: int, rows: range) -> np.ndarray:

@@ -5,18 +5,22 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from oarlock_engine.ir import legacy_shapes
-from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, FLOAT32, DType, Shape, Spec, widened
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, FLOAT32, Array, DType, Shape, Spec, widened
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.ir.uses import heads_of_labels
 from oarlock_engine.parallel.replica import HostArrays
+from oarlock_engine.remote.device import QueuedDevice
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io import DataDesc
 from oarlock_mx.module._batches import Cut, on_host, part_of, score_shard
 from oarlock_mx.module._lent import LentArrays
-from oarlock_mx.module._runner import Results, Wiring
+from oarlock_mx.module._runner import Wiring
+from oarlock_mx.module._shares import ByShard, Results
 from oarlock_mx.module._unfed import refuse_scoring, refuse_training
 from oarlock_mx.module._watching import Watched, watched
 from oarlock_mx.module._weights import Weights
@@ -70,7 +74,7 @@ class Inputs:
             absent = [(each.name, self._with_rows(each, rows)) for each in self.labels if each.name not in arrays]
             return self.specs((*_shapes(arrays), *absent))
 
-    def blank_outputs(self) -> Results:
+    def blank_outputs(self) -> ByShard:
         graph, specs = self.graph, map(self.shard_specs, self.cut().rows.values())
         return [[np.zeros(*own[graph.canonical(entry)]) for entry in graph.outputs] for own in specs]
 
@@ -117,8 +121,9 @@ class Binding:
         """What each shard is fed for inputs that batches do not bring. Those that are not here are zeros."""
         self.first_feeds: HostArrays = {}
         """Those of shard 0, for monitors."""
-        self.outputs: Results = []
-        self.input_grads: Results = []
+        self._results: dict[str, Results] = {}
+        self._result_specs: LRUCache[Any, Any] = LRUCache(256)
+        self._fed_shapes: Any = None
         self.lent_outputs, self.lent_input_grads = lent_outputs, lent_input_grads
         self._label_names = [each.name for each in inputs.labels]
         self._state_names = state_names
@@ -126,6 +131,19 @@ class Binding:
         self._absent: list[str] = []
         """The inputs that the latest batch brought, and those for which zeros stood in."""
         self._turn = object()
+
+    @property
+    def has_input_grads(self) -> bool:
+        return "gradients" in self._results
+
+    def outputs(self) -> Sequence[Sequence[Array]]:
+        """Each shard's, where they are. Before the first forward they are zeros."""
+        if "outputs" not in self._results:
+            return self.inputs.blank_outputs()
+        return [own[: len(self.inputs.graph.outputs)] for own in self._results["outputs"].on_devices()]
+
+    def input_grads(self) -> Sequence[Sequence[Array]]:
+        return [own[: len(self._wiring.watched_inputs)] for own in self._results["gradients"].on_devices()]
 
     def watch(self, monitor: Callable[[str, np.ndarray], None], inputs_too: bool) -> None:
         """From now on, show it every operator's results, and the gradients that it gives its operands."""
@@ -135,6 +153,7 @@ class Binding:
         dtypes = {**wiring.dtypes, **{name: specs[entry].dtype for name, entry in shown.taps.items()}}
         wiring = Wiring(shown.graph, dtypes, wiring.accumulated, [*wiring.watched_inputs, *shown.taps])
         self._wired, self._monitor = self.weights.bind(wiring, reuses=False), monitor
+        self._result_specs = LRUCache(256)
 
     def forward(self, batch: Any, is_train: bool, keeps_values: bool) -> None:
         self._receive(self._start("forward", self._feeds(batch), is_train, keeps_values))
@@ -148,27 +167,25 @@ class Binding:
                 "between, of this module or of one that shares its weights."
             )
         refuse_training(self._absent, self._given)
-        heads: dict[int, list[np.ndarray | None]] = {shard: [] for shard in self.cut.rows}
+        heads: dict[int, list[Any]] = {shard: [] for shard in self.cut.rows}
+        outputs = self.outputs() if out_grads and len(heads) > 1 else ()
         for index, (gradient, axis) in enumerate(zip(out_grads, self.inputs.output_axes)):
-            start = 0
-            for own, outputs in zip(heads.values(), self.outputs):
-                rows = range(start, start := start + outputs[index].shape[axis])
-                own.append(
-                    None
-                    if gradient is None
-                    else on_host(gradient)
-                    if len(heads) == 1
-                    else part_of(on_host(gradient), axis, rows)
-                )
+            if gradient is None or len(heads) == 1:
+                for own in heads.values():
+                    own.append(None if gradient is None else self._as_fed(gradient))
+                continue
+            whole, start = on_host(gradient), 0
+            for own, of_shard in zip(heads.values(), outputs):
+                own.append(part_of(whole, axis, range(start, start := start + of_shard[index].shape[axis])))
         self.weights.awaiting_backward = None
-        self._receive_gradients(self.weights.call_with_shards("backward", self._wired.number, heads))
+        self._receive_gradients(self.weights.start("backward", self._wired.number, heads))
 
     def forward_backward(self, batch: Any) -> None:
         feeds = self._feeds(batch)
         refuse_training(self._absent, self._given)
         answers = self._start("forward_backward", feeds)
-        self._receive([outputs for outputs, _ in answers])
-        self._receive_gradients([grads for _, grads in answers])
+        self._receive(answers)
+        self._receive_gradients(answers)
         self.weights.is_stale = True
 
     def states_of(self, names: Sequence[str]) -> dict[int, HostArrays]:
@@ -207,7 +224,7 @@ class Binding:
             if inputs.data
             else False
         )
-        for (shard, rows), outputs in zip(cut.rows.items(), self.outputs):
+        for (shard, rows), outputs in zip(cut.rows.items(), self._results["outputs"].on_host if self._results else ()):
             if rows.start >= cut.real_rows:
                 continue
 
@@ -221,7 +238,8 @@ class Binding:
 
     def _start(self, method: str, feeds: Mapping[int, HostArrays], *modes: bool) -> list[Any]:
         self.weights.before_forward()
-        return self.weights.call_with_shards(method, self._wired.number, feeds, self.weights.next_seeds(), *modes)
+        self._fed_shapes = tuple((shard, _shapes(arrays)) for shard, arrays in feeds.items())
+        return self.weights.start(method, self._wired.number, feeds, self.weights.next_seeds(), *modes)
 
     def _feeds(self, batch: Any) -> dict[int, HostArrays]:
         inputs = self.inputs
@@ -258,29 +276,28 @@ class Binding:
             names = provided if sorted(map(str, provided)) == sorted(names) else names
             if role == "data" and len(given) < len(names):
                 raise ValueError(f"The module takes {', '.join(names)}, but the batch has {len(given)} array(s).")
-            arrays |= dict(zip(names, map(on_host, given)))
+            arrays |= dict(zip(names, map(self._as_fed, given)))
             self._label_names = names
         return arrays
 
-    def _receive(self, answers: Sequence[Results]) -> None:
-        count, every = len(self.inputs.graph.outputs), _joined(answers)
-        self.outputs = [outputs[:count] for outputs in every]
-        self.lent_outputs.refill(self.outputs)
-        self._show(self._watched.inner_names, [outputs[count:] for outputs in every])
+    def _as_fed(self, array: Any) -> Any:
+        """On the host, to be cut up. With one context, an array that is queued need not be waited for."""
+        is_queued = isinstance(array, NDArray) and isinstance(array._device, QueuedDevice)
+        return array._stored if is_queued and self.inputs.shards == 1 else on_host(array)
 
-    def _receive_gradients(self, answers: Sequence[Results]) -> None:
-        count, every = len(self._wiring.watched_inputs), _joined(answers)
-        self.input_grads = [grads[:count] for grads in every]
+    def _receive(self, held: Sequence[tuple[Device, Any]]) -> None:
+        self._results["outputs"] = Results(held, "outputs", self._result_specs, self._fed_shapes)
+        self.lent_outputs.refill(self.outputs)
+        self._show(self._watched.inner_names, "outputs", len(self.inputs.graph.outputs))
+
+    def _receive_gradients(self, held: Sequence[tuple[Device, Any]]) -> None:
+        self._results["gradients"] = Results(held, "gradients", self._result_specs, self._fed_shapes)
         self.lent_input_grads.refill(self.input_grads)
         self.weights.after_backward()
-        self._show(list(self._watched.taps), [grads[count:] for grads in every])
+        self._show(list(self._watched.taps), "gradients", len(self._wiring.watched_inputs))
 
-    def _show(self, names: Sequence[str], by_shard: Results) -> None:
+    def _show(self, names: Sequence[str], role: str, start: int) -> None:
         if self._monitor is not None:
-            for arrays in by_shard:
-                for name, array in zip(names, arrays, strict=True):
+            for arrays in self._results[role].on_host:
+                for name, array in zip(names, arrays[start:], strict=True):
                     self._monitor(name, array)
-
-
-def _joined(answers: Sequence[Results]) -> Results:
-    return [of_shard for of_worker in answers for of_shard in of_worker]

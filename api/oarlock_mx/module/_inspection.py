@@ -1,11 +1,10 @@
 """A Module's insides, for monitors and for the programs that reach into `_exec_group` and `_updater`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import Array
 from oarlock_engine.ir.graph import Entry
 from oarlock_engine.support.errors import refusal
 from oarlock_mx.context import cpu
@@ -30,7 +29,6 @@ class GroupView:
         self._module, self._plain = module, plain
         self._binding: Binding = module._bound()
         self._weights = self._binding.weights
-        self._replica = self._weights.runner.replica
         self.param_names, self.aux_names = list(module._param_names), list(module._aux_names)
         self.batch_size = sum(map(len, self._binding.cut.rows.values()))
 
@@ -55,16 +53,16 @@ class GroupView:
     def arg_dict(self) -> dict[str, NDArray]:
         self._weights.lend_parameters()
         inputs = {name: NDArray(values, cpu()) for name, values in self._binding.first_feeds.items()}
-        return inputs | self._wrapped(self._replica.parameters)
+        return inputs | self._lent("parameters", list(self._weights.arg_params))
 
     @property
     def grad_dict(self) -> dict[str, NDArray]:
         self._weights.lend_gradients()
-        return self._wrapped({name: self._replica.gradients[name] for name in self._binding.trained})
+        return self._lent("gradients", self._binding.trained)
 
     @property
     def aux_dict(self) -> dict[str, NDArray]:
-        return self._wrapped(self._replica.aux[0])
+        return self._lent("aux", list(self._weights.aux_params))
 
     @property
     def param_arrays(self) -> list[list[NDArray]]:
@@ -79,16 +77,14 @@ class GroupView:
     @property
     def aux_arrays(self) -> list[list[NDArray]]:
         """Each shard has its own."""
-        if self._weights.is_spread:
-            raise NotImplementedError(refusal("aux_arrays of a module that spreads over several workers"))
         self._weights.lend_aux()
-        shards = [self._wrapped(arrays) for arrays in self._replica.aux.values()]
+        shards = [self._lent("aux", self.aux_names, shard) for shard in range(len(self._module._context))]
         return [[arrays[name] for arrays in shards] for name in self.aux_names]
 
     @property
     def _total_exec_bytes(self) -> int:
-        """The working memory that this worker has needed so far."""
-        return self._weights.runner.working_bytes()
+        """The working memory that the first worker has needed so far."""
+        return self._weights.first.ask("working_bytes")()
 
     def get_output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
         return self._plain.output_shapes.fget(self._module)
@@ -107,8 +103,10 @@ class GroupView:
     def set_monitor_callback(self, callback: Callable[[str, NDArray], Any], monitor_all: bool = False) -> None:
         self._binding.watch(lambda name, values: callback(name, NDArray(values, cpu())), monitor_all)
 
-    def _wrapped(self, arrays: Mapping[str, Array]) -> dict[str, NDArray]:
-        return {name: self._weights.lend(array) for name, array in arrays.items()}
+    def _lent(self, role: str, names: Sequence[str], shard: int = 0) -> dict[str, NDArray]:
+        weights = self._weights
+        share = next(each for each in weights.shares if shard in each.shards) if role == "aux" else weights.first
+        return {name: weights.lend(array, share.context) for name, array in share.arrays(role, names, shard).items()}
 
 
 class ExecutorView(GroupView):
@@ -130,7 +128,7 @@ class ExecutorView(GroupView):
         # A weight that its operator ignores, such as a fixed gamma, has a gradient of zeros.
         arrays = super().grad_dict
         arrays |= {name: self._zeros(name) for name in wanted - arrays.keys()}
-        if module.inputs_need_grad and self._binding.input_grads:
+        if module.inputs_need_grad and self._binding.has_input_grads:
             arrays |= zip(module._data_names, self.get_input_grads())
         return {name: arrays.get(name) for name in arguments}
 
@@ -147,7 +145,7 @@ class ExecutorView(GroupView):
         return [first for first, *_ in super().aux_arrays]
 
     def _zeros(self, name: str) -> NDArray:
-        return self._wrapped(self._replica.parameters)[name].zeros_like()
+        return self._lent("parameters", [name])[name].zeros_like()
 
 
 class UpdaterView(Updater):

@@ -1,34 +1,35 @@
-"""One worker's share of a Module. The script's own process has one, and commands those of the other workers."""
+"""One worker's share of a Module, in the process that has its device."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oarlock_engine.compiler.planner import Planner
-from oarlock_engine.ir.arrays import DType
+from oarlock_engine.ir.arrays import Array, DType, Spec
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.optim.flat import FlatLayout
-from oarlock_engine.parallel.data_parallel import DataParallel, UpdateState, WeightGroup
-from oarlock_engine.parallel.exchange import Exchange
+from oarlock_engine.parallel.data_parallel import Connect, DataParallel, UpdateState, WeightGroup
 from oarlock_engine.parallel.group import ExecutorGroup, Fetches, ShardBatch
 from oarlock_engine.parallel.replica import HostArrays, Replica
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.program import Arena
 from oarlock_engine.runtime.randomness import RandomStream
-from oarlock_mx._updating import WeightUpdater
 
-Feeds = Mapping[int, HostArrays]
+Feeds = Mapping[int, Mapping[str, Array]]
 """The inputs of each shard that has rows."""
-Results = list[list[np.ndarray]]
+Fetched = dict[str, dict[int, Fetches]]
+"""The "outputs" and the input "gradients" of each shard, on their way to the host."""
 
 
 class Seeds(NamedTuple):
     own: int
-    users: tuple[int, int] | None
+    users: tuple[int, int] | None = None
     """For `np.random` and `random`, if there are custom operators."""
+    first_has_its_own: bool = False
+    """Otherwise the first shard is in the script's process, and draws from its generators as under MXNet."""
 
 
 class Wiring(NamedTuple):
@@ -44,17 +45,14 @@ class ShardRunner:
     def __init__(
         self,
         device: Device,
-        connect: Callable[..., Exchange],
-        shards: range,
-        values: HostArrays,
+        connect: Connect,
+        shards: Sequence[int],
+        specs: Mapping[str, Spec],
         aux_names: Sequence[str],
         layout: FlatLayout,
     ) -> None:
         self.parallel = DataParallel(device, layout, connect(device, layout))
-        self.replica = Replica(self.parallel, shards, values, aux_names)
-        self._connect = connect
-        self.updater: WeightUpdater | None = None
-        """Only the script's own runner has one, since the optimizer is the script's live object."""
+        self.replica = Replica(self.parallel, shards, {name: np.zeros(*specs[name]) for name in specs}, aux_names)
         self._groups: dict[int, tuple[ExecutorGroup, range]] = {}
         self._arenas: dict[int, Arena] = {}
         self._batches: list[ShardBatch] = []
@@ -75,68 +73,83 @@ class ShardRunner:
         for name, value in values.items():
             self.replica.device.copy(self.replica.parameters[name], value)
 
+    def arrays(self, role: str, names: Sequence[str], shard: int) -> list[Array]:
+        """Its own "parameters", "gradients" or "aux" states, and not copies."""
+        found = getattr(self.replica, role)
+        return [(found[shard] if role == "aux" else found)[name] for name in names]
+
+    def host_parameters(self, names: Collection[str]) -> HostArrays:
+        return {name: self.replica.device.to_host(self.replica.parameters[name]) for name in names}
+
+    def host_aux(self, only_trained: bool) -> dict[int, HostArrays]:
+        states = self.replica.shard_states().items()
+        return {shard: state.aux for shard, state in states if state.has_trained or not only_trained}
+
     def working_bytes(self) -> int:
         return sum(arena.memory.nbytes for arena in self._arenas.values())
 
-    def trained_aux(self) -> list[HostArrays]:
-        return self.replica.trained_aux()
+    def route(self) -> str:
+        return self.parallel.exchange.route
 
-    def forward(self, number: int, feeds: Feeds, key: Seeds, is_train: bool, keeps_values: bool) -> Results:
+    def forward(self, number: int, feeds: Feeds, seeds: Seeds, is_train: bool, keeps_values: bool) -> Fetched:
         group, wanted = self._groups[number]
-        batches = self._as_batches(feeds, key)
-        return _arrived((group.forward if keeps_values else group.predict)(batches, wanted, is_train))
+        outputs = (group.forward if keeps_values else group.predict)(self._as_batches(feeds, seeds), wanted, is_train)
+        return {"outputs": dict(zip(feeds, outputs))}
 
-    def backward(self, number: int, head_grads: Mapping[int, Sequence[np.ndarray | None]]) -> Results:
+    def backward(self, number: int, head_grads: Mapping[int, Sequence[Array | None]]) -> Fetched:
         group, _ = self._groups[number]
         group.backward(self._batches, [head_grads.get(batch.shard, ()) for batch in self._batches])
-        return _arrived(group.input_grads)
+        return {"gradients": {batch.shard: grads for batch, grads in zip(self._batches, group.input_grads)}}
 
-    def forward_backward(self, number: int, feeds: Feeds, key: Seeds) -> tuple[Results, Results]:
+    def forward_backward(self, number: int, feeds: Feeds, seeds: Seeds) -> Fetched:
         group, wanted = self._groups[number]
         # A script may well skip the update, or take another step before it.
-        outputs = group.forward_backward(self._as_batches(feeds, key), wanted, sends=False)
-        return _arrived(outputs), _arrived(group.input_grads)
+        outputs = group.forward_backward(self._as_batches(feeds, seeds), wanted, sends=False)
+        return {"outputs": dict(zip(feeds, outputs)), "gradients": dict(zip(feeds, group.input_grads))}
 
-    def gather_gradients(self, keeps_them: bool) -> None:
-        """Move the sum to one worker, where the script can read and change it. The update's sum is then that one's."""
+    def gather_gradients(self) -> None:
+        self.parallel.sum_gradients()
+        self.keep_sum_on_first()
+
+    def keep_sum_on_first(self) -> None:
+        """There the script can read and change it, or later backwards add to it. The next sum then counts it once."""
         exchange = self.parallel.exchange
-        total = exchange.pull()[0]
-        self.replica.device.copy(exchange.gradients, total if keeps_them else np.zeros(1))
+        self.replica.device.copy(exchange.gradients, np.zeros(1) if exchange.rank else self.parallel.total)
 
-    def use_nccl(self) -> None:
-        """A Module learns its kvstore only after its kernels have been given the buffer of gradients."""
-        parallel = self.parallel
-        parallel.exchange = self._connect(parallel.device, parallel.layout, nccl_after=parallel.exchange)
-
-    def update(self, step: Sequence[WeightGroup] | None, trained: Collection[str]) -> None:
-        """Without a `step`, the optimizer is a user's: it runs beside the script, which sends out the weights.
-
-        Weights that only another module has `trained` stay as they are, and so do their states.
-        """
+    def update(self, step: Sequence[WeightGroup] | None) -> None:
+        """Weights that are not in the `step` stay as they are. Without one, it only sums the gradients."""
         self.parallel.sum_gradients()
         probes.end_step()
         if step is not None:
             self.parallel.apply(step)
-            return
-        if self.updater is not None:
-            self.updater.update_each(trained)
+
+    def unscaled_gradients(self) -> list[Array]:
+        return list(self.parallel.unscaled_gradients().values())
+
+    def broadcast_weights(self) -> None:
+        kept = self.replica.device.array(gradients := self.parallel.exchange.gradients)
         self.parallel.broadcast_weights()
+        self.replica.device.copy(gradients, kept)
+
+    def join_peers(self, connect: Connect) -> bool:
+        """Whether it had not yet."""
+        is_new = self.parallel.peers is None
+        self.parallel.peers = self.parallel.peers or connect(self.parallel.device, self.parallel.layout)
+        return is_new
+
+    def count_states(self) -> int:
+        return max(map(len, self.parallel.state().states.values()), default=0)
+
+    def optimizer_states(self) -> list[Array]:
+        return [array for arrays in self.parallel.state().states.values() for array in arrays]
 
     def load_optimizer_states(self, states: Mapping[str, Sequence[np.ndarray]]) -> None:
         self.parallel.load(UpdateState(states))
 
-    def _as_batches(self, feeds: Feeds, key: Seeds) -> list[ShardBatch]:
+    def _as_batches(self, feeds: Feeds, seeds: Seeds) -> list[ShardBatch]:
         def stream(shard: int) -> RandomStream:
-            # The first context is always in the script's process, and draws from its generators as under MXNet.
-            if not (shard and key.users):
-                return RandomStream(key.own, shard)
-            return RandomStream(
-                key.own, shard, user_seeds=(derive_key(key.users[0], shard), derive_key(key.users[1], shard))
-            )
+            users: Any = seeds.users if shard or seeds.first_has_its_own else None
+            return RandomStream(seeds.own, shard, user_seeds=users and tuple(derive_key(each, shard) for each in users))
 
         self._batches = [ShardBatch(shard, arrays, stream(shard)) for shard, arrays in feeds.items()]
         return self._batches
-
-
-def _arrived(fetches: Sequence[Fetches]) -> Results:
-    return [[wait() for wait in of_shard] for of_shard in fetches]

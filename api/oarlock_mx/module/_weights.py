@@ -1,5 +1,6 @@
 """A Module's weights, on however many workers hold them. Modules that are bound to each other share one of these."""
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -11,34 +12,18 @@ from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, HALF_DTYPES, Array, Spec,
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.optim.flat import FlatLayout
-from oarlock_engine.parallel.exchange import SoloExchange
-from oarlock_engine.parallel.group import split_evenly
 from oarlock_engine.parallel.replica import HostArrays, mean_of
+from oarlock_engine.remote.device import OBJECT, QueuedDevice
 from oarlock_engine.runtime.randomness import current_stream, generators_digests
+from oarlock_mx import _placing
 from oarlock_mx._custom import Custom
-from oarlock_mx._launch import Peers, Squad, current_launch
+from oarlock_mx._launch import Peers, current_launch
 from oarlock_mx._updating import WeightUpdater
-from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
-from oarlock_mx.module._runner import Seeds, ShardRunner, Wiring
+from oarlock_mx.module._runner import Seeds, Wiring
+from oarlock_mx.module._shares import open_shares
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer
-
-
-class _Alone:
-    def __init__(self, local: ShardRunner) -> None:
-        self.local = local
-
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]], runs_operators: bool = False) -> list[Any]:
-        return [getattr(self.local, method)(*arguments[0])]
-
-
-def _device_of(contexts: Sequence[Context]) -> Device:
-    if current_launch().device_kind is not None:
-        return Context(contexts[0].device_type)._device
-    if len({context._device for context in contexts}) > 1:
-        raise MXNetError("A Module spreads over several GPUs only under `oarlock run`, which gives each a worker.")
-    return contexts[0]._device
 
 
 class Wired:
@@ -55,6 +40,7 @@ class Weights:
         arguments: Mapping[str, Spec],
         aux: Mapping[str, Spec],
         trained: Sequence[str],
+        meets: bool,
     ) -> None:
         self.arg_params = {name: NDArray(np.zeros(*spec), cpu()) for name, spec in arguments.items()}
         self.aux_params = {name: NDArray(np.zeros(*spec), cpu()) for name, spec in aux.items()}
@@ -64,20 +50,13 @@ class Weights:
         self.is_stale = False
         dtype = FLOAT64 if any(arguments[name].dtype == FLOAT64 for name in trained) else FLOAT32
         self.layout = FlatLayout({name: arguments[name].shape for name in trained}, dtype)
-        values = {name: np.zeros(spec.shape, widened(spec.dtype)) for name, spec in arguments.items()}
-        values |= {name: array._data for name, array in self.aux_params.items()}
-
-        # A GPU worker's followers cannot stand in for contexts that the script put on the CPU.
-        launch = current_launch()
-        team = launch.team if launch.device_kind == "cpu" or contexts[0].device_type == "gpu" else None
-        self._dealt = split_evenly(len(contexts), min(team.size if team else 1, len(contexts)))
-        each = [(shards, values, list(aux), self.layout) for shards in self._dealt]
-        self._squad: Squad
-        if team and len(each) > 1:
-            self._squad = team.open(ShardRunner, each, trains=bool(trained))
-        else:
-            self._squad = _Alone(ShardRunner(_device_of(contexts), SoloExchange, *each[0]))
-        self.runner: ShardRunner = self._squad.local
+        specs = {name: Spec(spec.shape, widened(spec.dtype)) for name, spec in arguments.items()} | dict(aux)
+        self._contexts = contexts
+        self.shares = open_shares(contexts, specs, list(aux), self.layout, meets)
+        self.first = self.shares[0]
+        """The one whose arrays the script sees."""
+        self._updater: WeightUpdater | None = None
+        self._accumulates = False
         self._numbers, self._calls = itertools.count(), itertools.count()
         self._has_operators = False
         self._abandoned: list[int] = []
@@ -85,13 +64,14 @@ class Weights:
         self._lent: set[str] = set()
         """The kinds of arrays that the script has been handed, and so may read or change at any time."""
         self._lent_arrays: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
-        self._gradients_are_gathered = True
+        self._gathering: str | None = None
+        """The runners' method that would bring the sum of the gradients to the first worker, if it is not there."""
         self.awaiting_backward: object = None
         """The modules share their working memory too, so only the latest forward's values are there."""
 
     @property
     def is_spread(self) -> bool:
-        return len(self._dealt) > 1
+        return len(self.shares) > 1
 
     def cannot_serve(self, specs: Mapping[str, Spec], trained: Sequence[str]) -> str | None:
         held = self.arg_params | self.aux_params
@@ -103,20 +83,39 @@ class Weights:
         return None
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
+        """On every worker, waiting for their answers."""
         self._before_write()
-        return self._squad.call(method, [arguments] * len(self._dealt))
+        return [answer() for answer in [share.ask(method, *arguments) for share in self.shares]]
 
-    def call_with_shards(self, method: str, number: int, by_shard: Mapping[int, Any], *arguments: Any) -> list[Any]:
-        """Each worker gets only the entries of its own shards."""
+    def start(self, method: str, number: int, by_shard: Mapping[int, Any], *arguments: Any) -> list[tuple[Device, Any]]:
+        """Each worker gets only the entries of its own shards. Its answer stays on its device."""
         self._before_write()
-        parts = ({shard: by_shard[shard] for shard in shards if shard in by_shard} for shards in self._dealt)
-        return self._squad.call(method, [(number, part, *arguments) for part in parts], runs_operators=True)
+        held, is_alone = [], len(self._contexts) == 1
+        for share in self.shares:
+            device = share.current_device()
+            own = {shard: by_shard[shard] for shard in share.shards if shard in by_shard}
+            with contextlib.ExitStack() as stack:
+                if isinstance(device, QueuedDevice):
+                    # The call may then be put off, and the batch's arrays be used again meanwhile.
+                    own = {shard: _taken(device, arrays) for shard, arrays in own.items()} if is_alone else own
+                    if self._has_operators:
+                        stack.enter_context(device.team.running_user_code(device, not is_alone))
+                held.append((device, share.run(method, number, own, *arguments, gives=OBJECT)))
+            device.flush()
+        if not is_alone:
+            _placing.catch_up()
+        return held
 
     def next_seeds(self) -> Seeds:
-        if not self._has_operators or self._dealt[-1].stop == 1:
-            return Seeds(current_stream().next_key(), None)
+        own, first = current_stream().next_key(), self._contexts[0]
+        if not self._has_operators:
+            return Seeds(own)
+        if first.device_id and current_launch().device_kind is not None:
+            return Seeds(own, _placing.user_seeds(first), first_has_its_own=True)
+        if len(self._contexts) == 1:
+            return Seeds(own)
         call, (numpys, pythons) = next(self._calls), generators_digests()
-        return Seeds(current_stream().next_key(), (derive_key(numpys, call), derive_key(pythons, call)))
+        return Seeds(own, (derive_key(numpys, call), derive_key(pythons, call)))
 
     def bind(self, wiring: Wiring, reuses: bool) -> Wired:
         """Programs make a module for each new shape. With `reuses`, those of one symbol share its plans."""
@@ -127,15 +126,17 @@ class Weights:
             self.call("unbind", abandoned)
         wired = Wired(next(self._numbers))
         self._has_operators |= any(isinstance(node.op, Custom) for node in wiring.graph.nested_nodes())
-        self.call("bind", wired.number, wiring)
+        self._accumulates |= bool(wiring.accumulated)
+        binding = [share.ask("bind", wired.number, share.current_device().hold(wiring)) for share in self.shares]
+        for answer in binding:
+            answer()
         weakref.finalize(wired, self._abandoned.append, wired.number)
         self._wired[key] = wired
         return wired
 
-    def lend(self, values: Array) -> NDArray:
-        """A view of something that this worker's steps write to."""
-        device = self.runner.parallel.device
-        array = NDArray(values, Context(device.kind, device.index))
+    def lend(self, values: Array, context: Context) -> NDArray:
+        """A view of something that a worker's steps write to."""
+        array = NDArray(values, context)
         self._lent_arrays[id(array)] = array
         return array
 
@@ -149,7 +150,8 @@ class Weights:
     def still_unset(self) -> set[str]:
         """A program may have filled some through the arrays that it was lent."""
         if self.unset and "parameters" in self._lent:
-            self.unset = {name for name in self.unset if not self.runner.replica.parameters[name].any()}
+            values = self.first.ask("host_parameters", tuple(self.unset))()
+            self.unset = {name for name in self.unset if not values[name].any()}
         return self.unset
 
     def lend_aux(self) -> None:
@@ -157,38 +159,36 @@ class Weights:
 
     def lend_gradients(self) -> None:
         self._lent.add("gradients")
-        if self.is_spread and self.layout.size and not self._gradients_are_gathered:
-            self._squad.call("gather_gradients", [(rank == 0,) for rank in range(len(self._dealt))])
-        self._gradients_are_gathered = True
+        if self.is_spread and self.layout.size and self._gathering:
+            self.call(self._gathering)
+        self._gathering = None
 
     def before_forward(self) -> None:
         self.awaiting_backward = None
         if self.is_spread and "parameters" in self._lent:
-            values = self.runner.replica.host_parameters()
-            self._squad.call("take_parameters", [({},), *[(values,)] * (len(self._dealt) - 1)])
+            values = self.first.ask("host_parameters", tuple(self.arg_params))()
+            for share in self.shares[1:]:
+                share.run("take_parameters", values)
 
     def after_backward(self) -> None:
-        self._gradients_are_gathered = False
+        self._gathering = "gather_gradients"
         if "gradients" in self._lent:
             self.lend_gradients()
 
     def upload(self, with_aux: bool = True) -> None:
-        replica = self.runner.replica
         values = {
             name: array._data for name, array in (self.arg_params | (self.aux_params if with_aux else {})).items()
         }
-        for name in [name for name in self.layout.shapes if values[name].dtype in HALF_DTYPES]:
+        for name, master in self.unrounded().items():
             # `fit` sets what it has just read, at every epoch. That must not round the float32 copy.
-            master = replica.device.to_host(replica.parameters[name])
             values[name] = np.where(master.astype(values[name].dtype) == values[name], master, values[name])
         self.call("assign", values)
         self.is_stale = False
 
     def unrounded(self) -> dict[str, np.ndarray]:
         """The float32 copies of trained half-precision weights, which a `.params` file rounds."""
-        replica = self.runner.replica
-        halves = [name for name in self.layout.shapes if self.arg_params[name]._data.dtype in HALF_DTYPES]
-        return {name: replica.device.to_host(replica.parameters[name]) for name in halves}
+        halves = tuple(name for name in self.layout.shapes if self.arg_params[name]._data.dtype in HALF_DTYPES)
+        return self.first.ask("host_parameters", halves)()
 
     def take_unrounded(self, saved: Mapping[str, np.ndarray]) -> None:
         """Only for weights that are still the roundings of these."""
@@ -203,41 +203,56 @@ class Weights:
         """Auxiliary states come as the mean over the shards that have trained, which each keep their own."""
         if not self.is_stale and self._lent <= {"gradients"}:
             return
-        replica = self.runner.replica
-        states = [each for worker in self.call("trained_aux") for each in worker]
-        if not states and "aux" in self._lent:
-            states = [
-                {name: replica.device.to_host(array) for name, array in own.items()} for own in replica.aux.values()
-            ]
-        values = replica.host_parameters() | (mean_of(states) if states else {})
+        states = self._aux_states(only_trained=True) or ("aux" in self._lent and self._aux_states(only_trained=False))
+        values = self.first.ask("host_parameters", tuple(self.arg_params))() | (mean_of(states) if states else {})
         self._take({name: value for name, value in values.items() if name not in sparing})
         self.is_stale = bool(sparing)
 
     @property
     def updater(self) -> WeightUpdater:
-        assert self.runner.updater is not None
-        return self.runner.updater
+        assert self._updater is not None
+        return self._updater
 
-    def set_optimizer(self, optimizer: Optimizer, peers: Peers | None, wants_nccl: bool) -> None:
-        parallel = self.runner.parallel
+    def set_optimizer(self, optimizer: Optimizer, peers: Peers | None) -> None:
         self.call("load_optimizer_states", {})
-        self.runner.updater = WeightUpdater(optimizer, parallel)
-        has_several_gpus = self.is_spread and parallel.device.kind == "gpu" and self.layout.size
-        if wants_nccl and has_several_gpus and parallel.exchange.route != "NCCL":
-            self.call("use_nccl")
-        if peers is not None and parallel.peers is None and self.layout.size:
-            parallel.peers = peers.exchange(parallel.device, self.layout)
+        self._updater = WeightUpdater(optimizer, self.first, self.first.context)
+        if peers is not None and self.layout.size and self.first.ask("join_peers", peers.exchange)():
             self.download()
             own = {name: array._data for name, array in self.arg_params.items()}
             self._take(peers.gather(own if peers.rank == 0 else None)[0])
             self.upload(with_aux=False)
 
     def update(self, trained: Collection[str]) -> None:
-        if self.layout.size:
-            self.call("update", self.updater.next_step(names := set(trained)), names)
-            self.is_stale = True
+        """A user's optimizer runs in the script, on the first worker's weights, which then sends them out."""
+        if not self.layout.size:
+            return
+        self._before_write()
+        step = self.updater.next_step(names := set(trained))
+        keeps_sum = self.is_spread and (self._accumulates or step is None or "gradients" in self._lent)
+        self._gathering = None if keeps_sum else "keep_sum_on_first"
+        for share in self.shares:
+            share.run("update", None if step is None else tuple(step))
+            if keeps_sum:
+                share.run("keep_sum_on_first")
+        if step is None:
+            _placing.catch_up()
+            self.updater.update_each(names)
+            for share in self.shares if self.is_spread else ():
+                share.run("broadcast_weights")
+        _placing.catch_up()
+        self.is_stale = True
+
+    def _aux_states(self, only_trained: bool) -> list[HostArrays]:
+        found = {shard: own for of_worker in self.call("host_aux", only_trained) for shard, own in of_worker.items()}
+        return [found[shard] for shard in sorted(found)]
 
     def _take(self, values: HostArrays) -> None:
         arrays = self.arg_params | self.aux_params
         for name, value in values.items():
             arrays[name][:] = value
+
+
+def _taken(device: Device, arrays: Any) -> Any:
+    if isinstance(arrays, dict):
+        return {name: device.take(array) for name, array in arrays.items()}
+    return [None if array is None else device.take(array) for array in arrays]

@@ -1,7 +1,4 @@
-"""An executor for each context, for programs that write their own module class on top.
-
-All of them run in the script's own process. Only `Module` spreads over the workers.
-"""
+"""An executor for each context, for programs that write their own module class on top."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,21 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT32
-from oarlock_engine.ir.graph import Entry
-from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.parallel.replica import mean_of
-from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
-from oarlock_mx.executor import Executor
+from oarlock_mx.executor import Executor, allocate
 from oarlock_mx.executor_manager import _split_input_slice
 from oarlock_mx.io import DataDesc
 from oarlock_mx.module._batches import Cut, descriptions, gradient_requests
 from oarlock_mx.module._unfed import refuse_scoring, refuse_training
 from oarlock_mx.module.base_module import _as_list
-from oarlock_mx.ndarray.creation import concatenate, zeros
+from oarlock_mx.ndarray.creation import concatenate
 from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = ["DataParallelExecutorGroup"]
@@ -49,8 +42,7 @@ class DataParallelExecutorGroup:
         state_names: Sequence[str] | None = None,
         group2ctxs: Any = None,
     ) -> None:
-        if any(_as_list(group2ctxs)):
-            raise NotImplementedError(refusal("group2ctxs"))
+        self.group2ctxs = _for_each_context(group2ctxs, len(contexts))
         if shared_group is not None and not isinstance(shared_group, DataParallelExecutorGroup):
             raise TypeError("shared_group must be another DataParallelExecutorGroup, and not a Module's.")
         self.symbol, self.contexts, self.logger = symbol, list(contexts), logger
@@ -86,7 +78,7 @@ class DataParallelExecutorGroup:
 
     @property
     def _total_exec_bytes(self) -> int:
-        return sum(executor._plan().arena_bytes for executor in self.execs)
+        return sum(executor._bound.summary().working_bytes for executor in self.execs)
 
     def reshape(self, data_shapes: Any, label_shapes: Any) -> None:
         """The weights, their gradients and the working memory carry over."""
@@ -189,7 +181,7 @@ class DataParallelExecutorGroup:
             name
             for name in self.arg_names
             if name not in known
-            and (name in self.label_names or not any(each.arg_dict[name]._data.any() for each in self.execs))
+            and (name in self.label_names or not any(each.arg_dict[name].asnumpy().any() for each in self.execs))
         ]
 
     def _bind(self, data_shapes: Any, label_shapes: Any, earlier: Sequence[Executor]) -> None:
@@ -214,28 +206,9 @@ class DataParallelExecutorGroup:
             for each in inputs
         }
         # Descriptions say float32 unless told otherwise, so that leaves a variable, or its operator, to decide.
-        specs = infer_specs(
-            graph,
-            legacy_shapes.read_all(shapes),
-            {each.name: np.dtype(each.dtype) for each in inputs if each.dtype != FLOAT32},
-        )
-        lasting = {*self.param_names, *self.aux_names}
-
-        def arrays(role: str, names: Sequence[str]) -> dict[str, NDArray]:
-            found = {}
-            for name in names:
-                spec = specs[Entry(graph.variables[name])]
-                kept = getattr(earlier, role, {}).get(name) if name in lasting else None
-                if kept is not None and kept.shape != spec.shape:
-                    raise MXNetError(f"{name!r} is shared with shape {kept.shape}, but these inputs need {spec.shape}.")
-                found[name] = zeros(spec.shape, context, spec.dtype) if kept is None else kept
-            return found
-
-        trained = [name for name, request in self.grad_req.items() if request != "null"]
-        arguments, gradients = arrays("arg_dict", self.arg_names), arrays("grad_dict", trained)
-        return Executor(
-            graph, context, arguments, gradients, self.grad_req, arrays("aux_dict", self.aux_names), earlier
-        )
+        dtypes = {each.name: np.dtype(each.dtype) for each in inputs if each.dtype != FLOAT32}
+        shared = [*self.param_names, *self.aux_names]
+        return allocate(graph, context, self.grad_req, dtypes, shapes, earlier, shared, self.group2ctxs[position])
 
     def _by_context(self, role: str, names: Sequence[str]) -> list[list[Any]]:
         return [[getattr(executor, role)[name] for executor in self.execs] for name in names]
@@ -243,6 +216,18 @@ class DataParallelExecutorGroup:
     def _part(self, array: NDArray, axis: int, position: int) -> NDArray:
         whole = axis < 0 or len(self.execs) == 1
         return array if whole else array[(slice(None),) * axis + (self.slices[position],)]
+
+
+def _for_each_context(group2ctxs: Any, count: int) -> list[dict[str, Context] | None]:
+    """From a list with a dict for each context; or one dict, with a context or a list of them for each group."""
+    if isinstance(group2ctxs, Mapping):
+        listed = {group: _as_list(contexts) for group, contexts in group2ctxs.items()}
+        if odd := [group for group, contexts in listed.items() if len(contexts) not in (1, count)]:
+            raise ValueError(f"Group {odd[0]!r} needs one context, or one for each of the module's {count}.")
+        return [{group: contexts[at % len(contexts)] for group, contexts in listed.items()} for at in range(count)]
+    if group2ctxs and len(group2ctxs) != count:
+        raise ValueError(f"group2ctxs has {len(group2ctxs)} entries, but there are {count} contexts.")
+    return list(group2ctxs or [None] * count)
 
 
 def _axis(description: DataDesc) -> int:

@@ -1,5 +1,6 @@
 """Module: one symbol, with its weights and optimizer."""
 
+import functools
 import logging
 import os
 import warnings
@@ -8,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from oarlock_engine.ir.arrays import is_float
-from oarlock_engine.ir.graph import Entry
+from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.uses import used_variables
 from oarlock_engine.support.atomic import replacing
-from oarlock_engine.support.errors import refusal
+from oarlock_mx import _tape
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
 from oarlock_mx.base import MXNetError
@@ -22,6 +23,7 @@ from oarlock_mx.module._batches import gradient_requests, merged_outputs
 from oarlock_mx.module._binding import Binding, Inputs
 from oarlock_mx.module._inspection import GroupView, UpdaterView
 from oarlock_mx.module._lent import LentArrays
+from oarlock_mx.module._on_executors import OnExecutors
 from oarlock_mx.module._parameters import fill_parameters, refuse_extra
 from oarlock_mx.module._unfed import unnamed_labels
 from oarlock_mx.module._weights import Weights
@@ -33,13 +35,14 @@ from oarlock_mx.module.base_module import (
     _check_input_names,
     _parse_data_desc,
 )
+from oarlock_mx.ndarray.creation import concatenate
 from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = ["Module"]
 
 
 class Module(BaseModule):
-    """Each context is a shard. Under `oarlock run` they are dealt over the workers; otherwise they run in turn."""
+    """Each context is a shard. Under `oarlock run` each runs on its context's worker; otherwise they run in turn."""
 
     def __init__(
         self,
@@ -55,13 +58,14 @@ class Module(BaseModule):
         compression_params: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(logger)
-        unsupported = {
-            "group2ctxs": group2ctxs,
-            "compression_params": (compression_params or {}).get("type", "none") != "none",
-            "An uneven work_load_list": len(set(work_load_list or ())) > 1,
-        }
-        for option in filter(unsupported.get, unsupported):
-            raise NotImplementedError(refusal(option))
+        compresses = (compression_params or {}).get("type", "none") != "none"
+        self._group2ctxs, self._work_load_list, self._compression_params = (
+            group2ctxs,
+            work_load_list,
+            compression_params,
+        )
+        if any(_as_list(group2ctxs)) or compresses or len(set(work_load_list or ())) > 1:
+            self.__class__ = _on_executors(type(self))  # type: ignore[arg-type]
         self._symbol = symbol
         self._context: list[Context] = _as_list(context)
         self._data_names, self._label_names = list(data_names or ()), list(label_names or ())
@@ -170,16 +174,13 @@ class Module(BaseModule):
             # So the optimizer's state outlives the new binding.
             weights = self._binding.weights
         else:
-            weights = Weights(self._context, wanted["arguments"], wanted["aux"], trained)
+            weights = Weights(self._context, wanted["arguments"], wanted["aux"], trained, meets=_may_meet(graph))
         accumulated = [name for name, request in requests.items() if request == "add"]
-        if accumulated and weights.is_spread:
-            raise NotImplementedError(refusal("grad_req='add' on a module that spreads over several workers"))
-
         dtypes = {name: spec.dtype for name, spec in specs.items()}
         watched = self._data_names if inputs_need_grad else ()
         of_data = gradient_requests(grad_req, graph.argument_names, watched).values()
         summed = [position for position, request in enumerate(of_data) if request == "add"]
-        lent = (LentArrays(weights.runner.replica.device, self._context, positions) for positions in ((), summed))
+        lent = (LentArrays(self._context, positions) for positions in ((), summed))
         self._binding = Binding(
             inputs, weights, dtypes, trained, accumulated, watched, shared_module is not None, self._state_names, *lent
         )
@@ -242,13 +243,13 @@ class Module(BaseModule):
         force_init: bool = False,
     ) -> None:
         """Gradients are divided by the batch size of all replicas together, unless `rescale_grad` is given."""
-        binding = self._bound(initialized=True)
+        self._bound(initialized=True)
         if self.optimizer_initialized and not force_init:
             self.logger.warning("The optimizer is already set up. Pass force_init=True to replace it.")
             return
         self._kvstore = kvstores.create(kvstore) if isinstance(kvstore, str) else kvstore
         peers = getattr(self._kvstore, "_peers", None)
-        rescale = 1 / (sum(map(len, binding.inputs.cut().rows.values())) * (peers.size if peers else 1))
+        rescale = 1 / (self._batch_size() * (peers.size if peers else 1))
         names = dict(enumerate(self._param_names))
         if isinstance(optimizer, str):
             options = {"rescale_grad": rescale, **dict(optimizer_params or ())}
@@ -304,7 +305,7 @@ class Module(BaseModule):
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The next forward refills them, unless they had to be merged from several contexts."""
         binding = self._bound(initialized=True)
-        outputs = binding.lent_outputs.lend(binding.outputs or binding.inputs.blank_outputs())
+        outputs = binding.lent_outputs.lend(binding.outputs)
         return self._merged(outputs, binding.inputs.output_axes) if merge_multi_context else outputs
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
@@ -312,7 +313,7 @@ class Module(BaseModule):
         if not self.inputs_need_grad:
             raise MXNetError("Inputs have gradients only if the module is bound with inputs_need_grad=True.")
         axes = [binding.inputs.axes[name] for name in self._data_names]
-        if not binding.input_grads:
+        if not binding.has_input_grads:
             raise MXNetError("The module has no gradients before a backward.")
         by_context = binding.lent_input_grads.lend(binding.input_grads)
         grads = self._merged(by_context, axes) if merge_multi_context else by_context
@@ -323,7 +324,7 @@ class Module(BaseModule):
         states = [
             [own[name] for name in self._state_names] for own in self._bound().states_of(self._state_names).values()
         ]
-        by_context = LentArrays(self._binding.weights.runner.replica.device, self._context).lend(states)
+        by_context = LentArrays(self._context).lend(lambda: states)
         return self._merged(by_context, [0] * len(by_context)) if merge_multi_context else by_context
 
     def set_states(self, states: Any = None, value: float | None = None) -> None:
@@ -341,10 +342,12 @@ class Module(BaseModule):
             raise MXNetError(f"The module is not ready: call {'init_params' if self.binded else 'bind'} first.")
         return self._binding
 
+    def _batch_size(self) -> int:
+        return sum(map(len, self._binding.inputs.cut().rows.values()))
+
     def _start_optimizer(self) -> None:
         weights = self._binding.weights
-        peers, kind = (getattr(self._kvstore, name, None) for name in ("_peers", "type"))
-        weights.set_optimizer(self._optimizer, peers, wants_nccl=kind == "nccl")
+        weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
         self._updater, self.optimizer_initialized = UpdaterView(self._optimizer, weights), True
         if isinstance(self._kvstore, kvstores.KVStore):
             # Programs save and load the states through either.
@@ -362,10 +365,16 @@ class Module(BaseModule):
     def _merged(self, arrays: Sequence[Sequence[NDArray]], axes: Sequence[int]) -> list[Any]:
         if len(self._context) == 1:
             return [array for (array,) in arrays]
-        device = self._binding.weights.runner.replica.device
-        with device.active():
-            merged = (
-                device.xp.concatenate([part._data for part in (parts[:1] if axis < 0 else parts)], max(axis, 0))
-                for parts, axis in zip(arrays, axes)
-            )
-            return [NDArray(values, self._context[0]) for values in merged]
+        with _tape.modes(records=False):
+            return [concatenate(parts[:1] if axis < 0 else parts, max(axis, 0)) for parts, axis in zip(arrays, axes)]
+
+
+@functools.cache
+def _on_executors(kind: type[Module]) -> type[Module]:
+    """The class with `OnExecutors` just before Module, so that a subclass's own methods still come first."""
+    plain = type("Module", (OnExecutors, Module), {"__module__": __name__})
+    return plain if kind is Module else type(kind.__name__, (kind, _on_executors(Module)), {})
+
+
+def _may_meet(graph: Graph) -> bool:
+    return any(node.op and node.op.name == "_contrib_SyncBatchNorm" for node in graph.nested_nodes())

@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from oarlock_mx import _absent, _calling, _custom, _operand  # noqa: F401 (_custom registers an operator)
+from oarlock_mx import _absent, _calling, _custom, _operand, _placing  # noqa: F401 (_custom registers an operator)
 from oarlock_mx.context import current_context as _current_context
 from oarlock_mx.ndarray import _internal as _internal
 from oarlock_mx.ndarray import contrib as contrib
@@ -15,7 +15,8 @@ from oarlock_mx.ndarray.ndarray import invoke as _invoke
 
 
 def waitall() -> None:
-    """Wait for the current context's work."""
+    """Wait for the work of every context."""
+    _placing.finish()
     _current_context()._device.synchronize()
 
 

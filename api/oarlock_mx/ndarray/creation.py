@@ -10,6 +10,7 @@ import numpy as np
 from oarlock_engine.formats.params import Contents, load_params, read_params, save_params
 from oarlock_engine.ir.arrays import FLOAT32, as_dtype
 from oarlock_mx import _tape
+from oarlock_mx._placing import place_of
 from oarlock_mx.context import Context, cpu, current_context, gpu
 from oarlock_mx.ndarray.ndarray import NDArray, invoke, require_dense
 
@@ -39,15 +40,15 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     if isinstance(source_array, NDArray):
         if _tape.tracked([source_array])[0]:
             return source_array.copyto(ctx).astype(dtype or source_array.dtype, copy=False)
-        source, default = source_array._data, source_array._data.dtype
+        source, default = source_array._stored, source_array._stored.dtype
     else:
         on_gpu = hasattr(source_array, "__cuda_array_interface__")
         source, default = source_array if on_gpu else np.asarray(source_array), FLOAT32
         if source.dtype.kind in "OSU":
             source = source.astype(np.float64)
-    source = source.reshape(source.shape or (1,))
+        source = source.reshape(source.shape or (1,))
     is_truth = source_array._is_truth if isinstance(source_array, NDArray) else source.dtype == np.bool_
-    return NDArray(ctx._device.array(source, default if dtype is None else as_dtype(dtype)), ctx, is_truth)
+    return NDArray(place_of(ctx).array(source, default if dtype is None else as_dtype(dtype)), ctx, is_truth)
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:

@@ -1,11 +1,12 @@
-"""Turning an NDArray's index into one that NumPy and CuPy read alike, and the gradients of indexing."""
+"""Indexing an NDArray on any device, and the gradients of that."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import Shape, Spec, widened
+from oarlock_engine.ir.arrays import Array, Shape, Spec, widened
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.operators.math.sums import accumulator, total
@@ -13,9 +14,13 @@ from oarlock_engine.runtime.eager import Backward
 from oarlock_mx.base import MXNetError
 
 _ADVICE = "Use astype('bool') for a mask, or asnumpy() for rows."
+_NO_BYTES = np.dtype([])
+"""For arrays that only work out shapes."""
+
+Index = tuple[Any, ...]
 
 
-def device_index(key: Any, shape: Shape, device: Device, writes: bool = False) -> tuple[Any, ...]:
+def host_index(key: Any, shape: Shape, writes: bool = False) -> Index:
     """`key` as a tuple. Its arrays, of any dtype, are bounds-checked on the host, since CuPy would wrap them."""
     given = key if isinstance(key, tuple) else (key,)
     items = [_host_item(item) for item in given]
@@ -36,7 +41,56 @@ def device_index(key: Any, shape: Shape, device: Device, writes: bool = False) -
             if not -shape[axis] <= worst < shape[axis]:
                 raise IndexError(f"Index {worst} is out of range for axis {axis}, of length {shape[axis]}.")
         axis += span
-    return tuple(device.take(item) if isinstance(item, np.ndarray) else item for item in items)
+    # A mask may be the user's own array, which they are free to change before it is used.
+    return tuple(item.copy() if _is_mask(item) else item for item in items)
+
+
+def select(device: Device, array: Array, index: Index) -> tuple[Array, Shape, bool]:
+    """The selection, with at least one axis; its true shape; and whether it is a view."""
+    if not is_basic(index):
+        shape = np.empty(array.shape, _NO_BYTES)[index].shape
+        return device.run(_selected, array, index, gives=Spec(shape or (1,), array.dtype)), shape, False
+    # The trailing Ellipsis keeps a single element an array, and so a view.
+    index = index if any(item is Ellipsis for item in index) else (*index, Ellipsis)
+    like = (_outline(array.shape) if hasattr(array, "is_handle") else array)[index]
+    if like.flags.c_contiguous:
+        return device.view(_view, array, index, shape=like.shape or (1,)), like.shape, True
+    return device.run(_selected, array, index, gives=Spec(like.shape, array.dtype)), like.shape, False
+
+
+def assign(device: Device, array: Array, index: Index, source: Array) -> None:
+    if source.size != 1:
+        target = np.empty(array.shape, _NO_BYTES)[index].shape
+        lengths = zip(reversed(source.shape), itertools.chain(reversed(target), itertools.repeat(1)))
+        if any(given not in (1, room) for given, room in lengths):
+            raise MXNetError(f"An array of shape {source.shape} cannot be assigned to {target}.")
+    elif hasattr(array, "is_handle"):
+        np.empty(array.shape, _NO_BYTES)[index]
+    device.run(_assign, array, index, device.take(source))
+
+
+def _outline(shape: Shape) -> np.ndarray:
+    """It has the strides of a contiguous array, and no memory to be read."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)
+
+
+def _on(device: Device, index: Index) -> Index:
+    return tuple(device.take(item) if isinstance(item, np.ndarray) else item for item in index)
+
+
+def _view(device: Device, array: Array, index: Index) -> Array:
+    selected = array[index]
+    return selected.reshape(selected.shape or (1,))
+
+
+def _selected(device: Device, array: Array, index: Index) -> Array:
+    selected = array[_on(device, index)]
+    return device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,))
+
+
+def _assign(device: Device, array: Array, index: Index, source: Array) -> None:
+    array[_on(device, index)] = (source.reshape(()) if source.size == 1 else source).astype(array.dtype, copy=False)
 
 
 def _means_mask(items: list[Any], at: int, is_truth: bool, shape: Shape, writes: bool) -> bool:
@@ -65,61 +119,61 @@ def _span(item: Any) -> int:
     return 0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1
 
 
-def is_basic(index: tuple[Any, ...]) -> bool:
+def is_basic(index: Index) -> bool:
     return not any(hasattr(item, "ndim") for item in index)
 
 
-def selection_backward(index: tuple[Any, ...], source: Spec, selected: Shape, device: Device) -> Backward:
-    index = _snapshot(index)
-
+def selection_backward(index: Index, source: Spec, selected: Shape, device: Device) -> Backward:
     def backward(grads: Arrays) -> Arrays:
         if grads[0] is None:
             return []
-        with device.active():
-            terms = math.prod(np.broadcast_shapes(*(item.shape for item in index if _is_positions(item))))
-            sums = device.zeros(source.shape, accumulator(widened(source.dtype), terms))
-            grad = grads[0].reshape(selected).astype(sums.dtype, copy=False)
-            if is_basic(index):
-                sums[index] = grad
-            else:
-                device.xp.add.at(sums, index, grad)
-        return [sums]
+        terms = math.prod(np.broadcast_shapes(*(item.shape for item in index if _is_positions(item))))
+        spec = Spec(source.shape, accumulator(widened(source.dtype), terms))
+        return [device.run(_scattered, grads[0], index, selected, spec, gives=spec)]
 
     return backward
 
 
-def assignment_backward(index: tuple[Any, ...], value: Shape | None, device: Device) -> Backward:
+def _scattered(device: Device, grad: Array, index: Index, selected: Shape, spec: Spec) -> Array:
+    sums, grad = device.zeros(*spec), grad.reshape(selected).astype(spec.dtype, copy=False)
+    if is_basic(index):
+        sums[index] = grad
+    else:
+        device.xp.add.at(sums, _on(device, index), grad)
+    return sums
+
+
+def assignment_backward(index: Index, value: Shape | None, device: Device) -> Backward:
     """To the value, if it is an NDArray of that shape, and then to what the target held before."""
-    index = _snapshot(index)
 
     def backward(grads: Arrays) -> Arrays:
-        if grads[0] is None:
+        if (grad := grads[0]) is None:
             return []
-        with device.active():
-            rest = device.array(grads[0])
-            rest[index] = 0
-            if value is None:
-                return [rest]
-            part = device.xp.asarray(grads[0][index])
-            if not is_basic(index):
-                written = device.zeros(rest.shape, np.dtype("float32"))
-                written[index] = 1
-                if int(device.xp.count_nonzero(written)) != part.size:
-                    raise MXNetError("An assignment that writes to one element twice has no gradient.")
-            lengths = ((1,) * part.ndim + value)[len(value) :]
-            repeated = tuple(axis for axis, length in enumerate(lengths) if length == 1)
-            return [total(part.astype(widened(part.dtype), copy=False), repeated).reshape(value), rest]
+        specs = [Spec.of(grad)] if value is None else [Spec(value, grad.dtype), Spec.of(grad)]
+        return device.run(_split_gradient, grad, index, value, gives=specs)
 
     return backward
 
 
-def is_whole(index: tuple[Any, ...]) -> bool:
+def _split_gradient(device: Device, grad: Array, index: Index, value: Shape | None) -> Arrays:
+    rest, index = device.array(grad), _on(device, index)
+    rest[index] = 0
+    if value is None:
+        return [rest]
+    part = device.xp.asarray(grad[index])
+    if not is_basic(index):
+        written = device.zeros(rest.shape, np.dtype("float32"))
+        written[index] = 1
+        if int(device.xp.count_nonzero(written)) != part.size:
+            raise MXNetError("An assignment that writes to one element twice has no gradient.")
+    lengths = ((1,) * part.ndim + value)[len(value) :]
+    repeated = tuple(axis for axis, length in enumerate(lengths) if length == 1)
+    sums = total(part.astype(widened(part.dtype), copy=False), repeated)
+    return [sums.reshape(value).astype(grad.dtype, copy=False), rest]
+
+
+def is_whole(index: Index) -> bool:
     return all(item is Ellipsis or (isinstance(item, slice) and item == slice(None)) for item in index)
-
-
-def _snapshot(index: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A mask may be the user's own array, which they are free to change before the backward."""
-    return tuple(item.copy() if _is_mask(item) else item for item in index)
 
 
 def _is_positions(item: Any) -> bool:

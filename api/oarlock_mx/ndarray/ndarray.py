@@ -1,6 +1,7 @@
 """NDArray: a dense array on a context, whose operations run at once."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -13,14 +14,18 @@ from oarlock_engine.ir.graph import blaming
 from oarlock_engine.ir.operator import Arrays, Operator
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.ir.rules import output_shapes
+from oarlock_engine.remote.calls import call_on
+from oarlock_engine.remote.device import Handle, QueuedDevice
+from oarlock_engine.remote.interpreter import values as values_of
 from oarlock_engine.runtime.eager import EagerCall
 from oarlock_mx import _tape
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand, is_number
+from oarlock_mx._placing import calling, device_for, place_of
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, current_context
 from oarlock_mx.ndarray._truth import gives_truth
-from oarlock_mx.ndarray.indexing import assignment_backward, device_index, is_basic, is_whole, selection_backward
+from oarlock_mx.ndarray.indexing import assign, assignment_backward, host_index, is_whole, select, selection_backward
 
 __all__ = ["NDArray"]
 
@@ -48,11 +53,8 @@ class NDArray(Operand):
     def _data(self) -> Array:
         """Its memory, contiguous, for any use. Whoever keeps this to write to later calls `_before_write` then."""
         if self._is_private:
-            self._is_private = False
-            if not self._stored.flags.c_contiguous:
-                self._data = self._device.array(self._stored)
-        if self._memory is not None and self._memory.readers is not None:
-            self._before_write()
+            self._data = self._device.contiguous(self._stored)
+        self._before_write()
         return self._stored
 
     @_data.setter
@@ -61,8 +63,40 @@ class NDArray(Operand):
 
     def _before_write(self) -> None:
         """Whoever keeps the raw array, and writes to it later, calls this first."""
-        if self._memory is not None:
+        if type(stored := self._stored) is Handle:
+            stored.before_write()
+        elif self._memory is not None and self._memory.readers is not None:
             _tape.take_back(self._memory, self._device)
+
+    def _viewed(self) -> Array:
+        """`_data`, for a view. A write to a queued view is seen, so nothing need be copied for a backward yet."""
+        return self._data if self._is_private or type(self._stored) is not Handle else self._stored
+
+    def _join_queue(self, device: QueuedDevice, roots: dict[Any, Handle]) -> None:
+        """Its memory stays where it is, in this process. `roots` are shared by the views that join together."""
+        if type(self) is NDArray and type(self._stored) is not Handle:
+            handle = device.hold(data := self._data, Spec.of(data))
+            if self._memory is not None and roots.setdefault(self._memory, handle) is not handle:
+                handle.root = roots[self._memory]
+            self._data = handle  # type: ignore[assignment]
+
+    def _follow(self, device: Device) -> None:
+        """Join the device's queue, if that is its own context's and in this process."""
+        if (
+            self._device is not device
+            and isinstance(device, QueuedDevice)
+            and device.address == (0, str(self._context))
+        ):
+            self._join_queue(device, {})
+
+    def _written_on(self, device: Device) -> Array:
+        """Its `_data` for a device to change. If it lives elsewhere this is a copy, for `_take_back_from`."""
+        self._follow(device)
+        return self._data if self._device is device else device.array(self._stored)
+
+    def _take_back_from(self, written: Array) -> None:
+        if written is not self._stored and written is not getattr(self._stored, "value", None):
+            self._device.copy(self._data, written)
 
     @property
     def shape(self) -> Shape:
@@ -92,7 +126,8 @@ class NDArray(Operand):
 
     @property
     def _device(self) -> Device:
-        return self._context._device
+        """The one that holds it."""
+        return stored.device if type(stored := self._stored) is Handle else self._context._device
 
     def asnumpy(self) -> np.ndarray:
         """A copy on the host."""
@@ -114,7 +149,7 @@ class NDArray(Operand):
     def copyto(self, other: "NDArray | Context") -> "NDArray":
         """Copy to a context, or into an array of the same shape on any device and of any dtype."""
         if isinstance(other, Context):
-            copy = NDArray(other._device.array(self._stored), other, self._is_truth, is_private=True)
+            copy = NDArray(device_for(other, [self]).array(self._stored), other, self._is_truth, is_private=True)
             _tape.record_step([self], [copy], _unchanged)
             return copy
         if not isinstance(other, NDArray):
@@ -135,7 +170,7 @@ class NDArray(Operand):
 
     def detach(self) -> "NDArray":
         """A view that autograd takes for a constant."""
-        return _tape.share_memory(NDArray(self._data, self._context, self._is_truth), self)
+        return _tape.share_memory(NDArray(self._viewed(), self._context, self._is_truth), self)
 
     def as_nd_ndarray(self) -> Self:
         return self
@@ -186,35 +221,29 @@ class NDArray(Operand):
     def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
         with blaming(operator):
             (shape,) = output_shapes(_parsed(find_operator(operator), attributes), [self.shape])
-        view, before = (
-            _tape.share_memory(NDArray(self._data.reshape(shape), self._context, self._is_truth), self),
-            self.shape,
-        )
-        _tape.record_step([self], [view], lambda grads: [grad.reshape(before) for grad in grads if grad is not None])
+        device, before = self._device, self.shape
+        view = NDArray(device.view(_reshaped, self._viewed(), shape, shape=shape), self._context, self._is_truth)
+
+        def backward(grads: Arrays) -> Arrays:
+            return [device.view(_reshaped, grad, before, shape=before) for grad in grads if grad is not None]
+
+        _tape.record_step([self], [_tape.share_memory(view, self)], backward)
         return view
 
     def __getitem__(self, key: Any) -> "NDArray":
         """A view if the selection is contiguous, and otherwise a copy."""
-        device = self._device
-        index = device_index(key, self.shape, device)
-        with device.active():
-            # The trailing Ellipsis keeps a single element an array, and so a view.
-            keeps_view = is_basic(index) and not any(item is Ellipsis for item in index)
-            selected = self._data[(*index, Ellipsis) if keeps_view else index]
-            values = device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,))
+        device, index = self._device, host_index(key, self.shape)
+        values, shape, is_view = select(device, self._viewed(), index)
         result = NDArray(values, self._context, self._is_truth)
-        if is_basic(index) and selected.flags.c_contiguous:
+        if is_view:
             _tape.share_memory(result, self)
         if _tape.recording.get():
-            _tape.record_step(
-                [self], [result], selection_backward(index, Spec.of(self._stored), selected.shape, device)
-            )
+            _tape.record_step([self], [result], selection_backward(index, Spec.of(self._stored), shape, device))
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        device = self._device
-        index = device_index(key, self.shape, device, writes=True)
-        source = value._data if isinstance(value, NDArray) else value
+        device, index = self._device, host_index(key, self.shape, writes=True)
+        source = value._stored if isinstance(value, NDArray) else value
         if not hasattr(source, "shape") or isinstance(source, np.generic):
             source = np.asarray(source)
         if source.dtype.kind in "SU":
@@ -224,15 +253,8 @@ class NDArray(Operand):
         # A view of a variable counts even if all of it is replaced, so that the write is refused.
         if not is_whole(index) or _tape.memory_of(self).is_variable:
             inputs.append(self)
-        with _tape.overwriting(self, inputs, backward), device.active():
-            source = device.take(source)
-            if source.size == 1:
-                source = source.reshape(())
-            try:
-                self._data[index] = source.astype(self._stored.dtype, copy=False)
-            except ValueError:
-                target = self._data[index].shape
-                raise MXNetError(f"An array of shape {source.shape} cannot be assigned to {target}.") from None
+        with _tape.overwriting(self, inputs, backward):
+            assign(device, self._data, index, source)
         if self._is_truth:
             self._is_truth = value._is_truth if isinstance(value, NDArray) else is_number(value) and value in (0, 1)
 
@@ -260,10 +282,18 @@ class NDArray(Operand):
         return np.asarray(self.asnumpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._data.__dlpack__(**options)
+        return self._in_this_process().__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self._data.__dlpack_device__()
+        return self._in_this_process().__dlpack_device__()
+
+    def _in_this_process(self) -> Array:
+        if type(data := self._data) is not Handle:
+            return data
+        if data.device.lane is None:
+            raise BufferError(f"An array on {self._context} is in another worker's process. Copy it to cpu() first.")
+        self.wait_to_read()
+        return values_of(data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.asnumpy(), self._context)
@@ -315,12 +345,16 @@ def _converts(values: np.ndarray, dtype: DType) -> bool:
     return bool((converted == values).all())
 
 
+def _reshaped(device: Device, array: Array, shape: Shape) -> Array:
+    return array.reshape(shape)
+
+
 def _unchanged(grads: Arrays) -> Arrays:
     return grads
 
 
 def _restore(values: np.ndarray, context: Context) -> NDArray:
-    return NDArray(context._device.array(values), context)
+    return NDArray(place_of(context).array(values), context)
 
 
 def require_dense(stype: str | None) -> None:
@@ -328,15 +362,24 @@ def require_dense(stype: str | None) -> None:
         raise MXNetError(f"Storage type {stype!r} is not supported: Oarlock has dense arrays only.")
 
 
-@functools.lru_cache(4096)
-def _parsed_once(operator: type[Operator], attributes: tuple[tuple[str, Any], ...]) -> Operator:
-    return legacy_shapes.parse(operator, dict(attributes))
+@functools.lru_cache(4096, typed=True)
+def _parsed_once(operator: type[Operator], /, **attributes: Any) -> Operator:
+    return legacy_shapes.parse(operator, attributes)
 
 
 def _parsed(operator: type[Operator], attributes: dict[str, Any]) -> Operator:
-    if operator.runs_user_code or not all(type(value) in (int, bool, str) for value in attributes.values()):
+    if operator.runs_user_code or not all(map(_is_key, attributes.values())):
         return legacy_shapes.parse(operator, attributes)
-    return _parsed_once(operator, tuple(attributes.items()))  # type: ignore[arg-type]
+    return _parsed_once(operator, **attributes)  # type: ignore[arg-type]
+
+
+def _is_key(value: Any) -> bool:
+    """Whether all values of its type that equal it mean the same."""
+    if (kind := type(value)) is float:
+        return value != 0 or math.copysign(1, value) > 0
+    if kind is tuple:
+        return all(type(item) is int or item is None for item in value)
+    return kind in (int, bool, str, type) or value is None or isinstance(value, np.dtype)
 
 
 def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[str, Any]) -> None:
@@ -347,19 +390,36 @@ def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[s
 
 
 def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDArray]:
+    is_train = _tape.training.get()
+    device = device_for(context, inputs, is_train and op.meets)
     read_only = 0 if op.runs_user_code else len(inputs) - len(op.aux_names())
-    arrays = [value._stored if at < read_only else value._data for at, value in enumerate(inputs)]
-    wanted = _tape.tracked(inputs) if _tape.recording.get() else []
-    call = EagerCall(op, context._device, arrays, _tape.training.get(), wanted if any(wanted) else ())
+    arrays = [value._stored if value._device is device else device.take(value._stored) for value in inputs[:read_only]]
+    arrays += [value._written_on(device) for value in inputs[read_only:]]
+    wanted = tuple(_tape.tracked(inputs)) if _tape.recording.get() else ()
+    wanted = wanted if any(wanted) else ()
+    if op.is_random or op.runs_user_code:
+        with calling(context, device, op.is_random, op.runs_user_code) as draws:
+            call = call_on(device, op, arrays, is_train, wanted, draws)
+    else:
+        call = call_on(device, op, arrays, is_train, wanted)
     results = [NDArray(array, context, is_private=not op.runs_user_code) for array in call.take_outputs()]
-    if any(wanted):
+    for value, array in zip(inputs[read_only:], arrays[read_only:]):
+        value._take_back_from(array)
+    if not wanted:
+        return results
+    if isinstance(call, EagerCall):
         # Auxiliary states are shared on purpose.
         for value, kept in (
             *zip(inputs[: len(inputs) - len(op.aux_names())], call.kept_inputs),
             *zip(results, call.kept_outputs),
         ):
             _tape.lend(value, kept)
-        _tape.record_step(inputs, results, call.backward)
+
+    def backward_of_user_code(grads: Arrays) -> Arrays:
+        with calling(context, device, 0, True) as draws:
+            return call.backward(grads, draws)
+
+    _tape.record_step(inputs, results, backward_of_user_code if op.runs_user_code else call.backward)
     return results
 
 
@@ -382,7 +442,7 @@ def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         for input_name, value in zip(op.input_names(), inputs):
             if value is None:
                 raise MXNetError(f"its input {input_name!r} is missing.")
-            if value._device is not inputs[0]._device:
+            if value._context is not inputs[0]._context and value._context._device is not inputs[0]._context._device:
                 raise MXNetError(
                     f"its inputs are on {inputs[0].context} and {value.context}. Move one with as_in_context."
                 )

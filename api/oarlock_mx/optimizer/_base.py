@@ -1,15 +1,18 @@
 """What every optimizer shares: rates and their factors, counts of updates, and float32 copies of weights."""
 
+import collections
 import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
-from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array
+from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array, widened
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.math.update_rules import Rule, Updated
 from oarlock_engine.optim.updates import Buffers, Rates, best_update
 from oarlock_engine.parallel.data_parallel import WeightGroup
+from oarlock_mx import _tape
 from oarlock_mx._default_rates import TakesRate
 from oarlock_mx._registry import Registry
 from oarlock_mx.lr_scheduler import _settle_rate
@@ -134,7 +137,7 @@ class Optimizer(TakesRate):
         master.copyto(weight)
 
     def _keeps_master(self, weight: NDArray) -> bool:
-        return self.multi_precision and weight._data.dtype in HALF_DTYPES
+        return self.multi_precision and weight._stored.dtype in HALF_DTYPES
 
     def _annotated(self, key: str) -> dict[Any, float]:
         attributes, arguments = self.sym_info or ({}, [])
@@ -191,25 +194,44 @@ class BuiltInOptimizer(Optimizer):
         return self._as_state([*arrays[:-1], weight.copy()] if rule.remembers_weight else arrays)
 
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
-        self._update_together([(index, weight, grad, state)])
+        self._update_together([(index, [Updatable(weight, grad, arrays_in(state))])])
 
-    def _update_together(self, updates: Sequence[tuple[Any, NDArray, NDArray, Any]]) -> None:
-        """`update` for each of these, with a rule traced once for all that share it."""
-        for device, neighbours in itertools.groupby(updates, lambda update: update[1]._device):
-            rows, indices, halves = [], [], []
-            with device.active():
-                for index, weight, grad, state in neighbours:
+    def _update_together(self, updates: Sequence[tuple[Any, Sequence["Updatable"]]]) -> None:
+        """One update for each index, made alike on each of its copies. A rule is traced once for all that share it."""
+        rows: dict[tuple[Device, int], dict[int, list[Array]]] = collections.defaultdict(dict)
+        for position, (_, copies) in enumerate(updates):
+            for number, (weight, grad, states) in enumerate(copies):
+                device = weight._device
+                for state in states:
                     # A mean square underflows in half precision. States are widened here and not in `create_state`,
                     # since a subclass's own `update` may need them in the weight's dtype, and loaded ones come in it.
-                    for part in (parts := arrays_in(state)):
-                        part._data = _widened(part._data)
-                    rows.append([_widened(weight._data), _widened(grad._data), *(part._data for part in parts)])
-                    indices.append(index)
-                    halves += [(weight._data, rows[-1][0])] * (rows[-1][0] is not weight._data)
-                for rule, positions, rates in self._next_step(enumerate(indices)):
-                    best_update(device, rule, [Buffers(rows[at]) for at in positions]).apply(rule, rates)
-                for half, wide in halves:
-                    half[...] = wide.astype(half.dtype)
+                    if state._device is not device or state._stored.dtype in HALF_DTYPES:
+                        state._data = device.array(state._stored, widened(state._stored.dtype))
+                rows[device, number][position] = [weight._data, device.take(grad._viewed()), *(s._data for s in states)]
+                for array in (weight, *states):
+                    _tape.memory_of(array).writes += 1
+        step = tuple(self._next_step((position, index) for position, (index, _) in enumerate(updates)))
+        for (device, _), arrays in rows.items():
+            device.run(_take_step, step, arrays)
+
+
+class Updatable(NamedTuple):
+    weight: NDArray
+    grad: NDArray
+    states: Sequence[NDArray]
+
+
+def _take_step(device: Device, step: Sequence[WeightGroup], rows: Mapping[int, Sequence[Array]]) -> None:
+    """For those of the step's weights that are on this device."""
+    wide = {position: [_widened(weight), _widened(grad), *states] for position, (weight, grad, *states) in rows.items()}
+    for rule, positions, (rate, factors, decays) in step:
+        if own := [each for each in zip(positions, factors, decays) if each[0] in rows]:
+            positions, factors, decays = zip(*own)
+            update = best_update(device, rule, [Buffers(wide[position]) for position in positions])
+            update.apply(rule, Rates(rate, factors, decays))
+    for position, (weight, *_) in rows.items():
+        if wide[position][0] is not weight:
+            weight[...] = wide[position][0].astype(weight.dtype)
 
 
 def is_built_in(optimizer: Optimizer) -> TypeGuard[BuiltInOptimizer]:

@@ -1,25 +1,64 @@
 """An optimizer together with the states of the weights that it has met."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_engine.ir.arrays import widened
+from oarlock_engine.operators.math.update_rules import sgld
 from oarlock_engine.support.errors import FormatError
 from oarlock_mx import _snapshots
 from oarlock_mx._launch import current_launch
 from oarlock_mx._nested import leaves
+from oarlock_mx._summing import nearest
+from oarlock_mx._tape import memory_of
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import _pickled_states, _progress, _states
-from oarlock_mx.optimizer._base import BuiltInOptimizer, Optimizer, is_built_in
+from oarlock_mx.optimizer._base import BuiltInOptimizer, Optimizer, Updatable, arrays_in, is_built_in
 
 
 class Unbuilt(NamedTuple):
     """A loaded state that holds objects. Only `create_state` can make those, so it waits for its weight."""
 
     snapshot: Any
+
+
+class _Mirror:
+    """A weight's copies and their states, which are equal for as long as nothing else writes to them."""
+
+    def __init__(self, weights: Sequence[NDArray], state: Any) -> None:
+        self._weights = list(weights)
+        self.states = [state]
+        for other in weights[1:]:
+            weights[0].copyto(other)
+            self.states.append(_copied(state, other.context))
+        self._watched = [*weights, *(part for part in leaves(state) if isinstance(part, NDArray))]
+        self._writes: list[int] = []
+
+    def is_current(self, weights: Sequence[NDArray], state: Any) -> bool:
+        is_same = state is self.states[0] and list(map(id, weights)) == list(map(id, self._weights))
+        return is_same and self._writes == self._counted()
+
+    def settle(self) -> None:
+        self._writes = self._counted()
+
+    def _counted(self) -> list[int]:
+        return [memory_of(array).writes for array in self._watched]
+
+
+def _copied(state: Any, context: Context) -> Any:
+    if isinstance(state, tuple | list):
+        return tuple(_copied(part, context) for part in state)
+    return state if state is None else state.copyto(context)
+
+
+def _own(grads: Sequence[NDArray], weight: NDArray) -> NDArray:
+    """A user's optimizer may change the gradient, and totals that are on several devices are for reading."""
+    return nearest(grads, weight).copyto(weight.context) if len(grads) > 1 else grads[0]
 
 
 class Updater:
@@ -33,6 +72,13 @@ class Updater:
         self.optimizer = optimizer
         self.states: dict[Any, Any] = {}
         self.states_synced: dict[Any, bool] = {}
+
+    @functools.cached_property
+    def _mirrors(self) -> dict[Any, _Mirror]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_mirrors"}
 
     def note_start(self) -> Any:
         """The optimizer as the program set it up, which is how it is before the first update or load."""
@@ -54,14 +100,47 @@ class Updater:
             for index, grad, weight in many:
                 optimizer.update_multi_precision(index, weight, grad, self._state_of(index, grad, weight))
             return
-        updates, masters = [], []
-        for index, grad, weight in many:
-            state, wide = self._state_of(index, grad, weight), weight
+        self._update_built_in(
+            [(index, [(weight, grad, self._state_of(index, grad, weight))]) for index, grad, weight in many]
+        )
+
+    def update_copies(self, updates: Sequence[tuple[Any, Sequence[NDArray], Sequence[NDArray]]]) -> None:
+        """For each index, its gradient on one or more workers, and its weight's copies. All end as the first does.
+
+        Where it can, each worker updates its own copy with states of its own, so that no weight need travel.
+        """
+        apart: list[Any] = []
+        once: list[Any] = []
+        can_replicate = is_replicable(self)
+        for index, grads, weights in updates:
+            (apart if can_replicate and len(grads) > 1 else once).append((index, grads, weights))
+        update_all(self, [(index, as_taken_by(self, _own(grads, w), w), w) for index, grads, (w, *_) in once])
+        for _, _, (first, *others) in once:
+            for other in others:
+                first.copyto(other)
+        if not apart:
+            return
+        copies = []
+        for index, grads, weights in apart:
+            state = self._state_of(index, grads[0], weights[0])
+            if (mirror := self._mirrors.get(index)) is None or not mirror.is_current(weights, state):
+                mirror = self._mirrors[index] = _Mirror(weights, state)
+            copies.append((index, [(w, nearest(grads, w), own) for w, own in zip(weights, mirror.states)]))
+        self._update_built_in(copies)
+        for index, _, _ in apart:
+            self._mirrors[index].settle()
+
+    def _update_built_in(self, updates: Sequence[tuple[Any, Sequence[tuple[NDArray, NDArray, Any]]]]) -> None:
+        optimizer, masters = self.optimizer, []
+        assert isinstance(optimizer, BuiltInOptimizer)
+
+        def updatable(weight: NDArray, grad: NDArray, state: Any) -> Updatable:
             if optimizer._keeps_master(weight):
-                wide, state = state
-                masters.append((wide, weight))
-            updates.append((index, wide, grad, state))
-        optimizer._update_together(updates)
+                masters.append((state[0], weight))
+                weight, state = state
+            return Updatable(weight, grad, arrays_in(state))
+
+        optimizer._update_together([(index, [updatable(*each) for each in copies]) for index, copies in updates])
         for master, weight in masters:
             master.copyto(weight)
 
@@ -126,6 +205,20 @@ class Updater:
             _progress.go_on(self.optimizer, self.note_start(), saved["start"], saved["now"])
         elif saved.get("now") is not None:
             _progress.take_over(self.optimizer, saved["now"])
+
+
+def is_replicable(updater: Any) -> bool:
+    """Whether workers that make its update apart get the same result."""
+    if type(updater) is not Updater or not is_built_in(optimizer := updater.optimizer):
+        return False
+    return optimizer._rule(1).formula is not sgld
+
+
+def as_taken_by(updater: Any, total: NDArray, weight: NDArray) -> NDArray:
+    """A sum of gradients, in a dtype that the updater can take for this weight."""
+    dtype = weight._stored.dtype
+    stays_wide = isinstance(updater, Updater) and updater.takes_wide_gradients
+    return total if stays_wide and total._stored.dtype == widened(dtype) else total.astype(dtype, copy=False)
 
 
 def update_all(updater: Callable[..., Any], updates: Sequence[tuple[Any, NDArray, NDArray]]) -> None:

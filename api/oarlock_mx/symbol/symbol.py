@@ -123,17 +123,17 @@ class Symbol(Operand):
         grad_req: Any = "write",
         type_dict: Mapping[str, Any] | None = None,
         stype_dict: Mapping[str, str] | None = None,
-        group2ctx: None = None,
-        shared_arg_names: None = None,
+        group2ctx: Mapping[str, Context] | None = None,
+        shared_arg_names: Sequence[str] | None = None,
         shared_exec: "executor.Executor | None" = None,
-        shared_buffer: None = None,
+        shared_buffer: Any = None,
         **shapes: Any,
     ) -> "executor.Executor":
-        """An executor with zeroed arrays for everything, from the shapes of the inputs."""
-        _refuse(group2ctx=group2ctx, shared_arg_names=shared_arg_names, shared_buffer=shared_buffer)
+        """An executor with zeroed arrays for everything, from the shapes of the inputs. `shared_buffer` is a hint."""
         for stype in (stype_dict or {}).values():
             require_dense(stype)
-        return executor.allocate(self._graph, ctx, grad_req, type_dict or {}, shapes, shared_exec)
+        sharing = shared_exec, shared_arg_names or ()
+        return executor.allocate(self._graph, ctx, grad_req, type_dict or {}, shapes, *sharing, group2ctx)
 
     def bind(
         self,
@@ -142,12 +142,11 @@ class Symbol(Operand):
         args_grad: Any = None,
         grad_req: Any = "write",
         aux_states: Any = None,
-        group2ctx: None = None,
+        group2ctx: Mapping[str, Context] | None = None,
         shared_exec: "executor.Executor | None" = None,
     ) -> "executor.Executor":
         """An executor over the given arrays: lists in the order of `list_arguments`, or dicts by name."""
-        _refuse(group2ctx=group2ctx)
-        return executor.Executor(self._graph, ctx, args, args_grad, grad_req, aux_states, shared_exec)
+        return executor.Executor(self._graph, ctx, args, args_grad, grad_req, aux_states, shared_exec, group2ctx)
 
     def eval(self, ctx: Context | None = None, **arrays: Any) -> list[Any]:
         return self.bind(ctx or current_context(), arrays).forward()
@@ -316,12 +315,6 @@ def _add_refusals() -> None:
 
 
 _add_refusals()
-
-
-def _refuse(**options: Any) -> None:
-    for name, value in options.items():
-        if value:
-            raise MXNetError(f"{name} is not supported: an executor runs on one device, with arrays of its own.")
 
 
 def _visible_attributes(node: Node) -> dict[str, str]:

@@ -69,7 +69,11 @@ def same_array(array1: NDArray, array2: NDArray) -> bool:
     first, second = array1._data, array2._data
     if array1._device is not array2._device or first.shape != second.shape:
         return False
-    return bool(array1._device.xp.may_share_memory(first, second)) and same(array1, array2)
+    return array1._device.ask(_share_memory, first, second)() and same(array1, array2)
+
+
+def _share_memory(device: Any, first: Any, second: Any) -> bool:
+    return bool(device.xp.may_share_memory(first, second))
 
 
 def _close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool, use_broadcast: bool) -> Any:

@@ -46,6 +46,30 @@ class Device(abc.ABC):
     def time(self, work: Callable[[], object]) -> float:
         """The seconds that the device spends on `work`."""
 
+    def run(self, function: Callable[..., Any], *arguments: Any, gives: Any = None) -> Any:
+        """`function(device, *arguments)`, where the arrays are. It `gives` a `Spec`, a list of them, or nothing."""
+        with self.active():
+            return function(self, *arguments)
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        """The same for a function that gives host values. Calling the answer, once, waits for them."""
+        answer = self.run(function, *arguments)
+        return lambda: answer
+
+    def flush(self) -> None:  # noqa: B027
+        """Start on what has been queued, which is worth not waiting for more."""
+
+    def hold(self, value: Any) -> Any:
+        """An object, as an argument for `run`."""
+        return value
+
+    def view(self, function: Callable[..., Array], array: Array, *arguments: Any, shape: Shape) -> Array:
+        """`run`, for a function that gives a part of its array's memory."""
+        return function(self, array, *arguments)
+
+    def contiguous(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else self.array(array)
+
     def is_aligned(self, array: Array) -> bool:
         """Whether tuned kernels can take an array that starts where this one does."""
         return True
@@ -138,7 +162,7 @@ class CudaDevice(Device):
         if isinstance(array, self.xp.ndarray) and array.device.id == self.index:
             return array
         with self.active():
-            return self.xp.array(array)
+            return self.xp.array(HOST.take(array) if hasattr(array, "is_handle") else array)
 
     def synchronize(self) -> None:
         with self.active():

@@ -16,13 +16,15 @@ from oarlock_engine.ir.evaluation import run_backward, run_forward
 from oarlock_engine.ir.operator import Arrays, Call, Operator, starts_gradients
 from oarlock_engine.ir.rules import output_specs
 from oarlock_engine.runtime import probes
-from oarlock_engine.runtime.randomness import current_stream
+from oarlock_engine.runtime.randomness import Draws, current_stream, drawing
 from oarlock_engine.support.errors import EngineError, NodeError
 
 Backward = Callable[[Arrays], Arrays]
 """From a gradient for each output to one for each input. On both sides, None means zero."""
 LEAST_TUNED_ON_HOST = 2**14
 """Elements. On fewer, NumPy is done before a tuned kernel is bound, and nothing has to be compiled."""
+LEAST_LENT_BYTES = 2**15
+"""Less is copied for a backward faster than it is kept track of."""
 
 
 class Kept:
@@ -32,6 +34,10 @@ class Kept:
 
     def __init__(self, array: Array) -> None:
         self.array = array
+
+    def copy_on(self, device: Device) -> None:
+        with device.active():
+            self.array = self.array.copy(order="K")
 
 
 class _Loops(NamedTuple):
@@ -77,7 +83,7 @@ class EagerCall:
         outputs, self._outputs = self._outputs, []
         return outputs
 
-    def backward(self, grads: Arrays) -> Arrays:
+    def backward(self, grads: Arrays, draws: Draws | None = None) -> Arrays:
         op, call, kernel, device = self._op, self._call, self._kernel, self._call.device
         if not any(call.needs_grad) or not (any(grad is not None for grad in grads) or starts_gradients(op)):
             return []
@@ -100,7 +106,8 @@ class EagerCall:
             kernel.bind_backward(operands)()
             return targets
 
-        return self._run("backward", backward, len(inputs))
+        with drawing(draws):
+            return self._run("backward", backward, len(inputs))
 
     def _run(self, phase: str, work: Callable[[], Arrays], shown: int) -> list[Array]:
         """What `work` gives, of which probes see the first `shown`."""

@@ -7,6 +7,7 @@ import random
 import secrets
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,10 @@ class RandomStream:
     def next_key(self) -> int:
         return derive_key(self._root, next(self._draws))
 
+    def set_aside(self, count: int) -> "Draws":
+        """Its next keys, for a call that may run later or elsewhere."""
+        return Draws(tuple(self.next_key() for _ in range(count)))
+
     def prepare_user_code(self) -> None:
         """Call this before code that may draw from `np.random` or `random`."""
         if self._seeds_user_code:
@@ -44,6 +49,30 @@ class RandomStream:
         with generators_kept():
             _seed(*(stream.next_key() for stream in self._user_streams))
             yield
+
+
+class Draws(NamedTuple):
+    """The randomness of one call, decided when the program makes it."""
+
+    keys: tuple[int, ...]
+    """Whatever is drawn after these follows from them."""
+    user_seeds: tuple[int, int] | None = None
+
+
+class _SetAside(RandomStream):
+    def __init__(self, draws: Draws) -> None:
+        super().__init__(*draws.keys[-1:], user_seeds=draws.user_seeds)
+        self._keys = list(reversed(draws.keys))
+
+    def next_key(self) -> int:
+        return self._keys.pop() if self._keys else super().next_key()
+
+
+_UNCHANGED = contextlib.nullcontext()
+
+
+def drawing(draws: Draws | None) -> contextlib.AbstractContextManager[object]:
+    return _UNCHANGED if draws is None else drawing_from(_SetAside(draws))
 
 
 def _seed(numpys: int, pythons: int) -> None:

@@ -1,73 +1,136 @@
 """A running script's custom operators on other workers: sending them with a graph, and then what they read."""
 
+import collections
 import contextlib
-import copyreg
+import dataclasses
+import functools
 import io
 import os
 import pickle
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Graph
+from oarlock_engine.ir.operator import Operator
+from oarlock_engine.ir.registry import find_operator
 from oarlock_jobs.shipping import pickling
 from oarlock_jobs.shipping.snapshots import JobRestorer, JobSnapshots
 from oarlock_jobs.shipping.variables import Changes, Variables
 from oarlock_jobs.spec.arguments import custom_operators
-from oarlock_mx._custom import PROPERTIES
+from oarlock_mx._custom import PROPERTIES, Custom
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.symbol.symbol import Symbol
 
+_arrived: list[Variables] = []
+"""On a worker. Each arrival of code has brought a copy of the variables."""
+
 
 class LiveCode:
+    """The `Code` of a script's team."""
+
     def __init__(self) -> None:
         self._operators: dict[str, type] = {}
         self._variables = Variables(())
-        self._unsent: Changes = {}
+        self._sent: dict[int, dict[str, type]] = collections.defaultdict(dict)
+        self._unsent: dict[int, Changes] = {}
+        self._lock = threading.RLock()
+        self._is_looking = False
 
-    def pickled(self, value: Any) -> bytes:
-        pickler = pickle.Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-        pickler.dispatch_table = copyreg.dispatch_table | {Graph: self._reduce_graph}
+    def packed(self, value: Any, worker: int) -> Callable[[], Any]:
+        pickler = _Packer(file := io.BytesIO())
         pickler.dump(value)
-        return file.getvalue()
+        code, folder = None, Path(sys.path[0] or ".").resolve()
+        with self._lock:
+            if not pickler.operators.items() <= self._sent[worker].items():
+                self.note_changes()
+                self._operators |= pickler.operators
+                self._variables = Variables(self._operators.values())
+                # Those sent before come again, since operators may share variables.
+                self._sent[worker] |= pickler.operators
+                self._unsent.setdefault(worker, {})
+                code = pickling.dump({"operators": self._sent[worker]}, folder)[0]
+        return functools.partial(_unpack, file.getvalue(), code, os.path.relpath(folder) if code else "")
 
-    def changes(self) -> tuple[list[str], Changes] | None:
-        """The last arguments of `take_changes`, if the script has changed anything since `settle`."""
-        self._note_changes()
-        changes, self._unsent = self._unsent, {}
-        return (list(self._operators), changes) if changes else None
+    def note_changes(self) -> bool:
+        with self._lock:
+            # To look at an NDArray is to wait for it, and a wait looks for changes.
+            if self._is_looking or not self._operators:
+                return False
+            self._is_looking = True
+            try:
+                if changes := self._variables.changes(snapshots := JobSnapshots()):
+                    self._variables.settle()
+            finally:
+                self._is_looking = False
+            if snapshots.lacking:
+                raise MXNetError(
+                    f"The script has changed {', '.join(snapshots.lacking)}, which its custom operators may read, "
+                    "and which cannot be sent to the other workers."
+                )
+            for unsent in self._unsent.values():
+                unsent |= changes
+            return bool(changes)
+
+    def unsent(self, worker: int) -> Callable[[Device], None] | None:
+        with self._lock:
+            if not (changes := self._unsent.get(worker)):
+                return None
+            self._unsent[worker] = {}
+        return functools.partial(_take_changes, pickle.dumps(changes))
 
     def settle(self) -> None:
-        """What operators change is each worker's own."""
-        self._variables.settle()
-
-    def _note_changes(self) -> None:
-        self._unsent |= self._variables.changes(snapshots := JobSnapshots())
-        if snapshots.lacking:
-            raise MXNetError(
-                f"The script has changed {', '.join(snapshots.lacking)}, which its custom operators may read, "
-                "and which cannot be sent to the other workers."
-            )
-
-    def _reduce_graph(self, graph: Graph) -> tuple[Any, ...]:
-        operators, folder = custom_operators(Symbol(graph)), Path(sys.path[0] or ".").resolve()
-        if not operators.items() <= self._operators.items():
-            self._note_changes()
-            self._operators |= operators
-            self._variables = Variables(self._operators.values())
-        code = pickling.dump({"operators": operators}, folder)[0]
-        return _unpack, (graph_to_json(graph), code, os.path.relpath(folder))
+        with self._lock:
+            if not self._is_looking:
+                self._variables.settle()
 
 
-def _unpack(text: str, code: bytes, folder: str) -> Graph:
+class _Packer(pickle.Pickler):
+    """Graphs and operators go by their operators' names. It collects the custom ones."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.operators: dict[str, type] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Graph):
+            self.operators |= custom_operators(Symbol(value))
+            return graph_from_json, (graph_to_json(value), "The symbol")
+        if isinstance(value, Custom):
+            self.operators[value.op_type] = value.prop_class
+            return _custom, (value.op_type, value.arguments, value.has_legacy_shapes)
+        if isinstance(value, Operator):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return _built_in, (value.name, fields, value.has_legacy_shapes)
+        return NotImplemented
+
+
+def _built_in(name: str, fields: Mapping[str, Any], has_legacy_shapes: bool) -> Operator:
+    op = object.__new__(find_operator(name))
+    vars(op).update(fields, has_legacy_shapes=has_legacy_shapes)
+    return op
+
+
+def _custom(op_type: str, arguments: Any, has_legacy_shapes: bool) -> Operator:
+    fields = {"op_type": op_type, "arguments": arguments, "prop_class": PROPERTIES[op_type]}
+    return _built_in("Custom", fields, has_legacy_shapes)
+
+
+def _unpack(value: bytes, code: bytes | None, folder: str) -> Any:
     """A worker's current directory stands for the script's. The pickle's paths start from the script's own folder."""
-    with contextlib.chdir(folder if os.path.isdir(folder) else "."):
-        PROPERTIES.update(pickle.loads(code)["operators"])
-    return graph_from_json(text, "The module's symbol")
+    if code is not None:
+        with contextlib.chdir(folder if os.path.isdir(folder) else "."):
+            operators = pickle.loads(code)["operators"]
+        PROPERTIES.update(operators)
+        _arrived.append(Variables(operators.values()))
+    return pickle.loads(value)
 
 
-def take_changes(context: Context, op_types: Sequence[str], changes: Changes) -> None:
-    Variables(PROPERTIES[name] for name in op_types).apply(changes, JobRestorer(context))
+def _take_changes(changes: bytes, device: Device) -> None:
+    for variables in _arrived:
+        variables.apply(pickle.loads(changes), JobRestorer(Context(device.kind)))

@@ -80,7 +80,7 @@ class TrainingLoop:
         self._replica = Replica(self._parallel, self._shards, values, model.graph.aux_names)
         planner = Planner(model.graph, device, model.dtypes, Mode(half, settings.deterministic))
         self._group = ExecutorGroup(planner, self._replica, self._scaler.scale if self._scaler else None)
-        self._updater = WeightUpdater(recipe.optimizer, self._parallel)
+        self._updater = WeightUpdater(recipe.optimizer, self._parallel, Context(device.kind, device.index))
         self._inbox = inbox_for(device)
         self._scores = Scoreboard(model, recipe.metrics)
         self._unscored: list[tuple[Feeds, Fetches]] = []

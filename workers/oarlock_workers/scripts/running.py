@@ -10,14 +10,14 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
 
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.probes.finite import FiniteGuard
-from oarlock_mx import profiler
+from oarlock_mx import _placing, profiler
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import DEVICES_VARIABLE, Launch, start_as
 from oarlock_mx._legacy import restore_removed_names
@@ -35,10 +35,11 @@ def run_script(script: str, is_module: bool, arguments: Sequence[str], exception
     sys.argv = [script, *arguments]
     restore_removed_names()
     try:
-        if is_module:
-            runpy.run_module(script, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(script, run_name="__main__")
+        with _finishing_queued_work():
+            if is_module:
+                runpy.run_module(script, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(script, run_name="__main__")
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             return leaving.code or 0
@@ -53,6 +54,18 @@ def run_script(script: str, is_module: bool, arguments: Sequence[str], exception
         _name_exception(error, exception_file)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+@contextlib.contextmanager
+def _finishing_queued_work() -> Iterator[None]:
+    """A script that ends well has not, if work that it never waited for fails."""
+    try:
+        yield
+    except SystemExit as leaving:
+        if not leaving.code:
+            _placing.finish()
+        raise
+    _placing.finish()
 
 
 def _name_exception(error: BaseException, file: str | None) -> None:

@@ -1,0 +1,120 @@
+"""`group2ctx`: an executor whose graph is cut into parts, each on the context of its `ctx_group`."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from oarlock_engine.ir.graph import Entry, Graph, Node
+from oarlock_mx import _tape
+from oarlock_mx._bound_graph import Summary, Variables
+from oarlock_mx._compiled import CompiledGraph
+from oarlock_mx.base import MXNetError
+from oarlock_mx.context import Context
+from oarlock_mx.ndarray.ndarray import NDArray
+
+
+def node_contexts(graph: Graph, default: Context, group2ctx: Mapping[str, Context] | None) -> dict[Node, Context]:
+    """A node that is in no group goes with its first input that is, or else with the first node that reads it."""
+    if not group2ctx:
+        return dict.fromkeys(graph.nodes, default)
+    if not all(isinstance(context, Context) for context in group2ctx.values()):
+        raise TypeError(f"group2ctx must give a Context for the name of each group, not {group2ctx!r}.")
+    found: dict[Node, Context] = {}
+    for node in graph.nodes:
+        if (group := node.attributes.get("__ctx_group__")) is not None:
+            found[node] = group2ctx.get(group, default)
+        elif placed := [found[entry.node] for entry in node.inputs if entry.node in found]:
+            found[node] = placed[0]
+    for node in reversed(graph.nodes):
+        for entry in node.inputs if node in found else ():
+            found.setdefault(entry.node, found[node])
+    return {node: found.get(node if node.op else graph.variables[node.name], default) for node in graph.nodes}
+
+
+class _Part(NamedTuple):
+    context: Context
+    compiled: CompiledGraph
+    inputs: Mapping[str, Entry]
+    """By the names that they have in the part."""
+    outputs: Sequence[Entry]
+    nodes: Sequence[Node]
+
+
+def _parts(graph: Graph, contexts: Mapping[Node, Context]) -> list[_Part]:
+    """In an order in which they can run. A part has the nodes that are as many crossings from the variables."""
+    keys: dict[Node, tuple[int, Context]] = {}
+    members: dict[tuple[int, Context], list[Node]] = {}
+    for node in (node for node in graph.nodes if node.op):
+        earlier = [keys[entry.node] for entry in node.inputs if entry.node.op]
+        keys[node] = max((level + (ctx != contexts[node]) for level, ctx in earlier), default=0), contexts[node]
+        members.setdefault(keys[node], []).append(node)
+    crossing = [entry for node in keys for entry in node.inputs if keys.get(entry.node, keys[node]) != keys[node]]
+    leaving = dict.fromkeys([*crossing, *graph.outputs])
+    parts = []
+    for key in sorted(members, key=lambda key: key[0]):
+        inputs: dict[str, Entry] = {}
+        copies: dict[Node, Node] = {}
+        stand_ins: dict[Entry, Entry] = {}
+        for node in members[key]:
+            for entry in (entry for entry in node.inputs if entry.node not in copies and entry not in stand_ins):
+                variable = Node(f"<{entry.name} {len(stand_ins)}>") if entry.node.op else entry.node
+                inputs[variable.name], stand_ins[entry] = graph.canonical(entry), Entry(variable)
+            operands = (stand_ins.get(entry) or Entry(copies[entry.node], entry.output) for entry in node.inputs)
+            copies[node] = Node(node.name, node.op, tuple(operands), node.attributes)
+        outputs = [entry for entry in leaving if entry.node in copies]
+        compiled = CompiledGraph(Graph(Entry(copies[entry.node], entry.output) for entry in outputs))
+        parts.append(_Part(key[1], compiled, inputs, outputs, members[key]))
+    return parts
+
+
+class GroupedGraph:
+    """The parts are steps of a tape, as are the copies between them."""
+
+    def __init__(self, graph: Graph, contexts: Mapping[Node, Context], variables: Variables) -> None:
+        self._graph = graph
+        self._variables = variables
+        self._parts = _parts(graph, contexts)
+        self._heads: list[NDArray] | None = None
+
+    def forward(self, is_train: bool, outputs: Sequence[NDArray]) -> list[NDArray]:
+        values, gradients, requests = self._variables
+        self._heads = None
+        # New NDArrays, so that the program's own are not marked as variables.
+        own = {name: NDArray(array._viewed(), array.context) for name, array in values.items()}
+        for name, request in requests:
+            _tape.mark(own[name], gradients[name], request)
+        known = {Entry(self._graph.variables[name]): array for name, array in own.items()}
+        with _tape.modes(bool(requests), is_train):
+            for context, compiled, inputs, results, _ in self._parts:
+                given = {name: known[entry] for name, entry in inputs.items()}
+                in_place = {
+                    name: array
+                    for name, array in given.items()
+                    if name in own and (array.context == context or name in self._graph.aux_names)
+                }
+                fed = {name: array.as_in_context(context) for name, array in given.items() if name not in in_place}
+                known.update(zip(results, compiled(fed, in_place, context)))
+        heads = [known[self._graph.canonical(entry)] for entry in self._graph.outputs]
+        with _tape.modes(records=False):
+            for head, output in zip(heads, outputs):
+                head.copyto(output)
+        self._heads = heads[: len(outputs)]
+        return [head.detach() for head in heads[len(outputs) :]]
+
+    def backward(self, heads: Sequence[NDArray | None]) -> None:
+        if self._heads is None:
+            raise MXNetError("backward needs the values of a forward, and there are none. Call forward first.")
+        pairs = []
+        for entry, head, grad in zip(self._graph.outputs, self._heads, [*heads, *[None] * len(self._heads)]):
+            if _tape.source_of(head) is None:
+                continue
+            op = entry.node.op
+            if grad is None and op and any(op.differentiable_inputs()) and op.backward_reads().gradients:
+                raise MXNetError(f"Output {entry.name!r} is not a loss, so backward needs its gradient in out_grads.")
+            pairs.append((head, grad))
+        self._heads = None
+        _tape.backward([head for head, _ in pairs], [grad for _, grad in pairs], False, True)
+
+    def summary(self) -> Summary:
+        """Its parts are planned at their first run, so it knows no sizes."""
+        lines = [f"{node}: on {part.context}" for part in self._parts for node in part.nodes]
+        return Summary(lines, 0, len(self._parts), len(self._parts))

@@ -1,0 +1,88 @@
+"""How the processes of one script reach each other: links for messages, and kvstores for gradients."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from oarlock_engine.ir.devices import Device
+from oarlock_engine.optim.flat import FlatLayout
+from oarlock_engine.parallel.exchange import Exchange
+from oarlock_engine.remote.interpreter import Interpreter
+from oarlock_engine.support.errors import EngineError
+from oarlock_workers.exchange.connecting import connect_exchange
+from oarlock_workers.exchange.kvstore import KVStoreActor
+from oarlock_workers.scripts.links import Endpoint, Link, Listener
+from oarlock_workers.scripts.script_order import NAMESPACE
+
+
+class Invitation(NamedTuple):
+    key: bytes
+    prefix: str
+    """Of the names of its kvstores."""
+    deadline: float
+    spans_nodes: bool
+
+
+def this_node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+class ScriptNetwork:
+    def __init__(self, rank: int, invitation: Invitation, device: Callable[[], Device] | None = None) -> None:
+        self.interpreter = Interpreter(rank, self, device)
+        self.endpoints: Sequence[Endpoint] = ()
+        """Every worker's, once they are known."""
+        self.on_loss: Callable[[str], None] = self.abort
+        self._invitation = invitation
+        self._links: dict[int, Link] = {}
+        self._connecting = threading.Lock()
+        self._kvstores: weakref.WeakKeyDictionary[Exchange, Any] = weakref.WeakKeyDictionary()
+        self._joining: Any = None
+        host = ray.util.get_node_ip_address() if invitation.spans_nodes else None
+        self.endpoint = Listener(invitation.key, this_node(), host, self.interpreter.deliver, self._ended).endpoint
+
+    def link_to(self, worker: int) -> Link:
+        with self._connecting:
+            if worker not in self._links:
+                key, _, deadline, _ = self._invitation
+                self._links[worker] = Link(key, self.interpreter.rank, self.endpoint, self.endpoints[worker], deadline)
+            return self._links[worker]
+
+    def send(self, worker: int, message: tuple[Any, ...]) -> None:
+        try:
+            (self._links.get(worker) or self.link_to(worker)).send(message)
+        except TimeoutError:
+            self.on_loss(f"Worker {worker} took nothing for {self._invitation.deadline:g} s: it is frozen.")
+        except OSError:
+            self._ended(worker)
+
+    def exchange(self, name: str, workers: Sequence[int], device: Device, layout: FlatLayout) -> Exchange:
+        """Whoever comes first starts the kvstore, which ends when that one's exchange is dropped."""
+        _, prefix, deadline, _ = self._invitation
+        here = NodeAffinitySchedulingStrategy(self.endpoints[workers[0]].node, soft=False)
+        options = {"name": f"{prefix}-{name}", "namespace": NAMESPACE, "get_if_exists": True}
+        self._joining = KVStoreActor.options(scheduling_strategy=here, **options).remote(len(workers), deadline)
+        try:
+            exchange = connect_exchange(self._joining, workers.index(self.interpreter.rank), device, layout, deadline)
+            self._kvstores[exchange] = self._joining
+        except ray.exceptions.RayError as error:
+            raise EngineError(f"The kvstore could not start: {error}") from None
+        finally:
+            self._joining = None
+        return exchange
+
+    def abort(self, message: str) -> None:
+        for kvstore in filter(None, [self._joining, *self._kvstores.values()]):
+            with contextlib.suppress(Exception):
+                kvstore.abort.remote(message)
+        if not self.interpreter.rank:
+            for link in list(self._links.values()):
+                link.close()
+
+    def _ended(self, worker: int) -> None:
+        self.on_loss(f"Worker {worker} died: it crashed, was killed, or lost its node.")
