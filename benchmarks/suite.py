@@ -19,6 +19,7 @@ from frame import ROOT
 COMPARISONS = {
     "steps": ["step_time.py"],
     "scaling": ["jobs.py", "resnet20", "python"],
+    "contexts": ["contexts.py"],
     "exchange": ["exchange.py", "gloo"],
     "overhead": ["jobs.py", "overhead"],
     "start": ["jobs.py", "start"],

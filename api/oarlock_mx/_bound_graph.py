@@ -13,7 +13,7 @@ from oarlock_engine.remote.device import OBJECT, QueuedDevice
 from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_engine.runtime.program import Arena
 from oarlock_engine.runtime.randomness import Draws, drawing
-from oarlock_mx._placing import Traits, calling, catch_up, device_for
+from oarlock_mx._placing import Traits, calling, device_for, finish
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -107,7 +107,7 @@ class BoundGraph:
                 device.copy(self._gradients[name], gradients[name]._stored)
         if not isinstance(device, QueuedDevice):
             # Its arrays may have joined a queue since the forward.
-            catch_up()
+            finish()
         taken = [None if head is None else device.take(head._stored) for head in heads]
         with calling(self._context, device, 0, self._traits.runs_user_code) as draws:
             device.run(_backward, self._runner, taken, draws)

@@ -1,6 +1,7 @@
 """How an operator's definition becomes a function, for `nd` and `sym` alike."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ def split_arguments(operator: type[Operator], args: Sequence[Any], kwargs: Mappi
         isinstance(args[count], kind) or (args[count] is None and count < len(operator.inputs))
     ):
         count += 1
-    fields = [] if operator.variadic else [field.name for field in dataclasses.fields(operator) if field.repr]
+    fields = () if operator.variadic or count == len(args) else _positional_attributes(operator)  # type: ignore[arg-type]
     if len(args) - count > len(fields) or (count == 0 and args and operator.inputs):
         raise TypeError(
             f"{operator.name}: argument {count + 1} must be a {kind.__name__}, not {type(args[count]).__name__}."
@@ -61,6 +62,11 @@ def split_arguments(operator: type[Operator], args: Sequence[Any], kwargs: Mappi
     if operator.variadic and "num_args" not in operator.hints:
         arguments.attributes.setdefault("num_args", count + len(arguments.named))
     return arguments
+
+
+@functools.cache
+def _positional_attributes(operator: type[Operator]) -> Sequence[str]:
+    return [field.name for field in dataclasses.fields(operator) if field.repr]
 
 
 def operator_functions(apply: Apply, module: str, prefix: str = "") -> dict[str, Callable[..., Any]]:

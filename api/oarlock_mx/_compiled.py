@@ -170,7 +170,7 @@ class CompiledGraph:
             if isinstance(device, QueuedDevice):
                 held, specs = self._queued(device, call, tuple(array.spec for array in arrays))
                 work, *results = device.run(_queued_forward, runner, held, arrays, draws, gives=[OBJECT, *specs])
-                for array in arrays if trained else ():
+                for array in itertools.compress(arrays, call.is_bound) if trained else ():
                     (array.root or array).is_lent = True
             else:
                 with drawing(draws):

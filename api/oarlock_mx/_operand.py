@@ -96,7 +96,7 @@ class Operand(Methods):
 
     def _combine(self, operation: str, other: Any, reflected: bool = False) -> Any:
         names = BINARY[operation]
-        if is_number(other):
+        if type(other) is not type(self) and is_number(other):
             scalar = int(other) if isinstance(other, bool | np.bool_) else other
             return self._apply(names.reflected if reflected else names.scalar, [self], {"scalar": scalar})
         if (other := self._as_operand(other)) is None:

@@ -135,7 +135,7 @@ def source_of(array: "NDArray") -> Source | None:
 
 def tracked(arrays: Sequence["NDArray"]) -> list[bool]:
     """For each array, whether a step that reads it now must give it a gradient."""
-    return [recording.get() and source_of(array) is not None for array in arrays]
+    return [source_of(array) is not None for array in arrays] if recording.get() else [False] * len(arrays)
 
 
 def record_step(inputs: Sequence["NDArray"], outputs: Sequence["NDArray"], backward: Backward) -> None:

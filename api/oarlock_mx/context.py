@@ -43,7 +43,9 @@ class Context:
         return cuda_device(0) if launch.device_kind == "gpu" else HOST
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Context) and (self.device_type, self.device_id) == (other.device_type, other.device_id)
+        return (
+            isinstance(other, Context) and self.device_id == other.device_id and self.device_type == other.device_type
+        )
 
     def __hash__(self) -> int:
         return hash((self.device_type, self.device_id))

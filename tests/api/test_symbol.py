@@ -117,7 +117,7 @@ REFUSALS = [
     (lambda: (A + B).infer_type(a="float32", b="int32"), MXNetError, "'b' is int32.*Cast one"),
     (lambda: DENSE.simple_bind(mx.cpu()), MXNetError, "The shape of 'a', 'fc_weight' does not follow"),
     (lambda: DENSE.simple_bind(mx.cpu(), "overwrite", a=(4, 3)), ValueError, "'write', 'add' or 'null'"),
-    (lambda: DENSE.simple_bind(mx.cpu(), group2ctx={"x": mx.cpu()}, a=(4, 3)), MXNetError, "group2ctx is not supp"),
+    (lambda: DENSE.simple_bind(mx.cpu(), group2ctx={"x": "cpu"}, a=(4, 3)), TypeError, "a Context for the name"),
     (lambda: DENSE.bind(mx.cpu(), [mx.nd.ones(1)]), ValueError, "args has 1 arrays, but the symbol has 3"),
     (lambda: DENSE.bind(mx.cpu(), {"a": mx.nd.ones(1)}), ValueError, "args lacks fc_weight, fc_bias"),
     (lambda: A.bind(mx.cpu(), [np.ones(1)]), TypeError, "must be an NDArray, not ndarray"),

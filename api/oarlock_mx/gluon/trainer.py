@@ -108,11 +108,12 @@ class Trainer:
         """Each on one or more workers. Every copy of the script takes part, so one with no new gradient gives zeros."""
         totals, parts, homes = {}, {}, {}
         for index, parameter in self._trained():
-            grads = parameter.list_grad()
+            variables = _variables(parameter)
+            grads = [variable.grad for variable in variables]
             if len(grads) == 1 and not self._is_dist:
                 totals[parameter] = grads
                 continue
-            fresh = [variable.grad for variable in _variables(parameter) if variable.fresh]
+            fresh = [variable.grad for variable in variables if variable.fresh]
             parts[index] = fresh or ([grads[0].zeros_like()] if self._distributed else grads)
             homes[index] = grads[0].context
         sums = self._kvstore._sums(parts, homes) if parts else {}

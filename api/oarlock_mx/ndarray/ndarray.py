@@ -394,17 +394,18 @@ def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDAr
     device = device_for(context, inputs, is_train and op.meets)
     read_only = 0 if op.runs_user_code else len(inputs) - len(op.aux_names())
     arrays = [value._stored if value._device is device else device.take(value._stored) for value in inputs[:read_only]]
-    arrays += [value._written_on(device) for value in inputs[read_only:]]
+    for value in inputs[read_only:]:
+        arrays.append(value._written_on(device))
     wanted = tuple(_tape.tracked(inputs)) if _tape.recording.get() else ()
-    wanted = wanted if any(wanted) else ()
+    wanted = wanted if True in wanted else ()
     if op.is_random or op.runs_user_code:
         with calling(context, device, op.is_random, op.runs_user_code) as draws:
             call = call_on(device, op, arrays, is_train, wanted, draws)
     else:
         call = call_on(device, op, arrays, is_train, wanted)
     results = [NDArray(array, context, is_private=not op.runs_user_code) for array in call.take_outputs()]
-    for value, array in zip(inputs[read_only:], arrays[read_only:]):
-        value._take_back_from(array)
+    for at in range(read_only, len(inputs)):
+        inputs[at]._take_back_from(arrays[at])
     if not wanted:
         return results
     if isinstance(call, EagerCall):
@@ -423,16 +424,10 @@ def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDAr
     return results
 
 
-def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Run the operator `name`: one NDArray comes back, or a list if it has several outputs."""
+def _any_call(
+    name: str, args: Sequence[Any], kwargs: dict[str, Any], targets: Sequence[NDArray]
+) -> tuple[Operator, Sequence[NDArray]]:
     operator = find_operator(name)
-    kwargs.pop("name", None)
-    out, context = kwargs.pop("out", None), kwargs.pop("ctx", None)
-    targets = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
-    if not all(isinstance(target, NDArray) for target in targets):
-        raise TypeError(f"{operator.name}: out must be an NDArray, or a list with one for each output.")
-    if context is not None and not isinstance(context, Context):
-        raise TypeError(f"{operator.name}: ctx must be a Context such as mx.cpu(), not {context!r}.")
     arguments = split_arguments(operator, args, kwargs, NDArray)
     if targets and not operator.inputs:
         _describe_like(targets[0], operator, arguments.attributes)
@@ -442,18 +437,50 @@ def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         for input_name, value in zip(op.input_names(), inputs):
             if value is None:
                 raise MXNetError(f"its input {input_name!r} is missing.")
-            if value._context is not inputs[0]._context and value._context._device is not inputs[0]._context._device:
-                raise MXNetError(
-                    f"its inputs are on {inputs[0].context} and {value.context}. Move one with as_in_context."
-                )
-    context = (inputs or targets)[0].context if inputs or targets else context or current_context()
+    return op, inputs
+
+
+def _usual_call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Operator, Sequence[NDArray]] | None:
+    """The same, remembered, for a call that gives its inputs by position and its attributes by name."""
+    for value in args:
+        if type(value) is not NDArray:
+            return None
+    if not args or not all(map(_is_key, kwargs.values())):
+        return None
+    op = _usual_operator(name, len(args), **kwargs)
+    return None if op is None else (op, args)
+
+
+@functools.lru_cache(4096, typed=True)
+def _usual_operator(name: str, count: int, /, **attributes: Any) -> Operator | None:
+    if find_operator(name).runs_user_code:
+        return None
+    return _any_call(name, [NDArray.__new__(NDArray)] * count, attributes, ())[0]
+
+
+def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Run the operator `name`: one NDArray comes back, or a list if it has several outputs."""
+    kwargs.pop("name", None)
+    out, context = kwargs.pop("out", None), kwargs.pop("ctx", None)
+    targets = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
+    if targets and not all(isinstance(target, NDArray) for target in targets):
+        raise TypeError(f"{name}: out must be an NDArray, or a list with one for each output.")
+    if context is not None and not isinstance(context, Context):
+        raise TypeError(f"{name}: ctx must be a Context such as mx.cpu(), not {context!r}.")
+    op, inputs = _usual_call(name, args, kwargs) or _any_call(name, args, kwargs, targets)
+    context = (inputs or targets)[0]._context if inputs or targets else context or current_context()
+    for value in inputs:
+        if value._context is not context and value._context._device is not context._device:
+            raise MXNetError(
+                f"{op.name}: its inputs are on {context} and {value.context}. Move one with as_in_context."
+            )
     results = _run(op, context, inputs)
     results[0]._is_truth = gives_truth(op, [value._is_truth for value in inputs])
     if out is None:
         return results[0] if len(results) == 1 else results
     shapes, room = ([array.shape for array in arrays] for arrays in (results, targets))
     if shapes != room:
-        raise MXNetError(f"{operator.name}: its outputs have shapes {shapes}, but out has {room}.")
+        raise MXNetError(f"{op.name}: its outputs have shapes {shapes}, but out has {room}.")
     for result, target in zip(results, targets):
         result.copyto(target)
     return out

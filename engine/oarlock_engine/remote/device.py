@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +39,8 @@ _WINDOW = 2**14
 _BYTES_OF_A_COMMAND = 2**14
 
 next_number = itertools.count(1).__next__
-_is_ours: dict[CodeType, bool] = {}
+_is_ours: dict[str, bool] = {}
+"""By file."""
 
 
 class Handle(Slot):
@@ -83,7 +83,7 @@ class Handle(Slot):
             bucket.written.add(root.number)
         if root.is_lent:
             root.is_lent = False
-            self.device.run(_take_back, root)
+            self.device.taken_back.append(root)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return slot_numbered, (self.number,)
@@ -103,6 +103,8 @@ class QueuedDevice(Device):
         self.kind, self.index = base.kind, base.index
         self.lane = None if address.worker else Lane(team.interpreter, address.name, lambda: base)
         self.dropped = collections.deque[int](maxlen=None if address.worker else 0)
+        self.taken_back = collections.deque[Handle]()
+        """The backwards that refer to these get copies before the next command."""
         self.known: dict[Any, Any] = {}
         """For those who remember what they have sent."""
         self._unsent: list[Command] = []
@@ -113,6 +115,8 @@ class QueuedDevice(Device):
     def run(self, function: Callable[..., Any], *arguments: Any, gives: Any = None) -> Any:
         """Queue it, and give handles for what it `gives`. Arguments that are not handles must stay as they are."""
         results: Any = [Handle(self, spec) for spec in gives] if type(gives) is list else gives and Handle(self, gives)
+        if self.taken_back and function is not _take_back:
+            self.run(_take_back, [self.taken_back.popleft() for _ in range(len(self.taken_back))])
         if self.team.is_forked or running_lane.get():
             if self.lane is not None:
                 # An operator, or a loader's process, is using one of the script's own arrays.
@@ -251,11 +255,11 @@ class QueuedDevice(Device):
 def scripts_line() -> tuple[str, int]:
     frame = sys._getframe(2)
     while True:
-        if (is_ours := _is_ours.get(code := frame.f_code)) is None:
+        if (is_ours := _is_ours.get(file := frame.f_code.co_filename)) is None:
             module = str(frame.f_globals.get("__name__"))
-            is_ours = _is_ours[code] = module.startswith("oarlock_") or module in ("contextlib", "functools")
+            is_ours = _is_ours[file] = module.startswith("oarlock_") or module in ("contextlib", "functools")
         if not is_ours or frame.f_back is None:
-            return code.co_filename, frame.f_lineno
+            return file, frame.f_lineno
         frame = frame.f_back
 
 
@@ -299,10 +303,11 @@ def _make_contiguous(lane: Lane, slot: Slot) -> None:
 
 
 @takes_slots
-def _take_back(lane: Lane, slot: Slot) -> None:
-    readers, slot.readers = slot.readers, None
-    for kept in readers or ():
-        kept.copy_on(lane.device)
+def _take_back(lane: Lane, slots: list[Slot]) -> None:
+    for slot in slots:
+        readers, slot.readers = slot.readers, None
+        for kept in readers or ():
+            kept.copy_on(lane.device)
 
 
 @takes_slots

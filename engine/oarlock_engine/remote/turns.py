@@ -36,7 +36,7 @@ class Turns:
         if not self._own_calls and self._calls:
             self._partners, self._calls = set(self._calls), collections.Counter()
         self._own_calls += 1
-        self._places.add(place := hash(tuple((frame.f_code, line) for frame, line in traceback.walk_stack(None))))
+        self._places.add(place := hash(tuple((id(frame.f_code), line) for frame, line in traceback.walk_stack(None))))
         return place not in self._disturbed and self._undisturbed[place] >= _ROUNDS_WATCHED
 
     def count(self) -> None:
