@@ -1,10 +1,11 @@
 """Where a context's arrays live, and what is done to them: at once in this process, or queued for a worker.
 
-Under several workers, `gpu(i)` is on worker i modulo their number, and on CPU workers so is `cpu(i)`. Worker 0's GPU
+Under several workers, `gpu(i)` is on worker i, and on CPU workers so is `cpu(i)`. Worker 0's GPU
 contexts work at once until the script first uses another worker. From then on they are queued too, so that the
 script can hand out all of a step's work before it does its own share.
 """
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -29,6 +30,7 @@ inside_operator = contextvars.ContextVar("inside_operator", default=False)
 """A custom operator computes where it runs."""
 
 _queued: dict[tuple[str, int], QueuedDevice] = {}
+_workers: dict[tuple[str, int], int] = {}
 _opening = threading.RLock()
 _user_seeds: dict[Context | None, Any] = {}
 """The count of each context's calls of custom operators; and under None, what their generators are seeded from."""
@@ -66,9 +68,16 @@ def _is_direct() -> bool:
 
 
 def worker_of(context: Context) -> int:
-    launch = current_launch()
-    is_spread = launch.team is not None and context.device_type in ("gpu", launch.device_kind)
-    return context.device_id % team().size if is_spread else 0
+    """A context whose number is no worker's goes to the worker that has the fewest when it is first used."""
+    launch, (kind, index) = current_launch(), (key := (context.device_type, context.device_id))
+    if launch.team is None or not index or kind not in ("gpu", launch.device_kind):
+        return 0
+    if key not in _workers:
+        size, loads = launch.team.size, collections.Counter(at for (other, _), at in _workers.items() if other == kind)
+        # The first context is counted, though it is not listed.
+        emptiest = min(range(size), key=lambda at: (loads[at] + (at == 0), at))
+        _workers[key] = index if index < size else emptiest
+    return _workers[key]
 
 
 def queue_for(context: Context) -> QueuedDevice:

@@ -1,5 +1,6 @@
 """The GPU path on the strict stand-in, and its sources through the real NVRTC: `make test-simulated`."""
 
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +10,22 @@ import pytest
 
 from tests import simulated_gpu
 from tests.scripts.programs import write_program
+from tests.scripts.test_contexts import SCENARIOS
 from tests.scripts.test_scripts import command, weights_in
 from tests.support.compare import assert_close
 
 pytestmark = [pytest.mark.simulated, pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
+ON_GPUS = [
+    "imperative-context=1",
+    "trainer-hybrid=True-each=True-custom=True",
+    "trainer-hybrid=True-hidden=12000",
+    "trainer-optimizer=own",
+    "executors-on_store=True",
+    "module-contexts=(0, 1, 2)-adds=True",
+    "groups",
+    "classifier_split_by_class",
+]
 SUITES = {
     "operators": ["tests/operators", "-k", "gpu"],
     "api and training": ["tests/api", "tests/workers", "-k", "gpu"],
@@ -103,3 +115,16 @@ def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(kvstore, tmp_path):
     assert "running on 2 GPU workers" in done.stderr
     assert ("summed by NCCL" in done.stdout) == (kvstore == "nccl")
     assert_close(*weights, 1e-4)
+
+
+def test_every_context_computes_on_its_own_gpu_worker(tmp_path):
+    results = []
+    for flags in (["--device", "cpu"], []):
+        environment = simulated_gpu.environment(SIMULATED_GPUS=2, NVIDIA_TF32_OVERRIDE=0)
+        done = command(tmp_path, "run", *flags, str(SCENARIOS), "results", *ON_GPUS, **environment)
+        assert done.returncode == 0, done.stderr
+        results.append(pickle.loads((tmp_path / "results").read_bytes()))
+    (on_host, _), (on_gpus, processes) = results
+    assert {name: text for name, text in on_gpus.items() if isinstance(text, str)} == {}
+    assert_close(on_gpus, on_host, 1e-3)
+    assert processes["block"] == [False, True, False]
