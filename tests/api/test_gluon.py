@@ -176,7 +176,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
         ("nn.Conv2D(2, 3, layout='NHWC')", mx.MXNetError, "NHWC"),
         ("nn.Embedding(2, 3, sparse_grad=True)", mx.MXNetError, "sparse_grad"),
         ("gluon.rnn.LSTM(4)", mx.MXNetError, "gluon.rnn"),
-        ("gluon.contrib.nn.SyncBatchNorm()", mx.MXNetError, "SyncBatchNorm"),
+        ("gluon.contrib.nn.SparseEmbedding(2, 3)", mx.MXNetError, "SparseEmbedding"),
     ],
 )
 def test_errors_say_what_is_wrong(expression, error, words):

@@ -39,6 +39,22 @@ def test_a_job_with_graphs_around_its_custom_operator_matches_the_cpu():
     assert {kernel for _, kernel in on_gpu.kernels} == {"cudnn", "cublas", "cuda", "python", "cuda graph"}
 
 
+@pytest.mark.parametrize(("dtype", "rows", "tolerance"), [("float32", 73, 1e-4), ("float16", 14, 5e-3)])
+def test_sync_batch_norm_meets_between_graphs_and_not_in_a_kernels_trial(new_process, dtype, rows, tolerance):
+    (plain, settings), (synchronized, _) = jobs.normalized_job(False, rows), jobs.normalized_job(True)
+    in_parts = fit(synchronized, shards=4, dtype=dtype, **settings)
+    with mx.cpu():
+        whole = fit(plain, **settings)
+    assert_close([in_parts.params, in_parts.validation], [whole.params, whole.validation], tolerance)
+    assert in_parts.kernels["BatchNorm", "cuda"] == 3
+
+
+def test_sync_batch_norm_in_one_shard_is_part_of_the_graph():
+    net, settings = jobs.normalized_job(True, 70)
+    alone, in_parts = (fit(net, shards=shards, **settings).kernels["step", "cuda graph"] for shards in (1, 2))
+    assert alone == 1 < in_parts
+
+
 def test_an_operator_that_cannot_be_captured_runs_between_two_graphs():
     def job():
         net = jobs.classifier(lambda hidden: mx.sym.linalg.gemm2(hidden, mx.sym.var("mix_weight", shape=(3, 3))))

@@ -37,6 +37,38 @@ def sharded_job():
     return mx.sym.SoftmaxOutput(net, name="softmax"), settings
 
 
+def normalized_job(synchronized, count=73):
+    """With each kind of fused BatchNorm, and a weight that is used twice. Its last batch has 3 rows.
+
+    In half precision, rounding soon flips a ReLU, so only a first step can be compared.
+    """
+
+    def norm(data, name):
+        if synchronized:
+            return mx.sym.contrib.SyncBatchNorm(data, fix_gamma=False, key=name, name=name)
+        return mx.sym.BatchNorm(data, fix_gamma=False, name=name)
+
+    def conv(data, name, **weight):
+        return mx.sym.Convolution(data, kernel=(3, 3), pad=(1, 1), num_filter=8, no_bias=True, name=name, **weight)
+
+    shared = mx.sym.Variable("shared_weight")
+    stem = mx.sym.relu(norm(conv(mx.sym.Variable("data"), "stem"), "stem_norm"))
+    stem = mx.sym.Pooling(stem, kernel=(2, 2), stride=(2, 2), pool_type="max")
+    net = mx.sym.tanh(norm(conv(stem, "first", weight=shared), "first_norm"))
+    net = norm(conv(net, "second", weight=shared), "second_norm") + norm(conv(stem, "shortcut"), "shortcut_norm")
+    settings = {
+        "train": rows(count, (2, 6, 6)),
+        "validation": rows(17, (2, 6, 6), seed=1),
+        "batch_size": 14,
+        "epochs": 1,
+        "optimizer_params": {"learning_rate": 0.05, "momentum": 0.9},
+        "initializer": mx.init.Xavier(),
+        "metrics": ["ce"],
+    }
+    net = mx.sym.FullyConnected(mx.sym.relu(net), num_hidden=3, name="scores")
+    return mx.sym.SoftmaxOutput(net, name="softmax"), settings
+
+
 def recoverable_job(step_seconds=0.0, epochs=3):
     """A job of 7 steps an epoch, whose result depends on all that a checkpoint must keep."""
 

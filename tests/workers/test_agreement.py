@@ -37,6 +37,13 @@ def test_workers_agree_on_the_steps_that_float16_skips(client):
     assert_same(together, alone)
 
 
+def test_sync_batch_norm_on_workers_is_batch_norm_over_the_whole_batch(client):
+    """The third worker has no rows of the last batch."""
+    (plain, settings), (synchronized, _) = jobs.normalized_job(False), jobs.normalized_job(True)
+    whole = jobs.train(client, plain, **settings)
+    assert_same(jobs.train(client, synchronized, workers=3, shards=5, **settings), whole)
+
+
 def test_other_shards_give_another_result(client, job, on_one_worker):
     with pytest.raises(AssertionError):
         assert_same(jobs.train(client, job[0], **job[1] | {"shards": 2}), on_one_worker)

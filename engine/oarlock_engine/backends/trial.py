@@ -12,6 +12,7 @@ from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.backends.portable import PortableKernel
 from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType, Layout, Spec, is_float, laid_out
 from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.meeting import meeting_at
 from oarlock_engine.ir.operator import Call
 
 TOLERANCES: Mapping[DType, float] = {FLOAT32: 3e-3, FLOAT16: 5e-3, BFLOAT16: 2e-2}
@@ -50,7 +51,7 @@ class Trial:
         """What is wrong with the kernel's results, if anything."""
         expected = self._expected
         work, results = self._prepare(kernel)
-        with self._device.active():
+        with self._device.active(), meeting_at(None):
             work()
         for name, actual in results.items():
             error = relative_error(self._device, actual, expected[name])
@@ -61,7 +62,7 @@ class Trial:
     @functools.cached_property
     def _expected(self) -> dict[str, Array]:
         work, results = self._prepare(PortableKernel(self._site))
-        with self._device.active():
+        with self._device.active(), meeting_at(None):
             work()
         return results
 

@@ -65,6 +65,10 @@ class Planner:
         self.backend = backend or backend_for(device)
         self._plans: LRUCache[Request, Plan] = LRUCache(self.backend.plans_kept)
 
+    def for_graph(self, graph: Graph) -> "Planner":
+        """With the same settings, for a graph that has the same variables."""
+        return self if graph is self.graph else Planner(graph, self.device, self._dtypes, self._mode, self.backend)
+
     def plan(self, request: Request) -> Plan:
         if (plan := self._plans.get(request)) is None:
             plan = self._plans[request] = self._make_plan(request)

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 from oarlock_engine.compiler.tasks import NodeTask, Slot, TaskList, cast_task
 from oarlock_engine.ir.arrays import FLOAT32, DType, Spec
 from oarlock_engine.ir.operator import Arrays, Call, Operator
+from oarlock_engine.operators.nn.batch_norm import BatchNormOp
 
 NARROWING = frozenset({"Convolution", "Deconvolution", "FullyConnected", "dot", "batch_dot"})
 FOLLOWING = frozenset(
     {"Activation", "BatchNorm", "Concat", "Dropout", "LeakyReLU", "Pad", "Pooling", "SliceChannel", "SwapAxis"}
     | {
+        "_contrib_SyncBatchNorm",
         "add_n",
         "clip",
         "elemwise_add",
@@ -69,7 +71,7 @@ def narrow_feeds(lowered: TaskList, names: Iterable[str], half: DType) -> None:
 
 def _data_positions(task: NodeTask) -> Sequence[int]:
     """The float32 inputs that would be narrowed. BatchNorm's parameters never are."""
-    names = task.op.input_names()[:1] if task.op.name == "BatchNorm" else task.op.input_names()
+    names = task.op.input_names()[:1] if isinstance(task.op, BatchNormOp) else task.op.input_names()
     return [
         at for at, name in enumerate(names) if name not in task.op.any_dtype and task.inputs[at].spec.dtype == FLOAT32
     ]

@@ -1,6 +1,7 @@
 """How an operator that spans the whole batch reaches the batch's other parts."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeAlias
 
@@ -15,3 +16,12 @@ Nobody writes to an array once it has been brought to a meeting.
 
 current_meeting = ContextVar[Meeting | None]("current_meeting", default=None)
 """Set by whoever runs the parts of a batch side by side. With None, an operator is alone."""
+
+
+@contextlib.contextmanager
+def meeting_at(meeting: Meeting | None) -> Iterator[None]:
+    token = current_meeting.set(meeting)
+    try:
+        yield
+    finally:
+        current_meeting.reset(token)

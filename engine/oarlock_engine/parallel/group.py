@@ -2,19 +2,24 @@
 
 import contextlib
 import contextvars
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from oarlock_engine.compiler.planner import LOSS_SCALE, Planner
 from oarlock_engine.compiler.tasks import NodeTask
 from oarlock_engine.ir.arrays import Array
+from oarlock_engine.parallel.exchange import SoloExchange
+from oarlock_engine.parallel.lockstep import Lockstep, common_states, with_members
 from oarlock_engine.parallel.replica import Replica
 from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_engine.runtime.program import Arena, Program
 from oarlock_engine.runtime.randomness import RandomStream, drawing_from
+
+T = TypeVar("T")
 
 
 def split_evenly(count: int, parts: int) -> list[range]:
@@ -49,7 +54,10 @@ def _running(batch: ShardBatch) -> Iterator[None]:
 
 
 class ExecutorGroup:
-    """A whole step reuses one arena for all shards. A separate `forward` keeps each shard's values for `backward`."""
+    """A whole step reuses one arena for all shards. A separate `forward` keeps each shard's values for `backward`.
+
+    A graph whose operators meet trains in lockstep instead, each shard with an arena and gradients of its own.
+    """
 
     def __init__(
         self,
@@ -67,11 +75,19 @@ class ExecutorGroup:
         self.device = planner.device
         self._replica = replica
         self._arenas = {} if arenas is None else arenas
+        is_alone = len(replica.aux) == 1 and isinstance(replica.parallel.exchange, SoloExchange)
+        planner = planner.for_graph(with_members(planner.graph, is_alone))
+        meets = any(node.op.meets for node in planner.graph.nodes if node.op)
+        self._lockstep = Lockstep(lambda: replica.parallel.exchange, len(replica.aux)) if meets else None
+        self._common_states = common_states(planner.graph)
+        self._apart = {shard: replica.own_gradients(shard) for shard in list(replica.aux)[1:] if meets}
+        """The gradients of the shards that do not write to the exchange's buffer."""
         layout, used = replica.parallel.layout, planner.graph.variables
         gradients = {name: array for name, array in replica.gradients.items() if name in used}
         self._unused = [
             array for name, array in replica.gradients.items() if name not in used and name not in accumulated
         ]
+        self._overwritten = [array for name, array in replica.gradients.items() if name not in accumulated]
         buckets = [
             [name for name, part in layout.slices.items() if bucket.start <= part.start < bucket.stop]
             for bucket in (layout.buckets() if replica.parallel.exchange.overlaps and not watched_inputs else ())
@@ -80,7 +96,9 @@ class ExecutorGroup:
         self._executors = {}
         for shard, aux in replica.aux.items():
             arrays = {name: array for name, array in (replica.parameters | aux).items() if name in used}
-            self._executors[shard] = GraphExecutor(planner, arrays | scale, gradients, self._arena(0), buckets=buckets)
+            own = layout.views(self._apart[shard]) if shard in self._apart else gradients
+            own = {name: own[name] for name in gradients}
+            self._executors[shard] = GraphExecutor(planner, arrays | scale, own, self._arena(0), buckets=buckets)
         inputs = tuple((name, "write") for name in watched_inputs)
         self._first = tuple((name, "add" if name in accumulated else "write") for name in gradients) + inputs
         self._later = tuple((name, "add") for name in gradients) + inputs
@@ -96,42 +114,45 @@ class ExecutorGroup:
 
         It `sends` finished buckets early only if the exchange's `pull` is sure to come next.
         """
-        self._begin_gradients(batches)
-        results = []
-        for position, batch in enumerate(batches):
-            executor, grad_req = self._executor(batch.shard, 0), self._later if position else self._first
+        # A bucket that is sent early belongs to the exchange's next round, which a meeting would take.
+        sends = sends and self._lockstep is None
+
+        def step(position: int, batch: ShardBatch) -> tuple[Fetches, Fetches]:
+            executor = self._executor(batch.shard, position if self._lockstep else 0)
             on_bucket = self._replica.parallel.exchange.push if sends and batch is batches[-1] else lambda number: None
-            with _running(batch):
-                program = executor.step(batch.feeds, True, grad_req, on_bucket)
-            results.append(self._fetch(program, wanted))
-            self._fetch_input_grads(program)
+            program = executor.step(batch.feeds, True, self._grad_req(position), on_bucket)
             self._replica.trained_shards.add(batch.shard)
             self._kernels, self._graphs = program.plan.kernels, getattr(program.whole_step, "graphs", 0)
-        return results
+            return self._fetch(program, wanted), self._fetch_input_grads(program)
+
+        with self._summing_gradients(batches):
+            results = self._run(step, batches, is_train=True)
+        self.input_grads = [grads for _, grads in results]
+        return [outputs for outputs, _ in results]
 
     def predict(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool = False) -> list[Fetches]:
-        results = []
-        for batch in batches:
-            with _running(batch):
-                results.append(self._fetch(self._executor(batch.shard, 0).step(batch.feeds, is_train), wanted))
-        return results
+        def step(position: int, batch: ShardBatch) -> Fetches:
+            executor = self._executor(batch.shard, position if self._lockstep and is_train else 0)
+            return self._fetch(executor.step(batch.feeds, is_train), wanted)
+
+        return self._run(step, batches, is_train)
 
     def forward(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool) -> list[Fetches]:
-        results = []
-        for position, batch in enumerate(batches):
-            with _running(batch):
-                grad_req = self._later if position else self._first
-                outputs = self._executor(batch.shard, position).forward(batch.feeds, is_train, grad_req)
-            results.append([self.device.fetch(outputs[index]) for index in wanted])
+        def forward(position: int, batch: ShardBatch) -> Fetches:
+            outputs = self._executor(batch.shard, position).forward(batch.feeds, is_train, self._grad_req(position))
             self._replica.trained_shards.update([batch.shard] * is_train)
-        return results
+            return [self.device.fetch(outputs[index]) for index in wanted]
+
+        return self._run(forward, batches, is_train)
 
     def backward(self, batches: Sequence[ShardBatch], head_grads: Sequence[Sequence[Array | None]]) -> None:
         """`batches` are those of the latest `forward`."""
-        self._begin_gradients(batches)
-        for batch, heads in zip(batches, head_grads, strict=True):
-            with _running(batch):
-                self._fetch_input_grads(self._executors[batch.shard].backward(heads))
+
+        def backward(position: int, batch: ShardBatch) -> Fetches:
+            return self._fetch_input_grads(self._executors[batch.shard].backward(head_grads[position]))
+
+        with self._summing_gradients(batches):
+            self.input_grads = self._run(backward, batches, is_train=True)
 
     def kernels(self) -> Counter[tuple[str, str]]:
         """How many nodes of the latest training step have each operator and kernel."""
@@ -149,14 +170,37 @@ class ExecutorGroup:
         self._executors[shard].arena = self._arena(position)
         return self._executors[shard]
 
-    def _begin_gradients(self, batches: Sequence[ShardBatch]) -> None:
-        self.input_grads = []
+    def _grad_req(self, position: int) -> tuple[tuple[str, str], ...]:
+        return self._later if position and not self._lockstep else self._first
+
+    def _run(self, work: Callable[[int, ShardBatch], T], batches: Sequence[ShardBatch], is_train: bool) -> list[T]:
+        def run(position: int) -> T:
+            with _running(batches[position]):
+                return work(position, batches[position])
+
+        if not (self._lockstep and is_train):
+            return [run(position) for position in range(len(batches))]
+        works = {batch.shard: functools.partial(run, position) for position, batch in enumerate(batches)}
+        results = self._lockstep.run(works)
+        if not self._lockstep.had_every_shard:
+            self._replica.share_aux(self._common_states, works.keys())
+        return results
+
+    @contextlib.contextmanager
+    def _summing_gradients(self, batches: Sequence[ShardBatch]) -> Iterator[None]:
+        total, self.input_grads = self._replica.parallel.exchange.gradients, []
+        apart = [self._apart[batch.shard] for batch in batches if batch.shard in self._apart]
+        unwritten = self._unused if len(apart) < len(batches) else self._overwritten if batches else [total]
         with self.device.active():
-            for array in self._unused if batches else [self._replica.parallel.exchange.gradients]:
+            for array in (*unwritten, *apart):
                 array.fill(0)
+        yield
+        with self.device.active():
+            for array in apart:
+                total += array
 
     def _fetch(self, program: Program, wanted: Sequence[int]) -> Fetches:
         return [self.device.fetch(program.array(program.plan.outputs[index])) for index in wanted]
 
-    def _fetch_input_grads(self, program: Program) -> None:
-        self.input_grads.append([self.device.fetch(program.array(value)) for value in program.plan.feed_grads.values()])
+    def _fetch_input_grads(self, program: Program) -> Fetches:
+        return [self.device.fetch(program.array(value)) for value in program.plan.feed_grads.values()]

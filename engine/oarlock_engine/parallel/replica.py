@@ -1,5 +1,6 @@
 """One worker's copy of a model: the weights that its shards share, and each shard's auxiliary states."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ class Replica:
             shard: {name: device.empty(values[name].shape, values[name].dtype) for name in aux_names}
             for shard in shards
         }
+        self._own_gradients: dict[int, Array] = {}
         self.trained_shards: set[int] = set()
         """Those that have had rows to train on since their states were last set."""
         self.assign(values)
@@ -53,6 +55,20 @@ class Replica:
             for name in arrays.keys() & values.keys():
                 self.device.copy(arrays[name], values[name])
         self.trained_shards.clear()
+
+    def own_gradients(self, shard: int) -> Array:
+        """A flat buffer, for a shard whose backward runs beside another's."""
+        if shard not in self._own_gradients:
+            layout = self.parallel.layout
+            self._own_gradients[shard] = self.device.zeros((layout.size,), layout.dtype)
+        return self._own_gradients[shard]
+
+    def share_aux(self, names: Collection[str], up_to_date: Collection[int]) -> None:
+        """Give the other shards, on every worker, these states of the shards that are `up_to_date`."""
+        own = [self._on_host({name: self.aux[shard][name] for name in names}) for shard in list(up_to_date)[:1]]
+        for states in [states for worker in self.parallel.exchange.gather(own) for states in worker][:1]:
+            for shard, name in itertools.product(self.aux.keys() - up_to_date, names):
+                self.device.copy(self.aux[shard][name], states[name])
 
     def host_parameters(self) -> HostArrays:
         return self._on_host(self.parameters)

@@ -12,6 +12,12 @@ def batch_norm(data, axis=1, **attributes):
     return Case("BatchNorm", data, channels, channels, channels, positive(channels), axis=axis, **attributes)
 
 
+def sync_batch_norm(data, **attributes):
+    channels = (data[1],)
+    key = "_".join([*map(str, data), *attributes])  # MXNet keeps each key's buffers for ever.
+    return Case("_contrib_SyncBatchNorm", data, *[channels] * 3, positive(channels), key=key, **attributes)
+
+
 CASES = [
     Case("FullyConnected", (4, 5), (3, 5), (3,), num_hidden=3),
     Case("FullyConnected", (2, 3, 4), (5, 12), num_hidden=5, no_bias=True),
@@ -49,6 +55,9 @@ CASES = [
     Case("Pooling", (2, 3, 7), kernel=(3,), stride=(2,), pooling_convention="same").differs("MXNet 1.9.1 fails on it"),
     Case("Pooling", (1, 2, 4, 5, 4), kernel=(2, 2, 2), stride=(1, 2, 2), pool_type="avg"),
     *(Case("Pooling", positive((2, 2, 5, 5)), kernel=(2, 2), pool_type="lp", p_value=p) for p in (1, 2, 3)),
+    sync_batch_norm((4, 3, 5, 5)),
+    sync_batch_norm((6, 5), fix_gamma=False, eps=1e-5, momentum=0.7),
+    sync_batch_norm((4, 3, 5), fix_gamma=False, use_global_stats=True),
     batch_norm((4, 3, 5, 5)),
     batch_norm((4, 19, 3, 2), fix_gamma=False, eps=1e-5, momentum=0.7),
     batch_norm((6, 5), fix_gamma=False),

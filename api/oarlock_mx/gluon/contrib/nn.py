@@ -1,4 +1,4 @@
-"""`mx.gluon.contrib.nn`: branches side by side, and pixel shuffles."""
+"""`mx.gluon.contrib.nn`: branches side by side, BatchNorm over all contexts, and pixel shuffles."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,21 @@ from typing import Any
 from oarlock_mx import ndarray
 from oarlock_mx._absent import absent
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx.context import num_gpus
 from oarlock_mx.gluon.block import HybridBlock
-from oarlock_mx.gluon.nn import HybridSequential, Sequential
+from oarlock_mx.gluon.nn import BatchNorm, HybridSequential, Sequential
 
-__all__ = ["Concurrent", "HybridConcurrent", "Identity", "PixelShuffle1D", "PixelShuffle2D", "PixelShuffle3D"]
+__all__ = [
+    "Concurrent",
+    "HybridConcurrent",
+    "Identity",
+    "PixelShuffle1D",
+    "PixelShuffle2D",
+    "PixelShuffle3D",
+    "SyncBatchNorm",
+]
 
 SparseEmbedding = absent("mx.gluon.contrib.nn.SparseEmbedding")
-SyncBatchNorm = absent("mx.gluon.contrib.nn.SyncBatchNorm")
 
 
 class Concurrent(Sequential):
@@ -40,6 +48,36 @@ class HybridConcurrent(HybridSequential):
 class Identity(HybridBlock):
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return x
+
+
+class SyncBatchNorm(BatchNorm):
+    """BatchNorm over the rows of `num_devices` contexts together, by default all GPUs. A model job's are its shards."""
+
+    def __init__(
+        self,
+        in_channels: int = 0,
+        num_devices: int | None = None,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        use_global_stats: bool = False,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        running_mean_initializer: Any = "zeros",
+        running_variance_initializer: Any = "ones",
+        **kwargs: Any,
+    ) -> None:
+        initializers = beta_initializer, gamma_initializer, running_mean_initializer, running_variance_initializer
+        super().__init__(1, momentum, epsilon, center, scale, use_global_stats, *initializers, in_channels, **kwargs)
+        del self._kwargs["axis"]
+        self._kwargs |= {"ndev": self._get_num_devices() if num_devices is None else num_devices, "key": self.prefix}
+
+    def _get_num_devices(self) -> int:
+        return max(num_gpus(), 1)
+
+    def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any) -> Any:
+        return F.contrib.SyncBatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
 
 
 class _PixelShuffle(HybridBlock):

@@ -121,6 +121,7 @@ class RowwiseBatchNorm(Kernel[FusedBatchNorm]):
                 summing()
                 drift, square = self._totals(operands) / self._pixels
                 mean, variance = factors[0, 0] + drift, np.maximum(square - drift * drift, 0)
+                mean, variance = norm.whole_moments(self.site.device, self._pixels, mean, variance)
                 norm.move_towards(moving_mean, mean)
                 norm.move_towards(moving_variance, variance)
             factors[0] = operands.outputs[1][:] = mean
@@ -153,8 +154,11 @@ class RowwiseBatchNorm(Kernel[FusedBatchNorm]):
                 gamma_grad[:] = weighted * inverse
             if beta_grad is not None:
                 beta_grad[:] = total
-            factors[3] = weighted * inverse * inverse / self._pixels if uses_batch else 0
-            factors[4] = total / self._pixels if uses_batch else 0
+            if uses_batch:
+                own = weighted * inverse * inverse / self._pixels, total / self._pixels
+                factors[3], factors[4] = self.op.norm.whole_corrections(self.site.device, self._pixels, *own)
+            else:
+                factors[3:] = 0
 
         if uses_batch or gamma_grad is not None or beta_grad is not None:
             works += [self._summing(data, grad, operands, floor, False), find_factors]

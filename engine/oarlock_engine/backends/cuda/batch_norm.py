@@ -1,5 +1,7 @@
 """Batch normalisation with its residual, ReLU and pooling."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from oarlock_engine.backends.cuda.launching import TUNED_DTYPES, Columns, assemble
 from oarlock_engine.backends.cuda.pooling import Pooler
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
-from oarlock_engine.ir.arrays import FLOAT32, Layout, MaybeArray, Spec, channels_last
+from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, Array, Layout, MaybeArray, Spec, channels_last
 from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 
 
@@ -46,12 +48,18 @@ class _NormKernel(Kernel[Any]):
 
     def _finding_factors(self, operands: Operands) -> list[Work]:
         columns, works = self._columns, []
-        for (norm, *starts), factors, partials in zip(self._branches, operands.saved, operands.scratch):
+        # A shortcut's comes first, as in the portable kernel, since the parts of a batch must meet in one order.
+        for (norm, *starts), factors, partials in [*zip(self._branches, operands.saved, operands.scratch)][::-1]:
             (data, *affine), uses_batch = operands.inputs[starts[0] :][:3], norm.uses_batch(self.site.is_train)
             if uses_batch:
                 works.append(columns.over_rows(self._source, "sum_moments", data, partials))
             first_row = channels_last(data)[(0,) * (data.ndim - 1)]
             statistics = (*operands.inputs[starts[1] :][:2], *operands.outputs[starts[2] :][:2])
+            if uses_batch and norm.meets:
+                # The kernel is then given the whole batch's moments as if they were the moving ones. They lie where
+                # backward will put its corrections.
+                works.append(functools.partial(self._meet_moments, norm, first_row, partials, statistics[:2], factors))
+                statistics, uses_batch = (factors[3], factors[4], *statistics[2:]), False
             sizes = (columns.parts if uses_batch else 0, columns.rows, columns.channels)
             arguments = (first_row, partials, *affine, *statistics, factors, *sizes, norm.eps, norm.momentum)
             works.append(columns.over_channels(self._source, "find_factors", *arguments, not norm.fix_gamma))
@@ -65,7 +73,24 @@ class _NormKernel(Kernel[Any]):
             switches = (branch.norm.uses_batch(self.site.is_train), *operands.accumulate[affine])
             arguments = (*arrays, parts, columns.rows, columns.channels, *switches)
             works.append(columns.over_channels(self._source, "find_corrections", *arguments))
+            if branch.norm.meets and self.site.is_train:
+                works.append(functools.partial(self._meet_corrections, branch.norm, factors))
         return works
+
+    def _meet_moments(
+        self, norm: BatchNormOp, first_row: Array, partials: Array, moving: Sequence[Array], factors: Array
+    ) -> None:
+        device, rows = self.site.device, int(self._columns.rows)
+        drift, square = partials.sum(axis=0, dtype=FLOAT64) / rows
+        own = first_row.astype(FLOAT32) + drift, device.xp.maximum(square - drift * drift, 0)
+        for whole, state, kept in zip(norm.whole_moments(device, rows, *own), moving, factors[3:]):
+            norm.move_towards(state, whole)
+            device.copy(kept, whole)
+
+    def _meet_corrections(self, norm: BatchNormOp, factors: Array) -> None:
+        device, rows = self.site.device, int(self._columns.rows)
+        for whole, kept in zip(norm.whole_corrections(device, rows, factors[3], factors[4]), factors[3:]):
+            device.copy(kept, whole)
 
 
 class CudaBatchNorm(_NormKernel):

@@ -1,10 +1,12 @@
 """Batch normalisation, alone and merged with what often follows it."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
 from oarlock_engine.ir.arrays import Array, DType, Shape, Spec, widened
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
@@ -68,11 +70,23 @@ class BatchNormOp(Operator):
         moving *= self.momentum
         moving += (1 - self.momentum) * batch
 
+    def whole_moments(self, device: Device, count: int, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The batch's, given those of the `count` values that each channel has here."""
+        return mean, variance
+
+    def whole_corrections(self, device: Device, count: int, slope: Array, offset: Array) -> tuple[Array, Array]:
+        """The same for backward's two means: of grad * (data - mean) / (variance + eps), and of grad."""
+        return slope, offset
+
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         data, gamma, beta, mean, variance = inputs
         axes, _ = self._geometry(data)
         if self.uses_batch(call.is_train):
-            mean, variance = data.mean(axis=axes, dtype="float64"), data.var(axis=axes, dtype="float64")
+            if count := math.prod(data.shape[axis] for axis in axes):
+                mean, variance = data.mean(axis=axes, dtype="float64"), data.var(axis=axes, dtype="float64")
+            else:
+                mean, variance = mean.copy(), variance.copy()
+            mean, variance = self.whole_moments(call.device, count, mean, variance)
             self.move_towards(inputs[3], mean)
             self.move_towards(inputs[4], variance)
         mean, inverse = mean.astype(data.dtype), ((variance + self.eps) ** -0.5).astype(data.dtype)
@@ -87,10 +101,12 @@ class BatchNormOp(Operator):
         axes, across = self._geometry(data)
         mean, inverse = outputs[1].reshape(across), outputs[2].reshape(across)
         normalized = (data - mean) * inverse
-        gamma_grad = (grad * normalized).sum(axis=axes, keepdims=True, dtype="float64").astype(data.dtype)
-        beta_grad = grad.sum(axis=axes, keepdims=True, dtype="float64").astype(data.dtype)
+        gamma_grad, beta_grad = (each.sum(axis=axes, dtype="float64") for each in (grad * normalized, grad))
         if self.uses_batch(call.is_train):
-            grad = grad - (beta_grad + normalized * gamma_grad) * (mean.size / data.size)
+            count = math.prod(data.shape[axis] for axis in axes)
+            corrections = self.whole_corrections(call.device, count, gamma_grad * outputs[2] / count, beta_grad / count)
+            slope, offset = (each.astype(data.dtype).reshape(across) for each in corrections)
+            grad = grad - offset - (data - mean) * slope
         scale = inverse if self.fix_gamma else inverse * inputs[1].reshape(across)
         return [grad * scale, None if self.fix_gamma else gamma_grad, beta_grad]
 
@@ -107,6 +123,10 @@ class FusedBatchNorm(Operator):
     aux: ClassVar[tuple[str, ...]] = BatchNormOp.aux
     outputs: ClassVar[tuple[str, ...]] = BatchNormOp.outputs
     keeps_layout = True
+
+    @property
+    def meets(self) -> bool:
+        return self.norm.meets
 
     def input_names(self) -> Sequence[str]:
         return ("data", "gamma", "beta", *["residual"] * self.adds, *self.aux)
@@ -145,6 +165,10 @@ class ShortcutBatchNorm(FusedBatchNorm):
 
     aux = (*BatchNormOp.aux, "shortcut_moving_mean", "shortcut_moving_var")
     outputs = (*BatchNormOp.outputs, "shortcut_mean", "shortcut_var")
+
+    @property
+    def meets(self) -> bool:
+        return self.norm.meets or self.shortcut.meets
 
     def input_names(self) -> Sequence[str]:
         return ("data", "gamma", "beta", "residual", "shortcut_gamma", "shortcut_beta", *self.aux)
