@@ -1,4 +1,4 @@
-"""Serving `oarlock_mx` and its modules under the name `mxnet`."""
+"""Serving `oarlock_mx` and its modules under the name `mxnet`, and a part of it as `horovod`."""
 
 import importlib
 import importlib.abc
@@ -18,8 +18,11 @@ SHIM_FOLDER = Path(__file__).with_name("_shim")
 class _AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Gives the very same module objects. Found through the package's path, each would be loaded a second time."""
 
+    def __init__(self, alias: str) -> None:
+        self._prefix = f"{alias}."
+
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        return importlib.util.spec_from_loader(fullname, self) if fullname.startswith("mxnet.") else None
+        return importlib.util.spec_from_loader(fullname, self) if fullname.startswith(self._prefix) else None
 
     def exec_module(self, module: ModuleType) -> None:
         parent_name, _, child = module.__name__.rpartition(".")
@@ -35,7 +38,11 @@ class _AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         sys.modules[module.__name__] = found
 
 
+def serve_as(alias: str, package: str) -> None:
+    sys.meta_path.insert(0, _AliasFinder(alias))
+    sys.modules[alias] = importlib.import_module(package)
+
+
 def become_mxnet() -> None:
     restore_removed_names()
-    sys.meta_path.insert(0, _AliasFinder())
-    sys.modules["mxnet"] = sys.modules["oarlock_mx"]
+    serve_as("mxnet", "oarlock_mx")

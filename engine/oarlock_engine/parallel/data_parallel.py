@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import Array
+from oarlock_engine.ir.arrays import Array, widened
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.math.update_rules import Rule
 from oarlock_engine.optim.flat import FlatLayout
@@ -113,22 +113,31 @@ class FlatSums:
         self._connect = connect
         self._exchanges: list[tuple[Device, Exchange]] = []
 
-    def sum_in_place(self, device: Device, arrays: Sequence[Array]) -> None:
-        """They have one dtype, which is float32 or float64."""
-        layout = FlatLayout({str(at): array.shape for at, array in enumerate(arrays)}, arrays[0].dtype)
+    def sum_in_place(self, device: Device, arrays: Sequence[Array], before: float = 1, after: float = 1) -> None:
+        """They are all float64, or else are summed in float32. `before` and `after` multiply the terms and the sum."""
+        layout = FlatLayout({str(at): array.shape for at, array in enumerate(arrays)}, widened(arrays[0].dtype))
         exchange = self._exchange_for(device, layout)
         for part, array in zip(layout.views(exchange.gradients).values(), arrays):
             device.copy(part, array)
         # An exchange may sum in place, so what is left beyond them would grow at every call.
         device.copy(exchange.gradients[layout.size :], np.zeros(1))
-        for part, array in zip(layout.views(exchange.pull()[0]).values(), arrays):
+        with device.active():
+            if before != 1:
+                exchange.gradients[: layout.size] *= float(before)
+            total = exchange.pull()[0]
+            # Not in place, since other workers may be reading the same sum.
+            total = total if after == 1 else total[: layout.size] * float(after)
+        for part, array in zip(layout.views(total).values(), arrays):
             device.copy(array, part)
 
     def _exchange_for(self, device: Device, layout: FlatLayout) -> Exchange:
         """Each costs a process, so one also serves calls of down to half its size."""
-        for place, exchange in self._exchanges:
-            buffer = exchange.gradients
-            if place is device and buffer.dtype == layout.dtype and layout.size <= buffer.size <= 2 * layout.size:
+        alike = [each for place, each in self._exchanges if place is device and each.gradients.dtype == layout.dtype]
+        for exchange in alike:
+            if layout.size <= exchange.gradients.size <= 2 * layout.size:
                 return exchange
+        # Or else calls that grow a little each time would each start one.
+        if smaller := [each.gradients.size for each in alike if layout.size / 2 < each.gradients.size < layout.size]:
+            layout = FlatLayout({"0": (2 * max(smaller),)}, layout.dtype)
         self._exchanges.append((device, self._connect(device, layout)))
         return self._exchanges[-1][1]
