@@ -19,6 +19,7 @@ from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.io import DataDesc
 from oarlock_mx.model import load_checkpoint
+from oarlock_mx.horovod._optimizer import unwrapped_for
 from oarlock_mx.module._batches import gradient_requests, merged_outputs
 from oarlock_mx.module._binding import Binding, Inputs
 from oarlock_mx.module._inspection import GroupView, UpdaterView
@@ -347,8 +348,9 @@ class Module(BaseModule):
 
     def _start_optimizer(self) -> None:
         weights = self._binding.weights
-        weights.set_optimizer(self._optimizer, getattr(self._kvstore, "_peers", None))
-        self._updater, self.optimizer_initialized = UpdaterView(self._optimizer, weights), True
+        optimizer = unwrapped_for(weights.first, self._optimizer)
+        weights.set_optimizer(optimizer, getattr(self._kvstore, "_peers", None))
+        self._updater, self.optimizer_initialized = UpdaterView(optimizer, weights), True
         if isinstance(self._kvstore, kvstores.KVStore):
             # Programs save and load the states through either.
             self._kvstore._set_updater(self._updater)
