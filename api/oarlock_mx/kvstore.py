@@ -42,7 +42,12 @@ def create(name: str = "local") -> "KVStore":
     kind = name.lower()
     if "async" in kind:
         raise MXNetError(f"{refusal(f'The kvstore {name!r}')} There are no servers to run ahead of: use 'dist_sync'.")
-    if kind in ("horovod", "byteps"):
+    if kind == "horovod":
+        # It is a subclass of KVStore.
+        from oarlock_mx.horovod._store import HorovodStore
+
+        return HorovodStore()
+    if kind == "byteps":
         raise MXNetError(refusal(f"The kvstore {name!r}"))
     if kind not in _LOCAL + _DISTRIBUTED:
         raise MXNetError(f"There is no kvstore {name!r}; use one of {', '.join(_LOCAL + _DISTRIBUTED)}.")
