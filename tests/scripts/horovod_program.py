@@ -152,7 +152,7 @@ def check_modules_and_replicas_out_of_step():
     for weight, other in zip(weights, expected):
         same(weight, other.asnumpy())
     for calls, words in (
-        ((module.update, lambda: hvd.allreduce(own((2,)), name="loss")), ["Module.update(", "allreduce['loss']("]),
+        ((module.update, lambda: hvd.allreduce(own((2,)), name="loss")), ["Module.update(", "allreduce 'loss' ("]),
         ([lambda: hvd.allreduce(own((LARGE + RANK,)))] * 2, [f"({LARGE},)", f"({LARGE + 1},)"]),
         ([lambda: hvd.allgather(own((1, 2 + RANK)))] * 2, ["rows of (2,)", "rows of (3,)"]),
         ([lambda: hvd.broadcast(own((1,)), RANK)] * 2, ["root_rank=0", "root_rank=1"]),

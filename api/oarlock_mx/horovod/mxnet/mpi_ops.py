@@ -252,7 +252,7 @@ def _operation(op: int) -> ReduceOp:
 
 
 def _named(call: str, name: str | None) -> str:
-    return call if name is None else f"{call}[{name!r}]"
+    return call if name is None else f"{call} {name!r} "
 
 
 def _checked(tensors: Sequence[NDArray]) -> Sequence[NDArray]:
