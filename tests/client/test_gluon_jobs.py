@@ -41,6 +41,32 @@ def test_a_submitted_block_trains_as_it_does_with_a_trainer(client):
     assert result.metrics["train"]["accuracy"] == np.mean(scores.asnumpy().argmax(1) == y)
 
 
+def test_a_blocks_sync_batch_norm_spans_the_workers(client):
+    class Normalizing(Classifier):
+        def __init__(self):
+            super().__init__()
+            self.norm = mx.gluon.contrib.nn.SyncBatchNorm()
+
+        def hybrid_forward(self, F, rows, classes):
+            scores = self.scores(self.norm(self.hidden(rows)))
+            return self.loss(scores, classes), scores
+
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(7, 4)).astype("float32"), rng.integers(3, size=7).astype("float32")
+    model = Normalizing()
+    model.initialize(mx.init.Xavier())
+    model(mx.nd.array(x), mx.nd.array(y))
+    job = client.submit(model, train=(x, y), batch_size=7, workers=2, shards=3, optimizer_params={"learning_rate": 1})
+
+    with mx.autograd.record():
+        loss, _ = model(mx.nd.array(x), mx.nd.array(y))
+    loss.backward()
+    mx.gluon.Trainer(model.collect_params(), "sgd", {"learning_rate": 1}).step(7)
+    result = job.wait()
+    for name, parameter in model.collect_params().items():
+        assert_close(result.params[name], parameter.data().asnumpy(), where=name)
+
+
 def test_a_block_whose_arguments_do_not_fit_the_data_is_refused(client):
     x = np.zeros((4, 2), "float32")
     with pytest.raises(oarlock.JobRefused, match="no argument for the labels"):

@@ -42,7 +42,7 @@ class _Normalization(HybridBlock):
         )
 
     def __repr__(self) -> str:
-        settings = "".join(f"{key}={value}, " for key, value in self._kwargs.items())
+        settings = "".join(f"{key}={value!r}, " for key, value in self._kwargs.items())
         return f"{type(self).__name__}({settings}in_channels={self._reg_params['gamma'].shape[0] or None})"
 
 
