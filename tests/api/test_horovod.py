@@ -10,6 +10,7 @@ import pytest
 import oarlock_mx as mx
 import oarlock_mx.horovod.mxnet as hvd
 from oarlock_mx.horovod._group import Group, ReduceOp
+from oarlock_mx.optimizer._base import is_built_in
 from tests.support import jobs
 from tests.support.thread_peers import on_threads
 
@@ -59,14 +60,14 @@ def test_a_module_keeps_its_fused_update_unless_a_subclass_has_a_part_in_it():
         def _do_allreduce(self, index, grad):
             summed.append(index)
 
-    def kernel(wrapper):
+    def is_fused(wrapper):
         module = mx.mod.Module(jobs.classifier())
         optimizer = copy.deepcopy(wrapper(mx.optimizer.SGD(rescale_grad=1 / 24)))
         module.fit(mx.io.NDArrayIter(*jobs.rows(), 24), optimizer=optimizer, kvstore=None, num_epoch=1)
-        return module._binding.weights.updater.kernel
+        return is_built_in(module._updater.optimizer)
 
     summed = []
-    assert kernel(hvd.DistributedOptimizer) == kernel(lambda optimizer: optimizer) != kernel(Counting)
+    assert [is_fused(hvd.DistributedOptimizer), is_fused(Counting)] == [True, False]
     assert summed == [0, 1]
 
 

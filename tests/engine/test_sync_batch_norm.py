@@ -8,10 +8,13 @@ from oarlock_engine.compiler.planner import Planner
 from oarlock_engine.ir.arrays import FLOAT32
 from oarlock_engine.ir.devices import HOST
 from oarlock_engine.ir.meeting import meeting_at
+from oarlock_engine.operators.nn.batch_norm import BatchNormOp
+from oarlock_engine.operators.nn.sync_batch_norm import SyncBatchNorm
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import DataParallel
 from oarlock_engine.parallel.group import ExecutorGroup, ShardBatch
 from oarlock_engine.parallel.replica import Replica
+from oarlock_engine.runtime.eager import EagerCall
 from oarlock_engine.runtime.randomness import RandomStream
 from oarlock_engine.support.errors import EngineError, NodeError
 from oarlock_mx import gluon
@@ -30,14 +33,10 @@ def plain(data):
     return mx.sym.BatchNorm(data, fix_gamma=False, name="norm")
 
 
-def imperative_step(norm, data, grad, **attributes):
-    data, gamma, beta, mean, variance = arrays = [mx.nd.array(data), *(mx.nd.full(4, n) for n in (2, 1, 0, 1))]
-    for array in arrays[:3]:
-        array.attach_grad()
-    with mx.autograd.record():
-        output = norm(*arrays, fix_gamma=False, **attributes)
-    output.backward(mx.nd.array(grad))
-    return [each.asnumpy() for each in (output, data.grad, gamma.grad, beta.grad, mean, variance)]
+def eager_step(op, data, grad):
+    states = [np.full(4, n, "f") for n in (2, 1, 0, 1)]
+    call = EagerCall(op, HOST, [data, *states], is_train=True, wanted=[True] * 5)
+    return [*call.take_outputs(), *call.backward([grad])[:3], *states[2:]]
 
 
 @pytest.mark.parametrize(("centre", "tolerance"), [(0, 1e-5), (1e4, 2e-3)])
@@ -49,10 +48,10 @@ def test_parts_on_tuned_and_portable_kernels_and_with_no_rows(centre, tolerance)
     def part(peers):
         with meeting_at(lambda name, ndev, array: peers.gather(array)):
             rows = cut[peers.rank]
-            return imperative_step(mx.nd.contrib.SyncBatchNorm, data[rows], grad[rows], ndev=3, key="norm")
+            return eager_step(SyncBatchNorm(fix_gamma=False, ndev=3, key="norm"), data[rows], grad[rows])
 
     outputs, grads, gammas, betas, means, variances = zip(*(each.result() for each in on_threads(3, part)))
-    whole = imperative_step(mx.nd.BatchNorm, data, grad)
+    whole = eager_step(BatchNormOp(fix_gamma=False), data, grad)
     assert_close([np.concatenate(outputs), np.concatenate(grads), sum(gammas), sum(betas)], whole[:4], tolerance)
     for states in zip(means, variances):
         assert_close(list(states), whole[4:], 1e-5)

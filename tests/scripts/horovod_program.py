@@ -142,15 +142,20 @@ def module_weights(seed, ranks, optimizer):
     module.set_params(arguments, states)
     with warnings.catch_warnings(action="ignore"):
         module.fit(rows, optimizer=optimizer, kvstore=None, num_epoch=1)
-    assert module._binding.weights.updater.kernel != "python"
+    assert type(module._updater.optimizer) is mx.optimizer.SGD
     return module, module.get_params()[0].values()
 
 
-def check_modules_and_replicas_out_of_step():
+def check_modules():
     _, expected = module_weights(0, RANKS, sgd(rescale_grad=1 / (4 * SIZE)))
     module, weights = module_weights(RANK, [RANK], hvd.DistributedOptimizer(sgd(rescale_grad=1 / 4), 2))
     for weight, other in zip(weights, expected):
         same(weight, other.asnumpy())
+    return module
+
+
+def check_replicas_out_of_step():
+    module = check_modules()
     for calls, words in (
         ((module.update, lambda: hvd.allreduce(own((2,)), name="loss")), ["Module.update(", "allreduce 'loss' ("]),
         ([lambda: hvd.allreduce(own((LARGE + RANK,)))] * 2, [f"({LARGE},)", f"({LARGE + 1},)"]),
@@ -163,6 +168,21 @@ def check_modules_and_replicas_out_of_step():
             assert all(word in str(error) for word in words), error
         else:
             raise AssertionError(f"No error names {words}.")
+
+
+def check_arrays_that_wait_in_a_queue():
+    """SyncBatchNorm over a replica's own contexts puts all GPU work in queues from then on, so this comes last."""
+    norm, contexts = gluon.contrib.nn.SyncBatchNorm(1, 2), [mx.gpu(0), mx.gpu(1)]
+    norm.initialize(ctx=contexts)
+    trainer = hvd.DistributedTrainer(norm.collect_params(), "sgd", {"learning_rate": 1})
+    with autograd.record():
+        losses = [norm(mx.nd.full((1, 1), at, context)) * (RANK + at) for at, context in enumerate(contexts)]
+    autograd.backward(losses)
+    trainer.step(1)
+    for context in contexts:
+        same(mx.nd.concat(norm.gamma.data(context), norm.beta.data(context), dim=0), [0, -SIZE], 1e-4)
+    check_reductions()
+    check_modules()
 
 
 for name, check in list(globals().items()):

@@ -77,7 +77,7 @@ class Group:
         summed = self._summed_flat(arrays) if _COMBINING[op] is np.add else {}
         gathered = sorted(set(range(len(arrays))).difference(*summed.values()))
         # Which way an array goes depends on its device, so the replicas must agree on that too.
-        kinds = " and ".join(sorted({device.kind for device, _ in summed}))
+        kinds = " and ".join(device.kind for device, _ in summed)
         call = f"{call}({described(arrays)}{f' on the {kinds}' if kinds else ''}, op={op.name})"
         with HOST.active():
             replicas = self.gather(call, [_scaled(arrays[at].asnumpy(), prescale) for at in gathered])
@@ -85,7 +85,8 @@ class Group:
                 fill(arrays[at], _scaled(functools.reduce(_COMBINING[op], parts), postscale, divisor))
         for (device, _), positions in summed.items():
             assert self._flat_sums is not None
-            self._flat_sums.sum_in_place(device, [arrays[at]._data for at in positions], prescale, postscale / divisor)
+            targets = [arrays[at]._data for at in positions]
+            device.ask(self._flat_sums.sum_in_place, targets, prescale, postscale / divisor)()
 
     def broadcast(self, call: str, arrays: Sequence[NDArray], root_rank: int) -> None:
         """In place."""

@@ -3,8 +3,10 @@
 from typing import Any
 
 from oarlock_engine.ir.arrays import Array
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.parallel.data_parallel import DataParallel
 from oarlock_engine.parallel.exchange import Exchange
+from oarlock_mx._launch import current_launch
 from oarlock_mx.base import _as_list
 from oarlock_mx.context import Context
 from oarlock_mx.horovod._group import Group, ReduceOp, joined
@@ -101,16 +103,22 @@ class _Replicas(Exchange):
         return joined().gather("Module.update()", value)
 
 
-def unwrapped_for(parallel: DataParallel, optimizer: Optimizer) -> Optimizer:
-    """What a Module is to update with. It does a `DistributedOptimizer`'s sums itself, in one pass."""
-    if isinstance(parallel.peers, _Replicas):
-        parallel.peers = None
-    if not isinstance(optimizer, DistributedOptimizer) or any(
-        getattr(getattr(optimizer, hook), "__func__", None) is not getattr(DistributedOptimizer, hook)
-        for hook in _UPDATING
+def unwrapped_for(share: Any, optimizer: Optimizer) -> Optimizer:
+    """What the Module with this `Share` is to update with. It does a `DistributedOptimizer`'s sums itself, in one."""
+    prescale = None
+    if isinstance(optimizer, DistributedOptimizer) and all(
+        getattr(getattr(optimizer, hook), "__func__", None) is getattr(DistributedOptimizer, hook) for hook in _UPDATING
     ):
-        return optimizer
-    if joined().size > 1:
-        parallel.peers = _Replicas(parallel, optimizer._prescale)
-    optimizer._optimizer.idx2name = optimizer.idx2name
-    return optimizer._optimizer
+        optimizer._optimizer.idx2name = optimizer.idx2name
+        prescale, optimizer = optimizer._prescale, optimizer._optimizer
+    if current_launch().peers is not None:
+        share.current_device().run(_choose_peers, share.runner, prescale)
+    return optimizer
+
+
+def _choose_peers(device: Device, runner: Any, prescale: float | None) -> None:
+    parallel = runner.parallel
+    if prescale is not None:
+        parallel.peers = _Replicas(parallel, prescale)
+    elif isinstance(parallel.peers, _Replicas):
+        parallel.peers = None

@@ -11,12 +11,17 @@ class HorovodStore(KVStore):
 
     def __init__(self) -> None:
         group = join()
-        super().__init__("horovod", group.peers)
+        super().__init__("dist_sync", group.peers)
         self.local_rank = group.local_rank
+
+    @property
+    def type(self) -> str:
+        return "horovod"
 
     def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
         for name in _by_key(key, value):
             self._values.pop(name, None)
+            self._copies.pop(name, None)
         super().broadcast(key, value, out, priority)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:

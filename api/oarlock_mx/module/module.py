@@ -17,9 +17,9 @@ from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
+from oarlock_mx.horovod._optimizer import unwrapped_for
 from oarlock_mx.io import DataDesc
 from oarlock_mx.model import load_checkpoint
-from oarlock_mx.horovod._optimizer import unwrapped_for
 from oarlock_mx.module._batches import gradient_requests, merged_outputs
 from oarlock_mx.module._binding import Binding, Inputs
 from oarlock_mx.module._inspection import GroupView, UpdaterView

@@ -156,7 +156,7 @@ class Lockstep:
         for rank, said in enumerate(workers):
             if isinstance(said, str):
                 raise EngineError(f"Worker {rank} failed while the shards waited for each other: {said}")
-        stops = [stop for of_worker, _ in workers for stop in of_worker]
+        stops = sorted((stop for of_worker, _ in workers for stop in of_worker), key=lambda stop: stop.shard)
         if odd := next((stop for stop in stops if stop.meeting != stops[0].meeting), None):
             first, other = (f"shard {stop.shard} is at {stop.meeting or 'its end'}" for stop in (stops[0], odd))
             raise EngineError(f"Every shard must take the same way through the graph, but {first}, and {other}.")

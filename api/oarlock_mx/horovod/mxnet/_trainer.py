@@ -40,12 +40,8 @@ class DistributedTrainer(Trainer):
             self._agree_on_what_is_fresh()
         super().step(batch_size, ignore_stale_grad)
 
-    def allreduce_grads(self) -> None:
-        """Replace each gradient with its sum over the replicas, and over each one's contexts."""
-        with _tape.modes(records=False):
-            self._allreduce_grads()
-
     def _allreduce_grads(self) -> None:
+        """Over the replicas, and over each one's contexts."""
         group, gradients = joined(), [parameter.list_grad() for _, parameter in self._trained()]
         for first, *others in gradients:
             for other in others:
