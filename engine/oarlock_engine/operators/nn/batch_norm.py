@@ -108,7 +108,7 @@ class BatchNormOp(Operator):
             slope, offset = (each.astype(data.dtype).reshape(across) for each in corrections)
             grad = grad - offset - (data - mean) * slope
         scale = inverse if self.fix_gamma else inverse * inputs[1].reshape(across)
-        return [grad * scale, None if self.fix_gamma else gamma_grad, beta_grad]
+        return [grad * scale, None if self.fix_gamma else gamma_grad.astype(data.dtype), beta_grad.astype(data.dtype)]
 
 
 @dataclasses.dataclass(frozen=True)
