@@ -21,7 +21,7 @@ from oarlock_mx.symbol.symbol import Symbol
 """
 SIMPLE = {bool: "Bool", int: "Int", float: "Float", str: "Str"}
 OPTIONS = {"NDArray": "ArrayOptions", "Symbol": "SymbolOptions", "Self": "MethodOptions"}
-SPACES = {"": "", "_contrib": "_contrib_", "_linalg": "_linalg_", "_random": "_random_", "_internal": "_"}
+SPACES = {"": "", "_internal": "_"} | {f"_{name}": f"_{name}_" for name in ("contrib", "image", "linalg", "random")}
 """The end of each file's name, and the prefix of its operators."""
 
 

@@ -1,9 +1,11 @@
 import hashlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_jobs.shipping import moved_names
 from oarlock_mx.gluon.data import DataLoader, vision
 from oarlock_mx.gluon.model_zoo import model_store
 from oarlock_mx.gluon.model_zoo import vision as models
@@ -98,3 +100,32 @@ def test_a_transforms_size_can_be_changed_after_it_is_made():
     resize, centre, crop = T.Resize(4), T.CenterCrop(4), T.RandomResizedCrop(4)
     resize._size, centre._args, crop._args = 6, ((6, 6), 1), ((6, 6), *crop._args[1:])
     assert [step(mx.nd.array(picture(0))).shape for step in (resize, centre, crop)] == [(6, 6, 3)] * 3
+
+
+def steps_of_the_release():
+    """What `transforms-0.1.0.pickle` holds."""
+    return [
+        *(T.Resize(12, True), T.CropResize(1, 2, 9, 8, (7, 6), 0), T.RandomFlipLeftRight(), T.RandomFlipTopBottom()),
+        *(T.RandomColorJitter(0.1, 0, 0.3, 0.4), T.RandomBrightness(0.2), T.RandomContrast(0), T.RandomSaturation(1.5)),
+        *(T.RandomHue(0.1), T.RandomLighting(0.2), T.CenterCrop(5), T.ToTensor(), T.Normalize((0.1, 0.2, 0.3), 2)),
+    ]
+
+
+def seeded(transform):
+    mx.random.seed(0)
+    return transform(mx.nd.array(picture(0), dtype="uint8")).asnumpy()
+
+
+def test_transforms_that_the_release_pickled_keep_their_settings():
+    with (Path(__file__).parents[1] / "fixtures/transforms-0.1.0.pickle").open("rb") as file:
+        stored = moved_names.load(file)
+    np.testing.assert_array_equal(seeded(stored), seeded(T.Compose(steps_of_the_release())))
+
+
+def test_transforms_hybridize_and_draw_afresh_at_each_call():
+    net = mx.gluon.nn.HybridSequential()
+    net.add(*(step for step in steps_of_the_release() if not isinstance(step, T.CenterCrop)))
+    plain = seeded(net)
+    net.hybridize()
+    np.testing.assert_allclose(seeded(net), plain, atol=1e-6)
+    assert not np.allclose(net(mx.nd.array(picture(0), dtype="uint8")).asnumpy(), plain)

@@ -42,6 +42,11 @@ def given(values, dtype="float32"):
     return Draw(lambda rng: np.array(values, dtype), exact=True)
 
 
+def heads(shape):
+    """The gradient that `run_case` gives a first output, for the objective of a `loss` that uses it."""
+    return np.random.RandomState(1).uniform(-1, 1, shape)
+
+
 class Case:
     """`Case("sum", (2, 3), axis=1)`: an operator, its inputs in order (a shape means `spread`), and its attributes."""
 

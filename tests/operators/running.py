@@ -5,7 +5,7 @@ def run_case(mx, op, arrays, attributes, is_train, with_grad, grad_req="write", 
     import numpy as np
 
     space, function = mx.sym._internal if op.startswith("_") else mx.sym, op
-    if op.startswith(("_contrib_", "_linalg_")) or (op.startswith("_random_") and op.endswith("_like")):
+    if op.startswith(("_contrib_", "_image_", "_linalg_")) or (op.startswith("_random_") and op.endswith("_like")):
         _, module, function = op.split("_", 2)
         space = getattr(mx.sym, module)
     names = [f"in{index}" for index in range(len(arrays))]
@@ -48,7 +48,8 @@ def run_eagerly(mx, op, arrays, attributes, is_train, with_grad, grad_req="write
     from oarlock_mx.ndarray.ndarray import invoke
 
     inputs = {f"in{index}": mx.nd.array(array, dtype=array.dtype) for index, array in enumerate(arrays)}
-    aux = list(inputs)[len(inputs) - len(OPERATORS[op].aux) :]
+    counted = {"num_args": len(arrays)} if OPERATORS[op].variadic else {}
+    aux = list(inputs)[len(inputs) - len(OPERATORS[op].parse(attributes | counted).aux_names()) :]
     trained = {name: inputs[name] for name, wanted in zip(inputs, with_grad) if wanted and name not in aux}
     for array in trained.values():
         array.attach_grad(grad_req)

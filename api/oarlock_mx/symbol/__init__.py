@@ -5,6 +5,7 @@ import typing as _typing
 from oarlock_mx import _absent, _calling, _operand
 from oarlock_mx.symbol import _internal as _internal
 from oarlock_mx.symbol import contrib as contrib
+from oarlock_mx.symbol import image as image
 from oarlock_mx.symbol import linalg as linalg
 from oarlock_mx.symbol import random as random
 from oarlock_mx.symbol._partitioning import *  # noqa: F403

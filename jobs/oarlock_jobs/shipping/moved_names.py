@@ -24,6 +24,7 @@ _MODULES = {
 _CLASSES = {
     ("oarlock_engine.data.images", "ImageRecords"): "RecordedImages",
     ("oarlock_mx.image._augmenters", "Recipe"): "DescribedStep",
+    ("oarlock_mx.gluon.data.vision.transforms", "_turn_hue"): "RandomHue",
 }
 """By their present module, and their old name."""
 

@@ -1,7 +1,7 @@
 """Blocks that prepare an image of (height, width, channels). Their random choices follow `mx.random`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from oarlock_mx.gluon.block import Block, HybridBlock
 from oarlock_mx.gluon.nn import Sequential
 from oarlock_mx.image import center_crop
 from oarlock_mx.image._functions import beside, on_host
+from oarlock_mx.image._rotation import imrotate, random_rotate
 from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = [
@@ -29,8 +30,10 @@ __all__ = [
     "RandomHue",
     "RandomLighting",
     "RandomResizedCrop",
+    "RandomRotation",
     "RandomSaturation",
     "Resize",
+    "Rotate",
     "ToTensor",
 ]
 
@@ -78,7 +81,7 @@ class ToTensor(HybridBlock):
     """Puts the channels of an image, or of a batch, before the rows, and divides by 255."""
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return x.swapaxes(-1, -2).swapaxes(-2, -3).astype("float32") / 255
+        return F.image.to_tensor(x)
 
 
 class Normalize(HybridBlock):
@@ -89,12 +92,7 @@ class Normalize(HybridBlock):
         self._mean, self._std = mean, std
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        # Made of operators, so that an exported model carries them and the block has no parameters.
-        mean, std = (
-            F.concat(*[F.full((1, 1, 1), value) for value in np.ravel(values).tolist()], dim=0)
-            for values in (self._mean, self._std)
-        )
-        return F.broadcast_div(F.broadcast_sub(x, mean), std)
+        return F.image.normalize(x, np.ravel(self._mean).tolist(), np.ravel(self._std).tolist())
 
 
 class _OnHost(Block):
@@ -112,36 +110,48 @@ class _OnHost(Block):
         raise NotImplementedError
 
 
-class Resize(_OnHost):
+class _OnOperators(HybridBlock):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Oarlock 0.1.0 pickled these as plain blocks, some with other settings.
+        HybridBlock.__init__(self, prefix="")
+        vars(self).update(self._upgraded(dict(state)))
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        return state
+
+
+class Resize(_OnOperators):
     """With `keep_ratio` and one number for `size`, that is the shorter side."""
 
     def __init__(self, size: Size, keep_ratio: bool = False, interpolation: int = 1) -> None:
         super().__init__()
         self._size, self._keep, self._interpolation = size, keep_ratio, interpolation
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # As Oarlock 0.1.0 pickled them.
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
         if "_keeps_ratio" in state:
-            self._keep = vars(self).pop("_keeps_ratio")
-            self._size = state["_size"][0] if self._keep else self._size
+            state["_keep"] = state.pop("_keeps_ratio")
+            state["_size"] = state["_size"][0] if state["_keep"] else state["_size"]
+        return state
 
-    def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self._keep and not isinstance(self._size, Sequence):
-            return pixels.resize_short(image, int(self._size), self._interpolation, rng)
-        return pixels.resize(image, *_sides(self._size), self._interpolation, rng)
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.image.resize(x, self._size, self._keep, self._interpolation)
 
 
-class CropResize(_OnHost):
+class CropResize(_OnOperators):
     def __init__(
         self, x: int, y: int, width: int, height: int, size: Size | None = None, interpolation: int | None = None
     ) -> None:
         super().__init__()
-        self._box, self._size = pixels.Box(x, y, width, height), _sides(size or (width, height))
-        self._interpolation = pixels.LINEAR if interpolation is None else interpolation
+        self._x, self._y, self._width, self._height = x, y, width, height
+        self._size, self._interpolation = size, interpolation
 
-    def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return pixels.resize(pixels.crop(image, self._box), *self._size, self._interpolation, rng)
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        state.update(zip(("_x", "_y", "_width", "_height"), state.pop("_box", ())))
+        return state
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        x = F.image.crop(x, self._x, self._y, self._width, self._height)
+        return F.image.resize(x, self._size, False, self._interpolation) if self._size else x
 
 
 class CenterCrop(_OnHost):
@@ -188,67 +198,125 @@ class RandomResizedCrop(CenterCrop):
         return super()._changed_image(image, rng)
 
 
-class RandomFlipLeftRight(_OnHost):
-    def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return image[:, ::-1] if rng.random() < 0.5 else image
+class Rotate(Block):
+    """Turns float32 images of (channels, height, width) anticlockwise, as `mx.image.imrotate` does."""
+
+    def __init__(self, rotation_degrees: float, zoom_in: bool = False, zoom_out: bool = False) -> None:
+        super().__init__()
+        self._args = rotation_degrees, zoom_in, zoom_out
+
+    def forward(self, x: NDArray) -> NDArray:
+        return imrotate(x, *self._args)
 
 
-class RandomFlipTopBottom(_OnHost):
-    def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return image[::-1] if rng.random() < 0.5 else image
+class RandomRotation(Block):
+    """With the probability `rotate_with_proba`, `Rotate` by an angle within `angle_limits`."""
+
+    def __init__(
+        self,
+        angle_limits: tuple[float, float],
+        zoom_in: bool = False,
+        zoom_out: bool = False,
+        rotate_with_proba: float = 1.0,
+    ) -> None:
+        super().__init__()
+        if not angle_limits[0] < angle_limits[1]:
+            raise ValueError(f"angle_limits={angle_limits} must be a lower angle and then a higher one.")
+        if not 0 <= rotate_with_proba <= 1:
+            raise ValueError(f"rotate_with_proba={rotate_with_proba} must lie between 0 and 1.")
+        self._args, self._rotate_with_proba = (angle_limits, zoom_in, zoom_out), rotate_with_proba
+
+    def forward(self, x: NDArray) -> NDArray:
+        return random_rotate(x, *self._args) if _generator().random() < self._rotate_with_proba else x
 
 
-def _turn_hue(image: np.ndarray, factor: float) -> np.ndarray:
-    return image if image.shape[2] == 1 else pixels.shift_hls(image, 180 * (factor - 1), 0, 0, hue_wraps=True)
+class RandomFlipLeftRight(_OnOperators):
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.image.random_flip_left_right(x)
 
 
-class RandomColorJitter(_OnHost):
+class RandomFlipTopBottom(_OnOperators):
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.image.random_flip_top_bottom(x)
+
+
+class RandomColorJitter(_OnOperators):
     """In a random order, scales by 1 give or take each amount, and turns the hue by up to `hue` whole turns."""
 
     def __init__(self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0) -> None:
         super().__init__()
-        changes = pixels.scale_brightness, pixels.scale_contrast, pixels.scale_saturation, _turn_hue
-        self._jitters = [pair for pair in zip(changes, (brightness, contrast, saturation, hue)) if pair[1] > 0]
+        self._args = brightness, contrast, saturation, hue
 
-    def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        for position in rng.permutation(len(self._jitters)):
-            change, amount = self._jitters[position]
-            image = pixels.saturated(change(image, rng.uniform(max(1 - amount, 0), 1 + amount)), image.dtype)
-        return image
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "_jitters" in state:
+            amounts = dict(state.pop("_jitters"))
+            changes = pixels.scale_brightness, pixels.scale_contrast, pixels.scale_saturation, RandomHue
+            state["_args"] = tuple(amounts.get(change, 0) for change in changes)
+        return state
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.image.random_color_jitter(x, *self._args)
 
 
-class RandomBrightness(RandomColorJitter):
+class _RandomFactor(_OnOperators):
+    """Changes one thing by a factor of 1, give or take an amount."""
+
+    _operator: ClassVar[str]
+
+    def __init__(self, amount: float) -> None:
+        super().__init__()
+        self._args = _about_one(amount)
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "_jitters" in state:
+            state["_args"] = _about_one(sum(amount for _, amount in state.pop("_jitters")))
+        return state
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return getattr(F.image, self._operator)(x, *self._args)
+
+
+def _about_one(amount: float) -> tuple[float, float]:
+    return max(1 - amount, 0), 1 + amount
+
+
+class RandomBrightness(_RandomFactor):
+    _operator = "random_brightness"
+
     def __init__(self, brightness: float) -> None:
-        super().__init__(brightness=brightness)
+        super().__init__(brightness)
 
 
-class RandomContrast(RandomColorJitter):
+class RandomContrast(_RandomFactor):
+    _operator = "random_contrast"
+
     def __init__(self, contrast: float) -> None:
-        super().__init__(contrast=contrast)
+        super().__init__(contrast)
 
 
-class RandomSaturation(RandomColorJitter):
+class RandomSaturation(_RandomFactor):
+    _operator = "random_saturation"
+
     def __init__(self, saturation: float) -> None:
-        super().__init__(saturation=saturation)
+        super().__init__(saturation)
 
 
-class RandomHue(RandomColorJitter):
+class RandomHue(_RandomFactor):
+    _operator = "random_hue"
+
     def __init__(self, hue: float) -> None:
-        super().__init__(hue=hue)
+        super().__init__(hue)
 
 
-class RandomLighting(_OnHost):
+class RandomLighting(_OnOperators):
     """Adds normal noise of deviation `alpha` along the principal components of ImageNet's colours."""
 
     def __init__(self, alpha: float) -> None:
         super().__init__()
         self._alpha = alpha
 
-    def _changed_image(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if image.shape[2] == 1:
-            return image
-        amounts = rng.normal(0, self._alpha, 3)
-        return pixels.add_lighting(image, amounts, pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return F.image.random_lighting(x, self._alpha)
 
 
 __getattr__ = missing_attribute(__name__)
