@@ -23,10 +23,15 @@ _OTHERS = """
     _contrib_bipartite_matching _contrib_box_decode _contrib_box_encode _contrib_box_iou
     adam_update ftml_update ftrl_update mp_nag_mom_update mp_sgd_mom_update mp_sgd_update nag_mom_update
     rmsprop_update rmspropalex_update sgd_mom_update sgd_update signsgd_update signum_update
+    _adamw_update _mp_adamw_update _multi_adamw_update _multi_mp_adamw_update _multi_lamb_update _multi_mp_lamb_update
+    lamb_update_phase1 lamb_update_phase2 mp_lamb_update_phase1 mp_lamb_update_phase2 _contrib_group_adagrad_update
+    multi_lars multi_sum_sq
+    MultiProposal MultiProposalTarget ProposalTarget _contrib_GenAnchor _contrib_GenProposalRetina _contrib_Proposal_v3
 """
 NO_GRADIENT = {
     *(form.format(name) for name in _COMPARISONS.split() for form in ("_{}", "broadcast_{}", "_{}_scalar")),
     *(form.format(name) for name in _DISTRIBUTIONS.split() for form in ("_sample_{}", "_random_{}_like")),
+    *(f"{a}multi_{b}sgd_{c}update" for a in ("", "preloaded_") for b in ("", "mp_") for c in ("", "mom_")),
     *_OTHERS.split(),
 }
 # These round their input and still pass the gradient on, so finite differences do not apply.

@@ -6,8 +6,10 @@ from oarlock_mx import _absent, _calling, _custom, _operand, _placing  # noqa: F
 from oarlock_mx.context import current_context as _current_context
 from oarlock_mx.ndarray import _internal as _internal
 from oarlock_mx.ndarray import contrib as contrib
+from oarlock_mx.ndarray import image as image
 from oarlock_mx.ndarray import linalg as linalg
 from oarlock_mx.ndarray import random as random
+from oarlock_mx.ndarray._filling import *  # noqa: F403
 from oarlock_mx.ndarray._partitioning import *  # noqa: F403
 from oarlock_mx.ndarray.creation import *  # noqa: F403
 from oarlock_mx.ndarray.ndarray import NDArray as NDArray

@@ -56,7 +56,7 @@ class Rule(NamedTuple):
     @property
     def is_elementwise(self) -> bool:
         """The others need a weight's norm, or noise."""
-        return self.formula not in (sgld, lamb, lars) and not self.settings.get("layerwise")
+        return self.formula not in (sgld, lamb, lars, group_adagrad) and not self.settings.get("layerwise")
 
     @property
     def remembers_weight(self) -> bool:
@@ -107,8 +107,13 @@ def sgld(at: UpdateOperands, *, key: int) -> Updated:
 def lars(at: UpdateOperands, *velocity: Values, momentum: float, trust: float, epsilon: float) -> Updated:
     """You et al., 2017: SGD at a rate in proportion to the weight's norm over the gradient's."""
     size, slope = _norm(at.xp, at.weight), abs(at.rescale) * _norm(at.xp, at.grad)
-    factor = _ratio_or_one(at.xp, trust * size, slope + at.wd * size + epsilon, (size > 0) & (slope > 0))
+    factor = lars_factor(at.xp, size, slope, at.wd, trust, epsilon)
     return sgd(at._replace(lr=at.lr * factor), *velocity, momentum=momentum)
+
+
+def lars_factor(xp: Any, size: Values, slope: Values, wd: Any, trust: float, epsilon: float) -> Values:
+    """From the norms of the weight and of the gradient."""
+    return _ratio_or_one(xp, trust * size, slope + wd * size + epsilon, (size > 0) & (slope > 0))
 
 
 def lbsgd(at: UpdateOperands, *states: Values, momentum: float, batches: int, is_due: bool, layerwise: bool) -> Updated:
@@ -132,6 +137,13 @@ def adagrad(at: UpdateOperands, squares: Values, *, epsilon: float) -> Updated:
     grad = at.gradient()
     squares = squares + grad * grad
     return at.weight - at.lr * (grad / at.xp.sqrt(squares + epsilon) + at.wd * at.weight), squares
+
+
+def group_adagrad(at: UpdateOperands, squares: Values, *, epsilon: float) -> Updated:
+    """AdaGrad with one rate for each row, and no weight decay."""
+    grad = at.gradient()
+    squares = squares + (grad * grad).mean(axis=1, keepdims=True)
+    return at.weight - at.lr * grad / at.xp.sqrt(squares + epsilon), squares
 
 
 def adadelta(at: UpdateOperands, grad_square: Values, step_square: Values, *, decay: float, epsilon: float) -> Updated:
@@ -180,6 +192,13 @@ def adam(
     return weight - rate * mean / (at.xp.sqrt(square) + epsilon), mean, square
 
 
+def adamw(at: UpdateOperands, *states: Values, beta1: float, beta2: float, epsilon: float, eta: float) -> Updated:
+    """Loshchilov and Hutter, 2019, whose schedule `eta` scales both the step and a decay that `lr` does not."""
+    plain = at._replace(lr=eta * at.lr, wd=0.0)
+    weight, *updated = adam(plain, *states, beta1=beta1, beta2=beta2, epsilon=epsilon, corrects_bias=False)
+    return weight - eta * at.wd * at.weight, *updated
+
+
 def adamax(at: UpdateOperands, mean: Values, peak: Values, *, beta1: float, beta2: float) -> Updated:
     """Kingma and Ba, 2015."""
     xp, grad = at.xp, at.decayed_gradient()
@@ -208,13 +227,27 @@ def lamb(
     at: UpdateOperands, *states: Values, beta1: float, beta2: float, epsilon: float, corrects_bias: bool, bounds: Any
 ) -> Updated:
     """You et al., 2020: Adam's direction, with a length in proportion to the weight's norm, held within `bounds`."""
-    xp = at.xp
+    direction, *updated = lamb_direction(
+        at, *states, beta1=beta1, beta2=beta2, epsilon=epsilon, corrects_bias=corrects_bias
+    )
+    rate = at.lr * lamb_factor(at.xp, _norm(at.xp, at.weight), _norm(at.xp, direction), bounds)
+    return at.weight - rate * direction, *updated
+
+
+def lamb_direction(
+    at: UpdateOperands, *states: Values, beta1: float, beta2: float, epsilon: float, corrects_bias: bool
+) -> Updated:
+    """It gives the direction in the place of the new weight."""
     mean, square = states = _moments(at.gradient(), states[0], states[1], beta1, beta2)
     if corrects_bias:
         mean, square = mean / at.bias(beta1), square / at.bias(beta2)
-    direction = mean / (xp.sqrt(square) + epsilon) + at.wd * at.weight
-    size, length = xp.clip(_norm(xp, at.weight), *bounds), _norm(xp, direction)
-    return at.weight - at.lr * _ratio_or_one(xp, size, length, (size > 0) & (length > 0)) * direction, *states
+    return mean / (at.xp.sqrt(square) + epsilon) + at.wd * at.weight, *states
+
+
+def lamb_factor(xp: Any, size: Values, length: Values, bounds: Any) -> Values:
+    """From the norms of the weight and of the direction."""
+    size = xp.clip(size, *bounds)
+    return _ratio_or_one(xp, size, length, (size > 0) & (length > 0))
 
 
 def ftml(

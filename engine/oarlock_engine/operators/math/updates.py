@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from oarlock_engine.ir.arrays import FLOAT32, DType, widened
-from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialDTypes
+from oarlock_engine.ir.arrays import FLOAT32, Array, DType, MaybeArray, widened
+from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialDTypes, PartialShapes, Shapes
+from oarlock_engine.ir.registry import register
+from oarlock_engine.ir.rules import require_rank
 from oarlock_engine.operators.math import update_rules as rules
 from oarlock_engine.operators.math.tables import define
 
@@ -24,25 +26,35 @@ class Update(Operator):
         return dtypes[:1]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        weight, grad, *states = inputs
-        master = states.pop() if "weight32" in self.aux else None
-        wide = [state.astype(widened(state.dtype), copy=False) for state in states]
         op: Any = self
-        weight, *updated = op.rule()(call.xp, weight if master is None else master, grad, wide, op.lr, op.wd)
-        for state, value in zip(states, updated, strict=True):
-            state[...] = value
-        if master is not None:
-            master[...] = weight
-        return [weight]
+        return [step(call.xp, op.rule(), inputs, op.lr, op.wd, "weight32" in self.aux)]
 
 
-def _bound(limit: float) -> float:
+def step(
+    xp: Any, rule: rules.Rule, arrays: Arrays, lr: Any, wd: Any, has_master: bool, is_due: MaybeArray = None
+) -> Array:
+    """The new weight, from a weight, its gradient, its states and perhaps its master copy. These last are updated.
+
+    Nothing changes if `is_due`, a flag on the device, is false.
+    """
+    weight, grad, *states = (array.astype(widened(array.dtype), copy=False) for array in arrays)
+    weight = states.pop() if has_master else weight
+    updated = rule(xp, weight, grad, states, lr, wd)
+    if is_due is not None:
+        updated = [xp.where(is_due, new, old) for new, old in zip(updated, (weight, *states))]
+    for target, value in zip(arrays[2:], [*updated[1:], *updated[: int(has_master)]], strict=True):
+        target[...] = value
+    return updated[0]
+
+
+def bound(limit: float) -> float:
+    """A negative limit means none."""
     return limit if limit >= 0 else math.inf
 
 
 def _rule(op: Any, formula: Callable[..., rules.Updated], **settings: Any) -> rules.Rule:
     clip = op.clip_grad if formula is rules.ftml else op.clip_gradient
-    return rules.Rule(formula, len(op.aux), settings, op.rescale_grad, _bound(clip), getattr(op, "t", 1))
+    return rules.Rule(formula, len(op.aux), settings, op.rescale_grad, bound(clip), getattr(op, "t", 1))
 
 
 def _sgd(op: Any) -> rules.Rule:
@@ -63,12 +75,12 @@ def _adam(op: Any) -> rules.Rule:
 
 
 def _rmsprop(op: Any) -> rules.Rule:
-    momentum, bound = getattr(op, "gamma2", 0.0), _bound(op.clip_weights)
-    return _rule(op, rules.rmsprop, decay=op.gamma1, momentum=momentum, epsilon=op.epsilon, bound=bound)
+    momentum, limit = getattr(op, "gamma2", 0.0), bound(op.clip_weights)
+    return _rule(op, rules.rmsprop, decay=op.gamma1, momentum=momentum, epsilon=op.epsilon, bound=limit)
 
 
 def _ftrl(op: Any) -> rules.Rule:
-    return _rule(op, rules.ftrl, l1=_bound(op.lamda1), beta=op.beta)
+    return _rule(op, rules.ftrl, l1=bound(op.lamda1), beta=op.beta)
 
 
 def _ftml(op: Any) -> rules.Rule:
@@ -105,3 +117,31 @@ _row("ftrl_update", "A step of Follow the Regularized Leader.", _ftrl, "z n", la
 _row("ftml_update", "Step number `t` of Follow the Moving Leader.", _ftml, "d v z",
      beta1=0.6, beta2=0.999, epsilon=1e-8, t=int, wd=0.0, rescale_grad=1.0, clip_grad=-1.0)
 # fmt: on
+
+
+@register("_contrib_group_adagrad_update")
+class GroupAdagradUpdate(Operator):
+    """A step of AdaGrad on a matrix, with one rate for each row."""
+
+    inputs = ("weight", "grad", "history")
+    aux = ("history",)
+
+    lr: float
+    rescale_grad: float = 1.0
+    clip_gradient: float = -1.0
+    epsilon: float = 1e-5
+
+    def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
+        if (weight := shapes[0]) is None:
+            return shapes
+        require_rank(weight, 2, name="weight")
+        return [weight, weight, (weight[0],) if shapes[2] == (weight[0],) else (weight[0], 1)]
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        return shapes[:1]
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        rule, history = _rule(self, rules.group_adagrad, epsilon=self.epsilon), inputs[2]
+        return [
+            step(call.xp, rule, [*inputs[:2], history if history.ndim == 2 else history[:, None]], self.lr, 0, False)
+        ]

@@ -2,7 +2,7 @@
 
 import numpy as _numpy
 
-from cupy import _creation, _indexing, _mathematics, _shaping, _ufuncs, cuda, lib, linalg, simulation
+from cupy import _creation, _indexing, _mathematics, _shaping, _ufuncs, cuda, fft, lib, linalg, simulation
 from cupy._array import ndarray
 from cupy._kernels.raw_kernel import RawKernel
 from cupy._memory import get_default_memory_pool
@@ -18,7 +18,7 @@ for _module in (_creation, _indexing, _mathematics, _shaping):
     _OFFERED |= {name: getattr(_module, name) for name in _module.__all__}
 globals().update(_OFFERED)
 
-__all__ = ["RawKernel", "cuda", "get_default_memory_pool", "lib", "linalg", "ndarray", "simulation"]
+__all__ = ["RawKernel", "cuda", "fft", "get_default_memory_pool", "lib", "linalg", "ndarray", "simulation"]
 __all__ += _OFFERED
 
 

@@ -1,0 +1,14 @@
+"""The Fourier transform."""
+
+import numpy as np
+
+from cupy._array import computed, require_array
+from cupy._streams import is_capturing
+
+__all__ = ["fft"]
+
+
+def fft(a, axis=-1):
+    if is_capturing():
+        raise NotImplementedError("A plan of cuFFT may allocate, which stream capture forbids.")
+    return computed(lambda values: np.fft.fft(values, axis=axis), require_array(a))
