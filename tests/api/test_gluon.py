@@ -173,7 +173,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
         ("net.export('unwritten')", RuntimeError, "hybridize"),
         ("net.hybridize(backend='MKLDNN')", mx.MXNetError, "backend"),
         ("gluon.Trainer([net[0].bias], 'sgd').step(1)", UserWarning, "ignore_stale_grad"),
-        ("nn.Conv2D(2, 3, layout='NHWC')", mx.MXNetError, "NHWC"),
+        ("nn.Conv2D(2, 3, layout='NWC')", mx.MXNetError, "NCHW or NHWC"),
         ("nn.Embedding(2, 3, sparse_grad=True)", mx.MXNetError, "sparse_grad"),
         ("gluon.rnn.LSTM(4)", mx.MXNetError, "gluon.rnn"),
         ("gluon.contrib.nn.SparseEmbedding(2, 3)", mx.MXNetError, "SparseEmbedding"),

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from cachetools import LRUCache
 
+from oarlock_engine.backends.channels_last import ChannelsLastKernel, with_channels_first
 from oarlock_engine.backends.kernel import Kernel, KernelRefusedError, Site
 from oarlock_engine.backends.portable import HostKernel, PortableKernel
 from oarlock_engine.ir.arrays import Array
 from oarlock_engine.ir.byte_images import ByteImages
 from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.ir.operator import Arrays, Operator
+from oarlock_engine.operators.nn.windows import LaidOutOperator
 
 KernelTable: TypeAlias = Mapping[type[Operator], Sequence[type[Kernel[Any]]]]
 """Each operator's tuned kernels, best first."""
@@ -77,6 +79,9 @@ class Backend:
             self.device.copy(output, result)
 
     def _first_that_serves(self, site: Site[Any], node: str) -> Kernel[Any]:
+        if isinstance(site.op, LaidOutOperator) and site.op.has_channels_last:
+            inner = self.dispatch(with_channels_first(site), node)
+            return self._portable(site) if type(inner) is PortableKernel else ChannelsLastKernel(site, inner)
         for candidate in (each for each in self.kernels[type(site.op)] if each.serves(site)):
             try:
                 return self._build(candidate, site)

@@ -3,12 +3,11 @@
 import numbers
 from typing import Any, ClassVar
 
-from oarlock_engine.support.errors import refusal
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon.nn._dense import WeightedLayer
 
-_LAYOUTS = {1: "NCW", 2: "NCHW", 3: "NCDHW"}
+_LAYOUTS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 
 class _Windowed(HybridBlock):
@@ -26,9 +25,10 @@ class _Windowed(HybridBlock):
         return tuple(map(int, sizes))
 
     def _layout(self, layout: str | None) -> str:
-        if layout not in (None, _LAYOUTS[self._rank]):
-            raise MXNetError(refusal(f"{type(self).__name__}(layout={layout!r})"))
-        return _LAYOUTS[self._rank]
+        known = _LAYOUTS[self._rank]
+        if layout not in (None, *known):
+            raise MXNetError(f"The layout of {type(self).__name__} must be {' or '.join(known)}, not {layout!r}.")
+        return layout or known[0]
 
 
 class _Convolution(_Windowed, WeightedLayer):
@@ -66,8 +66,9 @@ class _Convolution(_Windowed, WeightedLayer):
             "no_bias": not use_bias,
             "layout": self._layout(layout),
         }
-        shape = (in_channels, channels // groups) if self._transposed else (channels, in_channels // groups)
-        self._build(shape + kernel, channels, use_bias, (weight_initializer, bias_initializer), activation)
+        first, other = (in_channels, channels // groups) if self._transposed else (channels, in_channels // groups)
+        shape = (first, other, *kernel) if self._kwargs["layout"][1] == "C" else (first, *kernel, other)
+        self._build(shape, channels, use_bias, (weight_initializer, bias_initializer), activation)
 
     def _alias(self) -> str:
         return "conv"
@@ -78,7 +79,8 @@ class _Convolution(_Windowed, WeightedLayer):
 
     def __repr__(self) -> str:
         own = self._kwargs
-        inputs = self.weight.shape[0] if self._transposed else self.weight.shape[1] * own["num_group"]
+        shape = self.weight.shape
+        inputs = shape[0] if self._transposed else shape[own["layout"].index("C")] * own["num_group"]
         shown = {
             f"{inputs or None} -> {own['num_filter']}, kernel_size={own['kernel']}, stride={own['stride']}": True,
             f"padding={own['pad']}": any(own["pad"]),

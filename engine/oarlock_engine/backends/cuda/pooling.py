@@ -19,6 +19,8 @@ class Pooler:
 
     @staticmethod
     def serves(op: Pooling, data: Spec, output: Spec) -> bool:
+        if op.has_channels_last:
+            return False
         fits = len(data.shape) == 4 and max(data.size, output.size) < 2**31 and not op.has_long_sums(data.shape)
         taps = math.prod(op.windows(data.shape).kernel) if op.pool_type == "max" else 0
         return fits and data.dtype in TUNED_DTYPES and op.pool_type != "lp" and taps < _MOST_TAPS

@@ -9,7 +9,7 @@ from oarlock_engine.ir.operator import Arrays, Call, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.sums import product, total
 from oarlock_engine.operators.nn.dense import WeightedOperator
-from oarlock_engine.operators.nn.windows import Windows, per_axis, require_channels_first
+from oarlock_engine.operators.nn.windows import LaidOutOperator, Windows, per_axis
 from oarlock_engine.support.errors import EngineError
 
 
@@ -54,21 +54,21 @@ def _swap_halves(rank: int) -> Shape:
     return (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
 
 
-class FilterLayer(WeightedOperator):
+class FilterLayer(WeightedOperator, LaidOutOperator):
     num_filter: int
     num_group: int
-    layout: str | None
 
     hints = ("workspace", "cudnn_tune", "cudnn_off")
 
     def __post_init__(self) -> None:
-        require_channels_first(self.layout)
+        super().__post_init__()
         if min(self.num_filter, self.num_group) < 1 or self.num_filter % self.num_group:
             raise EngineError(
                 f"num_filter={self.num_filter} must be a positive multiple of num_group={self.num_group}."
             )
 
     def filtering(self, data: Shape) -> Filtering:
+        """`data` has its channels first."""
         raise NotImplementedError
 
     def _weight_shape(self, channels: int) -> Shape:
@@ -77,14 +77,14 @@ class FilterLayer(WeightedOperator):
     def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
         data, weight = shapes[0], None
         if data is not None:
-            self.filtering(data)
+            self.filtering(data := self.inner_shape(data))
             if data[1] % self.num_group:
                 raise EngineError(f"input has {data[1]} channels, which num_group={self.num_group} does not divide.")
-            weight = self._weight_shape(data[1])
-        return [data, weight, (self.num_filter,)][: len(shapes)]
+            weight = self.outer_shape(self._weight_shape(data[1]))
+        return [shapes[0], weight, (self.num_filter,)][: len(shapes)]
 
     def _with_bias(self, result: Array, inputs: Arrays) -> Arrays:
-        return [result if self.no_bias else result + inputs[2].reshape(-1, *[1] * (result.ndim - 2))]
+        return self.outer([result if self.no_bias else result + inputs[2].reshape(-1, *[1] * (result.ndim - 2))])
 
     def _bias_gradient(self, grad: Array) -> Arrays:
         return [] if self.no_bias else [total(grad, (0, *range(2, grad.ndim)))]
@@ -110,18 +110,22 @@ class Convolution(FilterLayer):
         return (self.num_filter, channels // self.num_group, *self.kernel)
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        return [(shapes[0][0], self.num_filter, *self.filtering(shapes[0]).windows.counts)]
+        windows = self.filtering(self.inner_shape(shapes[0])).windows
+        return [self.outer_shape((shapes[0][0], self.num_filter, *windows.counts))]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        inputs = self.inner(inputs)
         return self._with_bias(self.filtering(inputs[0].shape).respond(call.xp, inputs[0], inputs[1]), inputs)
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        grads, inputs = self.inner(grads), self.inner(inputs)
         filtering = self.filtering(inputs[0].shape)
-        return [
+        gradients = [
             filtering.spread(call.xp, grads[0], inputs[1]) if call.needs_grad[0] else None,
-            filtering.weigh(call.xp, inputs[0], grads[0]) if call.needs_grad[1] else None,
+            filtering.weigh(call.xp, inputs[0], grads[0]).reshape(inputs[1].shape) if call.needs_grad[1] else None,
             *self._bias_gradient(grads[0]),
         ]
+        return self.outer(gradients)
 
 
 @register("Deconvolution")
@@ -161,15 +165,19 @@ class Deconvolution(FilterLayer):
         return (channels, self.num_filter // self.num_group, *self.kernel)
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        return [(shapes[0][0], self.num_filter, *self.filtering(shapes[0]).windows.lengths)]
+        windows = self.filtering(self.inner_shape(shapes[0])).windows
+        return [self.outer_shape((shapes[0][0], self.num_filter, *windows.lengths))]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        inputs = self.inner(inputs)
         return self._with_bias(self.filtering(inputs[0].shape).spread(call.xp, inputs[0], inputs[1]), inputs)
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        grads, inputs = self.inner(grads), self.inner(inputs)
         filtering = self.filtering(inputs[0].shape)
-        return [
+        gradients = [
             filtering.respond(call.xp, grads[0], inputs[1]) if call.needs_grad[0] else None,
-            filtering.weigh(call.xp, grads[0], inputs[0]) if call.needs_grad[1] else None,
+            filtering.weigh(call.xp, grads[0], inputs[0]).reshape(inputs[1].shape) if call.needs_grad[1] else None,
             *self._bias_gradient(grads[0]),
         ]
+        return self.outer(gradients)

@@ -7,17 +7,17 @@ from typing import Any, Literal
 import numpy as np
 
 from oarlock_engine.ir.arrays import Array, Shape
-from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, Shapes
+from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.sums import total
-from oarlock_engine.operators.nn.windows import Windows, require_channels_first
+from oarlock_engine.operators.nn.windows import LaidOutOperator, Windows
 from oarlock_engine.support.errors import EngineError
 
 _LONGEST_TUNED_SUM = 512
 
 
 @register("Pooling", "Pooling_v1")
-class Pooling(Operator):
+class Pooling(LaidOutOperator):
     """The maximum, mean, sum or p-norm of each window. The first of equal maxima gets the gradient."""
 
     kernel: Shape = ()
@@ -34,13 +34,14 @@ class Pooling(Operator):
     keeps_layout = True
 
     def __post_init__(self) -> None:
-        require_channels_first(self.layout)
+        super().__post_init__()
         if self.pool_type == "lp" and self.p_value not in (1, 2, 3):
             raise EngineError(f"pool_type='lp' needs a p_value of 1, 2 or 3, not {self.p_value}.")
         if self.pooling_convention == "same" and any(self.pad):
             raise EngineError("pooling_convention='same' cannot be combined with pad.")
 
     def windows(self, data: Shape) -> Windows:
+        """`data` has its channels first."""
         lengths = data[2:]
         if self.global_pool:
             if not 1 <= len(lengths) <= 3:
@@ -70,12 +71,19 @@ class Pooling(Operator):
         return self.pool_type != "max" and max(*windows.kernel, windows.overlap) > _LONGEST_TUNED_SUM
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        return [shapes[0][:2] + self.windows(shapes[0]).counts]
+        data = self.inner_shape(shapes[0])
+        return [self.outer_shape(data[:2] + self.windows(data).counts)]
 
     def backward_reads(self) -> BackwardReads:
         return self._reading("grad", *{"max": ["data"], "lp": ["data", "output"]}.get(self.pool_type, []))
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        return self.outer(self._pooled(call, self.inner(inputs)))
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        return self.outer(self._gradient(call, self.inner(grads), self.inner(inputs), self.inner(outputs)))
+
+    def _pooled(self, call: Call, inputs: Arrays) -> Arrays:
         data, windows = inputs[0], self.windows(inputs[0].shape)
         taps = tuple(range(-len(windows.kernel), 0))
         if self.pool_type == "max":
@@ -86,9 +94,9 @@ class Pooling(Operator):
         sums = total(windows.gather(call.xp, data), taps)
         return [sums if self.pool_type == "sum" else sums * self.shares(call.xp, windows)]
 
-    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+    def _gradient(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, grad, data = call.xp, grads[0], inputs[0]
-        windows = self.windows(call.inputs[0].shape)
+        windows = self.windows(self.inner_shape(call.inputs[0].shape))
         each_tap = grad.shape + windows.kernel
 
         def spread(per_window: Array) -> Array:

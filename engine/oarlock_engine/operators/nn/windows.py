@@ -3,13 +3,16 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
-from oarlock_engine.ir.arrays import Array, Shape
+from oarlock_engine.ir.arrays import Array, Shape, channels_last
+from oarlock_engine.ir.operator import Arrays, Operator
 from oarlock_engine.operators.math.sums import accumulator
 from oarlock_engine.support.errors import EngineError
 
 _CHANNELS_FIRST = {1: "NCW", 2: "NCHW", 3: "NCDHW"}
+_CHANNELS_LAST = ("NWC", "NHWC", "NDHWC")
 
 
 def per_axis(name: str, values: Shape, rank: int, default: int) -> Shape:
@@ -24,6 +27,48 @@ def per_axis(name: str, values: Shape, rank: int, default: int) -> Shape:
 def require_channels_first(layout: str | None) -> None:
     if layout not in (None, *_CHANNELS_FIRST.values()):
         raise EngineError(f"layout={layout!r} is not supported. Use NCHW: kernels turn it channels-last themselves.")
+
+
+def channels_first(array: Array) -> Array:
+    """An N...C array seen as NC..."""
+    return array.transpose(0, array.ndim - 1, *range(1, array.ndim - 1))
+
+
+class LaidOutOperator(Operator):
+    """Its `layout` may put the channels last, in its data, its weight and its output. It computes with them first."""
+
+    layout: str | None
+
+    def __post_init__(self) -> None:
+        if self.layout not in (None, *(known := (*_CHANNELS_FIRST.values(), *_CHANNELS_LAST))):
+            raise EngineError(f"layout={self.layout!r} is not supported. Use one of {', '.join(known)}.")
+
+    @property
+    def has_channels_last(self) -> bool:
+        return self.layout in _CHANNELS_LAST
+
+    def inner_shape(self, shape: Shape) -> Shape:
+        """With the channels first."""
+        if not self.has_channels_last:
+            return shape
+        if len(shape) != len(str(self.layout)):
+            raise EngineError(f"layout={self.layout!r} does not describe an input of shape {shape}.")
+        return (shape[0], shape[-1], *shape[1:-1])
+
+    def outer_shape(self, shape: Shape) -> Shape:
+        return (shape[0], *shape[2:], shape[1]) if self.has_channels_last else shape
+
+    def inner(self, arrays: Arrays) -> Arrays:
+        """Views with the channels first."""
+        return self._turned(arrays, channels_first)
+
+    def outer(self, arrays: Arrays) -> Arrays:
+        return self._turned(arrays, channels_last)
+
+    def _turned(self, arrays: Arrays, turn: Callable[[Array], Array]) -> Arrays:
+        if not self.has_channels_last:
+            return arrays
+        return [array if array is None or array.ndim < 3 else turn(array) for array in arrays]
 
 
 @dataclasses.dataclass(frozen=True)
