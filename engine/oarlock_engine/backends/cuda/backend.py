@@ -30,7 +30,7 @@ from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm, PooledBatchNo
 _WITH_LOOPS = {
     OPERATORS[f"_contrib_{name}"]
     for name in ("MultiBoxTarget", "MultiBoxDetection", "Proposal", "MultiProposal", "box_nms", "bipartite_matching")
-}
+} | {OPERATORS[name] for name in ("_contrib_Proposal_v3", "MultiProposal", "MultiProposalTarget")}
 _LOOPS, _IMAGES = "Box suppression and matching", "Normalising images"
 
 KERNELS: KernelTable = {
@@ -44,7 +44,10 @@ KERNELS: KernelTable = {
     **{OPERATORS[name]: [CublasProduct] for name in ("dot", "batch_dot")},
     OPERATORS["Pooling"]: [CudaPooling],
     OPERATORS["ROIPooling"]: [CudaROIPooling],
-    **{OPERATORS[f"_contrib_{name}"]: [CudaRegionAverage] for name in ("ROIAlign", "PSROIPooling")},
+    **{
+        OPERATORS[f"_contrib_{name}"]: [CudaRegionAverage]
+        for name in ("ROIAlign", "PSROIPooling", "PSROIALIGNAVEPooling")
+    },
     OPERATORS["_contrib_DeformablePSROIPooling"]: [CudaRegionAverage],
     **{OPERATORS[f"_contrib_{kind}DeformableConvolution"]: [CudaDeformable] for kind in ("", "Modulated")},
     OPERATORS["Dropout"]: [CudaDropout],

@@ -9,7 +9,7 @@ from oarlock_engine.backends.kernel import Kernel, Op, Operands, Site, Work, in_
 from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, channels_last
 from oarlock_engine.operators.detection.position_sensitive import DeformablePSROIPooling
 from oarlock_engine.operators.detection.regions import RegionAverage
-from oarlock_engine.operators.detection.roi_align import ROIAlign
+from oarlock_engine.operators.detection.roi_align import SampledRegions
 from oarlock_engine.operators.detection.roi_pooling import ROIPooling
 
 
@@ -69,7 +69,7 @@ class CudaRegionAverage(_RegionKernel[RegionAverage]):
         self._lanes = lanes_for(channels // classes, site.outputs) if math.prod(grid) == 1 else 1
         self._macros: dict[str, Any] = {"MAP_ROWS": grid[0], "MAP_COLUMNS": grid[1], "PARTS": 0, "SAMPLES": 1}
         trans_std = 0.0
-        if isinstance(op, ROIAlign):
+        if isinstance(op, SampledRegions):
             self._macros |= {"KIND": "ALIGN", "SAMPLES": max(op.sample_ratio, 0), "IS_ALIGNED": op.aligned}
         elif isinstance(op, DeformablePSROIPooling):
             parts, trans_std = 0 if op.no_trans else op.part_count, float(op.trans_std)

@@ -74,6 +74,18 @@ def moved(xp: Any, anchor: Box, offsets: Box) -> Box:
     return offsets[0] * width + x, offsets[1] * height + y, xp.exp(offsets[2]) * width, xp.exp(offsets[3]) * height
 
 
+def moved_pixels(xp: Any, corners: Box, offsets: Box) -> Box:
+    """`moved`, for corners that are the first and the last pixels of a box."""
+    x, y, width, height = to_centres(corners)
+    x, y, width, height = moved(xp, [x, y, width + 1, height + 1], offsets)
+    return to_corners([x, y, width - 1, height - 1])
+
+
+def clipped(xp: Any, corners: Box, height: Array, width: Array) -> Box:
+    """Within an image's pixels. A NaN goes to the origin, where it is too small to count."""
+    return [xp.fmin(xp.fmax(corner, 0), size - 1) for corner, size in zip(corners, (width, height) * 2)]
+
+
 def best_first(xp: Any, scores: Array, valid: Array) -> Array:
     """The order of each row's valid scores, the earliest first among equals. The others follow, as they stood."""
     # Subtracting from zero also makes one value of the two zeros.

@@ -48,6 +48,7 @@ class RegionOperator(Operator):
     inputs: ClassVar[tuple[str, ...]] = ("data", "rois")
     no_gradient = any_dtype = ("rois",)
     scatters = True
+    roi_columns: ClassVar[tuple[str, ...]] = ("image", "x1", "y1", "x2", "y2")
     refuses_bad_rois: ClassVar[bool] = True
     """Those of an image past the last, or that are not finite. A negative image is the usual mark of padding."""
 
@@ -65,8 +66,9 @@ class RegionOperator(Operator):
         require_rank(data, 4)
         if 0 in data:
             raise EngineError(f"data must not be empty, but its shape is {data}.")
-        if rois[1:] != (5,):
-            raise EngineError(f"rois must have shape (R, 5), with rows (image, x1, y1, x2, y2), not {rois}.")
+        if rois[1:] != (width := len(self.roi_columns),):
+            columns = ", ".join(self.roi_columns)
+            raise EngineError(f"rois must have shape (R, {width}), with rows ({columns}), not {rois}.")
 
     def trial_inputs(self, shapes: Shapes, rng: Any) -> Mapping[int, Array]:
         (images, _, height, width), count = shapes[0], shapes[1][0]
@@ -83,7 +85,7 @@ class RegionOperator(Operator):
         if looks and (bad := np.flatnonzero(~(real | (images < 0)))).size:
             raise EngineError(
                 f"roi {bad[0]} is {rois[bad[0]].tolist()}, but must be an image's index, from 0 to {count - 1}, and"
-                " four finite coordinates."
+                " finite coordinates."
             )
         rois = xp.where(real[:, None], rois, 0)
         corners = xp.clip(rois[:, 1:], -_FARTHEST, _FARTHEST)

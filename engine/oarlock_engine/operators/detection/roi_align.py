@@ -7,13 +7,29 @@ from typing import Any
 from oarlock_engine.ir.arrays import Array, Shape
 from oarlock_engine.ir.operator import Arrays, Call, Shapes
 from oarlock_engine.ir.registry import register
+from oarlock_engine.operators.detection.position_sensitive import PositionSensitive
 from oarlock_engine.operators.detection.regions import Bins, Boxes, RegionAverage, divided, require_pooled_size
 from oarlock_engine.operators.nn.taps import Line, between, parts
 from oarlock_engine.support.errors import EngineError
 
 
+class SampledRegions(RegionAverage):
+    sample_ratio: int
+    aligned: bool
+
+    def bins(self, call: Call, boxes: Boxes, inputs: Arrays) -> Iterator[Bins]:
+        pooled = call.outputs[0].shape[2:]
+        down, across = (
+            _Samples(self, call.xp, corners, boxes.real, count, length)
+            for corners, count, length in zip((boxes.down, boxes.across), pooled, call.inputs[0].shape[2:])
+        )
+        size = max(down.most_taps * across.most_taps, call.outputs[0].shape[1])
+        for rois in parts(len(boxes.real), math.prod(pooled) * size):
+            yield Bins.crossing(rois, down.line(rois), across.line(rois))
+
+
 @register("_contrib_ROIAlign")
-class ROIAlign(RegionAverage):
+class ROIAlign(SampledRegions):
     """The mean of `sample_ratio` squared bilinear samples in each bin of each roi; by default, about one a pixel."""
 
     pooled_size: Shape
@@ -36,20 +52,32 @@ class ROIAlign(RegionAverage):
             raise EngineError(f"position_sensitive needs a multiple of {maps} channels, but data has {data[1]}.")
         return [(rois[0], data[1] // maps, *self.pooled_size)]
 
-    def bins(self, call: Call, boxes: Boxes, inputs: Arrays) -> Iterator[Bins]:
-        down, across = (
-            _Samples(self, call.xp, corners, boxes.real, count, length)
-            for corners, count, length in zip((boxes.down, boxes.across), self.pooled_size, call.inputs[0].shape[2:])
-        )
-        size = max(down.most_taps * across.most_taps, call.outputs[0].shape[1])
-        for rois in parts(len(boxes.real), math.prod(self.pooled_size) * size):
-            yield Bins.crossing(rois, down.line(rois), across.line(rois))
+
+@register("_contrib_PSROIALIGNAVEPooling")
+class PSROIAlign(SampledRegions, PositionSensitive):
+    """`ROIAlign` on the maps of `PSROIPooling`. It is the RoI Transformer's (Ding et al., 2019)."""
+
+    spatial_scale: float
+    sampling_ratio: int = 2
+    output_dim: int
+    pooled_size: int
+    group_size: int = 0
+
+    aligned = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_at_least(output_dim=1, pooled_size=1, group_size=0)
+
+    @property
+    def sample_ratio(self) -> int:  # type: ignore[override]
+        return self.sampling_ratio
 
 
 class _Samples:
     """Along one axis. The arrays are (rois, bins, samples), or broadcast to that."""
 
-    def __init__(self, op: ROIAlign, xp: Any, corners: Array, real: Array, bins: int, length: int) -> None:
+    def __init__(self, op: SampledRegions, xp: Any, corners: Array, real: Array, bins: int, length: int) -> None:
         self._xp, self._length, self._real = xp, length, real[:, None, None]
         corners = corners[:, :, None] * op.spatial_scale - (0.5 if op.aligned else 0)
         extents = corners[:, 1:] - corners[:, :1]
