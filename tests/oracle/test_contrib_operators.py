@@ -89,3 +89,13 @@ def test_names_and_shapes_of_image_and_channels_last_layers(agree):
         return names, shapes, [layer.weight.shape for layer in layers]
 
     agree(run)
+
+
+def test_a_name_may_follow_the_attributes(agree):
+    def run(mx):
+        x = mx.sym.var("x")
+        return [
+            net.name for net in (mx.sym.BlockGrad(x, "a"), mx.sym.Activation(x, "relu", "b"), mx.sym.clip(x, 0, 1, "c"))
+        ]
+
+    agree(run)

@@ -9,9 +9,9 @@ from oarlock_mx.symbol import image as image
 from oarlock_mx.symbol import linalg as linalg
 from oarlock_mx.symbol import random as random
 from oarlock_mx.symbol._partitioning import *  # noqa: F403
+from oarlock_mx.symbol._positional import compose_named as _compose
 from oarlock_mx.symbol.creation import *  # noqa: F403
 from oarlock_mx.symbol.symbol import *  # noqa: F403
-from oarlock_mx.symbol.symbol import compose as _compose
 
 globals().update(_calling.operator_functions(_compose, __name__))
 globals().update({name: _operand.binary_function(name, broadcasts=True) for name in _operand.BINARY})
