@@ -57,6 +57,7 @@ class Case:
         self.is_train = True
         self.objective = None
         self.unlike_mxnet = None
+        self.has_mxnet_symbol = True
         self.oracle_dtype = "float32"
         self.is_random = False
         self.tolerance = 1e-4
@@ -75,6 +76,11 @@ class Case:
         """MXNet cannot run this case, or gets it wrong."""
         self.unlike_mxnet = reason
         return self
+
+    def without_symbol(self, reason):
+        """MXNet cannot even build this node."""
+        self.has_mxnet_symbol = False
+        return self.differs(reason)
 
     def without_onednn(self):
         """Compare in float64, which takes MXNet's own kernel: its oneDNN one fails here, or is wrong."""

@@ -4,13 +4,12 @@ import pytest
 
 import oarlock_mx as mx
 from tests.operators.case import all_cases
-from tests.operators.cases.updates import NO_SYMBOL
 from tests.support.compare import assert_close
 
 
 def write(mx, op, input_count, attributes):
     space, function = mx.sym._internal if op.startswith("_") else mx.sym, op
-    if op.startswith(("_contrib_", "_linalg_")) or (op.startswith("_random_") and op.endswith("_like")):
+    if op.startswith(("_contrib_", "_image_", "_linalg_")) or (op.startswith("_random_") and op.endswith("_like")):
         _, module, function = op.split("_", 2)
         space = getattr(mx.sym, module)
     inputs = [mx.sym.Variable(f"in{index}") for index in range(input_count)]
@@ -30,7 +29,7 @@ def read(mx, text, shapes):
     }
 
 
-@pytest.mark.parametrize("case", [case for case in all_cases() if case.unlike_mxnet != NO_SYMBOL], ids=repr)
+@pytest.mark.parametrize("case", [case for case in all_cases() if case.has_mxnet_symbol], ids=repr)
 def test_each_reads_what_the_other_writes(case, mxnet):
     described = case.op, len(case.inputs), case.attributes
     shapes = {f"in{index}": array.shape for index, array in enumerate(case.arrays("float32"))}

@@ -6,8 +6,8 @@ import oarlock_mx as mx
 from tests.operators.case import all_cases
 from tests.operators.running import arguments_of, run_case
 
-# Solvers report to the host through memory that the null GPU never writes.
-SOLVED = ("trsm", "potrf", "slogdet", "gelqf", "syevd")
+# Solvers report to the host through memory that the null GPU never writes. cuFFT makes no plan without a card.
+SOLVED = ("trsm", "potrf", "slogdet", "gelqf", "syevd", "fft")
 CASES = [case for case in all_cases() if not case.op.endswith(SOLVED)]
 
 

@@ -6,7 +6,8 @@ ONLY_ON_GPU = "MXNet has it only on a GPU; test_channels_last.py compares it wit
 def layer(op, data, weight, num_filter, **attributes):
     layout = {3: "NWC", 4: "NHWC", 5: "NDHWC"}[len(data)]
     attributes |= {"kernel": weight[1:-1], "num_filter": num_filter, "no_bias": False, "layout": layout}
-    return Case(op, data, weight, (num_filter,), **attributes).differs(ONLY_ON_GPU)
+    case = Case(op, data, weight, (num_filter,), **attributes)
+    return case.without_symbol("MXNet has NWC only for pooling") if layout == "NWC" else case.differs(ONLY_ON_GPU)
 
 
 CASES = [

@@ -48,5 +48,5 @@ CASES = [
         momentum=0.75,
     )
     .loss(sparseness)
-    .differs("MXNet takes no symbol for the state; test_contrib_operators.py compares it"),
+    .without_symbol("MXNet takes no symbol for the state; test_contrib_operators.py compares it"),
 ]

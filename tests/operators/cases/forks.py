@@ -58,7 +58,7 @@ FORKED = [
     Case("MultiProposalTarget", *HEADS, TRUTHS, given([[5, 19], [0, 8]]), rpn_post_nms_top_n=40, **ANCHORS),
 ]
 CASES = [
-    *(case.differs("It is not in MXNet") for case in FORKED),
+    *(case.without_symbol("It is not in MXNet") for case in FORKED),
     Case("_contrib_RROIAlign", uniform(*MAPS), IN_DEGREES, pooled_size=(2, 3), spatial_scale=0.5),
     Case("_contrib_RROIAlign", uniform(*MAPS), IN_DEGREES, pooled_size=(3, 2), spatial_scale=0.5, sampling_ratio=2),
     Case("_contrib_RROIAlign", spread(MAPS), IN_DEGREES, pooled_size=(2, 2), spatial_scale=0.5).differs(

@@ -11,7 +11,7 @@ SGD_KINDS = [(mp, *kind) for mp in ("", "mp_") for kind in (("", {}), ("mom_", {
 def exactly(name, *inputs, **attributes):
     draws = Case(name, *inputs).inputs
     inputs = [Draw(lambda rng, draw=draw: draw.make(rng).astype("float32"), exact=True) for draw in draws]
-    return Case(name, *inputs, **attributes).differs(NO_SYMBOL)
+    return Case(name, *inputs, **attributes).without_symbol(NO_SYMBOL)
 
 
 def weight(states, shape=(2, 3)):

@@ -25,6 +25,7 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.ir.registry import OPERATORS
 from oarlock_engine.operators.math.chain import Chain
+from oarlock_engine.operators.math.sketches import Transform
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 
 _WITH_LOOPS = {
@@ -61,6 +62,12 @@ class LoopsOnHost(PortableKernel):
     """Where the card's loops have failed their check."""
 
     name = "host"
+    uses_host = True
+
+
+class Uncaptured(PortableKernel):
+    """CuPy keeps only its latest cuFFT plans, and a graph would go on using the memory of one that it had dropped."""
+
     uses_host = True
 
 
@@ -109,4 +116,4 @@ class CudaBackend(Backend):
     def _portable(self, site: Site[Any]) -> Kernel[Any]:
         if type(site.op) in _WITH_LOOPS and not self._trusts_own(_LOOPS):
             return LoopsOnHost(site)
-        return super()._portable(site)
+        return Uncaptured(site) if isinstance(site.op, Transform) else super()._portable(site)

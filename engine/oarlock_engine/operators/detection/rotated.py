@@ -48,7 +48,7 @@ class RotatedAverage(RegionAverage):
         if most <= 0:
             # A bin that is longer than any line through the map gets no more samples than that line would.
             counts = xp.minimum(xp.ceil(sizes), sum(call.inputs[0].shape[2:]))
-            most = int(counts.max()) if len(counts) else 1
+            most = max(int(counts.max()), 1) if len(counts) else 1
         samples = xp.arange(most, dtype=sizes.dtype)
         starts = (xp.arange(bins, dtype=sizes.dtype)[:, None] - bins / 2) * sizes
         return starts + (samples + 0.5) * sizes / counts, (samples < counts) / counts

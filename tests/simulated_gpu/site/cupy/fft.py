@@ -10,5 +10,5 @@ __all__ = ["fft"]
 
 def fft(a, axis=-1):
     if is_capturing():
-        raise NotImplementedError("A plan of cuFFT may allocate, which stream capture forbids.")
+        raise NotImplementedError("A graph would keep no hold on this plan of cuFFT.")
     return computed(lambda values: np.fft.fft(values, axis=axis), require_array(a))
