@@ -8,6 +8,7 @@ from PIL import Image
 
 import oarlock_mx as mx
 from oarlock_engine.data import byte_pixels, codec, jpeg, pixels
+from oarlock_engine.support import imaging
 from tests.support.data_files import damaged
 
 BYTES = np.dtype(np.uint8)
@@ -48,7 +49,7 @@ def test_any_dtype_and_depth_is_resized_as_floats_are(channels, dtype, interpola
             for quality in ("brightness", "contrast", "saturation")
             for channels, factor in ((1, 0.613), (3, 0.377), (3, 1.731))
         ),
-        ("add_lighting", 3, (np.array([0.7, -2, 5]), pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)),
+        ("add_lighting", 3, (np.array([0.7, -2, 5]), imaging.IMAGENET_EIGENVALUES, imaging.IMAGENET_EIGENVECTORS)),
         *(("shift_hls", 3, shifts) for shifts in ((0, 0, 0), (17.3, -31.7, 40.1), (-50.3, 60.3, -90.1))),
     ],
 )

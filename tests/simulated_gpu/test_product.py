@@ -19,7 +19,8 @@ ROOT = Path(__file__).parents[2]
 ON_GPUS = [
     "imperative-context=1",
     "trainer-hybrid=True-each=True-custom=True",
-    "trainer-hybrid=True-hidden=12000",
+    "large_push",
+    "sync_batch_norm-hybrid=True",
     "trainer-optimizer=own",
     "executors-on_store=True",
     "module-contexts=(0, 1, 2)-adds=True",

@@ -30,6 +30,8 @@ class DistributedOptimizer(Optimizer):
     As in Horovod, it shows the attributes of `optimizer`, but one that is set on it does not reach that.
     """
 
+    _takes_lists = True
+
     def __init__(
         self,
         optimizer: Optimizer,

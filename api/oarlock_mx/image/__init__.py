@@ -37,6 +37,7 @@ from oarlock_mx.image._functions import (
     scale_down,
 )
 from oarlock_mx.image._iterator import ImageIter
+from oarlock_mx.image._rotation import imrotate, random_rotate
 from oarlock_mx.image.detection import (
     CreateDetAugmenter,
     CreateMultiRandCropAugmenter,
@@ -87,7 +88,9 @@ __all__ = [
     "imdecode",
     "imread",
     "imresize",
+    "imrotate",
     "random_crop",
+    "random_rotate",
     "random_size_crop",
     "resize_short",
     "scale_down",

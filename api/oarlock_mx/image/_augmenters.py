@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.data import pixels
+from oarlock_engine.support import imaging
 from oarlock_mx.context import cpu
 from oarlock_mx.image import _functions as functions
 from oarlock_mx.image._functions import Size, beside, on_host
@@ -227,7 +228,7 @@ def CreateAugmenter(
         (True, CastAug()),
         (brightness or contrast or saturation, ColorJitterAug(brightness, contrast, saturation)),
         (hue, HueJitterAug(hue)),
-        (pca_noise > 0, LightingAug(pca_noise, pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)),
+        (pca_noise > 0, LightingAug(pca_noise, imaging.IMAGENET_EIGENVALUES, imaging.IMAGENET_EIGENVECTORS)),
         (rand_gray > 0, RandomGrayAug(rand_gray)),
         (mean is not None or std is not None, ColorNormalizeAug(mean, std)),
     ]

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.data import boxes, codec, pixels
+from oarlock_engine.data import boxes, codec
 from oarlock_engine.data.files import PathName
+from oarlock_engine.support import imaging
 from oarlock_engine.support.errors import FormatError
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
@@ -168,7 +169,7 @@ def _drawn(
 
 
 def _show(drawing: np.ndarray, window_name: str, milliseconds: int) -> None:
-    cv2 = pixels.opencv()
+    cv2 = imaging.opencv()
     try:
         cv2.imshow(window_name, drawing)
     except cv2.error:

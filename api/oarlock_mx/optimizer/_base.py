@@ -35,6 +35,8 @@ class Optimizer(TakesRate):
     _overwrites_base_lr = True
     """Whether its rate beats a schedule's, when both were written or neither was."""
     lr_scheduler: Any
+    _takes_lists = False
+    """Whether its updates take lists of indices, weights, gradients and states."""
     _earlier_updates = 0
     """Those made under another schedule. They count for each weight, but not in `num_update`."""
 

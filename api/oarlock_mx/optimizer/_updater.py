@@ -96,6 +96,11 @@ class Updater:
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         many = zip(index, grad, weight, strict=True) if isinstance(index, list | tuple) else [(index, grad, weight)]
         optimizer = self.optimizer
+        if optimizer._takes_lists:
+            indices, grads, weights = map(list, zip(*many))
+            states = [*map(self._state_of, indices, grads, weights)]
+            optimizer.update_multi_precision(indices, weights, grads, states)  # type: ignore[arg-type]
+            return
         if not is_built_in(optimizer):
             for index, grad, weight in many:
                 optimizer.update_multi_precision(index, weight, grad, self._state_of(index, grad, weight))

@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock_engine.data import pixels
 from oarlock_engine.data.options import require
+from oarlock_engine.support import imaging
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -209,5 +210,5 @@ class Augmentation:
             image = colours.shift_hls(image, *shifts.tolist())
         if self.pca_noise:
             amounts = rng.normal(0, self.pca_noise, 3)
-            image = colours.add_lighting(image, amounts, pixels.IMAGENET_EIGENVALUES, pixels.IMAGENET_EIGENVECTORS)
+            image = colours.add_lighting(image, amounts, imaging.IMAGENET_EIGENVALUES, imaging.IMAGENET_EIGENVECTORS)
         return image

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.backends.cpu.compiling import compiled_exactly, inlined
-from oarlock_engine.data.pixels import LUMA, lighting
+from oarlock_engine.data.pixels import lighting
+from oarlock_engine.support.imaging import LUMA
 
 _single = np.float32
 _RED, _GREEN, _BLUE = LUMA

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from oarlock_engine.support.imaging import LUMA, opencv
+
 NEAREST, LINEAR, CUBIC, AREA, LANCZOS, BY_SIZE, AT_RANDOM = 0, 1, 2, 3, 4, 9, 10
 INTERPOLATIONS = (NEAREST, LINEAR, CUBIC, AREA, LANCZOS, BY_SIZE, AT_RANDOM)
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-# The principal components of ImageNet's colours, one in each column, and their standard deviations.
-IMAGENET_EIGENVALUES = np.array([55.46, 4.794, 1.148])
-IMAGENET_EIGENVECTORS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.814], [-0.5836, -0.6948, 0.4203]])
 _YIQ_OF_RGB = np.array([LUMA, [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 _CROP_ATTEMPTS = 10
 _MOST_CHANNELS = 4
@@ -32,15 +30,6 @@ class Box(NamedTuple):
     y: int
     width: int
     height: int
-
-
-@functools.cache
-def opencv() -> Any:
-    """Loaded at its first use. Readers have threads or processes of their own, and its pool can hang after a fork."""
-    import cv2
-
-    cv2.setNumThreads(0)
-    return cv2
 
 
 @functools.cache

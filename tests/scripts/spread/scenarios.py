@@ -224,6 +224,38 @@ def executors(on_store, hidden=8):
 
 
 @scenario()
+def large_push():
+    store, copies = mx.kv.create("device"), [nd.random.uniform(shape=100_000, ctx=ctx) for ctx in GPUS]
+    store.init(0, copies[0])
+    for _ in range(2):
+        store.pushpull(0, copies)
+    return copies
+
+
+@scenario({"hybrid": False}, {"hybrid": True})
+def sync_batch_norm(hybrid):
+    results, ((data, label),) = [], batches(1)
+    for contexts in (GPUS, [mx.cpu()]):
+        mx.random.seed(0), np.random.seed(0)
+        net = gluon.nn.HybridSequential()
+        net.add(gluon.nn.Dense(5), gluon.contrib.nn.SyncBatchNorm(num_devices=len(contexts)), gluon.nn.Dense(1))
+        net.initialize(mx.init.Xavier(), contexts)
+        net.hybridize(hybrid)
+        trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.1})
+        for _ in range(3):
+            parts = zip(gluon.utils.split_and_load(data, contexts), gluon.utils.split_and_load(label, contexts))
+            with autograd.record():
+                losses = [(net(x).reshape(-1) - y) ** 2 for x, y in parts]
+            for loss in losses:
+                loss.backward()
+            trainer.step(len(data))
+        results.append([parameter.list_data()[-1] for parameter in net.collect_params().values()])
+    for synced, whole in zip(*results):
+        np.testing.assert_allclose(synced.asnumpy(), whole.asnumpy(), atol=1e-5)
+    return [array + 1 for array in results[0]]
+
+
+@scenario()
 def executor_on_host_arrays():
     x, grad = nd.array([1, 2]), nd.ones(2)
     executor = (mx.sym.var("x") ** 2).bind(GPUS[1], [x], [grad], "add")
