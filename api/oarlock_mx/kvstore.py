@@ -202,8 +202,8 @@ class KVStore:
         """Over contexts and copies of the script. Each is on every worker that has a part of it."""
         compress, sums = self._compression, {}
         for name, arrays in given.items():
-            if compress and len(arrays) > 1 and "device" in self._type:
-                arrays = [compress((name, array.context), array) for array in arrays]
+            if compress and self._type not in _DISTRIBUTED:
+                arrays = [compress((name, position), array) for position, array in enumerate(arrays)]
             sums[name] = summed(arrays, homes[name])
         if self._type in _DISTRIBUTED and (compress or self.num_workers > 1):
             own = {

@@ -88,3 +88,15 @@ def test_values_that_are_not_numbers_are_found(ctx):
     for name in ("isnan", "isinf", "isfinite"):
         found = getattr(mx.nd.contrib, name)(mx.nd.array(values)).asnumpy()
         np.testing.assert_array_equal(found, getattr(np, name)(values).astype("float32"), strict=True)
+
+
+def test_shared_arguments_are_the_other_executors_own():
+    net = mx.sym.BatchNorm(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, name="layer"), name="norm")
+    first = net.simple_bind(mx.cpu(), data=(4, 3))
+    second = net.simple_bind(mx.cpu(), shared_arg_names=["layer_weight"], shared_exec=first, data=(2, 3))
+    for role, shared in [
+        ("arg_dict", ["layer_weight"]),
+        ("grad_dict", ["layer_weight"]),
+        ("aux_dict", [*first.aux_dict]),
+    ]:
+        assert [name for name, array in getattr(second, role).items() if array is getattr(first, role)[name]] == shared

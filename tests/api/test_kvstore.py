@@ -176,3 +176,28 @@ def test_refusals(call, message):
     store.init(0, mx.nd.ones(2))
     with pytest.raises((mx.MXNetError, TypeError), match=message):
         call(store)
+
+
+def two_bits(gradients, threshold):
+    """What is sent at each push."""
+    owed = 0
+    for gradient in gradients:
+        owed = owed + gradient
+        yield (sent := np.where(np.abs(owed) >= threshold, np.sign(owed) * threshold, 0))
+        owed = owed - sent
+
+
+def test_two_bit_compression_carries_over_what_it_leaves_out(on_copies):
+    gradients = np.random.default_rng(0).normal(size=(3, 5, 11)).astype("float32")
+    expected = np.sum([list(two_bits(own, 0.75)) for own in gradients], axis=0).tolist()
+
+    def pushed(store, parts):
+        store.set_gradient_compression({"type": "2bit", "threshold": 0.75})
+        store.init(0, mx.nd.zeros(11))
+        results = [mx.nd.zeros(11) for _ in range(5)]
+        for step, out in enumerate(results):
+            store.pushpull(0, [mx.nd.array(own[step], mx.cpu(at)) for at, own in enumerate(parts)], out)
+        return [out.asnumpy().tolist() for out in results]
+
+    assert pushed(mx.kv.create("device"), gradients) == expected
+    assert on_copies(lambda store: pushed(store, [gradients[store.rank]])) == [expected] * 3

@@ -90,6 +90,12 @@ TROUBLE = """
             except mx.MXNetError as error:
                 print(str(error).splitlines()[0])
         print(train(1).shape)
+        with autograd.train_mode():
+            alone = nd.contrib.SyncBatchNorm(*(nd.ones(n, mx.gpu(1)) for n in [(2, 3), 3, 3, 3, 3]), key="a", ndev=2)
+        try:
+            alone.asnumpy()
+        except mx.MXNetError as error:
+            print(str(error).splitlines()[0])
         nd.Custom(nd.zeros(1, mx.gpu(1)), op_type="probe", asks="never read")
     else:
         os.kill(ask("pid"), getattr(signal, sys.argv[1]))
@@ -104,10 +110,11 @@ def troubled(folder, *arguments):
 
 def test_a_failure_comes_at_the_next_read_and_training_can_go_on(tmp_path):
     done = troubled(tmp_path, "fail", "3")
-    first, error, again, after = done.stdout.splitlines()
+    first, error, again, after, alone = done.stdout.splitlines()
     line = next(at for at, text in enumerate(TROUBLE.splitlines(), 1) if "nonsense" in text)
     assert (first, again, after) == ("went on", error, "(2, 2)"), done.stderr
     assert f"on gpu(1) for line {line} of trouble.py: Custom(probe) failed" in error
+    assert "waits for 2 contexts, but only gpu(1) ran it" in alone
     assert (done.returncode, "KeyError: 'never read'" in done.stderr) == (1, True)
 
 

@@ -172,7 +172,7 @@ class OnExecutors(_Module):
 
     def _start_optimizer(self) -> None:
         store = self._binding.weights.store = self._kvstore or kvstores.create("device")
-        if self._compression_params:
+        if self._compression_params and (len(self._context) > 1 or "dist" in store.type):
             store.set_gradient_compression(self._compression_params)
         self._updater, self.optimizer_initialized = Updater(self._optimizer), True
         store._set_updater(self._updater)

@@ -240,6 +240,9 @@ class Weights:
             for share in self.shares if self.is_spread else ():
                 share.run("broadcast_weights")
         _placing.catch_up()
+        if self.is_spread and _placing.worker_of(self.first.context):
+            # Nothing else holds the script back, and the batches that it sends would pile up.
+            self.first.ask("route")()
         self.is_stale = True
 
     def _aux_states(self, only_trained: bool) -> list[HostArrays]:

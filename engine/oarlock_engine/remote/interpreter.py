@@ -6,6 +6,7 @@ import functools
 import itertools
 import socket
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -20,6 +21,7 @@ from oarlock_engine.parallel.data_parallel import FlatSums
 from oarlock_engine.parallel.exchange import Exchange
 from oarlock_engine.support.errors import EngineError
 
+_BEAT_SECONDS = 0.5
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -143,10 +145,14 @@ class Lane:
     def _serve(self) -> None:
         running_lane.set(self)
         current_meeting.set(self._meet)
+        next_beat = 0.0
         while True:
             self.interpreter.take_turn(self)
             while self.commands:
                 self._run(*self.commands.popleft())
+                if self.address.worker and (now := time.monotonic()) > next_beat:
+                    next_beat = now + _BEAT_SECONDS
+                    self.interpreter.send(0, "beat")
 
     def _run(self, function: Any, arguments: tuple[Any, ...], results: Any, line: tuple[str, int]) -> None:
         try:
@@ -188,6 +194,8 @@ class Interpreter:
         self.waiters = 1 if rank else 0
         self.meetings: dict[str, tuple[int, list[tuple[Address, Hashable, np.ndarray]]]] = {}
         """On worker 0, those that still lack members: how many they need, and who has come."""
+        self.beats = 0
+        """On worker 0. It grows while the others get on with their work, however long their queues are."""
         self.sums: dict[tuple[int, ...], FlatSums] = {}
         """By the workers that take part."""
         self._device = device
@@ -213,6 +221,9 @@ class Interpreter:
     def deliver(self, kind: str, *contents: Any) -> None:
         if kind == "meeting":
             self._join(*contents)
+            return
+        if kind == "beat":
+            self.beats += 1
             return
         if kind == "is it quiet":
             self.send(0, "mail", *contents, self.is_quiet())

@@ -102,12 +102,12 @@ class Team:
 
     def sum(self, parts: Sequence[Handle]) -> list[Handle]:
         """See `Bucket.add`. It is queued when any other work is, unless that is done under `bucketing`."""
+        if self._turns.is_open:
+            self.catch_up()
         with self._lock:
             if self.bucket is not None and not self.bucket.can_take(parts):
                 self._queue_bucket()
             if self.bucket is None:
-                if self._turns.is_open:
-                    self.catch_up()
                 self.bucket = Bucket(scripts_line())
             return self.bucket.add(parts)
 
@@ -190,7 +190,7 @@ class Team:
             self._turns.note_generators()
 
     def _let_lanes_run(self, tag: Hashable, worker: int) -> Any:
-        interpreter, idle, since_failure = self.interpreter, 0.0, 0.0
+        interpreter, idle, since_failure, beats = self.interpreter, 0.0, 0.0, self.interpreter.beats
 
         def is_over() -> bool:
             if self._loss is not None:
@@ -212,13 +212,14 @@ class Team:
                 with interpreter.changed:
                     if interpreter.changed.wait_for(is_over, _TICK):
                         break
-                idle = 0 if interpreter.running else idle + _TICK
+                idle = 0 if interpreter.running or interpreter.beats != beats else idle + _TICK
+                beats = interpreter.beats
                 since_failure += _TICK * bool(interpreter.failures)
                 if idle and idle % _BEFORE_A_ROLL_CALL == 0 and interpreter.meetings and self._all_are_quiet():
                     interpreter.call_off_meetings()
                 elif idle > self._deadline:
                     who = f"Worker {worker}" if worker else "A worker"
-                    self.lose(f"{who} did not finish its part within the deadline of {self._deadline:g} s.")
+                    self.lose(f"{who} finished nothing within the deadline of {self._deadline:g} s.")
         finally:
             with interpreter.changed:
                 interpreter.waiters -= 1

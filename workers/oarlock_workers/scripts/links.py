@@ -83,14 +83,14 @@ class Listener:
             threading.Thread(target=self._read, args=server.accept()[:1], name="link", daemon=True).start()
 
     def _read(self, connection: socket.socket) -> None:
-        sender = None
-        with connection, contextlib.suppress(OSError, EOFError):
+        with contextlib.ExitStack() as ending, connection, contextlib.suppress(OSError, EOFError):
             # Anyone can connect, so nothing is unpickled until the key has been proved.
             connection.settimeout(_GREETING_SECONDS)
             connection.sendall(challenge := secrets.token_bytes(_CHALLENGE_BYTES))
             expected = _proof(self._key, challenge)
             if hmac.compare_digest(_received(connection, len(expected)).tobytes(), expected):
                 sender, shared = _next_message(connection, None)
+                ending.callback(self._on_end, sender)
                 memory = shared and shared.open()
                 connection.sendall(bytes([memory is not None]))
                 connection.settimeout(None)
@@ -98,8 +98,6 @@ class Listener:
                 ring = None if memory is None else _Ring(memory)
                 while True:
                     self._deliver(*_next_message(connection, ring))
-        if sender is not None:
-            self._on_end(sender)
 
 
 class Link:
