@@ -8,26 +8,6 @@ from oarlock_engine.ir.arrays import FLOAT32, DType, Spec
 from oarlock_engine.ir.operator import Arrays, Call, Operator
 from oarlock_engine.operators.nn.batch_norm import BatchNormOp
 
-NARROWING = frozenset({"Convolution", "Deconvolution", "FullyConnected", "dot", "batch_dot"})
-FOLLOWING = frozenset(
-    {"Activation", "BatchNorm", "Concat", "Dropout", "LeakyReLU", "Pad", "Pooling", "SliceChannel", "SwapAxis"}
-    | {
-        "_contrib_SyncBatchNorm",
-        "add_n",
-        "clip",
-        "elemwise_add",
-        "relu",
-        "reverse",
-        "sigmoid",
-        "slice",
-        "slice_axis",
-        "stack",
-        "tanh",
-        "transpose",
-    }
-)
-"""With the views, these stay in half precision if their data arrives so. Everything else runs as the graph says."""
-
 
 def narrow(lowered: TaskList, half: DType) -> None:
     """The graph's variables and outputs keep their dtypes, so weights and the sums of their gradients stay float32."""
@@ -44,8 +24,10 @@ def narrow(lowered: TaskList, half: DType) -> None:
 
     for task in lowered.tasks:
         op, data = task.op, _data_positions(task)
-        follows = op.name in FOLLOWING or op.is_view
-        narrows = bool(data) and (op.name in NARROWING or (follows and all(task.inputs[at] in made_as for at in data)))
+        follows = op.precision == "follows" or op.is_view
+        narrows = bool(data) and (
+            op.precision == "half" or (follows and all(task.inputs[at] in made_as for at in data))
+        )
         dtypes = [half if narrows and at in data else slot.spec.dtype for at, slot in enumerate(task.inputs)]
         inputs, outputs = [version(slot, dtype, task.label) for slot, dtype in zip(task.inputs, dtypes)], task.outputs
         if narrows:

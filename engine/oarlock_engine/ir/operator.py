@@ -108,6 +108,8 @@ class Operator:
     """Every input's gradient is the output's, so its backward needs no work."""
     keeps_layout: ClassVar[bool] = False
     """Axis 1 still means channels in its output, so channels-last data should stay so. Implied by `same_shape`."""
+    precision: ClassVar[str] = "given"
+    """Under mixed precision it runs in "half", or "follows" its data into half as a view does, or as it is "given"."""
     is_random: ClassVar[bool] = False
     scatters: ClassVar[bool] = False
     """Its backward uses `add.at`."""

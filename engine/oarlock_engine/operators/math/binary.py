@@ -235,6 +235,7 @@ class ElementwiseAdd(Elementwise):
     operation = ADD
     reads = ("grad",)
     passes_gradient = True
+    precision = "follows"
 
 
 # fmt: off
@@ -271,6 +272,7 @@ class AddN(Operator):
 
     variadic = same_shape = passes_gradient = True
     reads = ("grad",)
+    precision = "follows"
 
     num_args: int
 

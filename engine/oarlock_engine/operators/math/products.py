@@ -64,6 +64,8 @@ def _as_matrix(shape: Shape, sums_first: bool) -> Shape:
 class Dot(Product):
     """The product summed over the last axis of `lhs` and the first of `rhs`. Transposing takes the opposite end."""
 
+    precision = "half"
+
     def output_shapes(self, shapes: Shapes) -> Shapes:
         left, rows = _summed_and_kept(shapes[0], self.transpose_a)
         right, columns = _summed_and_kept(shapes[1], not self.transpose_b)
@@ -77,6 +79,8 @@ class Dot(Product):
 @register("batch_dot")
 class BatchDot(Product):
     """The matrix product of the last two axes, for each position on the others."""
+
+    precision = "half"
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         lhs, rhs = shapes

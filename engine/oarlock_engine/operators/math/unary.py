@@ -43,6 +43,7 @@ def _row(
     value: Callable[..., Array] | None = None,
     takes_integers: bool = False,
     rounds: bool = False,
+    precision: str = "given",
 ) -> None:
     """Define an operator. Without a `value`, it is the function of that name in NumPy and CuPy."""
     members: dict[str, Any] = {"no_gradient": ("data",)}
@@ -50,6 +51,7 @@ def _row(
         formula = Formula(gradient)
         array_names = {"grad": "grad", "x": "data", "y": "output"}
         members = {"gradient": formula, "reads": tuple(array_names[read] for read in formula.reads if read != "xp")}
+    members["precision"] = precision
     value = value or (lambda xp, x: getattr(xp, name)(x))
     define(Unary, name, summary, value=Formula(value), takes_integers=takes_integers, rounds=rounds, **members)
 
@@ -113,7 +115,7 @@ _row("arccos", "The inverse cosine.", lambda xp, grad, x: -grad / xp.sqrt(1 - x 
 _row("arctan", "The inverse tangent.", lambda grad, x: grad / (1 + x * x))
 _row("sinh", "The hyperbolic sine.", lambda xp, grad, x: grad * xp.cosh(x))
 _row("cosh", "The hyperbolic cosine.", lambda xp, grad, x: grad * xp.sinh(x))
-_row("tanh", "The hyperbolic tangent.", lambda grad, y: grad * (1 - y * y))
+_row("tanh", "The hyperbolic tangent.", lambda grad, y: grad * (1 - y * y), precision="follows")
 _row("arcsinh", "The inverse hyperbolic sine.", lambda xp, grad, x: grad / xp.hypot(x, 1))
 _row("arccosh", "The inverse hyperbolic cosine.", lambda xp, grad, x: grad / xp.sqrt(x * x - 1))
 _row("arctanh", "The inverse hyperbolic tangent.", lambda grad, x: grad / (1 - x * x))
@@ -129,7 +131,7 @@ _row("gamma", "The gamma function.",
 _row("gammaln", "The logarithm of the gamma function's absolute value.",
      lambda xp, grad, x: grad * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gammaln(x))
 
-_row("sigmoid", "`1 / (1 + exp(-x))`.", lambda grad, y: grad * y * (1 - y), lambda xp, x: 1 / (1 + xp.exp(-x)))
+_row("sigmoid", "`1 / (1 + exp(-x))`.", lambda grad, y: grad * y * (1 - y), lambda xp, x: 1 / (1 + xp.exp(-x)), precision="follows")
 _row("softsign", "`x / (1 + abs(x))`.", lambda grad, x: grad / (1 + abs(x)) ** 2, lambda x: x / (1 + abs(x)))
 # fmt: on
 
@@ -142,6 +144,7 @@ class Relu(Unary):
     gradient = Formula(lambda grad, y: grad * (y > 0))
     reads = ("grad", "output")
     takes_integers = True
+    precision = "follows"
 
 
 def _clamp(xp: Any, data: Array, low: float, high: float) -> Array:
@@ -174,6 +177,7 @@ class Clip(Operator):
 
     same_shape = True
     reads = ("grad", "data")
+    precision = "follows"
 
     a_min: float
     a_max: float

@@ -30,6 +30,7 @@ class ActivationOp(Operator):
     act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]
 
     same_shape = True
+    precision = "follows"
 
     def backward_reads(self) -> BackwardReads:
         return self._reading("grad", "data" if self.act_type == "softsign" else "output")
@@ -79,6 +80,7 @@ class LeakyReLUOp(Operator):
     inputs = ("data", "gamma")
     initializers = {"gamma": '["Constant", {"value": 0.25}]'}
     keeps_layout = True
+    precision = "follows"
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
@@ -178,6 +180,7 @@ class DropoutOp(Operator):
     reads = ("grad",)
     same_shape = True
     is_random = True
+    precision = "follows"
 
     def __post_init__(self) -> None:
         if not 0 <= self.p <= 1:

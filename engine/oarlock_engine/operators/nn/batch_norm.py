@@ -35,6 +35,7 @@ class BatchNormOp(Operator):
     initializers = {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'}
     reads = ("grad", "data", "gamma", "mean", "var")
     keeps_layout = True
+    precision = "follows"
 
     def visible_outputs(self) -> int:
         return 3 if self.output_mean_var else 1

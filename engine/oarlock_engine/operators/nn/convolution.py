@@ -103,6 +103,8 @@ class Convolution(FilterLayer):
     no_bias: bool = False
     layout: str | None = None
 
+    precision = "half"
+
     def filtering(self, data: Shape) -> Filtering:
         return Filtering(Windows.over(data[2:], self.kernel, self.stride, self.dilate, self.pad), self.num_group)
 
@@ -142,6 +144,8 @@ class Deconvolution(FilterLayer):
     num_group: int = 1
     no_bias: bool = True
     layout: str | None = None
+
+    precision = "half"
 
     def filtering(self, data: Shape) -> Filtering:
         rank = len(self.kernel)

@@ -28,6 +28,8 @@ class FullyConnected(WeightedOperator):
     no_bias: bool = False
     flatten: bool = True
 
+    precision = "half"
+
     def __post_init__(self) -> None:
         if self.num_hidden < 1:
             raise EngineError(f"num_hidden must be positive, not {self.num_hidden}.")

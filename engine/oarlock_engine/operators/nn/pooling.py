@@ -32,6 +32,7 @@ class Pooling(LaidOutOperator):
 
     hints = ("cudnn_off",)
     keeps_layout = True
+    precision = "follows"
 
     def __post_init__(self) -> None:
         super().__post_init__()

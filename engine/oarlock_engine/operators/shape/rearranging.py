@@ -38,6 +38,8 @@ class Transpose(AxisPermutation):
 
     axes: Shape = ()
 
+    precision = "follows"
+
     def order(self, rank: int) -> list[int]:
         order = [normalize_axis(axis, rank) for axis in self.axes or reversed(range(rank))]
         if sorted(order) != list(range(rank)):
@@ -51,6 +53,8 @@ class SwapAxis(AxisPermutation):
 
     dim1: int = 0
     dim2: int = 0
+
+    precision = "follows"
 
     def order(self, rank: int) -> list[int]:
         first, second = normalize_axis(self.dim1, rank), normalize_axis(self.dim2, rank)
@@ -140,6 +144,7 @@ class Reverse(Operator):
 
     reads = ("grad",)
     same_shape = True
+    precision = "follows"
 
     def _axes(self, rank: int) -> tuple[int, ...]:
         return tuple({normalize_axis(axis, rank) for axis in self.axis})
@@ -168,6 +173,7 @@ class Pad(Operator):
 
     reads = ("grad",)
     keeps_layout = True
+    precision = "follows"
 
     @property
     def _widths(self) -> list[tuple[int, int]]:

@@ -52,6 +52,8 @@ class Slice(Windowed):
     end: tuple[int | None, ...]
     step: tuple[int | None, ...] = ()
 
+    precision = "follows"
+
     def window(self, shapes: Shapes) -> Window:
         step = self.step or (None,) * len(self.begin)
         if not len(self.begin) == len(self.end) == len(step) <= len(shapes[0]):
@@ -71,6 +73,8 @@ class SliceAxis(Windowed):
     axis: int
     begin: int
     end: int | None
+
+    precision = "follows"
 
     def window(self, shapes: Shapes) -> Window:
         shape = shapes[0]
@@ -110,6 +114,7 @@ class Split(Operator):
 
     reads = ("grad",)
     keeps_layout = True
+    precision = "follows"
 
     def __post_init__(self) -> None:
         if self.num_outputs < 1:
@@ -202,6 +207,7 @@ class Concat(Operator):
     variadic = True
     reads = ("grad",)
     keeps_layout = True
+    precision = "follows"
 
     def __post_init__(self) -> None:
         _require_inputs(self.num_args)
@@ -232,6 +238,7 @@ class Stack(Operator):
 
     variadic = True
     reads = ("grad",)
+    precision = "follows"
 
     def __post_init__(self) -> None:
         _require_inputs(self.num_args)
