@@ -85,7 +85,7 @@ def test_an_update_can_write_to_its_weight(ctx):
         (lambda: nd.split_v2(nd.ones(4), (3, 2)), "must rise"),
         (lambda: nd.Crop(nd.ones((1, 1, 2, 2)), h_w=(3, 1)), "does not fit"),
         (lambda: nd.ctc_loss(nd.ones((4, 1, 3)), nd.array([[3]])), "label 3 is out of range"),
-        (lambda: mx.sym.RNN(state_size=2, num_layers=1, mode="lstm", projection_size=1), "projection_size"),
+        (lambda: mx.sym.RNN(state_size=2, num_layers=1, mode="gru", projection_size=1), "projection_size"),
     ],
 )
 def test_refusals_name_the_cause(call, message):

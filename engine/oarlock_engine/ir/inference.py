@@ -8,7 +8,7 @@ from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, FLOAT64, UNKNOWN, DType, Shape, Spec, is_complete, merged
 from oarlock_engine.ir.attributes import parse_attribute
 from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
-from oarlock_engine.ir.operator import Operator, PartialDTypes, PartialShapes
+from oarlock_engine.ir.operator import Operator, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.ir.rules import checked_dtypes, checked_shapes, exact_dtypes, output_shapes
 from oarlock_engine.support.errors import EngineError
 
@@ -87,6 +87,57 @@ def _parameter_shapes(op: Operator, data: Shape) -> PartialShapes:
     return [None if one is None or other is None else _agreed(one, other) for one, other in zip(first, second)]
 
 
+def _tried(op: Operator, inputs: Shapes) -> list[Shape] | None:
+    """The outputs' shapes, or None if `op` refuses these inputs."""
+    try:
+        checked_shapes(op, inputs, op.input_names())
+        return output_shapes(op, inputs)
+    except EngineError:
+        return None
+
+
+def _length_from_outputs(op: Operator, inputs: Shapes, outputs: PartialShapes) -> int | None:
+    """The inputs' only unknown length, if a known length of an output grows in step with it."""
+
+    def tried(length: int) -> list[Shape]:
+        return _tried(op, [_filled(shape, length) for shape in inputs]) or []
+
+    small, large = _TRIAL_LENGTHS
+    for index, (actual, first, second) in enumerate(zip(outputs, tried(small), tried(large))):
+        for axis, (wanted, low, high) in enumerate(zip(actual or (), first, second)):
+            # With a slope under 1, as of a stride, several lengths give the same output.
+            slope, rest = divmod(high - low, large - small)
+            if wanted != UNKNOWN and slope > 0 and not rest and (length := small + (wanted - low) // slope) > 0:
+                found = tried(length)
+                return length if found and found[index][axis : axis + 1] == (wanted,) else None
+    return None
+
+
+def _length_from_inputs(op: Operator, inputs: Shapes) -> int | None:
+    """The length of the one axis on which some inputs are unknown, if the others leave each of them no choice."""
+    candidates = {1, _TRIAL_LENGTHS[0]}.union(*filter(is_complete, inputs))
+    accepted = [length for length in candidates if _tried(op, [_filled(shape, length) for shape in inputs])]
+    if len(accepted) != 1:
+        return None
+    for moved in (index for index, shape in enumerate(inputs) if not is_complete(shape)):
+        if _tried(op, [_filled(shape, accepted[0] * (1 + (at == moved))) for at, shape in enumerate(inputs)]):
+            return None
+    return accepted[0]
+
+
+def _completed_inputs(op: Operator, inputs: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+    """What follows of the inputs' unknown lengths, such as a first state's batch size or a flattened weight's width."""
+    inputs = op.input_shapes(inputs, outputs)
+    ranked = [shape for shape in inputs if shape is not None]
+    axes = [axis for shape in ranked for axis, length in enumerate(shape) if length == UNKNOWN]
+    if len(ranked) < len(inputs) or len(set(axes)) != 1 or op.runs_user_code:
+        return inputs
+    length = _length_from_outputs(op, ranked, outputs) if len(axes) == 1 and any(outputs) else None
+    if length is None and any(map(is_complete, ranked)):
+        length = _length_from_inputs(op, ranked)
+    return inputs if length is None else [_filled(shape, length) for shape in ranked]
+
+
 def _fixed_dtypes(op: Operator) -> PartialDTypes:
     """The dtypes of the outputs, such as a cast's, that do not depend on that of the only input."""
     try:
@@ -135,6 +186,10 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape | None], results: Parti
                 if shape is not None and entry not in known:
                     learn(entry, shape)
         if not all(is_complete(known.get(entry)) for entry in inputs):
+            so_far = ([known.get(entry) for entry in entries] for entries in (inputs, outputs))
+            for entry, shape in zip(inputs, _completed_inputs(op, *so_far)):
+                if shape is not None:
+                    learn(entry, shape)
             return False
         for entry, shape in zip(outputs, output_shapes(op, [known[entry] for entry in inputs]), strict=True):
             learn(entry, legacy_shapes.read(shape) or () if op.has_legacy_shapes and not inputs else shape)

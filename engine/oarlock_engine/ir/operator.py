@@ -164,6 +164,10 @@ class Operator:
             raise EngineError(f"its inputs must have one shape, but they have {', '.join(map(str, shapes))}.")
         return [shapes[0]] * len(self.output_names())
 
+    def input_shapes(self, shapes: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        """What follows of incomplete inputs from the outputs, where trying lengths in the other rules cannot tell."""
+        return shapes
+
     def lifted(self, shape: Shape) -> Shape:
         """What a shape that may be a scalar's is for this operator. Callers of `output_shapes` apply it."""
         return shape or ((1,) if self.has_legacy_shapes else ())

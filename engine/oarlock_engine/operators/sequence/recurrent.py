@@ -1,18 +1,21 @@
 """The fused recurrent network. Backward runs the steps again, so nothing is kept for it but the inputs."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from oarlock_engine.ir import keys
-from oarlock_engine.ir.arrays import Array, Shape
+from oarlock_engine.ir.arrays import Array, MaybeArray, Shape, is_complete
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import require_rank
 from oarlock_engine.operators.math.sums import product, total
+from oarlock_engine.operators.nn.labels import as_indices
+from oarlock_engine.operators.shape.slicing import Concat
 from oarlock_engine.support.errors import EngineError
 
 Pullback = Callable[..., Any]
@@ -37,14 +40,19 @@ def _tanh_cell(xp: Any, fed: Array, recurrent: Array, states: Arrays) -> tuple[A
     return [hidden], lambda grad: (gates := grad * (1 - hidden * hidden), gates, [0])
 
 
-def _lstm_cell(xp: Any, fed: Array, recurrent: Array, states: Arrays) -> tuple[Arrays, Pullback]:
+def _lstm_cell(
+    xp: Any, fed: Array, recurrent: Array, states: Arrays, clip: Callable[[Array], Array] | None = None
+) -> tuple[Arrays, Pullback]:
     raw = xp.split(fed + recurrent, 4, axis=1)
     admit, keep, emit, news = *(_sigmoid(xp, raw[gate]) for gate in (0, 1, 3)), xp.tanh(raw[2])
-    cell = keep * states[1] + admit * news
+    unclipped = keep * states[1] + admit * news
+    cell = clip(unclipped) if clip else unclipped
     squashed = xp.tanh(cell)
 
     def pullback(of_hidden: Array, of_cell: Array) -> Any:
         of_cell = of_cell + of_hidden * emit * (1 - squashed * squashed)
+        if clip:
+            of_cell = xp.where(cell == unclipped, of_cell, 0)
         parts = [
             of_cell * news * admit * (1 - admit),
             of_cell * states[1] * keep * (1 - keep),
@@ -72,41 +80,69 @@ def _gru_cell(xp: Any, fed: Array, recurrent: Array, states: Arrays) -> tuple[Ar
 _CELLS = {"rnn_relu": (_relu_cell, 1), "rnn_tanh": (_tanh_cell, 1), "lstm": (_lstm_cell, 4), "gru": (_gru_cell, 3)}
 
 
-def _sweep(xp: Any, cell: Any, data: Array, weights: Arrays, states: Arrays, taped: bool) -> Any:
-    """One direction of one layer: every step's hidden state, the last states, and if `taped` a working pullback."""
-    input_weight, hidden_weight, input_bias, hidden_bias = weights
-    rows = data.reshape(-1, data.shape[2])
-    fed = (rows @ input_weight.T + input_bias).reshape(*data.shape[:2], -1)
+class _Weights(NamedTuple):
+    """Those of one direction of one layer."""
+
+    input: Array
+    hidden: Array
+    input_bias: Array
+    hidden_bias: Array
+    projection: MaybeArray = None
+
+
+def _sweep(xp: Any, cell: Any, data: Array, live: MaybeArray, weights: _Weights, states: Arrays, taped: bool) -> Any:
+    """One direction of one layer: every step's output, the last states, and if `taped` a working pullback.
+
+    `live`, of (time, batch, 1), says which steps are within their sequences. None means all.
+    """
+
+    def if_live(step: int | slice, value: Array, otherwise: Any = 0) -> Array:
+        return value if live is None else xp.where(live[step], value, otherwise)
+
+    def flat(array: Array) -> Array:
+        return array.reshape(-1, array.shape[2])
+
+    # Padding may hold anything, and a NaN there would reach the weights' gradients.
+    rows, projection = flat(if_live(slice(None), data)), weights.projection
+    fed = (rows @ weights.input.T + weights.input_bias).reshape(*data.shape[:2], -1)
     history, tape = [states[0]], []
     for step in range(len(data)):
-        states, step_back = cell(xp, fed[step], states[0] @ hidden_weight.T + hidden_bias, states)
+        (wide, *others), step_back = cell(xp, fed[step], states[0] @ weights.hidden.T + weights.hidden_bias, states)
+        following = [wide if projection is None else wide @ projection.T, *others]
+        states = [if_live(step, new, old) for new, old in zip(following, states)]
         history.append(states[0])
-        tape += [step_back] * taped
+        tape += [(step_back, wide)] * taped
     hidden = xp.stack(history)
 
     def pullback(of_outputs: Array, of_states: Arrays) -> Any:
-        of_fed, of_recurrent = xp.empty_like(fed), xp.empty_like(fed)
+        of_fed, of_recurrent, of_hidden = xp.empty_like(fed), xp.empty_like(fed), []
         for step in reversed(range(len(data))):
-            of_fed[step], of_recurrent[step], direct = tape[step](of_states[0] + of_outputs[step], *of_states[1:])
-            of_states = [direct[0] + of_recurrent[step] @ hidden_weight, *direct[1:]]
-        of_fed, of_recurrent = of_fed.reshape(len(rows), -1), of_recurrent.reshape(len(rows), -1)
-        before = hidden[:-1].reshape(len(rows), -1)
+            first, *others = (if_live(step, grad) for grad in (of_states[0] + of_outputs[step], *of_states[1:]))
+            of_hidden.append(first)
+            of_wide = first if projection is None else first @ projection
+            of_fed[step], of_recurrent[step], direct = tape[step][0](of_wide, *others)
+            earlier = [direct[0] + of_recurrent[step] @ weights.hidden, *direct[1:]]
+            of_states = [if_live(step, new, old) for new, old in zip(earlier, of_states)]
+        of_fed, of_recurrent = flat(of_fed), flat(of_recurrent)
         of_weights = [
             product(of_fed.T, rows),
-            product(of_recurrent.T, before),
+            product(of_recurrent.T, flat(hidden[:-1])),
             total(of_fed, 0),
             total(of_recurrent, 0),
         ]
-        return (of_fed @ input_weight).reshape(data.shape), of_weights, of_states
+        if projection is not None:
+            of_weights.append(product(xp.concatenate(of_hidden[::-1]).T, xp.concatenate([wide for _, wide in tape])))
+        return (of_fed @ weights.input).reshape(data.shape), of_weights, of_states
 
-    return hidden[1:], states, pullback
+    return if_live(slice(None), hidden[1:]), states, pullback
 
 
 @register("RNN")
 class Recurrent(Operator):
     """Layers of plain, LSTM or GRU cells over (time, batch, features), with dropout of `p` between layers.
 
-    `parameters` holds the input and hidden weights of each layer and direction, and then their biases likewise.
+    `parameters` holds the input, hidden and any projection weights of each layer and direction, and then their biases
+    likewise. Beyond its `sequence_length`, a sequence gives zeros and keeps its states.
     """
 
     state_size: int
@@ -121,7 +157,8 @@ class Recurrent(Operator):
     lstm_state_clip_nan: bool = False
     use_sequence_length: bool = False
 
-    inputs = ("data", "parameters", "state", "state_cell")
+    inputs = ("data", "parameters", "state", "state_cell", "sequence_length")
+    no_gradient = any_dtype = ("sequence_length",)
     reads = ("grad", "inputs")
     is_random = True
 
@@ -129,47 +166,78 @@ class Recurrent(Operator):
         if min(self.state_size, self.num_layers) < 1 or not 0 <= self.p < 1:
             raise EngineError("state_size and num_layers must be positive, and p from 0 up to 1.")
         for name in ("projection_size", "lstm_state_clip_min", "lstm_state_clip_max"):
-            if getattr(self, name) is not None:
-                raise EngineError(f"{name} is not supported.")
-        for name in ("lstm_state_clip_nan", "use_sequence_length"):
-            if getattr(self, name):
-                raise EngineError(f"{name}=True is not supported.")
+            if getattr(self, name) is not None and self.mode != "lstm":
+                raise EngineError(f"{name} is for mode='lstm', not {self.mode!r}.")
+        if self.projection_size is not None and self.projection_size < 1:
+            raise EngineError(f"projection_size must be positive or None, not {self.projection_size}.")
+        low, high = self.lstm_state_clip_min, self.lstm_state_clip_max
+        if (low, high) != (None, None) and (low is None or high is None or low > high):
+            raise EngineError(f"lstm_state_clip_min and lstm_state_clip_max must be a range, not {low} and {high}.")
 
     @property
     def _directions(self) -> Shape:
         return (1, -1) if self.bidirectional else (1,)
 
+    @property
+    def _output_size(self) -> int:
+        return self.projection_size or self.state_size
+
+    @property
+    def _state_count(self) -> int:
+        return 2 if self.mode == "lstm" else 1
+
     def input_names(self) -> Sequence[str]:
-        return self.inputs if self.mode == "lstm" else self.inputs[:3]
+        return self.inputs[: 2 + self._state_count] + self.inputs[4:] * self.use_sequence_length
 
     def output_names(self) -> Sequence[str]:
-        return ("output", "state_output", "statecell_output")[
-            : len(self.input_names()) - 1 if self.state_outputs else 1
-        ]
+        return ("output", "state_output", "statecell_output")[: 1 + self._state_count * self.state_outputs]
 
-    def _parameter_shapes(self, features: int) -> list[Shape]:
-        size, gates, ways = self.state_size, self.state_size * _CELLS[self.mode][1], len(self._directions)
+    def _parameter_shapes(self, features: int) -> dict[tuple[int, str], Shape]:
+        """By sweep and field of `_Weights`, in the order in which they are stored."""
+        size, gates, ways = self._output_size, self.state_size * _CELLS[self.mode][1], len(self._directions)
         widths = [features] * ways + [size * ways] * (ways * (self.num_layers - 1))
-        return [*((gates, n) for width in widths for n in (width, size)), *[(gates,)] * (2 * len(widths))]
+        shapes: dict[tuple[int, str], Shape] = {}
+        for sweep, width in enumerate(widths):
+            shapes[sweep, "input"], shapes[sweep, "hidden"] = (gates, width), (gates, size)
+            if self.projection_size:
+                shapes[sweep, "projection"] = (size, self.state_size)
+        return shapes | dict.fromkeys(itertools.product(range(len(widths)), ("input_bias", "hidden_bias")), (gates,))
 
-    def _unpacked(self, parameters: Array, features: int) -> list[Arrays]:
-        """Views of each sweep's two weights and two biases."""
-        shapes = self._parameter_shapes(features)
-        edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
-        parts = [parameters[start:stop].reshape(shape) for (start, stop), shape in zip(edges, shapes)]
-        half = len(parts) // 2
-        return [parts[at : at + 2] + parts[half + at : half + at + 2] for at in range(0, half, 2)]
+    def _unpacked(self, parameters: Array, features: int) -> list[_Weights]:
+        """Views, for each sweep."""
+        sweeps: list[dict[str, Array]] = [{} for _ in range(self.num_layers * len(self._directions))]
+        start = 0
+        for (sweep, field), shape in self._parameter_shapes(features).items():
+            sweeps[sweep][field] = parameters[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        return [_Weights(**fields) for fields in sweeps]
 
     def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
         data = shapes[0]
         if data is None:
             return shapes
         require_rank(data, 3)
-        state = (self.num_layers * len(self._directions), data[1], self.state_size)
-        return [data, (sum(map(math.prod, self._parameter_shapes(data[2]))),), state, state][: len(shapes)]
+        sweeps = self.num_layers * len(self._directions)
+        expected = {
+            "data": data,
+            "parameters": (sum(map(math.prod, self._parameter_shapes(data[2]).values())),),
+            "state": (sweeps, data[1], self._output_size),
+            "state_cell": (sweeps, data[1], self.state_size),
+            "sequence_length": (data[1],),
+        }
+        return [expected[name] for name in self.input_names()]
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        return [(*shapes[0][:2], self.state_size * len(self._directions)), *shapes[2:]][: len(self.output_names())]
+        return [(*shapes[0][:2], self._output_size * len(self._directions)), *shapes[2:]][: len(self.output_names())]
+
+    def _cell(self, xp: Any) -> Any:
+        if self.lstm_state_clip_min is None:
+            return _CELLS[self.mode][0]
+        # fmax prefers a number to a NaN.
+        larger = xp.fmax if self.lstm_state_clip_nan else xp.maximum
+        return functools.partial(
+            _lstm_cell, clip=lambda cell: xp.minimum(larger(cell, self.lstm_state_clip_min), self.lstm_state_clip_max)
+        )
 
     def _dropped(self, call: Call, layer: int, array: Array) -> Array:
         if not (layer and self.p and call.is_train):
@@ -179,6 +247,9 @@ class Recurrent(Operator):
 
     def _run(self, call: Call, inputs: Arrays, taped: bool) -> tuple[Arrays, list[Pullback]]:
         xp, (data, parameters, *first) = call.xp, inputs
+        live = None
+        if self.use_sequence_length:
+            live = xp.arange(len(data)).reshape(-1, 1, 1) < as_indices(first.pop()).reshape(1, -1, 1)
         weights = self._unpacked(parameters, data.shape[2])
         last: list[Arrays] = []
         pullbacks = []
@@ -186,7 +257,8 @@ class Recurrent(Operator):
             data, halves = self._dropped(call, layer, data), []
             for way in self._directions:
                 start = [state[len(last)] for state in first]
-                hidden, end, pullback = _sweep(xp, _CELLS[self.mode][0], data[::way], weights[len(last)], start, taped)
+                steps = data[::way], None if live is None else live[::way]
+                hidden, end, pullback = _sweep(xp, self._cell(xp), *steps, weights[len(last)], start, taped)
                 halves.append(hidden[::way])
                 last.append(end)
                 pullbacks.append(pullback)
@@ -198,7 +270,7 @@ class Recurrent(Operator):
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, grad, (_, pullbacks) = call.xp, grads[0], self._run(call, inputs, taped=True)
-        of_parameters, *of_first = (xp.zeros(array.shape, grad.dtype) for array in inputs[1:])
+        of_parameters, *of_first = (xp.zeros(array.shape, grad.dtype) for array in inputs[1 : 2 + self._state_count])
         of_last = grads[1:] or of_first
         slots = self._unpacked(of_parameters, inputs[0].shape[2])
         for layer in reversed(range(self.num_layers)):
@@ -206,7 +278,22 @@ class Recurrent(Operator):
             for index, (way, half) in enumerate(zip(self._directions, xp.split(grad, ways, axis=2)), layer * ways):
                 of_data, of_weights, of_states = pullbacks[index](half[::way], [each[index] for each in of_last])
                 below = below + of_data[::way]
-                for slot, value in zip([*slots[index], *(each[index] for each in of_first)], of_weights + of_states):
+                for slot, value in zip([*(each[index] for each in of_first), *slots[index]], of_states + of_weights):
                     slot[...] = value
             grad = self._dropped(call, layer, xp.asarray(below))
         return [grad, of_parameters, *of_first]
+
+
+@register("_rnn_param_concat")
+class ParameterConcat(Concat):
+    """Joins flat weights into the `parameters` of an `RNN`, whose size then decides those that are unknown."""
+
+    def input_shapes(self, shapes: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        # Only the first layer's input weights can be unknown, and both directions' have one size.
+        whole, known = outputs[0], [shape for shape in shapes if is_complete(shape)]
+        if not is_complete(whole) or len(whole) != 1 or len(known) == len(shapes):
+            return shapes
+        size, rest = divmod(whole[0] - sum(map(math.prod, known)), len(shapes) - len(known))
+        if rest or size < 1:
+            raise EngineError(f"its inputs, {', '.join(map(str, shapes))}, cannot make up {whole[0]} values.")
+        return [shape if is_complete(shape) else (size,) for shape in shapes]

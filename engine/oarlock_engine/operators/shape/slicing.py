@@ -192,7 +192,7 @@ def _require_inputs(num_args: int) -> None:
         raise EngineError("it needs at least one input.")
 
 
-@register("Concat", "concat", "_rnn_param_concat")
+@register("Concat", "concat")
 class Concat(Operator):
     """The inputs joined along the axis `dim`."""
 
