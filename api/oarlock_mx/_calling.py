@@ -53,6 +53,9 @@ def split_arguments(operator: type[Operator], args: Sequence[Any], kwargs: Mappi
             arguments.named[key] = value
         elif key in arguments.attributes:
             raise TypeError(f"{operator.name}: {key!r} was given twice.")
+        elif key.startswith("__") and key.endswith("__"):
+            # An annotation, such as the `__layout__` of a cell's state, means something only to a symbol.
+            continue
         elif key not in operator.inputs:
             arguments.attributes[key] = value
         elif value is not None:

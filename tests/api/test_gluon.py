@@ -175,7 +175,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
         ("gluon.Trainer([net[0].bias], 'sgd').step(1)", UserWarning, "ignore_stale_grad"),
         ("nn.Conv2D(2, 3, layout='NHWC')", mx.MXNetError, "NHWC"),
         ("nn.Embedding(2, 3, sparse_grad=True)", mx.MXNetError, "sparse_grad"),
-        ("gluon.rnn.LSTM(4)", mx.MXNetError, "gluon.rnn"),
+        ("gluon.rnn.LSTM(4, layout='NCT')", ValueError, "NCT"),
         ("gluon.contrib.nn.SyncBatchNorm()", mx.MXNetError, "SyncBatchNorm"),
     ],
 )

@@ -65,7 +65,7 @@ MISTAKES = {
     "needs the array 'gru_i2h_weight'": lambda: mx.rnn.GRUCell(2).unpack_weights({}),
     "7 values are not": lambda: mx.rnn.FusedRNNCell(2).unpack_weights({"lstm_parameters": mx.nd.array(np.ones(7))}),
     "unfuse": lambda: mx.rnn.FusedRNNCell(2)(DATA, []),
-    "ConvLSTMCell is not supported": lambda: mx.rnn.ConvLSTMCell((1, 2, 2), 2),
+    "must be odd": lambda: mx.rnn.ConvLSTMCell((1, 2, 4, 4), 3, h2h_kernel=(2, 2)),
 }
 
 

@@ -24,7 +24,7 @@ def test_what_is_absent_fails_by_name(use, name):
 
 
 def test_what_is_absent_can_be_named_until_it_is_used():
-    class Cell(mx.rnn.ConvLSTMCell):
+    class Kernels(mx.rtc.CudaModule):
         pass
 
     @mx.use_np
@@ -36,7 +36,7 @@ def test_what_is_absent_can_be_named_until_it_is_used():
         pass
 
     assert not isinstance(mx.nd.ones(1), mx.nd.sparse.RowSparseNDArray)
-    for unusable, name in ((Cell, "ConvLSTMCell"), (Block, "use_np"), (function, "use_np_shape")):
+    for unusable, name in ((Kernels, "CudaModule"), (Block, "use_np"), (function, "use_np_shape")):
         with pytest.raises(mx.MXNetError, match=name):
             unusable()
 

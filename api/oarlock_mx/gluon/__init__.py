@@ -1,10 +1,9 @@
 """`mx.gluon`: models as blocks that own their parameters, trained with autograd."""
 
-from oarlock_mx._absent import absent_module
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.gluon import block, contrib, data, loss, model_zoo, nn, parameter, trainer, utils
+from oarlock_mx.gluon import block, contrib, data, loss, model_zoo, nn, parameter, rnn, trainer, utils
 from oarlock_mx.gluon.block import Block, HybridBlock, SymbolBlock
-from oarlock_mx.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
+from oarlock_mx.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict, tensor_types
 from oarlock_mx.gluon.trainer import Trainer
 
 __all__ = [
@@ -23,8 +22,9 @@ __all__ = [
     "model_zoo",
     "nn",
     "parameter",
+    "rnn",
+    "tensor_types",
     "trainer",
     "utils",
 ]
-rnn = absent_module("mx.gluon.rnn")
 __getattr__ = missing_attribute(__name__)

@@ -2,5 +2,9 @@
 
 from oarlock_mx.gluon._parameter import Constant, DeferredInitializationError, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict
+from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.symbol.symbol import Symbol
 
-__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
+__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
+
+tensor_types = (Symbol, NDArray)

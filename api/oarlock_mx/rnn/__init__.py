@@ -1,20 +1,24 @@
 """`mx.rnn`: recurrent cells that build symbols, and the sentences and checkpoints that go with them."""
 
-from oarlock_mx._absent import absent as _absent
 from oarlock_mx._calling import missing_attribute as _missing_attribute
 from oarlock_mx.rnn import rnn_cell
-from oarlock_mx.rnn._base import BaseRNNCell, RNNParams
+from oarlock_mx.rnn._base import BaseRNNCell, RNNParams, rnn_unroll
 from oarlock_mx.rnn._cells import GRUCell, LSTMCell, RNNCell
 from oarlock_mx.rnn._checkpoints import do_rnn_checkpoint, load_rnn_checkpoint, save_rnn_checkpoint
 from oarlock_mx.rnn._containers import BidirectionalCell, SequentialRNNCell
+from oarlock_mx.rnn._convolutional import BaseConvRNNCell, ConvGRUCell, ConvLSTMCell, ConvRNNCell
 from oarlock_mx.rnn._fused import FusedRNNCell
 from oarlock_mx.rnn._modifiers import DropoutCell, ModifierCell, ResidualCell, ZoneoutCell
 from oarlock_mx.rnn.io import BucketSentenceIter, encode_sentences
 
 __all__ = [
+    "BaseConvRNNCell",
     "BaseRNNCell",
     "BidirectionalCell",
     "BucketSentenceIter",
+    "ConvGRUCell",
+    "ConvLSTMCell",
+    "ConvRNNCell",
     "DropoutCell",
     "FusedRNNCell",
     "GRUCell",
@@ -29,9 +33,8 @@ __all__ = [
     "encode_sentences",
     "load_rnn_checkpoint",
     "rnn_cell",
+    "rnn_unroll",
     "save_rnn_checkpoint",
 ]
 
-_ABSENT = ("BaseConvRNNCell", "ConvGRUCell", "ConvLSTMCell", "ConvRNNCell", "rnn_unroll")
-globals().update({_name: _absent(f"mx.rnn.{_name}") for _name in _ABSENT})
 __getattr__ = _missing_attribute(__name__)

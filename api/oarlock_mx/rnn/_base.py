@@ -119,6 +119,20 @@ class BaseRNNCell:
         return sym.Activation(inputs, act_type=activation, **kwargs)
 
 
+def rnn_unroll(
+    cell: BaseRNNCell,
+    length: int,
+    inputs: Any = None,
+    begin_state: Any = None,
+    input_prefix: str = "",
+    layout: str = "NTC",
+) -> Step:
+    """The older form of `cell.unroll`. With no `inputs`, the steps are variables: "t0_data" and so on."""
+    if inputs is None:
+        inputs = [sym.Variable(f"{input_prefix}t{step}_data") for step in range(length)]
+    return cell.unroll(length, inputs, begin_state, layout)
+
+
 def take(weights: Weights, name: str) -> Any:
     if name not in weights:
         raise KeyError(f"The cell needs the array {name!r}, but there are only: {', '.join(weights) or 'none'}.")

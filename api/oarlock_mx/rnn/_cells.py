@@ -15,6 +15,8 @@ class _DenseCell(BaseRNNCell):
 
     _mode: str
     _state_count = 1
+    _channel_axis = 1
+    _activation: Any = "tanh"
 
     def __init__(self, num_hidden: int, prefix: str, params: RNNParams | None, input_bias: Any = None) -> None:
         super().__init__(prefix, params)
@@ -33,6 +35,10 @@ class _DenseCell(BaseRNNCell):
     def _next_name(self) -> str:
         self._counter += 1
         return f"{self._prefix}t{self._counter}_"
+
+    def _split(self, gates: Symbol, name: str) -> Symbol:
+        axis: dict[str, Any] = {} if self._channel_axis == 1 else {"axis": self._channel_axis}
+        return sym.SliceChannel(gates, num_outputs=len(self._gate_names), name=name, **axis)
 
     def _project(self, inputs: Symbol, states: Sequence[Symbol], name: str) -> tuple[Any, Any]:
         if len(states) != self._state_count:
@@ -77,11 +83,11 @@ class LSTMCell(_DenseCell):
         name = self._next_name()
         fed, recurrent = self._project(inputs, states, name)
         admit, keep, news, emit = (
-            sym.Activation(part, act_type="tanh" if gate == "c" else "sigmoid", name=name + gate)
-            for gate, part in zip("ifco", sym.SliceChannel(fed + recurrent, num_outputs=4, name=f"{name}slice"))
+            self._get_activation(part, self._activation if gate == "c" else "sigmoid", name=name + gate)
+            for gate, part in zip("ifco", self._split(fed + recurrent, f"{name}slice"))
         )
         memory = sym.elemwise_add(keep * states[1], admit * news, name=f"{name}state")
-        hidden = sym.elemwise_mul(emit, sym.Activation(memory, act_type="tanh"), name=f"{name}out")
+        hidden = sym.elemwise_mul(emit, self._get_activation(memory, self._activation), name=f"{name}out")
         return hidden, [hidden, memory]
 
 
@@ -89,6 +95,7 @@ class GRUCell(_DenseCell):
     """As in cuDNN, the reset gate acts after the state's dense layer."""
 
     _mode = "gru"
+    _layer_mark = "_"
 
     def __init__(self, num_hidden: int, prefix: str = "gru_", params: RNNParams | None = None) -> None:
         super().__init__(num_hidden, prefix, params)
@@ -96,13 +103,13 @@ class GRUCell(_DenseCell):
     def __call__(self, inputs: Symbol, states: Sequence[Symbol]) -> Step:
         name = self._next_name()
         fed, recurrent = (
-            sym.SliceChannel(gates, num_outputs=3, name=f"{name}_{source}_slice")
-            for source, gates in zip(("i2h", "h2h"), self._project(inputs, states, f"{name}_"))
+            self._split(gates, f"{name}_{source}_slice")
+            for source, gates in zip(("i2h", "h2h"), self._project(inputs, states, name + self._layer_mark))
         )
         reset, keep = (
             sym.Activation(fed[at] + recurrent[at], act_type="sigmoid", name=f"{name}_{gate}_act")
             for at, gate in enumerate("rz")
         )
-        news = sym.Activation(fed[2] + reset * recurrent[2], act_type="tanh", name=f"{name}_h_act")
+        news = self._get_activation(fed[2] + reset * recurrent[2], self._activation, name=f"{name}_h_act")
         hidden = sym.elemwise_add((1.0 - keep) * news, keep * states[0], name=f"{name}out")
         return hidden, [hidden]

@@ -2,8 +2,8 @@
 
 from oarlock_mx._absent import absent_module
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.gluon.contrib import nn
+from oarlock_mx.gluon.contrib import nn, rnn
 
-__all__ = ["nn"]
-globals().update({name: absent_module(f"mx.gluon.contrib.{name}") for name in ("cnn", "data", "estimator", "rnn")})
+__all__ = ["nn", "rnn"]
+globals().update({name: absent_module(f"mx.gluon.contrib.{name}") for name in ("cnn", "data", "estimator")})
 __getattr__ = missing_attribute(__name__)
