@@ -1,4 +1,4 @@
-"""Classes that can be asked for by name: metrics, initializers, optimizers and schedulers."""
+"""Classes that can be asked for by name: metrics, initializers, optimizers, schedulers, and those of `mx.registry`."""
 
 import inspect
 import json
@@ -6,22 +6,31 @@ import re
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
+from oarlock_mx.base import RefusedValueError
+
 Base = TypeVar("Base")
+_CLASSES: dict[type, dict[str, Any]] = {}
 
 
 class Registry(Generic[Base]):
-    """The subclasses of `base_class`, by names in any case. Errors call them a `kind`."""
+    """The subclasses of `base_class`, by names in any case. Errors call them a `kind`.
+
+    All registries of one base class hold the same classes.
+    """
 
     def __init__(self, kind: str, base_class: type[Base]) -> None:
         self.kind = kind
         self.base_class = base_class
-        self.classes: dict[str, type[Base]] = {}
+        self.classes: dict[str, type[Base]] = _CLASSES.setdefault(base_class, {})
 
     def register(self, cls: Any, *aliases: str) -> Any:
         """Add `cls` under its own name and the aliases, and return it. The latest class keeps a contested name."""
+        return self.register_as(cls, getattr(cls, "__name__", ""), *aliases)
+
+    def register_as(self, cls: Any, *names: str) -> Any:
         if not (isinstance(cls, type) and issubclass(cls, self.base_class)):
             raise TypeError(f"Only a subclass of {self.base_class.__name__} can be registered, not {cls!r}.")
-        self.classes.update(dict.fromkeys(map(str.lower, (cls.__name__, *aliases)), cls))
+        self.classes.update(dict.fromkeys(map(str.lower, names), cls))
         return cls
 
     def create(self, wanted: Any, /, *args: Any, **kwargs: Any) -> Base:
@@ -37,7 +46,9 @@ class Registry(Generic[Base]):
         name, options = self._name_and_options(wanted)
         cls = self.classes.get(name.lower())
         if cls is None:
-            raise ValueError(f"There is no {self.kind} called {name!r}; use one of {', '.join(sorted(self.classes))}.")
+            raise RefusedValueError(
+                f"There is no {self.kind} called {name!r}; use one of {', '.join(sorted(self.classes))}."
+            )
         options |= kwargs
         try:
             return cls(*args, **options)

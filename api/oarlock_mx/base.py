@@ -31,6 +31,10 @@ _C_INTERFACE = ("_LIB", "NDArrayHandle", "SymbolHandle", "c_array", "c_str", "c_
 globals().update({name: absent(f"mx.base.{name}") for name in _C_INTERFACE})
 
 
+class RefusedValueError(ValueError, AssertionError):
+    """A wrong argument that MXNet refuses with an `assert`, which programs catch."""
+
+
 class NotImplementedForSymbol(MXNetError, TypeError):
     """Something that needs values was asked of a Symbol. `alias` is the operator that calls `function`, if any."""
 

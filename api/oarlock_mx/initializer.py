@@ -18,6 +18,7 @@ from oarlock_mx._registry import Registry
 from oarlock_mx.base import MXNetError
 from oarlock_mx.ndarray.creation import load
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.registry import get_alias_func
 
 __all__ = [
     "Bilinear",
@@ -35,6 +36,7 @@ __all__ = [
     "Uniform",
     "Xavier",
     "Zero",
+    "alias",
     "create",
     "register",
 ]
@@ -195,6 +197,9 @@ _registry = Registry("initializer", Initializer)
 def register(klass: Any) -> Any:
     """A class decorator that lets `create`, and so a variable's `init=`, find a subclass by its name."""
     return _registry.register(klass)
+
+
+alias = get_alias_func(Initializer, "initializer")
 
 
 def create(initializer: Any, *args: Any, **kwargs: Any) -> Initializer:

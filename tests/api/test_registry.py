@@ -1,5 +1,6 @@
 import pytest
 
+import oarlock_mx as mx
 from oarlock_mx._registry import Registry
 
 
@@ -58,3 +59,30 @@ def test_what_is_no_boat_is_refused(boats):
         boats.create(3)
     with pytest.raises(ValueError, match=r"JSON .* is broken"):
         boats.create('["skiff"')
+
+
+def test_a_program_can_register_its_own_kind_of_class():
+    class Tokenizer:
+        def __init__(self, size=1):
+            self.size = size
+
+    @mx.registry.get_alias_func(Tokenizer, "tokenizer")("WP")
+    @mx.registry.get_register_func(Tokenizer, "tokenizer")
+    class WordPiece(Tokenizer):
+        pass
+
+    create = mx.registry.get_create_func(Tokenizer, "kind")
+    assert mx.registry.get_registry(Tokenizer) == {"wordpiece": WordPiece, "wp": WordPiece}
+    made = [create("wp", 2), create(kind="WordPiece", size=2), create('{"kind": "wp", "size": 2}')]
+    assert [(type(each), each.size) for each in made] == [(WordPiece, 2)] * 3
+    with pytest.raises(AssertionError, match="wordpiece, wp"):
+        create("bpe")
+
+
+def test_mx_registry_shares_the_built_in_registries():
+    class Halves(mx.init.Initializer):
+        pass
+
+    mx.registry.get_register_func(mx.init.Initializer, "initializer")(Halves, "registered_halves")
+    assert isinstance(mx.init.create("registered_halves"), Halves)
+    assert mx.registry.get_registry(mx.metric.EvalMetric)["acc"] is mx.metric.Accuracy
