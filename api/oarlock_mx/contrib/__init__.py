@@ -1,16 +1,16 @@
-"""`mx.contrib`: other names for `mx.nd.contrib` and `mx.sym.contrib`, and the first autograd."""
+"""`mx.contrib`: other names for `mx.nd.contrib` and `mx.sym.contrib`, text, and the first autograd."""
 
 from oarlock_mx._absent import absent_module
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.contrib import autograd
+from oarlock_mx.contrib import autograd, io, text
 from oarlock_mx.ndarray import contrib as ndarray
 from oarlock_mx.symbol import contrib as symbol
 
-__all__ = ["autograd", "nd", "ndarray", "sym", "symbol"]
+__all__ = ["autograd", "io", "nd", "ndarray", "sym", "symbol", "text"]
 
 nd = ndarray
 sym = symbol
 
-_ABSENT = ("amp", "io", "onnx", "quant", "quantization", "tensorboard", "tensorrt", "text")
+_ABSENT = ("amp", "onnx", "quant", "quantization", "tensorboard", "tensorrt")
 globals().update({name: absent_module(f"mx.contrib.{name}") for name in _ABSENT})
 __getattr__ = missing_attribute(__name__)

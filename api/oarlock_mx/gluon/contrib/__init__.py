@@ -1,9 +1,7 @@
-"""`mx.gluon.contrib`: of its packages, Oarlock has `nn`."""
+"""`mx.gluon.contrib`: further layers, cells and datasets, and a training loop."""
 
-from oarlock_mx._absent import absent_module
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.gluon.contrib import nn, rnn
+from oarlock_mx.gluon.contrib import cnn, data, estimator, nn, rnn
 
-__all__ = ["nn", "rnn"]
-globals().update({name: absent_module(f"mx.gluon.contrib.{name}") for name in ("cnn", "data", "estimator")})
+__all__ = ["cnn", "data", "estimator", "nn", "rnn"]
 __getattr__ = missing_attribute(__name__)
