@@ -31,3 +31,17 @@ def nest(structure: Any, items: Iterator[Any], container: type | None = None) ->
     if isinstance(structure, tuple):
         return (container or structure[0])([nest(part, items, container) for part in structure[1:]])
     return None if structure is None else next(items)
+
+
+def format_of(structure: Any) -> Any:
+    """As MXNet describes it, and toolkits save it in JSON: 0 for an array, -1 for None, and lists."""
+    if isinstance(structure, tuple):
+        return [format_of(part) for part in structure[1:]]
+    return -1 if structure is None else 0
+
+
+def structure_from(form: Any) -> Any:
+    """The reverse of `format_of`. A positive number is a list of that many arrays."""
+    if isinstance(form, list | tuple):
+        return (list, *map(structure_from, form))
+    return (list, *[_LEAF] * form) if form > 0 else None if form < 0 else _LEAF

@@ -24,7 +24,7 @@ def test_pretrained_weights_come_from_the_models_folder_or_not_at_all(tmp_path, 
         parameter._finish_deferred_init()
     net.save_parameters(tmp_path / "saved")
     content = (tmp_path / "saved").read_bytes()
-    monkeypatch.setitem(model_store._SHORT_HASHES, "squeezenet1.1", hashlib.sha1(content).hexdigest()[:8])
+    monkeypatch.setitem(model_store._model_sha1, "squeezenet1.1", hashlib.sha1(content).hexdigest()[:8])
     path = tmp_path / f"models/squeezenet1.1-{model_store.short_hash('squeezenet1.1')}.params"
     path.parent.mkdir()
     path.write_bytes(content)

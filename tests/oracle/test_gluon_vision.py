@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx.gluon.model_zoo.model_store import _SHORT_HASHES
+from oarlock_mx.gluon.model_zoo.model_store import _model_sha1
 from tests.oracle.test_detection_data import assert_same_distributions
 from tests.support.compare import assert_close
 from tests.support.data_files import image_records, picture, png
 
 
-@pytest.mark.parametrize("name", _SHORT_HASHES)
+@pytest.mark.parametrize("name", _model_sha1)
 def test_every_model_has_mxnets_layers_under_mxnets_names(mxnet, name):
     def describe(mx, name):
         import json

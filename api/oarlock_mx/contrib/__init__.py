@@ -13,4 +13,7 @@ sym = symbol
 
 _ABSENT = ("amp", "onnx", "quant", "quantization", "tensorboard", "tensorrt")
 globals().update({name: absent_module(f"mx.contrib.{name}") for name in _ABSENT})
+# Toolkits ask whether it has been started, to choose constants that half precision can hold.
+globals()["amp"].amp = absent_module("mx.contrib.amp.amp")
+globals()["amp"].amp._amp_initialized = False
 __getattr__ = missing_attribute(__name__)

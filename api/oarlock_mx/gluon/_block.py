@@ -13,6 +13,7 @@ from oarlock_mx._scope import ScopeStack
 from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._parameter import Contexts, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, load_into, read_named, without_kinds
+from oarlock_mx.gluon._summary import summarize
 from oarlock_mx.gluon.utils import HookHandle
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -86,6 +87,10 @@ class Block:
 
     def _changed(self) -> None:
         """Its children, parameters or dtypes are no longer what they were."""
+
+    def _clear_cached_op(self) -> None:
+        """MXNet's name, by which toolkits drop a block's traces after changing its settings."""
+        self._changed()
 
     def __repr__(self) -> str:
         lines = [f"  ({key}): " + repr(child).replace("\n", "\n  ") for key, child in self._children.items()]
@@ -254,8 +259,9 @@ class Block:
     def forward(self, *args: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward.")
 
-    def summary(self, *inputs: Any) -> NoReturn:
-        raise MXNetError(refusal("Block.summary"))
+    def summary(self, *inputs: Any) -> None:
+        """Run a forward, and print each layer's output shape and number of parameters."""
+        print(summarize(self, inputs))
 
     def register_op_hook(self, callback: Any, monitor_all: bool = False) -> NoReturn:
         raise MXNetError(refusal("Block.register_op_hook"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock_engine.ir.arrays import Shape, as_dtype
 from oarlock_engine.ir.legacy_shapes import is_complete
-from oarlock_mx import _tape, initializer
+from oarlock_mx import _tape, autograd, initializer
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, current_context
 from oarlock_mx.ndarray.creation import array, zeros
@@ -30,6 +30,10 @@ class _Pending:
     contexts: list[Context]
     chosen: Any
     default: Any
+
+
+def _other_name(name: str) -> Any:
+    return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
 
 
 class Parameter:
@@ -220,6 +224,10 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """Its copy on `ctx`: by default the only one, or the current context's."""
+        return self._copy_on(ctx)
+
+    def _copy_on(self, ctx: Context | None) -> NDArray:
+        """A subclass's `data` may give something computed from this, as weight dropout does."""
         copies = self._initialized()
         if ctx is None:
             ctx = next(iter(copies)) if len(copies) == 1 else current_context()
@@ -231,7 +239,7 @@ class Parameter:
         return list(self._initialized().values())
 
     def grad(self, ctx: Context | None = None) -> NDArray:
-        if (gradient := self.data(ctx).grad) is None:
+        if (gradient := self._copy_on(ctx).grad) is None:
             raise RuntimeError(f"Parameter {self.name!r} has no gradient, since its grad_req is 'null'.")
         return gradient
 
@@ -269,6 +277,53 @@ class Parameter:
         self._dtype, self._variable = dtype, None
         self._copies = {ctx: copy.detach().astype(dtype) for ctx, copy in self._copies.items()}
         self._attach_gradients()
+
+    # What follows is its state under MXNet's private names. Toolkits read them, and copy them to a parameter that
+    # takes this one's place.
+
+    _stype = _grad_stype = "default"
+    _trainer = None
+    """In MXNet, the Trainer that holds its sparse rows."""
+    _allow_deferred_init = _other_name("allow_deferred_init")
+    _var = _other_name("_variable")
+    _deferred_init = _other_name("_pending")
+
+    @property
+    def _data(self) -> list[NDArray] | None:
+        return list(self._copies.values()) or None
+
+    @_data.setter
+    def _data(self, arrays: Sequence[NDArray] | None) -> None:
+        self._copies = {copy.context: copy for copy in arrays or ()}
+
+    @property
+    def _grad(self) -> list[NDArray] | None:
+        return self.list_grad() if self._copies and self._grad_req != "null" else None
+
+    @_grad.setter
+    def _grad(self, gradients: Sequence[NDArray] | None) -> None:
+        for copy, gradient in zip(self._copies.values(), gradients or ()):
+            if copy.grad is not gradient:
+                autograd.mark_variables([copy], [gradient], self._grad_req)
+
+    @property
+    def _ctx_list(self) -> list[Context] | None:
+        return list(self._copies) or None
+
+    @_ctx_list.setter
+    def _ctx_list(self, contexts: Any) -> None:
+        """They follow from `_data`."""
+
+    _ctx_map = _ctx_list
+
+    def _check_and_get(self, arr_list: Any, ctx: Any) -> Any:
+        """The item of `_data` or `_grad` for `ctx`; or if that is `list`, all of them."""
+        copies = self._initialized().values()
+        return arr_list if ctx is list else arr_list[list(map(id, copies)).index(id(self._copy_on(ctx)))]
+
+    def _load_init(self, data: NDArray, ctx: Contexts, cast_dtype: bool = False, dtype_source: str = "current") -> None:
+        self._check_loadable(data, cast_dtype)
+        self._load(data, ctx, cast_dtype and dtype_source == "saved")
 
 
 class Constant(Parameter):

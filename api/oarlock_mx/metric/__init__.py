@@ -1,5 +1,6 @@
 """`mx.metric`: scores of outputs against labels. The built-in ones do not depend on how the rows were batched."""
 
+from oarlock_mx import ndarray  # noqa: F401 (GluonTS imports it from here)
 from oarlock_mx.metric._base import EvalMetric, check_label_shapes, register
 from oarlock_mx.metric._classification import F1, MCC, Accuracy, TopKAccuracy
 from oarlock_mx.metric._composite import CompositeEvalMetric, create

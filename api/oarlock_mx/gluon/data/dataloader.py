@@ -1,13 +1,14 @@
 """DataLoader: batches of a dataset, read ahead by workers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from oarlock_engine.data.read_ahead import ReadAhead
 from oarlock_engine.runtime.randomness import current_stream
-from oarlock_mx.context import cpu
+from oarlock_mx.context import Context, cpu
 from oarlock_mx.gluon.data._batches import BatchRequest, next_host_key, read_batch
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from oarlock_mx.ndarray.creation import array
@@ -16,7 +17,7 @@ from oarlock_mx.ndarray.ndarray import NDArray, invoke
 if TYPE_CHECKING:
     from oarlock_mx.gluon.data._workers import Processes, Threads
 
-__all__ = ["DataLoader", "default_batchify_fn", "default_mp_batchify_fn"]
+__all__ = ["DataLoader", "ForkingPickler", "default_batchify_fn", "default_mp_batchify_fn"]
 
 _MOST_AHEAD = 8
 """Batches for each worker. Each takes a descriptor while it waits, and those are limited."""
@@ -33,6 +34,13 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
 
 
 default_mp_batchify_fn = default_batchify_fn
+
+
+def _as_in_context(data: Any, ctx: Context) -> Any:
+    """A batch with its arrays on `ctx`, for toolkits' own loaders."""
+    if isinstance(data, list | tuple):
+        return [_as_in_context(part, ctx) for part in data]
+    return data.as_in_context(ctx) if isinstance(data, NDArray) else data
 
 
 class DataLoader:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from oarlock_mx._calling import missing_attribute
-from oarlock_mx.gluon.model_zoo.model_store import _SHORT_HASHES
+from oarlock_mx.gluon.model_zoo.model_store import _model_sha1
 from oarlock_mx.gluon.model_zoo.vision._alexnet import AlexNet, alexnet
 from oarlock_mx.gluon.model_zoo.vision.densenet import DenseNet, densenet121, densenet161, densenet169, densenet201
 from oarlock_mx.gluon.model_zoo.vision.inception import Inception3, inception_v3
@@ -108,12 +108,14 @@ __all__ = [
     "vgg19",
     "vgg19_bn",
 ]
+_NAMES = tuple(_model_sha1)
+"""Taken before a toolkit adds its own weights, for models that are not here."""
 
 
 def get_model(name: str, **kwargs: Any) -> Any:
     """By a name such as "resnet50_v2" or "mobilenetv2_0.5". `pretrained=True` reads its weights from `root`."""
-    if name.lower() not in _SHORT_HASHES:
-        raise ValueError(f"There is no model {name!r}; use one of {', '.join(_SHORT_HASHES)}.")
+    if name.lower() not in _NAMES:
+        raise ValueError(f"There is no model {name!r}; use one of {', '.join(_NAMES)}.")
     function = name.lower().replace(".", "_").replace("netv2", "net_v2").replace("nv3", "n_v3")
     return globals()[function](**kwargs)
 

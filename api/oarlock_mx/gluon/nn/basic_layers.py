@@ -1,0 +1,25 @@
+"""The path by which some programs import the containers, and the dense and normalizing layers."""
+
+from oarlock_mx.gluon.block import Block, HybridBlock
+from oarlock_mx.gluon.nn._activations import Activation
+from oarlock_mx.gluon.nn._containers import HybridLambda, HybridSequential, Lambda, Sequential
+from oarlock_mx.gluon.nn._dense import Dense, Dropout, Embedding, Flatten
+from oarlock_mx.gluon.nn._normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+
+__all__ = [
+    "Activation",
+    "BatchNorm",
+    "Block",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "HybridBlock",
+    "HybridLambda",
+    "HybridSequential",
+    "InstanceNorm",
+    "Lambda",
+    "LayerNorm",
+    "Sequential",
+]

@@ -1,0 +1,108 @@
+"""MXNet's private names, used as its toolkits use them."""
+
+import hashlib
+import io
+import pickle
+
+import numpy as np
+import pytest
+
+import oarlock_mx as mx
+from oarlock_mx import gluon, nd
+from oarlock_mx.gluon import nn
+from oarlock_mx.gluon.block import _flatten, _regroup
+from oarlock_mx.gluon.data.dataloader import ForkingPickler, _as_in_context
+from oarlock_mx.gluon.model_zoo import model_store
+
+
+class Doubled(gluon.Parameter):
+    """It takes another's place, and gives something computed from its values."""
+
+    def __init__(self, other):
+        super().__init__(other.name, shape=other._shape, allow_deferred_init=other._allow_deferred_init)
+        for name in ("_deferred_init", "_var", "_data", "_grad", "_ctx_list", "_ctx_map", "_trainer"):
+            setattr(self, name, getattr(other, name))
+
+    def data(self, ctx=None):
+        return self._check_and_get(self._data, ctx) * 2
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize("in_units", [0, 1])
+def test_a_parameter_that_takes_anothers_state_is_trained_and_saved(hybrid, in_units, tmp_path):
+    contexts, layer = [mx.cpu(0), mx.cpu(1)], nn.Dense(1, use_bias=False, in_units=in_units)
+    layer.initialize(mx.init.One(), contexts)
+    layer.weight = Doubled(layer.weight)
+    layer.hybridize(hybrid)
+    trainer = gluon.Trainer(layer.collect_params(), "sgd", {"learning_rate": 0.1})
+    with mx.autograd.record():
+        outputs = [layer(nd.full((1, 1), 1 + ctx.device_id, ctx)) for ctx in contexts]
+    mx.autograd.backward(outputs)
+    assert [output.asscalar() for output in outputs] == [2, 4]
+    assert [grad.asscalar() for grad in layer.weight._grad] == [2, 4]
+    trainer.step(1)
+    layer.save_parameters(tmp_path / "file")
+    assert nd.load(tmp_path / "file")["weight"].asscalar() == pytest.approx(0.4)
+
+
+def test_load_init_fills_a_parameter_that_was_never_initialized():
+    weight = gluon.Parameter("weight", shape=(0, 2))
+    assert (weight._data, weight._grad, weight._ctx_list) == (None, None, None)
+    with pytest.raises(ValueError, match="cast_dtype"):
+        weight._load_init(nd.ones((3, 2), dtype="float64"), None)
+    weight._load_init(nd.ones((3, 2), dtype="float64"), [mx.cpu(1)], cast_dtype=True)
+    assert (weight.shape, weight._ctx_list, weight._data[0].dtype) == ((3, 2), [mx.cpu(1)], np.float32)
+
+
+def test_clearing_the_cached_op_traces_again():
+    factor = [2]
+    block = nn.HybridLambda(lambda F, x: x * factor[0])
+    block.hybridize()
+    block(nd.ones(1))
+    factor[0] = 3
+    assert block(nd.ones(1)).asscalar() == 2
+    block._clear_cached_op()
+    assert block(nd.ones(1)).asscalar() == 3
+
+
+def test_nested_arguments_have_mxnets_format():
+    a, b, c = (nd.ones(size) for size in (1, 2, 3))
+    flat, form = _flatten([a, [b, None], (c,)], "input")
+    assert (list(map(id, flat)), form) == (list(map(id, [a, b, None, c])), [0, [0, -1], [0]])
+    assert _regroup([1, 2, None, 3, 4], [0, [0, -1], 2]) == [1, [2, None], [3, 4]]
+    with pytest.raises(ValueError, match="input must be arrays"):
+        _flatten([a, 1], "input")
+
+
+def test_a_toolkits_loader_can_send_and_move_a_batch():
+    ForkingPickler(sent := io.BytesIO()).dump((nd.ones(2), [nd.zeros(1), "name"]))
+    first, (second, name) = _as_in_context(pickle.loads(sent.getvalue()), mx.cpu(1))
+    assert (first.context, second.context, first.sum().asscalar(), name) == (mx.cpu(1), mx.cpu(1), 2, "name")
+
+
+def test_a_toolkits_weights_are_found_but_its_model_is_not_the_zoos(monkeypatch, tmp_path):
+    digest = hashlib.sha1(b"weights").hexdigest()
+    monkeypatch.setitem(model_store._model_sha1, "bert", digest)
+    (path := tmp_path / f"bert-{digest[:8]}.params").write_bytes(b"weights")
+    assert model_store.get_model_file("bert", tmp_path) == str(path)
+    with pytest.raises(ValueError, match="no model 'bert'"):
+        gluon.model_zoo.vision.get_model("bert")
+
+
+def test_a_summary_has_shapes_and_counts_shared_weights(capsys):
+    net = nn.HybridSequential()
+    net.add(
+        first := nn.Dense(4, flatten=False),
+        nn.Dense(4, flatten=False, params=first.params),
+        nn.BatchNorm(axis=2),
+        gluon.rnn.GRU(2),
+    )
+    net.initialize()
+    net.summary(nd.ones((5, 3, 4)))
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"Input (5, 3, 4) 0", "Dense-2 (5, 3, 4) 20", "GRU-4 (5, 3, 2) 48"} < set(lines)
+    assert {"Total params: 104", "Non-trainable params: 8", "Shared params: 20"} < set(lines)
+    assert not first._forward_hooks
+    net.hybridize()
+    with pytest.raises(ValueError, match="hybridized"):
+        net.summary(nd.ones((5, 3, 4)))
