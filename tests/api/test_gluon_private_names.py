@@ -3,6 +3,8 @@
 import hashlib
 import io
 import pickle
+import threading
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import oarlock_mx as mx
 from oarlock_mx import gluon, nd
 from oarlock_mx.gluon import nn
 from oarlock_mx.gluon.block import _flatten, _regroup
-from oarlock_mx.gluon.data.dataloader import ForkingPickler, _as_in_context
+from oarlock_mx.gluon.data.dataloader import ForkingPickler, _as_in_context, _MultiWorkerIter
 from oarlock_mx.gluon.model_zoo import model_store
 
 
@@ -78,6 +80,21 @@ def test_a_toolkits_loader_can_send_and_move_a_batch():
     ForkingPickler(sent := io.BytesIO()).dump((nd.ones(2), [nd.zeros(1), "name"]))
     first, (second, name) = _as_in_context(pickle.loads(sent.getvalue()), mx.cpu(1))
     assert (first.context, second.context, first.sum().asscalar(), name) == (mx.cpu(1), mx.cpu(1), 2, "name")
+
+
+def test_a_pass_over_a_toolkits_pool_keeps_its_order_and_has_a_deadline():
+    release = threading.Event()
+
+    def read(indices, batchify, dataset):
+        if not indices:
+            release.wait(30)
+        return pickle.dumps(batchify(indices))
+
+    with ThreadPool(2) as pool:
+        assert list(_MultiWorkerIter(pool, sum, [[1, 2], [4], [5]], worker_fn=read, prefetch=2)) == [3, 4, 5]
+        with pytest.raises(TimeoutError, match="batch 0"):
+            next(_MultiWorkerIter(pool, sum, [[]], worker_fn=read, timeout=0.01))
+        release.set()
 
 
 def test_a_toolkits_weights_are_found_but_its_model_is_not_the_zoos(monkeypatch, tmp_path):

@@ -10,6 +10,7 @@ from oarlock_engine.data.read_ahead import ReadAhead
 from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.gluon.data._batches import BatchRequest, next_host_key, read_batch
+from oarlock_mx.gluon.data._pool_pass import _MultiWorkerIter
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray, invoke
@@ -17,7 +18,7 @@ from oarlock_mx.ndarray.ndarray import NDArray, invoke
 if TYPE_CHECKING:
     from oarlock_mx.gluon.data._workers import Processes, Threads
 
-__all__ = ["DataLoader", "ForkingPickler", "default_batchify_fn", "default_mp_batchify_fn"]
+__all__ = ["DataLoader", "ForkingPickler", "_MultiWorkerIter", "default_batchify_fn", "default_mp_batchify_fn"]
 
 _MOST_AHEAD = 8
 """Batches for each worker. Each takes a descriptor while it waits, and those are limited."""
@@ -87,7 +88,7 @@ class DataLoader:
         self._batchify_fn = batchify_fn or default_batchify_fn
         self._num_workers, self._timeout = max(num_workers, 0), timeout
         self._prefetch = max(2 * num_workers if prefetch is None else prefetch, 0)
-        self._thread_pool = thread_pool
+        self._thread_pool, self._pin_memory, self._pin_device_id = thread_pool, pin_memory, pin_device_id
         if self._num_workers:
             # As under MXNet, the workers get the dataset as it is now.
             self._running_workers()
