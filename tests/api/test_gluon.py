@@ -53,7 +53,7 @@ def test_training_reuses_a_hybridized_blocks_memory():
     for _ in range(4):
         take_step(net, trainer)
     (trace,) = net._traces.values()
-    assert [len(workspaces) for workspaces in trace.compiled._idle.values()] == [1]
+    assert [len(runner._idle) for runner in trace.compiled._runners.values()] == [1]
 
 
 @pytest.mark.parametrize("hybrid", [False, True])
@@ -173,10 +173,10 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
         ("net.export('unwritten')", RuntimeError, "hybridize"),
         ("net.hybridize(backend='MKLDNN')", mx.MXNetError, "backend"),
         ("gluon.Trainer([net[0].bias], 'sgd').step(1)", UserWarning, "ignore_stale_grad"),
-        ("nn.Conv2D(2, 3, layout='NHWC')", mx.MXNetError, "NHWC"),
+        ("nn.Conv2D(2, 3, layout='NWC')", mx.MXNetError, "NCHW or NHWC"),
         ("nn.Embedding(2, 3, sparse_grad=True)", mx.MXNetError, "sparse_grad"),
         ("gluon.rnn.LSTM(4, layout='NCT')", ValueError, "NCT"),
-        ("gluon.contrib.nn.SyncBatchNorm()", mx.MXNetError, "SyncBatchNorm"),
+        ("gluon.contrib.nn.SparseEmbedding(2, 3)", mx.MXNetError, "SparseEmbedding"),
     ],
 )
 def test_errors_say_what_is_wrong(expression, error, words):

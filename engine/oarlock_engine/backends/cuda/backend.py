@@ -25,12 +25,13 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.ir.registry import OPERATORS
 from oarlock_engine.operators.math.chain import Chain
+from oarlock_engine.operators.math.sketches import Transform
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
 
 _WITH_LOOPS = {
     OPERATORS[f"_contrib_{name}"]
     for name in ("MultiBoxTarget", "MultiBoxDetection", "Proposal", "MultiProposal", "box_nms", "bipartite_matching")
-}
+} | {OPERATORS[name] for name in ("_contrib_Proposal_v3", "MultiProposal", "MultiProposalTarget")}
 _LOOPS, _IMAGES = "Box suppression and matching", "Normalising images"
 
 KERNELS: KernelTable = {
@@ -44,7 +45,10 @@ KERNELS: KernelTable = {
     **{OPERATORS[name]: [CublasProduct] for name in ("dot", "batch_dot")},
     OPERATORS["Pooling"]: [CudaPooling],
     OPERATORS["ROIPooling"]: [CudaROIPooling],
-    **{OPERATORS[f"_contrib_{name}"]: [CudaRegionAverage] for name in ("ROIAlign", "PSROIPooling")},
+    **{
+        OPERATORS[f"_contrib_{name}"]: [CudaRegionAverage]
+        for name in ("ROIAlign", "PSROIPooling", "PSROIALIGNAVEPooling")
+    },
     OPERATORS["_contrib_DeformablePSROIPooling"]: [CudaRegionAverage],
     **{OPERATORS[f"_contrib_{kind}DeformableConvolution"]: [CudaDeformable] for kind in ("", "Modulated")},
     OPERATORS["Dropout"]: [CudaDropout],
@@ -58,6 +62,12 @@ class LoopsOnHost(PortableKernel):
     """Where the card's loops have failed their check."""
 
     name = "host"
+    uses_host = True
+
+
+class Uncaptured(PortableKernel):
+    """CuPy keeps only its latest cuFFT plans, and a graph would go on using the memory of one that it had dropped."""
+
     uses_host = True
 
 
@@ -106,4 +116,4 @@ class CudaBackend(Backend):
     def _portable(self, site: Site[Any]) -> Kernel[Any]:
         if type(site.op) in _WITH_LOOPS and not self._trusts_own(_LOOPS):
             return LoopsOnHost(site)
-        return super()._portable(site)
+        return Uncaptured(site) if isinstance(site.op, Transform) else super()._portable(site)
