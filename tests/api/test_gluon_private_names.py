@@ -97,6 +97,27 @@ def test_a_pass_over_a_toolkits_pool_keeps_its_order_and_has_a_deadline():
         release.set()
 
 
+def test_refreshed_workers_see_the_dataset_as_it_is_now():
+    rows = [1.0]
+    loader = gluon.data.DataLoader(gluon.data.SimpleDataset(rows), 1, num_workers=1)
+    rows[0] = 2.0
+    assert [batch.asscalar() for batch in loader] == [1]
+    loader.refresh()
+    assert [batch.asscalar() for batch in loader] == [2]
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+@pytest.mark.parametrize("kind", ["cpu_shared", "cpu_pinned"])
+def test_weights_on_the_cpu_serve_a_batch_in_shared_or_pinned_memory(kind, hybrid):
+    layer = nn.Dense(1)
+    layer.initialize(mx.init.One())
+    layer.hybridize(hybrid)
+    with mx.autograd.record():
+        output = layer(nd.full((1, 2), 3, mx.Context(kind)))
+    output.backward()
+    assert (output.asscalar(), layer.weight.grad().sum().asscalar()) == (6, 6)
+
+
 def test_a_toolkits_weights_are_found_but_its_model_is_not_the_zoos(monkeypatch, tmp_path):
     digest = hashlib.sha1(b"weights").hexdigest()
     monkeypatch.setitem(model_store._model_sha1, "bert", digest)

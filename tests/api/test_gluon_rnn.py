@@ -100,6 +100,18 @@ def test_one_hybridized_layer_serves_any_batch_with_or_without_states():
         assert_close(copy.deepcopy(net)(x).asnumpy(), net[1](outputs).asnumpy(), 1e-5)
 
 
+def test_a_channels_last_cell_computes_what_a_channels_first_one_does():
+    first = ready(gluon.contrib.rnn.Conv2DLSTMCell((2, 5, 4), 3, 2, 3))
+    last = ready(gluon.contrib.rnn.Conv2DLSTMCell((5, 4, 2), 3, 2, 3, conv_layout="NHWC"))
+    for name in ("i2h_weight", "h2h_weight"):
+        getattr(last, name).set_data(getattr(first, name).data().transpose((0, 2, 3, 1)))
+    x = sequences(features=40).reshape(4, 3, 2, 5, 4)
+    expected = first.unroll(3, x, merge_outputs=True)[0].transpose((0, 1, 3, 4, 2))
+    assert_close(
+        last.unroll(3, x.transpose((0, 1, 3, 4, 2)), merge_outputs=True)[0].asnumpy(), expected.asnumpy(), 1e-5
+    )
+
+
 def test_a_cast_layer_makes_states_of_its_dtype():
     net = gluon.nn.HybridSequential()
     net.add(rnn.LSTM(3))

@@ -231,9 +231,13 @@ class Parameter:
         copies = self._initialized()
         if ctx is None:
             ctx = next(iter(copies)) if len(copies) == 1 else current_context()
-        if ctx not in copies:
-            raise RuntimeError(f"Parameter {self.name!r} is on {list(copies)}, and not on {ctx}.")
-        return copies[ctx]
+        if ctx in copies:
+            return copies[ctx]
+        # Loaders give batches in pinned or shared memory, for which the weights on that CPU serve.
+        for own, copy in copies.items():
+            if own.device_id == ctx.device_id and "gpu" not in (own.device_type, ctx.device_type):
+                return copy
+        raise RuntimeError(f"Parameter {self.name!r} is on {list(copies)}, and not on {ctx}.")
 
     def list_data(self) -> list[NDArray]:
         return list(self._initialized().values())

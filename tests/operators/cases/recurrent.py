@@ -28,7 +28,7 @@ CASES = [
     ),
     network("lstm", 4, state_outputs=True, lstm_state_clip_min=-0.3, lstm_state_clip_max=0.5).differs(CPU_IGNORES),
     network("lstm", 4, 2, 2, [1, 3], state_outputs=True, projection_size=3).differs(CPU_IGNORES),
-    network("gru", 3, 2, 2, [2, 0], state_outputs=True).differs(CPU_IGNORES),
+    network("gru", 3, 2, 2, [2, 0], state_outputs=True).without_symbol("MXNet takes a GRU's lengths only by name"),
     Case("_rnn_param_concat", (4,), (2,), dim=0),
     Case("CTCLoss", SCORES, given([[1, 2, 3], [2, 2, 0], [3, 0, 0]])),
     Case("CTCLoss", SCORES, given([[0, 0, 1], [2, -1, -1], [1, 0, -1]], "int32"), blank_label="last"),

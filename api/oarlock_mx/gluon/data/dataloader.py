@@ -110,6 +110,16 @@ class DataLoader:
         ahead = min(self._prefetch, _MOST_AHEAD * self._num_workers)
         return _Pass(map(workers.start, requests), ahead, self._batch_sampler)
 
+    def clean(self) -> None:
+        """Let go of the workers, which end once no pass is using them. The next pass starts others."""
+        self._workers = None
+
+    def refresh(self) -> None:
+        """Start new workers, which get the dataset as it is now."""
+        self.clean()
+        if self._num_workers:
+            self._running_workers()
+
     def _running_workers(self) -> "Processes | Threads":
         from oarlock_mx.gluon.data._workers import Processes, Threads
 

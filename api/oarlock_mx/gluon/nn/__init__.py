@@ -2,7 +2,7 @@
 
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.gluon.block import Block, HybridBlock, SymbolBlock
-from oarlock_mx.gluon.nn import activations, basic_layers, conv_layers
+from oarlock_mx.gluon.nn import activations, basic_layers, conv_layers  # noqa: F401 (MXNet's paths)
 from oarlock_mx.gluon.nn._activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
 from oarlock_mx.gluon.nn._containers import HybridLambda, HybridSequential, Lambda, Sequential
 from oarlock_mx.gluon.nn._dense import Dense, Dropout, Embedding, Flatten
@@ -71,8 +71,5 @@ __all__ = [
     "Sequential",
     "Swish",
     "SymbolBlock",
-    "activations",
-    "basic_layers",
-    "conv_layers",
 ]
 __getattr__ = missing_attribute(__name__)
