@@ -144,3 +144,8 @@ def test_a_summary_has_shapes_and_counts_shared_weights(capsys):
     net.hybridize()
     with pytest.raises(ValueError, match="hybridized"):
         net.summary(nd.ones((5, 3, 4)))
+
+
+def test_layers_are_also_in_mxnets_modules_and_keep_their_own():
+    assert (nn.basic_layers.Dense, nn.conv_layers.Conv2D, nn.activations.ELU) == (nn.Dense, nn.Conv2D, nn.ELU)
+    assert {kind.__module__ for kind in (nn.Dense, nn.Conv2D, nn.ELU)} == {"oarlock_mx.gluon.nn"}
