@@ -1,14 +1,16 @@
 """DataLoader: batches of a dataset, read ahead by workers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from oarlock_engine.data.read_ahead import ReadAhead
 from oarlock_engine.runtime.randomness import current_stream
-from oarlock_mx.context import cpu
+from oarlock_mx.context import Context, cpu
 from oarlock_mx.gluon.data._batches import BatchRequest, next_host_key, read_batch
+from oarlock_mx.gluon.data._pool_pass import _MultiWorkerIter
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray, invoke
@@ -16,7 +18,7 @@ from oarlock_mx.ndarray.ndarray import NDArray, invoke
 if TYPE_CHECKING:
     from oarlock_mx.gluon.data._workers import Processes, Threads
 
-__all__ = ["DataLoader", "default_batchify_fn", "default_mp_batchify_fn"]
+__all__ = ["DataLoader", "ForkingPickler", "_MultiWorkerIter", "default_batchify_fn", "default_mp_batchify_fn"]
 
 _MOST_AHEAD = 8
 """Batches for each worker. Each takes a descriptor while it waits, and those are limited."""
@@ -33,6 +35,13 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
 
 
 default_mp_batchify_fn = default_batchify_fn
+
+
+def _as_in_context(data: Any, ctx: Context) -> Any:
+    """A batch with its arrays on `ctx`, for toolkits' own loaders."""
+    if isinstance(data, list | tuple):
+        return [_as_in_context(part, ctx) for part in data]
+    return data.as_in_context(ctx) if isinstance(data, NDArray) else data
 
 
 class DataLoader:
@@ -79,7 +88,7 @@ class DataLoader:
         self._batchify_fn = batchify_fn or default_batchify_fn
         self._num_workers, self._timeout = max(num_workers, 0), timeout
         self._prefetch = max(2 * num_workers if prefetch is None else prefetch, 0)
-        self._thread_pool = thread_pool
+        self._thread_pool, self._pin_memory, self._pin_device_id = thread_pool, pin_memory, pin_device_id
         if self._num_workers:
             # As under MXNet, the workers get the dataset as it is now.
             self._running_workers()
@@ -100,6 +109,16 @@ class DataLoader:
         workers.begin_pass(self._batchify_fn)
         ahead = min(self._prefetch, _MOST_AHEAD * self._num_workers)
         return _Pass(map(workers.start, requests), ahead, self._batch_sampler)
+
+    def clean(self) -> None:
+        """Let go of the workers, which end once no pass is using them. The next pass starts others."""
+        self._workers = None
+
+    def refresh(self) -> None:
+        """Start new workers, which get the dataset as it is now."""
+        self.clean()
+        if self._num_workers:
+            self._running_workers()
 
     def _running_workers(self) -> "Processes | Threads":
         from oarlock_mx.gluon.data._workers import Processes, Threads
