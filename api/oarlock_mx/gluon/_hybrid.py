@@ -14,7 +14,7 @@ from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import ndarray, symbol
 from oarlock_mx._compiled import CompiledGraph
-from oarlock_mx._nested import leaves, nest, structure_of
+from oarlock_mx._nested import format_of, leaves, nest, structure_from, structure_of
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._block import Block
@@ -57,6 +57,24 @@ class HybridBlock(Block):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_traces": {}}
+
+    @property
+    def _in_format(self) -> Any:
+        return format_of(next(reversed(self._traces))) if self._traces else None
+
+    @_in_format.setter
+    def _in_format(self, form: Any) -> None:
+        """Each nesting of the inputs gets a trace of its own, so there is nothing to set."""
+
+    @property
+    def _out_format(self) -> Any:
+        return format_of(next(reversed(self._traces.values())).structure) if self._traces else None
+
+    @_out_format.setter
+    def _out_format(self, form: Any) -> None:
+        """GluonTS restores the nesting of an imported SymbolBlock's outputs with it."""
+        self._output_structure = structure_from(form)
+        self._changed()
 
     def _changed(self) -> None:
         self._traces = {}
@@ -290,7 +308,9 @@ def _without_common_start(names: Sequence[str]) -> dict[str, str]:
 
 def _declared_settings(variable: Node) -> dict[str, Any]:
     """A Parameter's arguments, from the attributes of its variable."""
-    settings: dict[str, Any] = {"init": variable.attributes.get("__init__")}
+    # GluonCV gives an Initializer itself as the attribute, of which only its repr is left. MXNet never reads it.
+    init = variable.attributes.get("__init__")
+    settings: dict[str, Any] = {"init": None if init and init.startswith("<") else init}
     for key, kind in (("shape", Shape), ("lr_mult", float), ("wd_mult", float)):
         if (text := variable.attributes.get(f"__{key}__")) is not None:
             with blaming(variable):

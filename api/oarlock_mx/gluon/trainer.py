@@ -63,6 +63,13 @@ class Trainer:
         self._other_updaters: dict[int, optimizers.Updater] = {}
         """By the position of each context after the first."""
 
+    # Sockeye saves the states itself, by these. The store never holds them here, and needs no starting.
+    _kv_initialized, _params_to_init, _update_on_kvstore = True, (), False
+
+    @property
+    def _updaters(self) -> list[optimizers.Updater]:
+        return [self._updater, *self._other_updaters.values()]
+
     @property
     def optimizer(self) -> Any:
         return self._optimizer

@@ -142,6 +142,18 @@ def _fetch(url: str, target: str, sha1_hash: str | None, verify_ssl: bool, deadl
             raise OSError(f"its SHA-1 is {digest.hexdigest()}, and not {sha1_hash}")
 
 
+def _get_repo_url() -> str:
+    default = "https://apache-mxnet.s3-accelerate.dualstack.amazonaws.com/"
+    return os.environ.get("MXNET_GLUON_REPO", default).removesuffix("/") + "/"
+
+
+def _get_repo_file_url(namespace: str, filename: str) -> str:
+    return f"{_get_repo_url()}{namespace}/{filename}"
+
+
+replace_file = os.replace
+
+
 class HookHandle:
     """`detach`, or the end of a `with` block, removes the hook."""
 

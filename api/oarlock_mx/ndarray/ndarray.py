@@ -139,6 +139,7 @@ class NDArray(Operand):
         return self.asnumpy().reshape(-1)[0]
 
     def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
+        dtype = dtype.dtype if isinstance(dtype, NDArray) else dtype
         if not copy and as_dtype(dtype) == self._stored.dtype:
             return self
         return invoke("Cast", [self], {"dtype": as_dtype(dtype)})
@@ -217,6 +218,9 @@ class NDArray(Operand):
         """Unlike the operator, the method may add axes at the front."""
         source = self.reshape((1,) * (len(shape) - self.ndim) + self.shape)
         return invoke("broadcast_to", [source], {"shape": shape})
+
+    def broadcast_like(self, other: "NDArray", **axes: Any) -> "NDArray":
+        return invoke("broadcast_like", [self, other], axes) if axes else self.broadcast_to(other.shape)
 
     def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
         with blaming(operator):

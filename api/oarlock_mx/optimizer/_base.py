@@ -147,8 +147,15 @@ class Optimizer(TakesRate):
 
     def _update_count(self, index: Any) -> None:
         first = self.begin_num_update + self._earlier_updates
-        count = self._index_update_count[index] = self._index_update_count.get(index, first) + 1
-        self.num_update = max(self.num_update, count - self._earlier_updates)
+        for each in index if isinstance(index, list | tuple) else [index]:
+            count = self._index_update_count[each] = self._index_update_count.get(each, first) + 1
+            self.num_update = max(self.num_update, count - self._earlier_updates)
+
+    def _get_lrs(self, indices: Sequence[Any]) -> list[float]:
+        return list(map(self._get_lr, indices))
+
+    def _get_wds(self, indices: Sequence[Any]) -> list[float]:
+        return list(map(self._get_wd, indices))
 
     def _factor(self, kind: str, index: Any) -> float:
         if index in self.param_dict:

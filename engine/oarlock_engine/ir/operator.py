@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import functools
 import typing
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
@@ -129,6 +130,9 @@ class Operator:
                 if _means_default(annotations[name], value):
                     continue
                 values[name] = parse_attribute(name, annotations[name], value)
+            elif name not in cls.hints and not annotations:
+                # MXNet never reads the keywords of an operator that has no attributes, and toolkits pass some.
+                warnings.warn(f"{cls.name} has no attributes, so {name}={value} is ignored.", stacklevel=2)
             elif name not in cls.hints:
                 raise EngineError(f"it has no attribute {name!r}. {_suggestion(name, list(annotations))}")
         for field in dataclasses.fields(cls):
