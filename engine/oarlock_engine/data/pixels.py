@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -53,20 +54,31 @@ def saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return values.astype(dtype, copy=False)
 
 
+def _check_interpolation(interpolation: int) -> None:
+    if interpolation not in INTERPOLATIONS:
+        raise ValueError(f"There is no interpolation {interpolation!r}; use one of {INTERPOLATIONS}.")
+
+
+def chosen_filter(interpolation: int, sizes: Sequence[int], chance: Chance) -> int:
+    """One of OpenCV's. `sizes` are the old height and width and the new, or none if they are not known."""
+    _check_interpolation(interpolation)
+    if interpolation == AT_RANDOM:
+        return whole_number(chance, NEAREST, LANCZOS)
+    if interpolation != BY_SIZE:
+        return interpolation
+    changes = [new - old for old, new in zip(sizes[:2], sizes[2:])]
+    return CUBIC if all(change > 0 for change in changes) else AREA if max(changes) < 0 else LINEAR
+
+
 def resize(image: np.ndarray, width: int, height: int, interpolation: int, chance: Chance) -> np.ndarray:
     """By OpenCV, as under MXNet. Pillow's filters blur when they shrink, which changes what a trained model sees."""
     old_height, old_width, channels = image.shape
-    if interpolation not in INTERPOLATIONS:
-        raise ValueError(f"There is no interpolation {interpolation!r}; use one of {INTERPOLATIONS}.")
+    _check_interpolation(interpolation)
     if min(width, height, old_width, old_height) < 1:
         raise ValueError(f"An image of {old_width}x{old_height} cannot be resized to {width}x{height}.")
     if (width, height) == (old_width, old_height):
         return image
-    if interpolation == AT_RANDOM:
-        interpolation = whole_number(chance, NEAREST, LANCZOS)
-    elif interpolation == BY_SIZE:
-        grows, shrinks = width > old_width and height > old_height, width < old_width and height < old_height
-        interpolation = CUBIC if grows else AREA if shrinks else LINEAR
+    interpolation = chosen_filter(interpolation, (old_height, old_width, height, width), chance)
     if channels > _MOST_CHANNELS:
         groups = (image[..., first : first + _MOST_CHANNELS] for first in range(0, channels, _MOST_CHANNELS))
         return np.concatenate([resize(group, width, height, interpolation, chance) for group in groups], axis=2)
