@@ -23,7 +23,7 @@ def narrow(lowered: TaskList, half: DType) -> None:
         return own[dtype]
 
     for task in lowered.tasks:
-        op, data = task.op, _data_positions(task)
+        op, data = task.op, data_positions(task.op, [slot.spec.dtype for slot in task.inputs])
         follows = op.precision == "follows" or op.is_view
         narrows = bool(data) and (
             op.precision == "half" or (follows and all(task.inputs[at] in made_as for at in data))
@@ -51,12 +51,10 @@ def narrow_feeds(lowered: TaskList, names: Iterable[str], half: DType) -> None:
                 lowered.tasks.remove(reader)
 
 
-def _data_positions(task: NodeTask) -> Sequence[int]:
-    """The float32 inputs that would be narrowed. BatchNorm's parameters never are."""
-    names = task.op.input_names()[:1] if isinstance(task.op, BatchNormOp) else task.op.input_names()
-    return [
-        at for at, name in enumerate(names) if name not in task.op.any_dtype and task.inputs[at].spec.dtype == FLOAT32
-    ]
+def data_positions(op: Operator, dtypes: Sequence[DType], among: Sequence[DType] = (FLOAT32,)) -> Sequence[int]:
+    """The inputs, of a dtype `among` those, that mixed precision casts. BatchNorm's parameters never are."""
+    names = op.input_names()[:1] if isinstance(op, BatchNormOp) else op.input_names()
+    return [at for at, name in enumerate(names) if name not in op.any_dtype and dtypes[at] in among]
 
 
 @dataclasses.dataclass(frozen=True)

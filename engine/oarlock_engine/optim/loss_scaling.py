@@ -21,6 +21,8 @@ class LossScaler:
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self.steps_before_growth: int | None = None
+        """In place of the usual number."""
         self.scale = device.array(np.array([FIRST_SCALE], FLOAT32))
         self.verdict = device.zeros((2,), FLOAT32)
         """The factor that undoes the last step's scale, or 0 to skip that step; and the number of steps skipped."""
@@ -41,7 +43,7 @@ class LossScaler:
             self.verdict[:1] = xp.where(finite, 1 / scale, 0)
             self.verdict[1:] += xp.where(finite, 0, 1).astype(FLOAT32)
             good_steps = xp.where(finite, self._good_steps + 1, 0)
-            grows = good_steps >= STEPS_BEFORE_GROWTH
+            grows = good_steps >= (self.steps_before_growth or STEPS_BEFORE_GROWTH)
             self._good_steps[:] = xp.where(grows, 0, good_steps)
             scale[:] = xp.clip(
                 xp.where(finite, xp.where(grows, scale * 2, scale), scale / 2), LEAST_SCALE, GREATEST_SCALE
