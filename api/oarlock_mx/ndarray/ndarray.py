@@ -18,7 +18,7 @@ from oarlock_engine.remote.calls import call_on
 from oarlock_engine.remote.device import Handle, QueuedDevice
 from oarlock_engine.remote.interpreter import values as values_of
 from oarlock_engine.runtime.eager import EagerCall
-from oarlock_mx import _tape
+from oarlock_mx import _precision, _tape
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand, is_number
 from oarlock_mx._placing import calling, device_for, place_of
@@ -478,6 +478,12 @@ def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             raise MXNetError(
                 f"{op.name}: its inputs are on {context} and {value.context}. Move one with as_in_context."
             )
+    if policy := _precision.policy_on(context):
+        dtypes = policy.input_dtypes(op, [value._stored.dtype for value in inputs])
+        op = _precision.scaled(op, _precision.loss_scale())
+        inputs = [
+            value if value._stored.dtype == dtype else value.astype(dtype) for value, dtype in zip(inputs, dtypes)
+        ]
     results = _run(op, context, inputs)
     results[0]._is_truth = gives_truth(op, [value._is_truth for value in inputs])
     if out is None:
