@@ -142,7 +142,7 @@ class CompiledGraph:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._traits = Traits(graph)
-        self._has_loss = any(starts_gradients(node.op) for node in graph.nodes if node.op)
+        self.has_loss = any(starts_gradients(node.op) for node in graph.nodes if node.op)
         self._states = set(graph.aux_names)
         self._runners: dict[Device, Any] = {}
         self._held: LRUCache[tuple[Device, _Call], Any] = LRUCache(PLANS_KEPT)
@@ -182,7 +182,7 @@ class CompiledGraph:
         wanted = [Spec.of(given[name]._stored) for name in trained]
 
         def backward(grads: Arrays) -> Arrays:
-            if not self._has_loss and all(grad is None for grad in grads):
+            if not self.has_loss and all(grad is None for grad in grads):
                 return []
             with calling(ctx, device, 0, traits.runs_user_code) as draws:
                 if isinstance(device, QueuedDevice):

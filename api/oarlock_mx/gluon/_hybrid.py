@@ -2,8 +2,11 @@
 
 import itertools
 import os
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
+
+from cachetools import LRUCache
 
 from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT32, DType, Shape, as_dtype, widened
@@ -12,7 +15,7 @@ from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
 from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
 from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.support.errors import refusal
-from oarlock_mx import ndarray, symbol
+from oarlock_mx import _precision, ndarray, symbol
 from oarlock_mx._compiled import CompiledGraph
 from oarlock_mx._nested import format_of, leaves, nest, structure_from, structure_of
 from oarlock_mx.base import MXNetError
@@ -25,6 +28,8 @@ from oarlock_mx.symbol._indexing import standing_for_arrays
 from oarlock_mx.symbol.symbol import Group, Symbol, Variable
 
 _HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size", "clear")
+_MIXED_GRAPHS_KEPT = 4
+_mixing = threading.Lock()
 
 
 def _require_traceable(value: Any) -> None:
@@ -39,6 +44,18 @@ class BlockTrace(NamedTuple):
     """Of the outputs."""
     parameters: dict[str, Parameter]
     compiled: CompiledGraph
+    mixed: LRUCache[Any, CompiledGraph]
+    """With the casts of mixed precision, which depend on the variables' dtypes."""
+
+    def compiled_for(self, variables: Mapping[str, NDArray], ctx: Context) -> CompiledGraph:
+        if (policy := _precision.policy_on(ctx)) is None:
+            return self.compiled
+        dtypes = {name: array._stored.dtype for name, array in variables.items()}
+        scale = _precision.loss_scale() if self.compiled.has_loss else 1
+        with _mixing:
+            if (key := (policy, scale, *dtypes.items())) not in self.mixed:
+                self.mixed[key] = CompiledGraph(policy.applied_to(self.symbol._graph, dtypes, scale))
+            return self.mixed[key]
 
     def used(self, arrays: Sequence[NDArray]) -> dict[str, NDArray]:
         return {name: array for name, array in zip(self.inputs, arrays) if name in self.symbol._graph.variables}
@@ -128,8 +145,13 @@ class HybridBlock(Block):
             if array.context._device is not ctx._device:
                 raise MXNetError(f"The inputs of {self.name!r} are on {ctx} and {array.context}. Move one.")
         self._finish_deferred(list(trace.parameters.values()), args)
-        weights = {name: parameter.data(ctx) for name, parameter in trace.parameters.items()}
-        return nest(trace.structure, iter(trace.compiled(trace.used(arrays), weights, ctx)))
+        inputs, weights = trace.used(arrays), {}
+        for name, parameter in trace.parameters.items():
+            array = parameter.data(ctx)
+            # Weight dropout gives a new array at each call. Binding that would take a new executor, so it is fed.
+            is_stored = type(parameter).data is Parameter.data or array is parameter._copy_on(ctx)
+            (weights if is_stored else inputs)[name] = array
+        return nest(trace.structure, iter(trace.compiled_for(inputs | weights, ctx)(inputs, weights, ctx)))
 
     def _finish_deferred(self, parameters: Sequence[Parameter], args: Sequence[Any]) -> None:
         if any(parameter._pending for parameter in parameters):
@@ -163,7 +185,8 @@ class HybridBlock(Block):
                 f"{self.name!r} uses {', '.join(unknown)}, which is neither an input nor a parameter of it. "
                 "A layer that is kept in a list or a dict needs register_child."
             )
-        return BlockTrace(names, whole, nesting, {name: known[name] for name in needed}, CompiledGraph(whole._graph))
+        parameters = {name: known[name] for name in needed}
+        return BlockTrace(names, whole, nesting, parameters, CompiledGraph(whole._graph), LRUCache(_MIXED_GRAPHS_KEPT))
 
     def infer_shape(self, *args: Any) -> None:
         """Complete the parameters' shapes from these inputs'."""
@@ -200,7 +223,9 @@ class HybridBlock(Block):
             if node.op is None and node.name in trace.parameters:
                 current = trace.parameters[node.name].var()._graph.outputs[0].node.attributes
                 node.attributes |= {key: value for key, value in current.items() if key != "__shape__"}
-        exported.save(f"{os.fspath(path)}-symbol.json")
+        if _precision.started and not remove_amp_cast:
+            exported = Symbol(_precision.started.applied_to(exported._graph, {}))
+        exported.save(f"{os.fspath(path)}-symbol.json", remove_amp_cast=False)
         ndarray.save(f"{os.fspath(path)}-{epoch:04d}.params", arrays)
 
 

@@ -29,6 +29,9 @@ class Trainer:
 
     _updates_once = True
     _is_dist = False
+    _amp_loss_scaler: Any = None
+    _amp_original_scale = 1.0
+    """Both are set by `amp.init_trainer`."""
 
     def __init__(
         self,
@@ -129,6 +132,11 @@ class Trainer:
     def _apply(self, batch_size: float, totals: Mapping[Parameter, list[NDArray]]) -> None:
         """The `totals` are for a trainer that updates once. Another takes each context's own gradient."""
         self._optimizer.rescale_grad = self._scale / batch_size
+        if self._amp_loss_scaler is not None and self._overflows(totals):
+            for _, parameter in self._trained():
+                for variable in _variables(parameter):
+                    variable.fresh = False
+            return
         once, single, updated = [], [], []
         for index, parameter in self._trained():
             variables, copies = _variables(parameter), parameter.list_data()
@@ -151,6 +159,15 @@ class Trainer:
             for variable in variables:
                 variable.fresh = False
         _placing.catch_up()
+
+    def _overflows(self, totals: Mapping[Parameter, list[NDArray]]) -> bool:
+        """It judges what would be applied, so copies of the script agree, and a stale gradient does not count."""
+        gradients = []
+        for _, parameter in self._trained():
+            fresh = [variable.grad for variable in _variables(parameter) if variable.fresh]
+            if fresh or self._distributed:
+                gradients += totals[parameter][:1] if self._updates_once or not fresh else fresh
+        return self._amp_loss_scaler.judge(gradients)
 
     def _update_copies(self, index: int, due: Mapping[int, tuple[NDArray, NDArray]]) -> None:
         """The contexts take the same step, which counts once."""
