@@ -43,6 +43,7 @@ BLOCKS = {
         "BatchNorm(momentum=0.5)",
         "BatchNorm(scale=False, center=False)",
         "BatchNorm(use_global_stats=True)",
+        "SyncBatchNorm(num_devices=1, momentum=0.5)",
         "LayerNorm()",
         *(f"Activation({kind!r})" for kind in ("relu", "sigmoid", "tanh", "softrelu", "softsign")),
         "LeakyReLU(0.1)",

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import pickle
+import random
 import threading
 from multiprocessing.pool import ThreadPool
 
@@ -10,11 +11,12 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
-from oarlock_mx import gluon, nd
+from oarlock_mx import _compiled, gluon, nd
 from oarlock_mx.gluon import nn
 from oarlock_mx.gluon.block import _flatten, _regroup
 from oarlock_mx.gluon.data.dataloader import ForkingPickler, _as_in_context, _MultiWorkerIter
 from oarlock_mx.gluon.model_zoo import model_store
+from oarlock_mx.image.image import _get_interp_method
 
 
 class Doubled(gluon.Parameter):
@@ -149,3 +151,89 @@ def test_a_summary_has_shapes_and_counts_shared_weights(capsys):
 def test_layers_are_also_in_mxnets_modules_and_keep_their_own():
     assert (nn.basic_layers.Dense, nn.conv_layers.Conv2D, nn.activations.ELU) == (nn.Dense, nn.Conv2D, nn.ELU)
     assert {kind.__module__ for kind in (nn.Dense, nn.Conv2D, nn.ELU)} == {"oarlock_mx.gluon.nn"}
+
+
+def test_a_computed_weight_does_not_take_a_new_executor_at_each_call(monkeypatch):
+    executors, make = [], _compiled.GraphExecutor
+    monkeypatch.setattr(_compiled, "GraphExecutor", lambda *args, **kw: executors.append(1) or make(*args, **kw))
+    net = nn.Dense(1, in_units=2)
+    net.initialize(mx.init.One())
+    net.weight = net._params._params[net.weight.name] = Doubled(net.weight)
+    net.hybridize()
+    for value in 1, 2, 3:
+        net.weight.set_data(nd.full((1, 2), value))
+        assert net(nd.ones((1, 2))).asscalar() == 4 * value
+    assert len(executors) == 1
+
+
+def test_an_imported_block_takes_back_the_nesting_of_its_outputs(tmp_path):
+    net = nn.HybridLambda(lambda F, x, pair: [x + pair[0], [x * pair[1], x - 1]])
+    net.hybridize()
+    assert net._in_format is net._out_format is None
+    arguments = [nd.ones(1), [nd.ones(1), nd.ones(1) * 3]]
+    outputs = net(*arguments)
+    assert (net._in_format, net._out_format) == (_flatten(arguments, "input")[1], _flatten(outputs, "output")[1])
+    net.export(tmp_path / "net")
+    imported = gluon.SymbolBlock.imports(tmp_path / "net-symbol.json", ["data0", "data1", "data2"])
+    imported._in_format, imported._out_format = net._in_format, net._out_format
+    first, (second, third) = imported(*arguments)
+    assert [each.asscalar() for each in (first, second, third)] == [2, 3, 0]
+
+
+def test_an_initializer_given_as_an_attribute_leaves_the_choice_to_initialize():
+    data = mx.sym.var("data")
+    block = gluon.SymbolBlock(mx.sym.FullyConnected(data, num_hidden=1, attr={"__init__": mx.init.Zero()}), data)
+    block.initialize(mx.init.One())
+    assert block(nd.ones((1, 3))).asscalar() == 4
+
+
+def test_states_go_through_a_trainers_updaters():
+    weight = gluon.Parameter("weight", shape=(1,))
+    weight.initialize(mx.init.One(), [mx.cpu(0), mx.cpu(1)])
+    options = {"optimizer_params": {"learning_rate": 1, "momentum": 0.5}, "update_on_kvstore": False}
+    trainer, later = gluon.Trainer([weight], "sgd", **options), gluon.Trainer([weight], "sgd", **options)
+
+    def step(by):
+        with mx.autograd.record():
+            mx.autograd.backward([copy * 1 for copy in weight.list_data()])
+        by.step(2)
+
+    step(trainer)
+    assert trainer._kv_initialized and not trainer._params_to_init and not trainer._update_on_kvstore
+    for updater in later._updaters:
+        updater.set_states(trainer._updaters[0].get_states())
+    step(later)
+    assert [copy.asscalar() for copy in weight.list_data()] == [-1.5, -1.5]
+
+
+def test_an_optimizer_counts_and_looks_up_lists():
+    optimizer = mx.optimizer.SGD(learning_rate=2, wd=0.5)
+    optimizer.set_lr_mult({1: 3})
+    optimizer.set_wd_mult({0: 0})
+    optimizer._update_count([0, 1])
+    optimizer._update_count(1)
+    assert (optimizer._index_update_count, optimizer.num_update) == ({0: 1, 1: 2}, 2)
+    assert (optimizer._get_lrs([0, 1]), optimizer._get_wds([0, 1])) == ([2, 6], [0, 0.5])
+
+
+def test_a_mirror_gives_the_repositorys_addresses(monkeypatch):
+    for mirror in "file:///mirror", "file:///mirror/":
+        monkeypatch.setenv("MXNET_GLUON_REPO", mirror)
+        assert gluon.utils._get_repo_file_url("gluon/models", "a.zip") == "file:///mirror/gluon/models/a.zip"
+
+
+def test_an_interpolation_is_chosen_by_the_sizes_or_at_random():
+    sizes = [(), (2, 2, 3, 3), (3, 3, 2, 2), (2, 3, 3, 2), (2, 2, 2, 3)]
+    assert [_get_interp_method(9, each) for each in sizes] == [2, 2, 3, 1, 1]
+    random.seed(0)
+    assert {_get_interp_method(10) for _ in range(50)} == {0, 1, 2, 3, 4} and _get_interp_method(4) == 4
+    with pytest.raises(ValueError, match="no interpolation 7"):
+        _get_interp_method(7)
+
+
+def test_arrays_take_what_toolkits_pass():
+    like = nd.ones((2, 3), dtype="int32")
+    assert nd.ones(3).astype(like).dtype == np.int32 and nd.ones(3).broadcast_like(like).shape == (2, 3)
+    assert nd.ones((1, 4)).broadcast_like(like, lhs_axes=(0,), rhs_axes=(1,)).shape == (3, 4)
+    with pytest.warns(UserWarning, match="dtype=float32 is ignored"):
+        assert nd.zeros_like(like, dtype="float32").dtype == np.int32
