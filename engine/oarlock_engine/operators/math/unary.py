@@ -131,7 +131,8 @@ _row("gamma", "The gamma function.",
 _row("gammaln", "The logarithm of the gamma function's absolute value.",
      lambda xp, grad, x: grad * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gammaln(x))
 
-_row("sigmoid", "`1 / (1 + exp(-x))`.", lambda grad, y: grad * y * (1 - y), lambda xp, x: 1 / (1 + xp.exp(-x)), precision="follows")
+_row("sigmoid", "`1 / (1 + exp(-x))`.", lambda grad, y: grad * y * (1 - y), lambda xp, x: 1 / (1 + xp.exp(-x)),
+     precision="follows")
 _row("softsign", "`x / (1 + abs(x))`.", lambda grad, x: grad / (1 + abs(x)) ** 2, lambda x: x / (1 + abs(x)))
 # fmt: on
 
