@@ -237,3 +237,8 @@ def test_arrays_take_what_toolkits_pass():
     assert nd.ones((1, 4)).broadcast_like(like, lhs_axes=(0,), rhs_axes=(1,)).shape == (3, 4)
     with pytest.warns(UserWarning, match="dtype=float32 is ignored"):
         assert nd.zeros_like(like, dtype="float32").dtype == np.int32
+
+
+def test_moving_a_parameter_that_is_not_initialized_is_a_value_error():
+    with pytest.raises(ValueError, match="'weight' is not initialized"):
+        gluon.Parameter("weight", shape=(1,)).reset_ctx(mx.cpu(1))
