@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-import oarlock_mx as mx
 from oarlock_engine.ir.devices import cuda_device, gpu_count
+from oarlock_engine.support.errors import EngineError
 
 
 @pytest.fixture
@@ -21,7 +21,8 @@ def test_every_card_gets_the_sum(all_reduce):
 
     def work(rank):
         device = cuda_device(rank)
-        collective = all_reduce(device, ranks, unique_id, rank, deadline=60)
+        collective = all_reduce(device, ranks, unique_id, rank)
+        assert collective.is_ready(60)
         values = device.array(np.arange(100_000, dtype="f") * (rank + 1))
         for part in (values[50_000:], values[:50_000]):
             collective.start(part)
@@ -35,6 +36,12 @@ def test_every_card_gets_the_sum(all_reduce):
         np.testing.assert_array_equal(result, np.arange(100_000) * ranks * (ranks + 1) // 2)
 
 
-def test_a_peer_that_never_joins_meets_the_deadline(all_reduce, gpu, simulation):
-    with pytest.raises(mx.MXNetError, match=r"NCCL did not start: it took over 0\.5 s"):
-        all_reduce(gpu, 2, all_reduce.new_id(), 0, deadline=0.5)
+def test_a_peer_that_joins_after_an_abort_leaves_no_communicator(all_reduce, gpu, simulation):
+    unique_id = all_reduce.new_id()
+    early = all_reduce(gpu, 2, unique_id, 0)
+    assert not early.is_ready(0.1)
+    early.abort()
+    late = all_reduce(cuda_device(1), 2, unique_id, 1)
+    with pytest.raises(EngineError, match="aborted"):
+        early.is_ready(60)
+    late.abort()

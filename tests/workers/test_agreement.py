@@ -54,4 +54,4 @@ def test_two_nodes_agree(two_nodes, job, on_one_worker, tmp_path):
         submitted = client.submit(job[0], workers=4, **job[1])
         assert_same(submitted.wait(progress=False), on_one_worker)
         (running,) = (event for event in submitted.events() if getattr(event, "state", "") == "running")
-        assert "shared memory (2) and the object store (2)" in running.detail
+        assert "exchanging through shared memory, and TCP between 2 hosts" in running.detail

@@ -10,8 +10,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from oarlock_engine.ir.devices import HOST, cuda_device, gpu_count
 from oarlock_engine.optim.flat import BUCKET_BYTES, FlatLayout
 from oarlock_engine.parallel.exchange import SoloExchange
+from oarlock_workers.exchange.connecting import connect_exchange
 from oarlock_workers.exchange.kvstore import ExchangeAbortedError, KVStoreActor
 from oarlock_workers.exchange.kvstore_exchange import kvstore_exchange
+from oarlock_workers.exchange.shared_memory import SharedRows
 
 FLOAT32 = np.dtype("float32")
 LAYOUT = FlatLayout({"first": (5, 3), "second": (BUCKET_BYTES // 4,)}, FLOAT32)
@@ -31,8 +33,8 @@ def on_each(items, act):
         return list(threads.map(act, items))
 
 
-@pytest.fixture(params=["solo", "shared memory", "object store", "NCCL"])
-def exchanges(request, two_nodes, ctx):
+@pytest.fixture(params=["solo", "shared memory", "socket", "another node's kvstore", "NCCL"])
+def exchanges(request, two_nodes, ctx, monkeypatch):
     """Each worker's exchange, and then each one's device."""
     route, devices = request.param, [ctx._device] * 3
     if route == "solo":
@@ -40,16 +42,19 @@ def exchanges(request, two_nodes, ctx):
     if route == "NCCL":
         if ctx.device_type != "gpu" or gpu_count() < 2:
             pytest.skip("NCCL needs two GPUs")
-        from oarlock_workers.exchange.nccl_exchange import NcclExchange
-
         # With more than two, NCCL chooses the order of the sum.
         kvstore, devices = kvstore_on(True, 2), [cuda_device(0), cuda_device(1)]
-        made = on_each(range(2), lambda rank: NcclExchange(kvstore, rank, devices[rank], LAYOUT, 60))
-        for exchange in made:
-            request.addfinalizer(exchange.close)
+        made = on_each(range(2), lambda rank: connect_exchange(kvstore, rank, devices[rank], LAYOUT, 60))
     else:
-        kvstore = kvstore_on(route == "shared memory", 3)
+        kvstore = kvstore_on(route != "another node's kvstore", 3)
+        if route == "socket":
+            # As in another container than the kvstore's.
+            monkeypatch.setattr(SharedRows, "open", lambda self: None)
+        else:
+            route = "shared memory"
         made = [kvstore_exchange(kvstore, rank, ctx._device, LAYOUT, 60) for rank in range(3)]
+    for exchange in made:
+        request.addfinalizer(exchange.close)
     assert all(route in exchange.route for exchange in made)
     return made, devices
 
@@ -77,15 +82,18 @@ def test_every_step_gives_every_worker_the_sum_in_order_of_rank(exchanges):
     assert on_each(exchanges, work) == [["last"] * len(exchanges)] + [[]] * (len(exchanges) - 1)
 
 
-def test_a_repeated_call_is_counted_once_and_answered_alike(two_nodes):
-    kvstore = kvstore_on(False, 2)
-    ray.get(kvstore.join.remote(SMALL.size, FLOAT32, SMALL.buckets()))
+def test_workers_that_disagree_on_the_parameters_are_told_so(two_nodes):
+    kvstore = kvstore_on(True, 2)
+    first = kvstore_exchange(kvstore, 0, HOST, SMALL, 60)
+    for fails in (lambda: kvstore_exchange(kvstore, 1, HOST, LAYOUT, 60), first.pull):
+        with pytest.raises(ExchangeAbortedError, match="do not agree on the model's parameters"):
+            fails()
 
-    def meet(rank):
-        return kvstore.meet.remote(0, rank, {0: np.full(SMALL.size, rank + 1, FLOAT32)}, rank, True, True)
 
-    answers = ray.get([meet(0), meet(0), meet(1)]) + ray.get([meet(1)])
-    assert [(ray.get(answer.total)[0], answer.values) for answer in answers] == [(3, [0, 1])] * 4
+def test_workers_with_no_gradients_still_meet(two_nodes):
+    kvstore, empty = kvstore_on(True, 2), FlatLayout({}, FLOAT32)
+    notes = on_each(range(2), lambda rank: connect_exchange(kvstore, rank, HOST, empty, 60).pull(rank)[1])
+    assert notes == [[0, 1], []]
 
 
 def test_a_late_worker_is_named_when_the_deadline_passes(two_nodes):

@@ -3,7 +3,7 @@
 import threading
 import time
 import warnings
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import cupy
@@ -31,27 +31,24 @@ class AllReduce:
     def new_id() -> Any:
         return library().get_unique_id()
 
-    def __init__(self, device: Device, ranks: int, unique_id: Any, rank: int, deadline: float) -> None:
-        """Join the others, and show by a first sum that all is well, within `deadline` seconds."""
+    def __init__(self, device: Device, ranks: int, unique_id: Any, rank: int) -> None:
+        """Begin to join the others. It can be used once `is_ready`."""
         self._device = device
         self._nccl = library()
         self._communicator: Any = None
+        self._is_aborted = False
         self._lock, self._starting = threading.Lock(), threading.Lock()
         with device.active():
             self._stream = cupy.cuda.Stream(non_blocking=True)
-        joined: Future[None] = Future()
-        threading.Thread(
-            target=self._join, args=(ranks, unique_id, rank, joined), name="nccl-start", daemon=True
-        ).start()
-        try:
-            joined.result(deadline)
-        except Exception as error:
-            self.abort()
-            reason = f"it took over {deadline:g} s" if isinstance(error, TimeoutError) else error
-            raise EngineError(
-                f"NCCL did not start: {reason}. NCCL_DEBUG=INFO in the workers' environment logs more; "
-                "or submit without kvstore='nccl'."
-            ) from None
+        self._joined: Future[None] = Future()
+        threading.Thread(target=self._join, args=(ranks, unique_id, rank), name="nccl-start", daemon=True).start()
+
+    def is_ready(self, seconds: float) -> bool:
+        """Whether it has joined, and a first sum came out right, within that time. Raises what went wrong."""
+        if not wait([self._joined], seconds).done:
+            return False
+        self._joined.result()
+        return True
 
     def start(self, array: CupyArray) -> None:
         """Sum `array` in place, once the work that the compute stream has now is done."""
@@ -76,6 +73,7 @@ class AllReduce:
     def abort(self) -> None:
         with self._lock:
             communicator, self._communicator = self._communicator, None
+            self._is_aborted = True
         if communicator is None:
             return
         # An abort frees what a call in progress uses. One that is stuck on a dead peer is ended by nothing else.
@@ -83,10 +81,14 @@ class AllReduce:
             self._starting.release()
         communicator.abort()
 
-    def _join(self, ranks: int, unique_id: Any, rank: int, joined: Future[None]) -> None:
+    def _join(self, ranks: int, unique_id: Any, rank: int) -> None:
         try:
             with self._device.active():
-                self._communicator = self._nccl.NcclCommunicator(ranks, unique_id, rank)
+                communicator = self._nccl.NcclCommunicator(ranks, unique_id, rank)
+                with self._lock:
+                    self._communicator, came_too_late = communicator, self._is_aborted
+                if came_too_late:
+                    self.abort()
                 probe = cupy.full(1024, rank + 1, FLOAT32)
                 self.start(probe)
                 finished = self._stream.record()
@@ -95,6 +97,6 @@ class AllReduce:
                     time.sleep(0.001)
                 if not (self._device.to_host(probe) == ranks * (ranks + 1) // 2).all():
                     raise EngineError("its first sum was wrong")
-            joined.set_result(None)
+            self._joined.set_result(None)
         except Exception as error:
-            joined.set_exception(error)
+            self._joined.set_exception(error)

@@ -52,7 +52,7 @@ class Settings:
         require_count("profile_steps", self.profile_steps, 0)
         if self.checkpoint_every is not None:
             require_count("checkpoint_every", self.checkpoint_every)
-        for name, choices in (("dtype", ("float32", "bfloat16", "float16")), ("kvstore", ("device", "nccl"))):
+        for name, choices in (("dtype", ("float32", "bfloat16", "float16")), ("kvstore", ("device", "local", "nccl"))):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}.")
         if self.shards < self.workers:

@@ -13,7 +13,6 @@ from oarlock_proto.v1.training_pb2 import GetClusterRequest
 
 def submit(client, **settings):
     data = np.random.default_rng(0).normal(size=(320, 600)).astype("float32")
-    # Its gradients are too large to travel inside a call, so they cross between the hosts' object stores.
     net = mx.sym.tanh(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=64, name="first"))
     net = mx.sym.FullyConnected(mx.sym.Custom(net, op_type="noisy_gain"), num_hidden=3, name="scores")
     return client.submit(

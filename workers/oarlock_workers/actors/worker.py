@@ -164,7 +164,10 @@ class Worker(Follower):
         layout = gradient_layout(recipe)
         if kvstore is None:
             return SoloExchange(device, layout)
-        return connect_exchange(kvstore, self._rank, device, layout, deadline, recipe.settings.kvstore == "nccl")
+        kind = recipe.settings.kvstore
+        return connect_exchange(
+            kvstore, self._rank, device, layout, deadline, kind == "nccl", declines_nccl=kind == "local"
+        )
 
     def _load_code(self, inputs: Path) -> dict[str, Any]:
         os.chdir(self._folder / f"code-{self._rank}")

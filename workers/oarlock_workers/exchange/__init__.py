@@ -1,1 +1,1 @@
-"""Summing gradients over workers: the kvstore actor, and the ways to reach it or NCCL."""
+"""Summing gradients over workers: the kvstore actors, the links between them, NCCL, and the choice of one."""

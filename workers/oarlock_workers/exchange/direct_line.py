@@ -1,87 +1,75 @@
-"""Calls to the kvstore from its own host, over a socket. One takes a fraction of the time of a call through Ray."""
+"""Calls to a kvstore over a socket. They keep their order, and take a fraction of the time of a call through Ray."""
 
 import asyncio
 import contextlib
-import hmac
 import pickle
-import secrets
 import socket
 import struct
-import sys
+import threading
 import weakref
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import cloudpickle
+from oarlock_workers.exchange import links
 
 _LENGTH = struct.Struct("<Q")
-_GREETING_SECONDS = 10.0
 _READ_AHEAD = 2**22
 
 
-class LineAddress(NamedTuple):
-    name: str
-    """In Linux's abstract namespace, so it goes with its process however that ends."""
-    key: bytes
-    """Any user of the host can connect, so nothing is unpickled until this has been sent."""
+def listen(target: Any) -> links.Listener:
+    """Have the running event loop pass calls on to the coroutines of `target`."""
 
-
-async def listen(answer: Callable[..., Awaitable[Any]]) -> LineAddress | None:
-    """Have the running event loop pass each call on to `answer`. None if this system has no such sockets."""
-    if sys.platform != "linux":
-        return None
-    address = LineAddress(f"\0oarlock-kvstore-{secrets.token_hex(16)}", secrets.token_bytes(32))
-
-    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve(link: socket.socket) -> None:
+        reader, writer = await asyncio.open_connection(sock=link, limit=_READ_AHEAD)
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.IncompleteReadError):
-            greeting = await asyncio.wait_for(reader.readexactly(len(address.key)), _GREETING_SECONDS)
-            while hmac.compare_digest(greeting, address.key):
+            while True:
                 call = await reader.readexactly(*_LENGTH.unpack(await reader.readexactly(_LENGTH.size)))
+                method, arguments, wants_reply = pickle.loads(call)
+                if not wants_reply:
+                    await getattr(target, method)(*arguments)
+                    continue
                 try:
-                    reply = _framed((await answer(*pickle.loads(call)), None))
+                    reply = _framed((await getattr(target, method)(*arguments), None))
                 except Exception as error:
                     reply = _framed((None, error))
                 writer.write(reply)
                 await writer.drain()
 
-    await asyncio.start_unix_server(serve, address.name, limit=_READ_AHEAD)
-    return address
+    return links.Listener(serve)
 
 
 class DirectLine:
-    def __init__(self, address: LineAddress, timeout: float) -> None:
-        """Raises `OSError` if this process cannot reach the address, as in another container."""
-        self._socket = socket.socket(socket.AF_UNIX)
-        weakref.finalize(self, self._socket.close)
-        self._socket.settimeout(timeout)
-        self._socket.connect(address.name)
-        self._socket.sendall(address.key)
+    """Its methods raise `TimeoutError` if the other end is silent, and another `OSError` if it has gone."""
 
-    def call(self, *arguments: Any) -> Any:
-        """Raises what the other end raised, `TimeoutError` if it is silent, or another `OSError` if it has gone."""
-        call = _framed(arguments)
-        try:
-            self._socket.sendall(call, socket.MSG_NOSIGNAL)
-            reply = self._receive(*_LENGTH.unpack(self._receive(_LENGTH.size)))
-        except BaseException:
-            # A late reply must not be taken for the next call's.
-            self._socket.close()
-            raise
-        result, error = pickle.loads(reply)
+    def __init__(self, address: links.Address, timeout: float) -> None:
+        self._socket = links.connect(address, timeout, is_near=True)
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._socket.close).atexit = False
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """Raises what the other end raised."""
+        result, error = pickle.loads(self._send(method, arguments, wants_reply=True))
         if error is not None:
             raise error
         return result
 
-    def _receive(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            if not (count := self._socket.recv_into(rest)):
-                raise ConnectionResetError("its process has ended.")
-            rest = rest[count:]
-        return data
+    def tell(self, method: str, *arguments: Any) -> None:
+        """A call that is not waited for."""
+        self._send(method, arguments, wants_reply=False)
+
+    def _send(self, method: str, arguments: tuple[Any, ...], wants_reply: bool) -> bytearray:
+        call, link = _framed((method, arguments, wants_reply)), self._socket
+        with self._lock:
+            try:
+                links.send(link, call)
+                if not wants_reply:
+                    return bytearray()
+                return links.receive(link, *_LENGTH.unpack(links.receive(link, _LENGTH.size)))
+            except BaseException:
+                # A late reply must not be taken for the next call's.
+                link.close()
+                raise
 
 
 def _framed(value: Any) -> bytes:
-    data = cloudpickle.dumps(value)
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     return _LENGTH.pack(len(data)) + data

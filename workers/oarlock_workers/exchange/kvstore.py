@@ -1,33 +1,29 @@
-"""The kvstore actor: where workers meet, and where their gradients are summed.
+"""The kvstore actor: where workers meet, and what holds them to the deadline.
 
-Each meeting is a round, numbered alike by all workers. Workers on this host leave their gradients in their own row of a
-shared matrix, and read the sum from its last row, and they meet over a direct line. The others send arrays, through
-Ray's object store.
+Gradients are summed by a `HostStore` on each host that has workers: in this actor for its own host, and in an actor
+that it starts on each other one. A meeting ends once every worker has come and every host has the sums that they
+want. So workers wait nowhere but here, and an abort releases them all.
 """
 
 import asyncio
+import contextlib
 import dataclasses
-import itertools
-import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from oarlock_engine.ir.arrays import DType
-from oarlock_workers.exchange.direct_line import LineAddress, listen
-from oarlock_workers.exchange.shared_memory import SharedRows
+from oarlock_workers.exchange.direct_line import listen
+from oarlock_workers.exchange.host_store import BufferSpec, HostStore, KVStoreHostActor, Place
+from oarlock_workers.exchange.links import Address, Listener
 
-_BLOCK = 2**15
-"""Elements summed at a time, so that the running total stays in cache."""
-_LEAST_PER_THREAD = 2**18
-_MOST_THREADS = 8
-
-Parts = Mapping[int, np.ndarray | None]
-"""Buckets of gradients by number. None means that it is in the shared row."""
+GRACE = 30.0
+"""How much longer than its deadline the kvstore itself may take to answer."""
+_LEAST_START_SECONDS = 20.0
+"""For another host's actor, however short a step's deadline is."""
+_QUESTION_SECONDS = 2.0
 
 
 class ExchangeAbortedError(Exception):
@@ -41,104 +37,118 @@ class ExchangeAbortedError(Exception):
 
 
 class Answer(NamedTuple):
-    values: list[Any]
-    total: "ray.ObjectRef[np.ndarray] | None"
-    """The sum, for a worker that does not share memory."""
-    word: Any
+    values: list[bytes]
+    word: bytes
 
 
 @dataclasses.dataclass
-class _Round:
-    values: dict[int, Any] = dataclasses.field(default_factory=dict)
-    parts: dict[int, dict[int, np.ndarray]] = dataclasses.field(default_factory=dict)
-    sums: dict[int, "asyncio.Future[Any]"] = dataclasses.field(default_factory=dict)
-    sums_gradients: bool = False
-    complete: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
-    total: Any = None
-    word: Any = None
+class _Meeting:
+    values: dict[int, bytes] = dataclasses.field(default_factory=dict)
+    wanted: dict[int, int] = dataclasses.field(default_factory=dict)
+    """How many buckets each worker wants to have been summed, since the start."""
+    word: bytes = b""
+    over: asyncio.Event = dataclasses.field(default_factory=asyncio.Event)
+    is_complete: bool = False
+
+
+@dataclasses.dataclass
+class _Host:
+    name: str
+    store: Any
+    """A `HostStore`, or the handle of its actor."""
+    opened: "asyncio.Future[Any] | None" = None
+    ranks: list[int] = dataclasses.field(default_factory=list)
+    summed: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name} ({_workers(self.ranks).lower()})"
+
+    def ask(self, method: str, *arguments: Any) -> Awaitable[Any]:
+        call = getattr(self.store, method)
+        return call(*arguments) if isinstance(self.store, HostStore) else call.remote(*arguments)
 
 
 class KVStoreServer:
     def __init__(self, workers: int, deadline: float) -> None:
-        """A round fails if it is still incomplete `deadline` seconds after a worker began to wait for it."""
+        """A meeting fails if it is still incomplete `deadline` seconds after a worker began to wait for it."""
         self._workers = workers
         self._deadline = deadline
-        self._rounds: dict[int, _Round] = {}
-        self._finished = -1
+        self._meeting = _Meeting()
         self._aborted: ExchangeAbortedError | None = None
-        self._branches: dict[int, Any] = {}
         self._abort_seen = asyncio.Event()
-        self._shared: SharedRows | None = None
-        self._line: asyncio.Future[LineAddress | None] | None = None
-        self._thread_count = min(os.cpu_count() or 1, _MOST_THREADS)
-        self._threads = ThreadPoolExecutor(self._thread_count, "sum")
+        self._branches: dict[int, Any] = {}
+        self._listener: Listener | None = None
+        self._spec: BufferSpec | None = None
+        self._hosts: dict[str, _Host] = {}
+        self._host_of: dict[int, _Host] = {}
+        self._joined = 0
+        self._tasks: set[asyncio.Future[Any]] = set()
 
-    async def join(self, size: int, dtype: DType, buckets: Sequence[slice]) -> tuple[str, SharedRows]:
-        """This actor's node, and the shared matrix."""
-        if self._shared is None:
-            self._shared = SharedRows.create((self._workers + 1, size), dtype)
-            self._rows: Any = self._shared.open()
-            self._buckets = buckets
-        if (self._shared.shape[1], self._shared.dtype, self._buckets) != (size, dtype, buckets):
-            raise ExchangeAbortedError("The workers do not agree on the model's parameters.")
-        return ray.get_runtime_context().get_node_id(), self._shared
+    async def line(self) -> Address:
+        """Where workers call `meet`."""
+        self._listener = self._listener or listen(self)
+        return self._listener.address
 
-    async def line(self) -> LineAddress | None:
-        """Where workers on this host can call `meet` without going through Ray."""
-        self._line = self._line or asyncio.ensure_future(listen(self.meet))
-        return await self._line
+    async def join(self, rank: int, node: str, host_name: str, spec: BufferSpec) -> Place:
+        """It waits for no other worker. The last to join has the hosts linked."""
+        self._spec = self._spec or spec
+        if spec != self._spec:
+            await self.abort("The workers do not agree on the model's parameters.")
+        elif rank in self._host_of:
+            await self.abort(f"Worker {rank} joined the kvstore twice.", rank)
+        line = await self.line()
+        self._stop_if_aborted()
+        if node not in self._hosts:
+            self._hosts[node] = self._start_host(node, host_name, spec, line)
+        self._host_of[rank] = host = self._hosts[node]
+        host.ranks.append(rank)
+        if host.opened:
+            await self._set_up(host, host.opened)
+        place = await self._set_up(host, host.ask("join", rank))
+        self._joined += 1
+        if self._joined == self._workers:
+            await self._link_hosts()
+        return place
 
-    async def push(self, number: int, rank: int, parts: Parts) -> None:
-        """Start summing each bucket that is now complete. A repeated push changes nothing."""
-        if number <= self._finished:
-            return
-        meeting = self._rounds.setdefault(number, _Round())
-        for bucket, values in parts.items():
-            arrived = meeting.parts.setdefault(bucket, {})
-            if bucket not in meeting.sums:
-                arrived.setdefault(rank, self._rows[rank, self._buckets[bucket]] if values is None else values)
-                if len(arrived) == self._workers:
-                    meeting.sums[bucket] = self._start_sum(bucket, [arrived.pop(at) for at in range(self._workers)])
-        self._see_if_complete(meeting)
+    async def meet(self, rank: int, value: bytes, word: bytes, wants_values: bool, wanted: int) -> Answer:
+        """Wait for the other workers, and until `wanted` buckets have been summed. All get rank 0's `word`.
 
-    async def meet(
-        self,
-        number: int,
-        rank: int,
-        parts: Parts | None,
-        value: Any,
-        wants_values: bool,
-        wants_total: bool,
-        word: Any = None,
-    ) -> Answer:
-        """Wait for the round. If it sums gradients, `parts` are those not yet pushed. Asking again changes nothing.
-
-        Every worker is answered with rank 0's `word`.
+        Values stay pickled, since they may be of classes that only the workers know.
         """
-        if number < self._finished:
-            raise ExchangeAbortedError(f"Worker {rank} is at round {number}, but the others are past it.", rank)
-        meeting = self._rounds.setdefault(number, _Round())
-        if self._aborted is not None and rank not in meeting.values:
-            raise self._aborted
-        meeting.values.setdefault(rank, value)
+        meeting = self._meeting
+        if rank in meeting.values:
+            await self.abort(f"Worker {rank} came to one meeting twice.", rank)
+        self._stop_if_aborted()
+        meeting.values[rank], meeting.wanted[rank] = value, wanted
         meeting.word = meeting.word if rank else word
-        meeting.sums_gradients |= parts is not None
-        await self.push(number, rank, parts or {})
-        await self._wait_for(meeting)
-        for summing in meeting.sums.values():
-            await summing
-        if number > self._finished:
-            self._finished = number
-            self._rounds.pop(number - 1, None)
-            if number == 0 and self._shared:
-                self._shared.release_name()
-        if wants_total and meeting.total is None:
-            meeting.total = ray.put(self._rows[-1])
-        values = [meeting.values[at] for at in range(self._workers)] if wants_values else []
-        return Answer(values, meeting.total if wants_total else None, meeting.word)
+        self._end_if_complete()
+        try:
+            # The first to come keeps the deadline for all.
+            async with asyncio.timeout(self._deadline if len(meeting.values) == 1 else None):
+                await meeting.over.wait()
+        except TimeoutError:
+            await self._blame(meeting)
+        # A worker may well end, and so abort the exchange, just after a last meeting that the others still wait on.
+        if not meeting.is_complete:
+            self._stop_if_aborted()
+        return Answer([meeting.values[at] for at in range(self._workers)] if wants_values else [], meeting.word)
+
+    async def push(self, rank: int, pushed: int, values: np.ndarray | None = None) -> None:
+        """As `total`, for the workers of this host, whose one line leads here."""
+        await self._host_of[rank].store.push(rank, pushed, values)
+
+    async def total(self) -> np.ndarray:
+        return await self._hosts[ray.get_runtime_context().get_node_id()].store.total()
+
+    async def note_sum(self, rank: int, summed: int) -> None:
+        self._host_of[rank].summed = summed
+        self._end_if_complete()
+
+    async def lose_link(self, rank: int, other: int, why: str) -> None:
+        await self.abort(f"The kvstore was lost on {self._host_of[other]}, as seen from {self._host_of[rank]}: {why}")
 
     async def branch(self, number: int) -> Any:
-        """Another kvstore for the same workers, with rounds of its own. It ends, or aborts, with this one."""
+        """Another kvstore for the same workers, with meetings of its own. It ends, or aborts, with this one."""
         if number not in self._branches:
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
             self._branches[number] = KVStoreActor.options(scheduling_strategy=here).remote(
@@ -151,67 +161,124 @@ class KVStoreServer:
     async def until_aborted(self) -> None:
         """Never returns, but raises once the exchange is aborted."""
         await self._abort_seen.wait()
-        assert self._aborted is not None
-        raise self._aborted
+        self._stop_if_aborted()
 
     async def abort(self, message: str, worker: int | None = None) -> None:
-        """Fail every round, now and from now on."""
-        self._aborted = self._aborted or ExchangeAbortedError(message, worker)
+        """Fail every meeting, now and from now on."""
+        if self._aborted is not None:
+            return
+        self._aborted = ExchangeAbortedError(message, worker)
         self._abort_seen.set()
+        self._meeting.over.set()
         for branch in self._branches.values():
             branch.abort.remote(message, worker)
-        for meeting in self._rounds.values():
-            meeting.complete.set()
+        for host in self._hosts.values():
+            self._in_background(host.ask("close"))
 
-    def _missing(self, meeting: _Round) -> list[int]:
-        """Ray may run a worker's `meet` before its earlier pushes, so being here is not enough."""
-        unsummed = [b for b in range(len(self._buckets)) if b not in meeting.sums] if meeting.sums_gradients else []
-        return [
-            rank
-            for rank in range(self._workers)
-            if rank not in meeting.values or any(rank not in meeting.parts.get(bucket, ()) for bucket in unsummed)
+    def _stop_if_aborted(self) -> None:
+        if self._aborted is not None:
+            raise self._aborted.with_traceback(None)
+
+    def _start_host(self, node: str, name: str, spec: BufferSpec, line: Address) -> _Host:
+        timeout, loop = self._deadline + GRACE, asyncio.get_running_loop()
+        if node == ray.get_runtime_context().get_node_id():
+
+            def tell(method: str, *arguments: Any) -> None:
+                asyncio.run_coroutine_threadsafe(getattr(self, method)(*arguments), loop)
+
+            return _Host(name, HostStore(spec, timeout, tell, line))
+        there = NodeAffinitySchedulingStrategy(node, soft=False)
+        host = _Host(name, KVStoreHostActor.options(scheduling_strategy=there).remote())
+        host.opened = self._in_background(host.ask("open", spec, timeout, line))
+        self._in_background(self._watch(host))
+        return host
+
+    async def _watch(self, host: _Host) -> None:
+        with contextlib.suppress(ray.exceptions.RayError):
+            await host.ask("until_lost")
+        await self.abort(f"The kvstore was lost on {host}: it crashed, was killed, or lost its node.")
+
+    async def _link_hosts(self) -> None:
+        hosts, peers = sorted(self._hosts.values(), key=lambda host: min(host.ranks)), []
+        if len(hosts) > 1:
+            peers = await asyncio.gather(*(self._set_up(host, host.ask("listen_for_hosts")) for host in hosts))
+        await asyncio.gather(*(self._set_up(host, host.ask("link", peers)) for host in hosts))
+
+    async def _set_up(self, host: _Host, call: Awaitable[Any]) -> Any:
+        """Its result, unless it fails or is late, which aborts the exchange, or something else does."""
+        seconds = max(self._deadline, _LEAST_START_SECONDS)
+        result = self._in_background(call)
+        await _wait_unless(self._abort_seen, result, seconds)
+        if not result.done():
+            await self.abort(f"The kvstore on {host} did not start and reach the other hosts within {seconds:g} s.")
+        elif error := result.exception():
+            cause = str(getattr(error, "cause", None) or error).partition("\n")[0]
+            await self.abort(f"The kvstore on {host} could not start: {cause}")
+        self._stop_if_aborted()
+        return result.result()
+
+    def _in_background(self, call: Awaitable[Any]) -> "asyncio.Future[Any]":
+        def forget(task: "asyncio.Future[Any]") -> None:
+            self._tasks.discard(task)
+            # asyncio would log a failure that nobody has looked at, and `_watch` reports a lost host.
+            if not task.cancelled():
+                task.exception()
+
+        self._tasks.add(task := asyncio.ensure_future(call))
+        task.add_done_callback(forget)
+        return task
+
+    def _late_workers(self, meeting: _Meeting) -> list[int]:
+        wanted = max(meeting.wanted.values())
+        return [rank for rank in range(self._workers) if meeting.wanted.get(rank, -1) < wanted]
+
+    def _late_hosts(self, meeting: _Meeting) -> list[_Host]:
+        return [host for host in self._hosts.values() if host.summed < meeting.wanted[0]]
+
+    def _end_if_complete(self) -> None:
+        meeting = self._meeting
+        if len(meeting.values) < self._workers or self._aborted is not None:
+            return
+        if not self._late_hosts(meeting) and not self._late_workers(meeting):
+            meeting.is_complete = True
+            meeting.over.set()
+            self._meeting = _Meeting()
+
+    async def _blame(self, meeting: _Meeting) -> None:
+        if meeting.over.is_set():
+            return
+        past = f"past the deadline of {self._deadline:g} s."
+        if late := self._late_workers(meeting):
+            await self.abort(f"{_workers(late)} kept the others waiting {past}", late[0])
+            return
+        # One host that stalls holds up all of them, so each is asked.
+        hosts = list(self._hosts.values())
+        answers = [self._in_background(host.ask("waits_for")) for host in hosts]
+        await _wait_unless(meeting.over, asyncio.gather(*answers, return_exceptions=True), _QUESTION_SECONDS)
+        if meeting.over.is_set():
+            return
+        if silent := [str(host) for host, answer in zip(hosts, answers) if not answer.done() or answer.exception()]:
+            await self.abort(
+                f"The kvstore on {' and '.join(silent)} does not answer, and kept the others waiting {past}"
+            )
+            return
+        stalls = [
+            f" {host} waits for {' and '.join(str(self._host_of[rank]) for rank in sorted(set(answer.result())))}."
+            for host, answer in zip(hosts, answers)
+            if answer.result()
         ]
-
-    def _see_if_complete(self, meeting: _Round) -> None:
-        if len(meeting.values) == self._workers and not self._missing(meeting):
-            meeting.complete.set()
-
-    async def _wait_for(self, meeting: _Round) -> None:
-        try:
-            if self._aborted is None:
-                async with asyncio.timeout(self._deadline):
-                    await meeting.complete.wait()
-        except TimeoutError:
-            late = self._missing(meeting)
-            if late:
-                who = f"Worker{'s' * (len(late) > 1)} {', '.join(map(str, late))}"
-                await self.abort(f"{who} kept the others waiting past the deadline of {self._deadline:g} s.", late[0])
-        # A worker may well end, and so abort the exchange, just after a last round that the others still wait on.
-        if self._aborted is not None and self._missing(meeting):
-            raise self._aborted
-
-    def _start_sum(self, bucket: int, parts: list[np.ndarray]) -> "asyncio.Future[Any]":
-        total, loop = self._rows[-1, self._buckets[bucket]], asyncio.get_running_loop()
-        pieces = min(self._thread_count, len(total) // _LEAST_PER_THREAD)
-        if not pieces:
-            done = loop.create_future()
-            done.set_result(_sum_in_order(total, parts, 0, len(total)))  # type: ignore[func-returns-value]
-            return done
-        bounds = itertools.pairwise(len(total) * piece // pieces for piece in range(pieces + 1))
-        return asyncio.gather(
-            *(loop.run_in_executor(self._threads, _sum_in_order, total, parts, *span) for span in bounds)
-        )
+        await self.abort(f"Summing the gradients went on {past}{''.join(stalls)}")
 
 
-def _sum_in_order(total: np.ndarray, parts: list[np.ndarray], start: int, stop: int) -> None:
-    """Always by rank, so that a run can be repeated to the bit."""
-    step = _BLOCK if len(parts) > 2 else max(stop - start, 1)
-    with np.errstate(all="ignore"):
-        for first in range(start, stop, step):
-            block = slice(first, min(first + step, stop))
-            np.add(parts[0][block], parts[1][block] if len(parts) > 1 else 0, out=total[block])
-            for part in parts[2:]:
-                total[block] += part[block]
+async def _wait_unless(event: asyncio.Event, result: "asyncio.Future[Any]", seconds: float) -> None:
+    happened = asyncio.ensure_future(event.wait())
+    await asyncio.wait([result, happened], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    happened.cancel()
+
+
+def _workers(ranks: Iterable[int]) -> str:
+    ranks = sorted(ranks)
+    return f"Worker{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"
 
 
 KVStoreActor = ray.remote(num_cpus=0)(KVStoreServer)

@@ -1,10 +1,13 @@
 """A worker's side of the kvstore."""
 
 import contextlib
+import pickle
+import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import ray
 
@@ -13,27 +16,29 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.exchange import Exchange
 from oarlock_workers.exchange.direct_line import DirectLine
-from oarlock_workers.exchange.kvstore import Answer, ExchangeAbortedError, Parts
-
-GRACE = 30.0
-"""How much longer than its deadline the kvstore itself may take to answer."""
+from oarlock_workers.exchange.host_store import BufferSpec
+from oarlock_workers.exchange.kvstore import GRACE, ExchangeAbortedError
 
 
 class Meetings:
-    """Whatever way the gradients take, workers meet at the kvstore once a step, and it holds them to the deadline."""
+    """Whatever way the gradients take, workers meet at the kvstore once a step, and it holds them to the deadline.
+
+    The kvstore keeps count of the meetings, so a worker may come to them through several of these in turn.
+    """
 
     def __init__(self, kvstore: Any, rank: int, buckets: Sequence[slice], deadline: float) -> None:
         self.rank = rank
         self._kvstore = kvstore
         self._timeout = deadline + GRACE
         self._buckets = buckets
-        self._round = 0
         self._pushed = 0
-        self._line: DirectLine | None = None
+        self._address = self.answer(kvstore.line.remote())
+        with self._explaining():
+            self._line = DirectLine(self._address, self._timeout)
         self.word: Any = None
 
     def gather(self, value: Any, to_all: bool = True) -> list[Any]:
-        return self._meet(None, value, to_all or self.rank == 0).values
+        return self._meet(value, to_all or self.rank == 0)
 
     def _newly_finished(self, last: int) -> range:
         finished = range(self._pushed, last + 1)
@@ -44,18 +49,12 @@ class Meetings:
         remaining, self._pushed = range(self._pushed, len(self._buckets)), 0
         return remaining
 
-    def _meet(self, parts: Parts | None, value: Any, wants_values: bool, wants_total: bool = False) -> Answer:
-        call = (self._round, self.rank, parts, value, wants_values, wants_total, self.word)
-        self._round += 1
+    def _meet(self, value: Any, wants_values: bool, summed: int = 0) -> list[Any]:
+        value, word = _pickled(value), _pickled(self.word)
         with self._explaining():
-            answer = self._line.call(*call) if self._line else self.answer(self._kvstore.meet.remote(*call))
-        self.word = answer.word
-        return answer
-
-    def _open_line(self) -> None:
-        if address := self.answer(self._kvstore.line.remote()):
-            with contextlib.suppress(OSError):
-                self._line = DirectLine(address, self._timeout)
+            answer = self._line.call("meet", self.rank, value, word, wants_values, summed)
+        self.word = _unpickled(answer.word)
+        return [_unpickled(each) for each in answer.values]
 
     def answer(self, reference: Any) -> Any:
         with self._explaining():
@@ -73,40 +72,58 @@ class Meetings:
             raise ExchangeAbortedError(f"The kvstore was lost: {str(error).splitlines()[0]}") from None
 
 
+def _pickled(value: Any) -> bytes:
+    return b"" if value is None else cloudpickle.dumps(value)
+
+
+def _unpickled(data: bytes) -> Any:
+    return pickle.loads(data) if data else None
+
+
 class HostExchange(Meetings, Exchange):
-    """On the kvstore's host, kernels write their gradients straight into the shared row."""
+    """Kernels write their gradients straight into memory that is shared with this host's part of the kvstore."""
 
     def __init__(self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> None:
-        super().__init__(kvstore, rank, layout.buckets(), deadline)
+        super().__init__(kvstore, rank, layout.buckets() or [slice(0, 0)], deadline)
         self._device = device
-        node, shared = self.answer(kvstore.join.remote(layout.size, layout.dtype, self._buckets))
-        self._rows = shared.open() if node == ray.get_runtime_context().get_node_id() else None
-        if self._rows is not None:
-            self._open_line()
-        self._total = None if self._rows is None else self._rows[-1]
-        self.route = "the object store" if self._rows is None else "shared memory"
-        self.gradients = self._outgoing = (
-            np.zeros(layout.size, layout.dtype) if self._rows is None else self._rows[rank]
-        )
+        self._summed = 0
+        """Buckets since the start, up to the last pull."""
+        where = ray.get_runtime_context().get_node_id(), socket.gethostname()
+        place = self.answer(kvstore.join.remote(rank, *where, BufferSpec(layout.size, layout.dtype, self._buckets)))
+        with self._explaining():
+            self._host = self._line if place.line == self._address else DirectLine(place.line, self._timeout)
+        own, total = place.gradients.open(), place.total.open()
+        self._is_shared = own is not None and total is not None
+        if own is None or total is None:
+            own = total = np.zeros((1, layout.size), layout.dtype)
+        self.gradients, self._outgoing, self._total = own[0], own[0], total[0]
+        self.route = "shared memory" if self._is_shared else "a socket"
 
     def push(self, bucket: int) -> None:
         if finished := self._newly_finished(bucket):
-            self._kvstore.push.remote(self._round, self.rank, self._parts(finished))
+            self._announce(finished.stop)
 
     def pull(self, note: Any = None) -> tuple[Array, list[Any]]:
-        total, notes = self._sum(self._parts(self._remaining()), note)
-        if self._rows is not None:
-            return total, notes
-        # The object store's arrays are read-only, which compiled updates do not take.
-        self.gradients[:] = total
-        return self.gradients, notes
+        self._remaining()
+        return self._total, self._sum(note)
 
-    def _parts(self, buckets: range) -> Parts:
-        return {bucket: self._outgoing[self._buckets[bucket]] if self._rows is None else None for bucket in buckets}
+    def _announce(self, buckets: int) -> None:
+        if self._is_shared:
+            self._tell_host(self._summed + buckets)
 
-    def _sum(self, parts: Parts, note: Any) -> tuple[np.ndarray, list[Any]]:
-        answer = self._meet(parts, note, self.rank == 0, self._rows is None)
-        return self.answer(answer.total) if self._total is None else self._total, answer.values
+    def _tell_host(self, *progress: Any) -> None:
+        # If it has gone, the meeting says so, and names the host.
+        with contextlib.suppress(OSError):
+            self._host.tell("push", self.rank, *progress)
+
+    def _sum(self, note: Any) -> list[Any]:
+        self._summed += len(self._buckets)
+        self._tell_host(self._summed, None if self._is_shared else self._outgoing)
+        notes = self._meet(note, self.rank == 0, self._summed)
+        if not self._is_shared:
+            with self._explaining():
+                self._total[:] = self._host.call("total")
+        return notes
 
 
 class GpuExchange(HostExchange):
@@ -115,48 +132,42 @@ class GpuExchange(HostExchange):
     overlaps = True
 
     def __init__(self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> None:
-        import cupyx
-
         super().__init__(kvstore, rank, device, layout, deadline)
         self._cuda = cuda = device.xp.cuda
-        self._courier = ThreadPoolExecutor(1, "buckets")
+        self._announcer = ThreadPoolExecutor(1, "buckets")
         self._under_way: list[Future[None]] = []
+        self._pinned: list[np.ndarray] = []
         with device.active():
             self.gradients: CupyArray = device.zeros((layout.size,), layout.dtype)
             self._stream = cuda.Stream(non_blocking=True)
-            if self._rows is None:
-                self._outgoing, self._incoming = (cupyx.empty_pinned((layout.size,), layout.dtype) for _ in range(2))
-            else:
+            for row in (self._outgoing, self._total) if self._is_shared else ():
                 # Memory that cannot be pinned still works, but its copies block.
                 with contextlib.suppress(cuda.runtime.CUDARuntimeError):
-                    cuda.runtime.hostRegister(self._rows.ctypes.data, self._rows.nbytes, 0)
+                    cuda.runtime.hostRegister(row.ctypes.data, row.nbytes, 0)
+                    self._pinned.append(row)
 
     def push(self, bucket: int) -> None:
         if finished := self._newly_finished(bucket):
-            self._under_way.append(
-                self._courier.submit(self._announce, self._round, finished, self._download(finished))
-            )
+            arrived = self._download(finished)
+            self._under_way.append(self._announcer.submit(self._announce_after, arrived, finished.stop))
 
     def pull(self, note: Any = None) -> tuple[Array, list[Any]]:
-        remaining = self._remaining()
-        self._download(remaining).synchronize()
+        self._download(self._remaining()).synchronize()
         while self._under_way:
             self._under_way.pop().result(self._timeout)
-        total, notes = self._sum(self._parts(remaining), note)
+        notes = self._sum(note)
         with self._device.active():
-            if self._rows is None:
-                self._incoming[:] = total
-                total = self._incoming
             # The host's copy cannot change under this one: the next download waits for it, and the next sum for that.
-            self.gradients.set(total)
+            self.gradients.set(self._total)
         return self.gradients, notes
 
     def close(self) -> None:
-        self._courier.shutdown(wait=False)
-        if self._rows is not None:
-            with self._device.active(), contextlib.suppress(self._cuda.runtime.CUDARuntimeError):
-                self._device.synchronize()
-                self._cuda.runtime.hostUnregister(self._rows.ctypes.data)
+        self._announcer.shutdown(wait=False)
+        with self._device.active(), contextlib.suppress(self._cuda.runtime.CUDARuntimeError):
+            self._device.synchronize()
+            while self._pinned:
+                self._cuda.runtime.hostUnregister(self._pinned[-1].ctypes.data)
+                self._pinned.pop()
 
     def _download(self, buckets: range) -> Any:
         """The event that marks their arrival."""
@@ -166,10 +177,10 @@ class GpuExchange(HostExchange):
                 self.gradients[part].get(stream=self._stream, out=self._outgoing[part], blocking=False)
             return self._stream.record()
 
-    def _announce(self, number: int, buckets: range, arrived: Any) -> None:
+    def _announce_after(self, arrived: Any, buckets: int) -> None:
         with self._device.active():
             arrived.synchronize()
-        self._kvstore.push.remote(number, self.rank, self._parts(buckets))
+        self._announce(buckets)
 
 
 def kvstore_exchange(kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> HostExchange:

@@ -3,7 +3,8 @@
 import atexit
 import os
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import psutil
@@ -13,7 +14,8 @@ from oarlock_engine.ir.arrays import Array
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.exchange import Exchange
-from oarlock_engine.parallel.nccl import AllReduce
+from oarlock_engine.parallel.nccl import AllReduce, library
+from oarlock_engine.support.errors import EngineError
 from oarlock_workers.exchange.kvstore import ExchangeAbortedError
 from oarlock_workers.exchange.kvstore_exchange import Meetings
 
@@ -39,17 +41,21 @@ class NcclExchange(Meetings, Exchange):
     def __init__(
         self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float, earlier: Any = None
     ) -> None:
-        """It may take over the rounds and the buffer of an `earlier` exchange at the same kvstore."""
+        """If NCCL does not start on one worker, all raise the same `EngineError`, and the kvstore can still be used.
+
+        It may take over the buffer of an `earlier` exchange at the same kvstore.
+        """
         super().__init__(kvstore, rank, layout.buckets(), deadline)
+        self._failure: str | None = None
+        self._collective: AllReduce
+        choose_interface(self.gather(ray.util.get_node_ip_address()), rank)
+        # The rest of the first step's deadline is left for the kvstore to take over.
+        self._join(device, min(deadline / 2, LONGEST_START))
         if earlier is None:
             self.gradients = device.zeros((layout.size,), layout.dtype)
         else:
-            self.gradients, self._round = earlier.gradients, earlier._round
+            self.gradients = earlier.gradients
             earlier.close()
-        self._failure: str | None = None
-        choose_interface(self.gather(ray.util.get_node_ip_address()), rank)
-        ids = self.gather(AllReduce.new_id() if rank == 0 else None)
-        self._collective = AllReduce(device, len(ids), ids[0], rank, min(deadline, LONGEST_START))
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="nccl-watch", daemon=True)
         self._watcher.start()
@@ -75,6 +81,47 @@ class NcclExchange(Meetings, Exchange):
         atexit.unregister(self._stop_watching)
         self._stop_watching()
         self._collective.abort()
+
+    def _join(self, device: Device, seconds: float) -> None:
+        """The workers keep meeting while NCCL starts, so all hear at once of one's failure, or of an abort."""
+
+        def first_id() -> Any:
+            library()
+            return None if self.rank else AllReduce.new_id()
+
+        def begin() -> None:
+            self._collective = AllReduce(device, len(ids), ids[0], self.rank)
+
+        def is_ready() -> bool:
+            ready = self._collective.is_ready(_WATCH_SECONDS)
+            if not ready and time.monotonic() > give_up:
+                raise TimeoutError(f"it took over {seconds:g} s")
+            return ready
+
+        ids, give_up = self._together(first_id), time.monotonic() + seconds
+        try:
+            self._together(begin)
+            while not all(self._together(is_ready)):
+                pass
+        except BaseException:
+            if hasattr(self, "_collective"):
+                self._collective.abort()
+            raise
+
+    def _together(self, act: Callable[[], Any]) -> list[Any]:
+        """Every worker's result, unless one of them failed."""
+        try:
+            own: tuple[Any, str | None] = act(), None
+        except Exception as error:
+            own = None, str(error).rstrip(".") or type(error).__name__
+        results, failures = zip(*self.gather(own))
+        for rank, failure in enumerate(failures):
+            if failure:
+                raise EngineError(
+                    f"NCCL did not start on worker {rank}: {failure}. NCCL_DEBUG=INFO in the workers' environment "
+                    "logs more."
+                )
+        return list(results)
 
     def _stop_watching(self) -> None:
         self._closed.set()

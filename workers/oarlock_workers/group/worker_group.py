@@ -1,14 +1,15 @@
 """The actors of one attempt at a job: placing them, doing what the supervisor says, and clearing up."""
 
+import collections
 import contextlib
 import dataclasses
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from oarlock_jobs.spec.job_spec import JobSpec
@@ -93,15 +94,16 @@ class WorkerGroup:
 
     def _start_actors(self, placement: Any) -> None:
         cluster, limits, job = self._cluster, self._limits, self._job
-        for rank in range(self._size):
+        bundles = _bundles_by_rank(placement_group_table(placement)["bundles_to_node_id"])
+        for rank, bundle in enumerate(bundles):
             options = {f"num_{cluster.device}s": cluster.share} | job.actor_options(rank)
             actor = WorkerActor.options(
-                scheduling_strategy=PlacementGroupSchedulingStrategy(placement, rank), **options
+                scheduling_strategy=PlacementGroupSchedulingStrategy(placement, bundle), **options
             )
             self._actors.append(actor.remote(rank, cluster.device, cluster.threads))
         setting_up = [actor.set_up.remote(self._attempt, self._inputs) for actor in self._actors]
         if job.needs_kvstore:
-            beside_first = PlacementGroupSchedulingStrategy(placement, 0)
+            beside_first = PlacementGroupSchedulingStrategy(placement, bundles[0])
             kvstore = KVStoreActor.options(scheduling_strategy=beside_first, **job.actor_options(None))
             self._kvstore = kvstore.remote(self._size, limits.step_seconds)
             self._actors.append(self._kvstore)
@@ -223,6 +225,16 @@ class WorkerGroup:
             return _wait_for(calls, seconds, if_late, lambda: time.monotonic() > stop.deadline + _SALVAGE_SECONDS, 0)
         except ray.exceptions.RayError:
             raise _EndedError(Failed(f"{self._workers[0]} was lost while it sent files.", 0, is_loss=True)) from None
+
+
+def _bundles_by_rank(nodes: Mapping[int, str]) -> list[int]:
+    """A node's workers get ranks in a row, the fullest node's first. Each host sums its own workers' gradients first,
+    so the order of the whole sum then follows from the nodes' sizes, and not from how Ray dealt out the bundles.
+    """
+    by_node = collections.defaultdict(list)
+    for bundle, node in sorted(nodes.items()):
+        by_node[node].append(bundle)
+    return [bundle for bundles in sorted(by_node.values(), key=len, reverse=True) for bundle in bundles]
 
 
 def _wait_for(
