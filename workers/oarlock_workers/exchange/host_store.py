@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from oarlock_engine.support.threads import usable_cores
 from oarlock_workers.exchange.direct_line import DirectLine, listen
 from oarlock_workers.exchange.links import Address
 from oarlock_workers.exchange.shared_memory import SharedRows
-from oarlock_workers.exchange.slices import Peer, SliceSums
+from oarlock_workers.exchange.slices import Peer, Row, SliceSums
 from oarlock_workers.exchange.summing import sum_in_order
 
 _LEAST_PER_THREAD = 2**18
@@ -48,7 +47,7 @@ class HostStore:
         self._line = line
         self._shared: list[SharedRows] = []
         self._total = self._new_row()
-        self._rows: dict[int, np.ndarray] = {}
+        self._rows: dict[int, Row] = {}
         self._pushed: dict[int, int] = {}
         self._started = self._summed = 0
         self._is_linked = False
@@ -78,13 +77,13 @@ class HostStore:
     async def push(self, rank: int, pushed: int, values: np.ndarray | None = None) -> None:
         """A worker that cannot reach the shared memory sends the `values` of its whole row."""
         if values is not None:
-            self._rows[rank][:] = values
+            self._rows[rank].values[:] = values
         self._pushed[rank] = pushed
         self._go_on()
 
     async def total(self) -> np.ndarray:
         """For a worker that cannot reach the shared memory."""
-        return self._total
+        return self._total.values
 
     async def waits_for(self) -> list[int]:
         """The first ranks of the hosts that its links are waiting for."""
@@ -95,11 +94,9 @@ class HostStore:
         if self._slices:
             self._slices.close()
 
-    def _new_row(self) -> np.ndarray:
-        self._shared.append(shared := SharedRows.create((1, self._spec.size), self._spec.dtype))
-        if (rows := shared.open()) is None:
-            raise MemoryError(f"{socket.gethostname()} could not map shared memory for {self._spec.size} gradients.")
-        return rows[0]
+    def _new_row(self) -> Row:
+        self._shared.append(SharedRows.create((1, self._spec.size), self._spec.dtype))
+        return Row.of(self._shared[-1])
 
     def _has_work(self) -> bool:
         return self._is_linked and self._started < min(self._pushed.values())
@@ -115,19 +112,19 @@ class HostStore:
                     shared.release_name()
             bucket = self._spec.buckets[self._started % len(self._spec.buckets)]
             self._started += 1
-            total = self._total[bucket]
             if self._slices and len(self._rows) == 1:
-                self._slices.start(self._rows[min(self._rows)][bucket], total)
+                self._slices.start(self._rows[min(self._rows)], self._total, bucket)
                 continue
             await self._sum_rows(bucket)
             if self._slices:
-                self._slices.start(total, total)
+                self._slices.start(self._total, self._total, bucket)
             else:
                 self._count_sum()
 
     async def _sum_rows(self, bucket: slice) -> None:
         def add(start: int, stop: int) -> None:
-            sum_in_order(self._total[start:stop], {rank: row[start:stop] for rank, row in self._rows.items()})
+            parts = {rank: row.values[start:stop] for rank, row in self._rows.items()}
+            sum_in_order(self._total.values[start:stop], parts)
 
         size, loop = bucket.stop - bucket.start, asyncio.get_running_loop()
         if not (pieces := min(self._thread_count, size // _LEAST_PER_THREAD)):

@@ -14,7 +14,7 @@ import struct
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import ray
 
@@ -114,15 +114,23 @@ def set_deadline(link: socket.socket, seconds: float) -> None:
         link.setsockopt(socket.SOL_SOCKET, option, interval)
 
 
-def send(link: socket.socket, data: bytes | memoryview) -> None:
+def send(link: socket.socket, data: bytes) -> None:
     try:
         link.sendall(data, _NO_SIGNAL)
     except BlockingIOError:
         raise TimeoutError("it has taken nothing within the deadline.") from None
 
 
-def receive_into(link: socket.socket, buffer: memoryview) -> None:
-    rest = buffer.cast("B")
+def send_file(link: socket.socket, file: BinaryIO, start: int, stop: int) -> None:
+    """`socket.sendfile` would wait for ever once the kernel's deadline has passed."""
+    try:
+        while start < stop:
+            start += os.sendfile(link.fileno(), file.fileno(), start, stop - start)
+    except BlockingIOError:
+        raise TimeoutError("it has taken nothing within the deadline.") from None
+
+
+def receive_into(link: socket.socket, rest: memoryview) -> None:
     try:
         while rest:
             if not (count := link.recv_into(rest, 0, socket.MSG_WAITALL)):

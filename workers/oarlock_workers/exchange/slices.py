@@ -7,24 +7,37 @@ same order, so the links carry the numbers alone, straight from and into the sha
 
 import asyncio
 import contextlib
-import functools
-import itertools
 import queue
 import socket
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from oarlock_workers.exchange import links
+from oarlock_workers.exchange.shared_memory import SharedRows
 from oarlock_workers.exchange.summing import sum_in_order
 
-_CHUNK_BYTES = 2**20
-"""Large enough that Python's share is small, and small enough to be summed and sent on while it is in cache."""
-_CALLER = struct.Struct("<I?")
-"""A link starts with the first rank of the host that made it, and whether it is for sums or for parts."""
+_CHUNK_BYTES = 2**21
+"""Large enough that Python's share is small, and small enough to be summed while it is in cache."""
+_AHEAD = 2
+"""Stripes of parts that go before the first sum does, so that a link is busy while that is made."""
+_CALLER = struct.Struct("<I")
+"""A link starts with the first rank of the host that made it."""
+
+
+class Row(NamedTuple):
+    values: np.ndarray
+    file: BinaryIO
+    """The same memory. From a file, the kernel sends pages without copying them."""
+
+    @classmethod
+    def of(cls, shared: SharedRows) -> "Row":
+        if (rows := shared.open_in_huge_pages()) is None:
+            raise MemoryError(f"{socket.gethostname()} could not map shared memory for {shared.shape[1]} gradients.")
+        return cls(rows[0], open(shared.path, "rb", buffering=0))
 
 
 class Peer(NamedTuple):
@@ -32,13 +45,14 @@ class Peer(NamedTuple):
     address: links.Address
 
 
+Stripe = list[slice]
+"""A chunk of every host's slice."""
+
+
 class _Work(NamedTuple):
-    part: np.ndarray
-    total: np.ndarray
-    stripes: list[list[slice]]
-    """Each has a chunk of every host's slice."""
-    countdown: Iterator[int]
-    """Of the stages that have yet to finish it."""
+    part: Row
+    total: Row
+    stripes: list[Stripe]
 
 
 class _BrokenLinkError(Exception):
@@ -46,22 +60,25 @@ class _BrokenLinkError(Exception):
 
 
 class SliceSums:
-    """Three threads work at once, on a chunk each: one sends parts, one sums, and one receives the others' sums.
+    """One thread sends, while another receives and sums.
 
-    Parts and sums have links of their own. At each turn a host sends to the one that is n places after it, and receives
-    from the one n places before. So no two send to the same host at once, and none waits for another in a circle.
+    At each turn a host sends to the one that is n places after it, and receives from the one n places before. So no
+    two send to the same host at once, and none waits for another in a circle.
+
+    What was sent must not change until it has been received. That holds for a part that is overwritten by its sum, and
+    for the rest if no host starts on the same memory again before all have finished.
     """
 
     def __init__(self, timeout: float, on_summed: Callable[[], None], on_broken: Callable[[int, str], None]) -> None:
         """Its threads call `on_summed` for each `start`, in order, or `on_broken` with a peer's first rank and why."""
         self._timeout = timeout
         self._on_summed, self._on_broken = on_summed, on_broken
-        self._links: dict[tuple[int, bool], socket.socket] = {}
+        self._links: dict[int, socket.socket] = {}
         self._called = asyncio.Event()
         self._listener = links.Listener(self._take_link)
         self.address = self._listener.address
-        self._queues: list[queue.SimpleQueue[_Work | None]] = [queue.SimpleQueue() for _ in range(3)]
-        self._finishing = threading.Lock()
+        self._queues: list[queue.SimpleQueue[_Work | None]] = [queue.SimpleQueue() for _ in range(2)]
+        self._sums_made = threading.Semaphore(0)
         self.waits_for: dict[str, int] = {}
         """The first rank of the host that each thread is sending to or receiving from, if any."""
 
@@ -74,21 +91,20 @@ class SliceSums:
         self._sources = [(own - turn) % len(peers) for turn in turns]
         with contextlib.closing(self._listener):
             async with asyncio.timeout(self._timeout):
-                for peer, for_sums in itertools.product(peers[:own], (False, True)):
+                for peer in peers[:own]:
                     link = await asyncio.to_thread(links.connect, peer.address, self._timeout)
-                    links.send(link, _CALLER.pack(own_rank, for_sums))
-                    self._links[peer.first_rank, for_sums] = link
-                while len(self._links) < 2 * len(turns):
+                    links.send(link, _CALLER.pack(own_rank))
+                    self._links[peer.first_rank] = link
+                while len(self._links) < len(turns):
                     await self._called.wait()
                     self._called.clear()
         self._arrivals = [np.empty(_CHUNK_BYTES, np.uint8) for _ in peers]
-        for stage, works in zip((self._send_parts, self._sum, self._receive_sums), self._queues):
+        for stage, works in zip((self._send, self._receive), self._queues):
             threading.Thread(target=self._run, args=(stage, works), name=stage.__name__, daemon=True).start()
 
-    def start(self, part: np.ndarray, total: np.ndarray) -> None:
-        """Sum this host's `part` and the others' into `total`, which may be the same array."""
-        stripes = _stripes(len(part), len(self._ranks), _CHUNK_BYTES // part.itemsize)
-        work = _Work(part, total, stripes, reversed(range(len(self._queues))))
+    def start(self, part: Row, total: Row, bucket: slice) -> None:
+        """Sum that much of this host's `part` and the others' into `total`, which may be the same row."""
+        work = _Work(part, total, _stripes(bucket, len(self._ranks), _CHUNK_BYTES // part.values.itemsize))
         for works in self._queues:
             works.put(work)
 
@@ -100,64 +116,84 @@ class SliceSums:
             # Closing it would not wake a thread that waits on it.
             with contextlib.suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
+        self._sums_made.release()
 
     async def _take_link(self, link: socket.socket) -> None:
         with contextlib.suppress(OSError):
-            caller = _CALLER.unpack(await asyncio.wait_for(links.read(link, _CALLER.size), self._timeout))
+            (caller,) = _CALLER.unpack(await asyncio.wait_for(links.read(link, _CALLER.size), self._timeout))
             links.set_deadline(link, self._timeout)
             self._links[caller] = link
             self._called.set()
 
-    def _run(self, stage: Callable[[_Work, list[slice]], None], works: "queue.SimpleQueue[_Work | None]") -> None:
+    def _run(self, stage: Callable[[_Work], None], works: "queue.SimpleQueue[_Work | None]") -> None:
         try:
             while work := works.get():
-                for stripe in work.stripes:
-                    stage(work, stripe)
-                with self._finishing:
-                    if not next(work.countdown):
-                        self._on_summed()
+                stage(work)
         except _BrokenLinkError as error:
             # The other links stay open, or the hosts at their ends would take this one for the culprit.
             self._on_broken(*error.args)
 
-    def _send_parts(self, work: _Work, stripe: list[slice]) -> None:
-        for host in self._targets:
-            self._move(links.send, host, work.part[stripe[host]], for_sums=False)
+    def _send(self, work: _Work) -> None:
+        size = work.part.values.itemsize
+        for stripe, is_summed in _in_order(work.stripes):
+            if is_summed:
+                # The other thread's wait has a deadline. It reports what held it up, and `close` then ends this one.
+                self._sums_made.acquire()
+            for host in self._targets:
+                row, chunk = (work.total, stripe[self._own]) if is_summed else (work.part, stripe[host])
+                with self._link_to(host) as link:
+                    links.send_file(link, row.file, chunk.start * size, chunk.stop * size)
 
-    def _sum(self, work: _Work, stripe: list[slice]) -> None:
-        part, total = work.part[stripe[self._own]], work.total[stripe[self._own]]
+    def _receive(self, work: _Work) -> None:
+        for stripe, is_summed in _in_order(work.stripes):
+            if is_summed:
+                self._receive_from_each([work.total.values[chunk] for chunk in stripe])
+            else:
+                self._sum(work, stripe[self._own])
+                self._sums_made.release()
+        self._on_summed()
+
+    def _sum(self, work: _Work, chunk: slice) -> None:
+        part, total = work.part.values[chunk], work.total.values[chunk]
         parts = [arrival[: part.nbytes].view(part.dtype) for arrival in self._arrivals]
-        if work.part is work.total and len(parts) > 2:
-            # A partial sum could overwrite it before its turn.
+        if work.part is not work.total:
+            # One of the first two may arrive where the sum is wanted, which saves a pass over memory.
+            parts[0 if self._own else 1] = total
+        elif self._own > 1:
+            # A partial sum would overwrite it before its turn.
             parts[self._own][:] = part
-        else:
-            parts[self._own] = part
-        for host in self._sources:
-            self._move(links.receive_into, host, parts[host], for_sums=False)
+            part = parts[self._own]
+        parts[self._own] = part
+        self._receive_from_each(parts)
         sum_in_order(total, dict(zip(self._ranks, parts)))
-        for host in self._targets:
-            self._move(links.send, host, total, for_sums=True)
 
-    def _receive_sums(self, work: _Work, stripe: list[slice]) -> None:
+    def _receive_from_each(self, targets: Sequence[np.ndarray]) -> None:
         for host in self._sources:
-            self._move(links.receive_into, host, work.total[stripe[host]], for_sums=True)
+            with self._link_to(host) as link:
+                links.receive_into(link, targets[host].view(np.uint8).data)
 
-    def _move(
-        self, move: Callable[[socket.socket, memoryview], None], host: int, chunk: np.ndarray, for_sums: bool
-    ) -> None:
-        if not len(chunk):
-            return
+    @contextlib.contextmanager
+    def _link_to(self, host: int) -> Iterator[socket.socket]:
         rank, thread = self._ranks[host], threading.current_thread().name
         self.waits_for[thread] = rank
         try:
-            move(self._links[rank, for_sums], chunk.view(np.uint8).data)
+            yield self._links[rank]
         except OSError as error:
             raise _BrokenLinkError(rank, str(error)) from None
         del self.waits_for[thread]
 
 
-@functools.cache
-def _stripes(size: int, hosts: int, longest: int) -> list[list[slice]]:
+def _stripes(bucket: slice, hosts: int, longest: int) -> list[Stripe]:
+    size = bucket.stop - bucket.start
     count = -(-size // (hosts * longest)) * hosts
-    chunks = [slice(size * at // count, size * (at + 1) // count) for at in range(count)]
+    chunks = [slice(bucket.start + size * at // count, bucket.start + size * (at + 1) // count) for at in range(count)]
     return [chunks[first : first + hosts] for first in range(0, count, hosts)]
+
+
+def _in_order(stripes: Sequence[Stripe]) -> Iterator[tuple[Stripe, bool]]:
+    """Each goes over the links twice: as parts, and then summed."""
+    for at in range(len(stripes) + _AHEAD):
+        if at < len(stripes):
+            yield stripes[at], False
+        if at >= _AHEAD:
+            yield stripes[at - _AHEAD], True

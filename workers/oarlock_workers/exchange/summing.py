@@ -9,7 +9,7 @@ _BLOCK = 2**15
 
 
 def sum_in_order(total: np.ndarray, parts: Mapping[int, np.ndarray]) -> None:
-    """`parts` are by rank, and a host's sum goes by its first worker's. `total` may be one of two, but of no more.
+    """`parts` are by rank, and a host's sum goes by its first worker's. `total` may be one of the first two.
 
     Ranks are added in pairs, then those in pairs, and so on. So the bits are the same however the workers are divided
     among hosts, if each host has a whole branch of that tree: 8 workers as 8, as 4 + 4, or as 4 + 2 + 1 + 1.
