@@ -58,20 +58,20 @@ def gloo_spans(rank, workers, meeting, megabytes):
 
 
 class Exchanger:
-    def spans(self, kvstore, rank, workers, megabytes, route):
+    def spans(self, kvstore, rank, workers, megabytes):
         from oarlock_engine.ir.devices import HOST
         from oarlock_engine.optim.flat import FlatLayout
         from oarlock_workers.exchange.kvstore_exchange import kvstore_exchange
 
         layout = FlatLayout({"weight": (elements_in(megabytes),)}, np.dtype("float32"))
         exchange = kvstore_exchange(kvstore, rank, HOST, layout, frame.SIDE_SECONDS)
-        assert exchange.route == route, exchange.route
+        assert exchange.route == "shared memory", exchange.route
         return spans(rank, workers, exchange.gradients, lambda: exchange.gather(None), lambda: exchange.pull()[0])
 
 
 @contextlib.contextmanager
 def timer(most_workers):
-    """Gives a function that times an exchange, on a Ray of two nodes whose first has the workers."""
+    """Gives a function that times an exchange on one host."""
     import ray
 
     from oarlock_workers.exchange.kvstore import KVStoreActor
@@ -79,19 +79,18 @@ def timer(most_workers):
     sys.path.insert(0, str(frame.ROOT))
     from tests.support.ray_cluster import ray_nodes
 
-    def timed(workers, megabytes, route="shared memory"):
-        node = "near" if route == "shared memory" else "far"
-        kvstore = KVStoreActor.options(resources={node: 1}).remote(workers, frame.SIDE_SECONDS)
-        asked = [actors[rank].spans.remote(kvstore, rank, workers, megabytes, route) for rank in range(workers)]
+    def timed(workers, megabytes):
+        kvstore = KVStoreActor.remote(workers, frame.SIDE_SECONDS)
+        asked = [actors[rank].spans.remote(kvstore, rank, workers, megabytes) for rank in range(workers)]
         taken = ray.get(asked, timeout=frame.SIDE_SECONDS)
         ray.kill(kvstore)
         return milliseconds(taken)
 
-    with ray_nodes(*({"num_cpus": 1, "resources": {name: 100}} for name in ("near", "far"))) as address:
+    with ray_nodes({"num_cpus": 1}) as address:
         ray.init(address=address, log_to_driver=False, logging_level="ERROR")
         try:
             ray.cloudpickle.register_pickle_by_value(frame)
-            actors = [ray.remote(num_cpus=0, resources={"near": 1})(Exchanger).remote() for _ in range(most_workers)]
+            actors = [ray.remote(num_cpus=0)(Exchanger).remote() for _ in range(most_workers)]
             yield timed
         finally:
             ray.shutdown()
@@ -107,12 +106,11 @@ def against_gloo():
 
 
 def more_workers():
-    cases = [(megabytes, "shared memory") for megabytes in (0, *TARGETS)] + [(7, "the object store")]
     with timer(8) as timed:
-        for megabytes, route in cases:
-            what = f"Exchange of {megabytes} MB through {route}" if megabytes else "A meeting with no gradients"
+        for megabytes in (0, *TARGETS):
+            what = f"Exchange of {megabytes} MB through shared memory" if megabytes else "A meeting with no gradients"
             for workers in (2, 4, 8):
-                yield row(f"{what}, {workers} workers", "ms", timed(workers, megabytes, route))
+                yield row(f"{what}, {workers} workers", "ms", timed(workers, megabytes))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import estimate
 import report
 from frame import ROOT
 
@@ -21,6 +22,7 @@ COMPARISONS = {
     "scaling": ["jobs.py", "resnet20", "python"],
     "contexts": ["contexts.py"],
     "exchange": ["exchange.py", "gloo"],
+    "hosts": ["hosts.py"],
     "overhead": ["jobs.py", "overhead"],
     "start": ["jobs.py", "start"],
     "records": ["image_records.py"],
@@ -37,7 +39,7 @@ def this_machine():
 
 
 def measured(part):
-    """Its rows, or None if it failed."""
+    """Its rows: none if it was skipped, and None if it failed."""
     script, *works = PARTS[part]
     began = time.monotonic()
     with tempfile.NamedTemporaryFile("r") as file:
@@ -58,6 +60,7 @@ def publish(results):
     machines = " and ".join(sorted({part["machine"] for part in results.values()}))
     compared = rows_of(results, COMPARISONS)
     page = report.with_block(PAGE.read_text(), "comparisons", f"Measured on {machines}.\n\n{report.table(compared)}")
+    page = report.with_block(page, "estimate", estimate.text(rows_of(results, PARTS)))
     PAGE.write_text(report.with_block(page, "growth", report.table(rows_of(results, GROWTH), is_judged=False)))
     PLOT.write_text(report.plot(compared))
     RESULTS.write_text(json.dumps(results, indent=1) + "\n")
@@ -73,7 +76,7 @@ def main():
     for part in parts:
         if (rows := measured(part)) is None:
             failed.append(part)
-        else:
+        elif rows:
             results[part] = {"machine": this_machine(), "rows": rows}
             # At once, so that an interrupted run loses only the part that it was in.
             publish(results)

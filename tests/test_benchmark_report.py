@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import report
+from benchmarks import estimate, report
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,6 +26,24 @@ def test_a_missed_target_shows_in_the_table_and_the_plot():
     _, ahead, behind = ElementTree.fromstring(report.plot(rows)).iterfind("{*}rect")
     assert float(ahead.get("width")) == pytest.approx(2 * float(behind.get("width")), abs=0.2)
     assert ahead.get("fill") != behind.get("fill")
+
+
+def test_the_estimate_follows_from_the_rows():
+    figures = {
+        "A meeting with no gradients, 2 workers": 0.2,
+        "A meeting with no gradients, 8 workers": 0.8,
+        "Exchange of 102 MB through shared memory, 8 workers": 20,
+        estimate.time_work(1, "unshaped"): 40,
+        estimate.time_work(1, "10 Gbit/s"): 100,
+        estimate.bytes_work(2, 1): 1,
+        estimate.bytes_work(8, 2): 1.75,
+    }
+    rows = [{"work": work, "oarlock": figure} for work, figure in figures.items()]
+    text = estimate.text(rows)
+    assert text.startswith("**This is an estimate")
+    # On 4 hosts: 20 ms for a host's sum, 1.5 times the two hosts' time, and 3.2 ms for the meeting.
+    assert "| ResNet-50 | 32 | 83 | 17.5x to 27.5x | 173 | 11.7x to 15.5x |" in text
+    assert "|" not in estimate.text(rows[1:])
 
 
 def test_the_docs_show_the_stored_rows():

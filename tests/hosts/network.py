@@ -39,6 +39,12 @@ def why_not_here():
     return f"namespaces are not allowed here: {tried.stderr.strip()}" if tried.returncode else None
 
 
+def why_no_shaping():
+    trial = "tc qdisc add dev lo root tbf rate 1gbit burst 1mb limit 1mb"
+    tried = subprocess.run(["unshare", "--net", "sh", "-c", trial], capture_output=True, text=True)
+    return f"a link cannot be given a rate here: {tried.stderr.strip()}" if tried.returncode else None
+
+
 def ip(*arguments):
     subprocess.run(["ip", *arguments], check=True, timeout=30)
 
@@ -51,6 +57,7 @@ class Host:
         self.namespace = f"oarlock-{name}-{secrets.token_hex(3)}"
         self.environment = {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
             "HOME": home,
             "TMPDIR": f"{home}/tmp",
             # Ray would take a minute to give up a silent node, and as long again for a silent head.
