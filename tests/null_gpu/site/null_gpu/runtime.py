@@ -55,6 +55,11 @@ def cudaGetDeviceProperties(properties, device):
     ctypes.memmove(properties, name, len(name))
 
 
+def cudaDeviceGetPCIBusId(text, length, device):
+    name = b"0000:00:00.0\0"
+    ctypes.memmove(text, name, len(name))
+
+
 def cudaMemGetInfo(free, total):
     _put(free, card.capacity - card.held, ctypes.c_size_t)
     _put(total, card.capacity, ctypes.c_size_t)
