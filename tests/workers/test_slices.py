@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import re
 import socket
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_a_host_sends_under_twice_the_gradients(count, link, monkeypatch):
     assert by_host == [2**21 * 2 * (count - 1) // count] * count
 
 
-@pytest.mark.parametrize(("fault", "why"), [("ends", "ended"), ("is silent", "within the deadline")])
+@pytest.mark.parametrize(("fault", "why"), [("ends", "ended|reset|Broken pipe"), ("is silent", "within the deadline")])
 def test_a_lost_or_silent_host_is_named(fault, why, link):
     (first, second), news = link(2, timeout=1)
     if fault == "ends":
@@ -89,7 +90,7 @@ def test_a_lost_or_silent_host_is_named(fault, why, link):
     first.start(*map(row, gradients(2, 2)), slice(0, 2))
     rank, reason = news.get(timeout=60)
     assert rank == 1
-    assert why in reason or "Errno" in reason
+    assert re.search(why, reason)
 
 
 @pytest.mark.parametrize("sizes", [(4, 4), (2, 2, 2, 2), (4, 2, 1, 1), (1,) * 8])

@@ -179,7 +179,7 @@ class SliceSums:
         try:
             yield self._links[rank]
         except OSError as error:
-            raise _BrokenLinkError(rank, str(error)) from None
+            raise _BrokenLinkError(rank, f"{error.strerror}." if error.strerror else str(error)) from None
         del self.waits_for[thread]
 
 
