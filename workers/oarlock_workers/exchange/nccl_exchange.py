@@ -38,24 +38,15 @@ class NcclExchange(Meetings, Exchange):
     overlaps = True
     route = "NCCL"
 
-    def __init__(
-        self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float, earlier: Any = None
-    ) -> None:
-        """If NCCL does not start on one worker, all raise the same `EngineError`, and the kvstore can still be used.
-
-        It may take over the buffer of an `earlier` exchange at the same kvstore.
-        """
+    def __init__(self, kvstore: Any, rank: int, device: Device, layout: FlatLayout, deadline: float) -> None:
+        """If NCCL does not start on one worker, all raise the same `EngineError`, and the kvstore can still be used."""
         super().__init__(kvstore, rank, layout.buckets(), deadline)
         self._failure: str | None = None
         self._collective: AllReduce
         choose_interface(self.gather(ray.util.get_node_ip_address()), rank)
         # The rest of the first step's deadline is left for the kvstore to take over.
         self._join(device, min(deadline / 2, LONGEST_START))
-        if earlier is None:
-            self.gradients = device.zeros((layout.size,), layout.dtype)
-        else:
-            self.gradients = earlier.gradients
-            earlier.close()
+        self.gradients = device.zeros((layout.size,), layout.dtype)
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="nccl-watch", daemon=True)
         self._watcher.start()
