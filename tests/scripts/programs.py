@@ -30,7 +30,7 @@ FILES = {
         from settings import config
 
         config.update(gain=0.5, fail="fail" in sys.argv)
-        kv = mx.kv.create("dist_sync" if "dist" in sys.argv else "nccl" if "nccl" in sys.argv else "device")
+        kv = mx.kv.create("dist_sync" if "dist" in sys.argv else "device")
         gpus = [mx.gpu(int(index)) for index in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
         print("copy", kv.rank, "of", kv.num_workers, "on", mx.context.num_gpus(), flush=True)
 
@@ -60,7 +60,7 @@ FILES = {
 
         module = mx.mod.Module(net, context=gpus)
         module.fit(batches, num_epoch=2, kvstore=kv, optimizer=optimizer, batch_end_callback=slow_down)
-        if "nccl" in sys.argv:
+        if "route" in sys.argv:
             print("summed by", module._binding.weights.first.ask("route")())
         if kv.rank == 0:
             os.makedirs("out", exist_ok=True)

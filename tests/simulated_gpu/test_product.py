@@ -99,8 +99,8 @@ def test_the_tuned_path_passes_with_tf32_as_on_a_card(simulated):
     assert done.returncode == 0, done.stdout[-20_000:]
 
 
-@pytest.mark.parametrize("kvstore", ["device", "nccl"])
-def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(kvstore, tmp_path):
+@pytest.mark.parametrize("nccl", ["0", "1"])
+def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(nccl, tmp_path):
     folder, weights = write_program(tmp_path), []
     for flags in (["--device", "cpu", "--shards", "2"], []):
         done = command(
@@ -108,13 +108,13 @@ def test_a_script_gives_the_cpus_weights_on_two_gpu_workers(kvstore, tmp_path):
             "run",
             *flags,
             "train.py",
-            kvstore,
-            **simulated_gpu.environment(SIMULATED_GPUS=2, NVIDIA_TF32_OVERRIDE=0),
+            "route",
+            **simulated_gpu.environment(SIMULATED_GPUS=2, NVIDIA_TF32_OVERRIDE=0, OARLOCK_NCCL=nccl),
         )
         assert done.returncode == 0, done.stderr
         weights.append(weights_in(folder))
     assert "running on 2 GPU workers" in done.stderr
-    assert ("summed by NCCL" in done.stdout) == (kvstore == "nccl")
+    assert ("summed by NCCL" in done.stdout) == (nccl == "1")
     assert_close(*weights, 1e-4)
 
 

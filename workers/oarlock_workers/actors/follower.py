@@ -15,8 +15,7 @@ from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import Launch, start_as
 from oarlock_mx._legacy import restore_removed_names
 from oarlock_workers.cluster.ray_cluster import threads_on_this_node
-from oarlock_workers.scripts.links import Endpoint
-from oarlock_workers.scripts.network import Invitation, ScriptNetwork, this_node
+from oarlock_workers.scripts.network import Endpoint, ScriptNetwork
 
 
 class Follower:
@@ -34,16 +33,13 @@ class Follower:
     def stop_at_nan(self) -> None:
         probes.active.append(FiniteGuard())
 
-    def whereabouts(self) -> tuple[str, int]:
-        return this_node(), os.getpid()
-
-    def listen(self, invitation: Invitation) -> Endpoint:
-        """From now on, threads of its own run what the script sends."""
+    def listen(self, prefix: str, deadline: float) -> tuple[Endpoint, int]:
+        """From now on, threads of its own run what the script sends. This gives where, and its process's id."""
         sys.path.append(str(SHIM_FOLDER))
         # Whichever GPU an operator names is this worker's.
         start_as(Launch(self._device_kind, 1))
-        self._network = ScriptNetwork(self._rank, invitation, functools.cache(self._device))
-        return self._network.endpoint
+        self._network = ScriptNetwork(self._rank, prefix, deadline, functools.cache(self._device))
+        return self._network.endpoint, os.getpid()
 
     def follow(self, endpoints: Sequence[Endpoint]) -> None:
         self._network.endpoints = endpoints

@@ -1,6 +1,7 @@
 """Choosing the way that a group's gradients take."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ class _Worker(NamedTuple):
     node: str
     card: tuple[str, str] | None
     """Its host's address and its place on that host's bus. A CPU worker has none."""
+    declines_nccl: bool
 
 
 def connect_exchange(
@@ -37,9 +39,10 @@ def connect_exchange(
     That is NCCL if each has a GPU of its own and a first sum comes out right, and otherwise the kvstore. Insisting
     makes an error of that, except where no worker has a GPU: programs written for GPUs run on CPU workers too.
     """
-    own = _Worker(ray.get_runtime_context().get_node_id(), _card(device))
+    declines_nccl |= not insists_on_nccl and os.environ.get("OARLOCK_NCCL") == "0"
+    own = _Worker(ray.get_runtime_context().get_node_id(), _card(device), declines_nccl)
     workers: list[_Worker] = Meetings(kvstore, rank, [], deadline).gather(own)
-    if not declines_nccl and any(worker.card for worker in workers):
+    if any(worker.card for worker in workers) and not any(worker.declines_nccl for worker in workers):
         try:
             _require_fit_for_nccl(workers, layout.dtype)
             # It needs CuPy.

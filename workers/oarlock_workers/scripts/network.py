@@ -16,16 +16,14 @@ from oarlock_engine.remote.interpreter import Interpreter
 from oarlock_engine.support.errors import EngineError
 from oarlock_workers.exchange.connecting import connect_exchange
 from oarlock_workers.exchange.kvstore import KVStoreActor
-from oarlock_workers.scripts.links import Endpoint, Link, Listener
+from oarlock_workers.exchange.links import Address
+from oarlock_workers.scripts.messages import Inbox, Outbox
 from oarlock_workers.scripts.script_order import NAMESPACE
 
 
-class Invitation(NamedTuple):
-    key: bytes
-    prefix: str
-    """Of the names of its kvstores."""
-    deadline: float
-    spans_nodes: bool
+class Endpoint(NamedTuple):
+    node: str
+    address: Address
 
 
 def this_node() -> str:
@@ -33,37 +31,41 @@ def this_node() -> str:
 
 
 class ScriptNetwork:
-    def __init__(self, rank: int, invitation: Invitation, device: Callable[[], Device] | None = None) -> None:
+    def __init__(self, rank: int, prefix: str, deadline: float, device: Callable[[], Device] | None = None) -> None:
+        """`prefix` starts the names of the script's kvstores."""
         self.interpreter = Interpreter(rank, self, device)
         self.endpoints: Sequence[Endpoint] = ()
         """Every worker's, once they are known."""
         self.on_loss: Callable[[str], None] = self.abort
-        self._invitation = invitation
-        self._links: dict[int, Link] = {}
+        self._prefix, self._deadline = prefix, deadline
+        self._links: dict[int, Outbox] = {}
         self._connecting = threading.Lock()
         self._kvstores: weakref.WeakKeyDictionary[Exchange, Any] = weakref.WeakKeyDictionary()
         self._joining: Any = None
-        host = ray.util.get_node_ip_address() if invitation.spans_nodes else None
-        self.endpoint = Listener(invitation.key, this_node(), host, self.interpreter.deliver, self._ended).endpoint
+        self._inbox = Inbox(self.interpreter.deliver, self._ended)
+        self.endpoint = Endpoint(this_node(), self._inbox.address)
 
-    def link_to(self, worker: int) -> Link:
+    def link_to(self, worker: int) -> Outbox:
         with self._connecting:
             if worker not in self._links:
-                key, _, deadline, _ = self._invitation
-                self._links[worker] = Link(key, self.interpreter.rank, self.endpoint, self.endpoints[worker], deadline)
+                node, address = self.endpoints[worker]
+                self._links[worker] = Outbox(self.interpreter.rank, address, node == self.endpoint.node, self._deadline)
             return self._links[worker]
 
     def send(self, worker: int, message: tuple[Any, ...]) -> None:
         try:
             (self._links.get(worker) or self.link_to(worker)).send(message)
         except TimeoutError:
-            self.on_loss(f"Worker {worker} took nothing for {self._invitation.deadline:g} s: it is frozen.")
-        except OSError:
-            self._ended(worker)
+            self.on_loss(f"Worker {worker} took nothing for {self._deadline:g} s: it is frozen.")
+        except OSError as error:
+            if worker in self._links:
+                self._ended(worker)
+            else:
+                self.on_loss(f"Worker {worker} died, or is out of reach: {error}")
 
     def exchange(self, name: str, workers: Sequence[int], device: Device, layout: FlatLayout) -> Exchange:
         """Whoever comes first starts the kvstore, which ends when that one's exchange is dropped."""
-        _, prefix, deadline, _ = self._invitation
+        prefix, deadline = self._prefix, self._deadline
         here = NodeAffinitySchedulingStrategy(self.endpoints[workers[0]].node, soft=False)
         options = {"name": f"{prefix}-{name}", "namespace": NAMESPACE, "get_if_exists": True}
         self._joining = KVStoreActor.options(scheduling_strategy=here, **options).remote(len(workers), deadline)

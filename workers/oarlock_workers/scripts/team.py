@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-import secrets
 import sys
 import threading
 import time
@@ -23,7 +22,7 @@ from oarlock_jobs.spec.limits import Limits
 from oarlock_mx._launch import Launch
 from oarlock_workers.exchange.connecting import connect_exchange
 from oarlock_workers.exchange.kvstore_exchange import Meetings
-from oarlock_workers.scripts.network import Invitation, ScriptNetwork, this_node
+from oarlock_workers.scripts.network import ScriptNetwork, this_node
 from oarlock_workers.scripts.script_order import NAMESPACE, ScriptOrder
 
 _LONGEST_STOP = 10
@@ -58,17 +57,16 @@ class RayPeers:
 
 def _team(followers: Sequence[Any], order: ScriptOrder) -> Team:
     try:
-        nodes, pids = zip(*ray.get([each.whereabouts.remote() for each in followers], timeout=Limits().start_seconds))
-        invitation = Invitation(secrets.token_bytes(32), order.prefix, order.deadline, set(nodes) != {this_node()})
-        network = ScriptNetwork(0, invitation)
+        network = ScriptNetwork(0, order.prefix, order.deadline)
         team = Team(order.workers, network.interpreter, LiveCode(), order.deadline)
         network.on_loss = team.lose
-        listening = [follower.listen.remote(invitation) for follower in followers]
-        network.endpoints = [network.endpoint, *ray.get(listening, timeout=Limits().start_seconds)]
+        listening = [follower.listen.remote(order.prefix, order.deadline) for follower in followers]
+        endpoints, pids = zip(*ray.get(listening, timeout=Limits().start_seconds))
+        network.endpoints = [network.endpoint, *endpoints]
         ray.get([follower.follow.remote(network.endpoints) for follower in followers], timeout=Limits().start_seconds)
     except ray.exceptions.RayError as error:
         sys.exit(f"Error: the workers did not start: {error}")
-    here = {rank: pid for rank, (node, pid) in enumerate(zip(nodes, pids), 1) if node == this_node()}
+    here = {rank: pid for rank, (at, pid) in enumerate(zip(endpoints, pids), 1) if at.node == this_node()}
     threading.Thread(target=_watch, args=(team, here, order.deadline), name="workers", daemon=True).start()
     return team
 
