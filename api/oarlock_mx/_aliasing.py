@@ -39,10 +39,16 @@ class _AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def serve_as(alias: str, package: str) -> None:
-    sys.meta_path.insert(0, _AliasFinder(alias))
-    sys.modules[alias] = importlib.import_module(package)
+    if not is_served(alias, package):
+        sys.modules[alias] = importlib.import_module(package)
+        sys.meta_path.insert(0, _AliasFinder(alias))
+
+
+def is_served(alias: str, package: str) -> bool:
+    return package in sys.modules and sys.modules.get(alias) is sys.modules[package]
 
 
 def become_mxnet() -> None:
+    """Stored jobs call it by name."""
     restore_removed_names()
     serve_as("mxnet", "oarlock_mx")
