@@ -121,3 +121,7 @@ def test_it_can_be_repeated_and_undone():
             assert state() == once
         assert state() == once
     assert state() == before
+
+
+def test_a_stored_jobs_fromstring_still_loads():
+    assert pickle.loads(b"coarlock_mx._legacy\n_fromstring\n.")(b"\x07", "uint8") == [7]

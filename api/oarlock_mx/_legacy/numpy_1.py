@@ -28,11 +28,11 @@ _LIB_MODULES = (
 _parse_text = np.fromstring
 
 
-def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> np.ndarray:
+def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "", *, like: Any = None) -> np.ndarray:
     """NumPy kept the name, but no longer reads binary data with it."""
     if sep:
-        return _parse_text(string, dtype, count, sep=sep)
-    return np.frombuffer(string.encode() if isinstance(string, str) else string, dtype, count).copy()
+        return _parse_text(string, dtype, count, sep=sep, like=like)
+    return np.frombuffer(string.encode() if isinstance(string, str) else string, dtype, count, like=like).copy()
 
 
 def asfarray(a: Any, dtype: Any = np.float64) -> np.ndarray:
@@ -142,7 +142,7 @@ def _restore_keywords(patches: Patches) -> None:
         # A call passes through two functions of one signature: the first picks the arguments that may override it.
         implementation = vars(np)[name].__wrapped__
         dispatcher = implementation.__globals__.get(f"_{name}_dispatcher")
-        if dispatcher and not keywords.keys() & implementation.__code__.co_varnames:
+        if dispatcher and {*keywords.values()} <= {None, *implementation.__code__.co_varnames}:
             for function in (dispatcher, implementation):
                 patches.adapt(function, functools.partial(renaming, keywords))
 
