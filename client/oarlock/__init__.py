@@ -8,6 +8,7 @@ from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, Oa
 if TYPE_CHECKING:
     from oarlock import sources
     from oarlock._client import Client, connect
+    from oarlock._installing import install_as_mxnet
     from oarlock._job import Job, Result
     from oarlock._local import local
     from oarlock._model import Model
@@ -37,17 +38,19 @@ __all__ = [
     "check_op",
     "connect",
     "custom_op",
+    "install_as_mxnet",
     "local",
     "sources",
 ]
 
-# The command cannot catch Ctrl-C until this module is imported. The last four also load every operator, which would
+# The command cannot catch Ctrl-C until this module is imported. The last five also load every operator, which would
 # take most of the time of a command such as `oarlock jobs`.
 _LOADED_ON_USE = {
     **dict.fromkeys(["Client", "connect"], "oarlock._client"),
     **dict.fromkeys(["Job", "Result"], "oarlock._job"),
     **dict.fromkeys(["EpochResult", "Failure", "JobStatus", "LogLine", "Progress", "StateChange"], "oarlock._records"),
     "local": "oarlock._local",
+    "install_as_mxnet": "oarlock._installing",
     "Model": "oarlock._model",
     "OpReport": "oarlock_jobs.custom_ops.checking.report",
     "check_op": "oarlock_jobs.custom_ops.checking.checking",

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from oarlock import _code_archive
+from oarlock import _code_archive, _installing
 from oarlock_engine.formats.params import write_params
 from oarlock_jobs.shipping import pickling
 from oarlock_jobs.spec import arguments, job_spec
@@ -138,7 +138,7 @@ def pack(
     folder = _code_archive.default_folder() if code_dir is None else Path(code_dir)
     if upload.objects:
         pickled, has_users_code = pickling.dump(upload.objects, folder)
-        upload.add_file(job_spec.OBJECTS_FILE, lambda file: file.write(pickled))
+        upload.add_file(job_spec.OBJECTS_FILE, lambda file: file.write(_installing.for_workers(pickled)))
     if has_users_code or code_dir is not None:
         upload.add_file(
             job_spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, code_dir is not None)
