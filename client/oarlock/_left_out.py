@@ -37,8 +37,8 @@ class Rules:
         self._own = _patterns(folder / IGNORE_FILE)
         self._gits = _patterns(Path(os.devnull) if chosen_by_user else folder / ".gitignore")
 
-    def is_ignored(self, file: Path) -> bool:
-        return self._own.match_file(file.relative_to(self._folder).as_posix())
+    def is_ignored(self, path: Path) -> bool:
+        return self._own.match_file(path.relative_to(self._folder).as_posix() + "/" * os.path.isdir(path))
 
     def reason(self, path: Path) -> str | None:
         """In words that follow "it"."""

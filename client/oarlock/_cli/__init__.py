@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from oarlock._cli import control, diagnostics, inspection, scripts, serve
+from oarlock._cli import control, diagnostics, inspection, porting, scripts, serve
 from oarlock._cli.conventions import Exit
 
 _SECTIONS = {
-    "On this machine": [diagnostics.demo, scripts.run, serve.serve, diagnostics.doctor],
+    "On this machine": [diagnostics.demo, porting.check, scripts.run, serve.serve, diagnostics.doctor],
     "On a server": [
         scripts.submit,
         inspection.jobs,

@@ -4,11 +4,14 @@ import json
 import math
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange
+
+if TYPE_CHECKING:
+    from oarlock_jobs.porting.findings import Finding
 
 Json = dict[str, Any]
 
@@ -62,6 +65,18 @@ def event(at: datetime, event: Event) -> Json:
 
 def log_line(line: LogLine) -> Json:
     return {"worker": line.worker, "text": line.text}
+
+
+def finding(found: "Finding") -> Json:
+    return {
+        "path": str(found.path),
+        "cell": found.cell,
+        "line": found.line,
+        "kind": found.kind.value,
+        "severity": "problem" if found.is_problem else "note",
+        "message": found.message,
+        "remedy": found.remedy,
+    }
 
 
 def _progress(progress: Progress) -> Json:

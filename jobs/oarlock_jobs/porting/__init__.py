@@ -1,0 +1,1 @@
+"""`oarlock check`: reading an old project, without running it, for what would stop it."""
