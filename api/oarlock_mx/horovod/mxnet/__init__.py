@@ -1,5 +1,6 @@
 """`horovod.mxnet`. Every replica must make the same calls, in the same order."""
 
+from oarlock_engine.support.naming import claim_classes
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.horovod._optimizer import DistributedOptimizer
 from oarlock_mx.horovod._process_sets import global_process_set
@@ -103,4 +104,5 @@ __all__ = [
     "stop_timeline",
 ]
 
+claim_classes(__name__)
 __getattr__ = missing_attribute("horovod.mxnet")

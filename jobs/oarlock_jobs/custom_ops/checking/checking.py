@@ -1,8 +1,6 @@
 """`check_op` itself, which runs the checks in an order in which each can rely on those before it."""
 
-import collections
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +42,8 @@ def check_op(
     `loss` is for an operator that makes its gradient from nothing. It takes, by name, whichever it needs of the inputs
     and `output`, as NumPy arrays, and of the attributes. It returns the loss, or terms that add up to it.
     """
-    with _removed_names(), np.errstate(all="ignore"):
+    # Workers restore these for good. This process is the user's, so it gets them only for a while.
+    with restore_removed_names(), np.errstate(all="ignore"):
         node = _node(op, attributes or {})
         given = given_inputs(node, inputs)
         found = _findings(node, given, loss, attributes or {}, seed)
@@ -110,19 +109,3 @@ def _first_trial(
         if not trials[-1].error and conduct.finite(trials[-1]).status == "ok":
             return trials[-1]
     return trials[0]
-
-
-@contextlib.contextmanager
-def _removed_names() -> Iterator[None]:
-    """Workers restore `np.int` and its kin for good. This process is the user's, so it gets them only for a while."""
-    before = [(vars(module), dict(vars(module))) for module in (np, collections)]
-    restore_removed_names()
-    changed = [(now, old, name) for now, old in before for name in now if name not in old or now[name] is not old[name]]
-    try:
-        yield
-    finally:
-        for now, old, name in changed:
-            if name in old:
-                now[name] = old[name]
-            else:
-                del now[name]
