@@ -121,3 +121,8 @@ def test_a_script_that_cannot_run_is_refused(client, program, tmp_path):
         client.submit_script(tmp_path / "elsewhere.py", code_dir=program)
     with pytest.raises(oarlock.JobRefused, match="Each of 2 replicas runs on one worker"):
         client.submit_script(program / "train.py", workers=4, replicas=2, code_dir=program)
+
+
+def test_a_scripts_file_is_absolute_and_its_first_argument_is_as_typed(tmp_path):
+    (tmp_path / "where.py").write_text("import sys; print(__file__, sys.argv[0])")
+    assert run(tmp_path, "where.py").stdout.split() == [str(tmp_path.resolve() / "where.py"), "where.py"]

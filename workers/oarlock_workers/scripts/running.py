@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+import types
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def run_script(script: str, is_module: bool, arguments: Sequence[str], exception
         with _finishing_queued_work():
             if is_module:
                 runpy.run_module(script, run_name="__main__", alter_sys=True)
+            elif script.endswith(".py"):
+                _run_source(script)
             else:
                 runpy.run_path(script, run_name="__main__")
     except SystemExit as leaving:
@@ -54,6 +57,15 @@ def run_script(script: str, is_module: bool, arguments: Sequence[str], exception
         _name_exception(error, exception_file)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+def _run_source(script: str) -> None:
+    """Python makes `__file__` absolute and leaves `sys.argv[0]` as it was typed, where `runpy` gives both one value."""
+    with open(script, "rb") as source:
+        code = compile(source.read(), script, "exec", dont_inherit=True)
+    sys.modules["__main__"] = main = types.ModuleType("__main__")
+    vars(main).update(__file__=os.path.join(os.getcwd(), script), __cached__=None)
+    exec(code, vars(main))
 
 
 @contextlib.contextmanager
