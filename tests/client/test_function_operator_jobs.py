@@ -11,7 +11,7 @@ from tests.support import jobs
 from tests.support.compare import assert_close
 
 NOTEBOOK = """
-import sys
+import pickle, sys
 import oarlock, oarlock_mx as mx
 from oarlock_jobs.shipping.live_code import LiveCode
 
@@ -28,7 +28,7 @@ def outer(grad):
     return grad * 2 * GAIN
 
 GAIN = 5
-sys.stdout.buffer.write(LiveCode().pickled(outer(mx.sym.Variable("x"))._graph))
+sys.stdout.buffer.write(pickle.dumps(LiveCode().packed(outer(mx.sym.Variable("x"))._graph, 1)))
 """
 
 
@@ -46,7 +46,7 @@ def test_a_model_job_trains_as_with_built_in_operators(client):
 
 
 def test_a_script_sends_those_of_a_main_module_that_has_no_file(tmp_path):
-    graph = pickle.loads(subprocess.check_output([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, timeout=60))
+    graph = pickle.loads(subprocess.check_output([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, timeout=60))()
     executor = mx.sym.Symbol(graph).bind(mx.cpu(), [mx.nd.ones(1)], [mx.nd.zeros(1)])
     assert executor.forward(is_train=True)[0].asscalar() == 10
     executor.backward(mx.nd.full(1, 3))
