@@ -1,11 +1,16 @@
 """Every context computes on its own worker, and gives the numbers that one worker does."""
 
+import os
 import pickle
+import shutil
+import subprocess
+import sysconfig
 import textwrap
 from pathlib import Path
 
 import pytest
 
+from tests.client.test_code_travel import EXTENSION, write
 from tests.scripts.test_scripts import run
 from tests.support.compare import assert_close
 
@@ -131,3 +136,40 @@ def test_steps_leave_nothing_behind(tmp_path):
     before, after = ([*map(int, line.split())] for line in done.stdout.splitlines())
     assert max(after[0] - before[0], after[1] - before[1]) < 30, done.stdout
     assert max(after[2] - before[2], after[3] - before[3]) < 2**23, done.stdout
+
+
+USES_A_LIBRARY = """
+import os, sys
+sys.path[:0] = [os.path.dirname(__file__) + "/../" + name for name in ("absent", "lib")]
+import mxnet as mx
+from nms.fast import gain
+
+@mx.operator.register("scale")
+class Scale(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        def forward(is_train, req, in_data, out_data, aux):
+            import late
+            out_data[0][:] = in_data[0] * gain() + late.OFFSET
+
+        op = mx.operator.CustomOp()
+        op.forward = forward
+        return op
+
+print(mx.nd.Custom(mx.nd.ones(1, mx.gpu(1)), op_type="scale").asscalar())
+"""
+
+
+@pytest.mark.parametrize(("start", "script"), [(".", "rcnn/train.py"), ("rcnn", "train.py")])
+def test_an_operator_uses_extensions_and_late_imports_from_beside_the_scripts_folder(tmp_path, start, script):
+    """As Deformable-ConvNets is laid out."""
+    headers = sysconfig.get_path("include")
+    if not shutil.which("gcc") or not os.path.exists(f"{headers}/Python.h"):
+        pytest.skip("needs gcc and Python's headers")
+    library = {"config.py": "GAIN = 3", "late.py": "OFFSET = 4", "nms/__init__.py": "", "nms/fast.c": EXTENSION}
+    write(tmp_path / "lib", library)
+    write(tmp_path, {"rcnn/train.py": USES_A_LIBRARY})
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", f"-I{headers}", "fast.c", "-o", "fast.so"], cwd=tmp_path / "lib/nms", check=True
+    )
+    done = run(tmp_path / start, "--workers", "2", script)
+    assert done.stdout == "7.0\n", done.stderr

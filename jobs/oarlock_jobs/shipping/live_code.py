@@ -1,13 +1,10 @@
 """A running script's custom operators on other workers: sending them with a graph, and then what they read."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import io
-import os
 import pickle
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -35,6 +32,8 @@ class LiveCode:
     """The `Code` of a script's team."""
 
     def __init__(self) -> None:
+        self._folder = Path.cwd()
+        """Where the script starts. Each worker is in this directory, or in a copy of it."""
         self._operators: dict[str, type] = {}
         self._variables = Variables(())
         self._sent: dict[int, dict[str, type]] = collections.defaultdict(dict)
@@ -45,7 +44,7 @@ class LiveCode:
     def packed(self, value: Any, worker: int) -> Callable[[], Any]:
         pickler = _Packer(file := io.BytesIO())
         pickler.dump(value)
-        code, folder = None, Path(sys.path[0] or ".").resolve()
+        code = None
         with self._lock:
             if not pickler.operators.items() <= self._sent[worker].items():
                 self.note_changes()
@@ -54,8 +53,8 @@ class LiveCode:
                 # Those sent before come again, since operators may share variables.
                 self._sent[worker] |= pickler.operators
                 self._unsent.setdefault(worker, {})
-                code = pickling.dump({"operators": self._sent[worker]}, folder)[0]
-        return functools.partial(_unpack, file.getvalue(), code, os.path.relpath(folder) if code else "")
+                code = pickling.dump({"operators": self._sent[worker]}, self._folder, shares_files=True)[0]
+        return functools.partial(_unpack, file.getvalue(), code)
 
     def note_changes(self) -> bool:
         with self._lock:
@@ -121,11 +120,9 @@ def _custom(op_type: str, arguments: Any, has_legacy_shapes: bool) -> Operator:
     return _built_in("Custom", fields, has_legacy_shapes)
 
 
-def _unpack(value: bytes, code: bytes | None, folder: str) -> Any:
-    """A worker's current directory stands for the script's. The pickle's paths start from the script's own folder."""
+def _unpack(value: bytes, code: bytes | None) -> Any:
     if code is not None:
-        with contextlib.chdir(folder if os.path.isdir(folder) else "."):
-            operators = pickle.loads(code)["operators"]
+        operators = pickle.loads(code)["operators"]
         PROPERTIES.update(operators)
         _arrived.append(Variables(operators.values()))
     return pickle.loads(value)

@@ -19,9 +19,9 @@ from oarlock_jobs.shipping.users_code import UsersCode
 _WHEREABOUTS = ("__name__", "__package__", "__file__", "__path__")
 
 
-def dump(objects: Mapping[str, Any], folder: Path) -> tuple[bytes, bool]:
+def dump(objects: Mapping[str, Any], folder: Path, shares_files: bool = False) -> tuple[bytes, bool]:
     """One pickle of them all, to be loaded in a copy of `folder`; and whether it has any of the user's code in it."""
-    code, buffer = UsersCode(folder), io.BytesIO()
+    code, buffer = UsersCode(folder, shares_files), io.BytesIO()
     with by_value(code):
         survey = Survey(objects, code)
         pickler = _JobPickler(buffer, code, survey)

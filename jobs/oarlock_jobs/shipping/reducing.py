@@ -159,7 +159,7 @@ class CodePickler(cloudpickle.Pickler):
 
     def _require_extension(self, module: types.ModuleType) -> None:
         file = vars(module)["__file__"]
-        if not self.code.relative(file):
+        if not self.code.is_on_workers(file):
             raise UnsendableError(
                 f"the compiled extension {module.__name__} ({file}) is neither installed nor in the job's directory "
                 f"{self.code.folder}. Pass code_dir= with a folder that holds it, or install it"

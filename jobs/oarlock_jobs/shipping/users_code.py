@@ -61,8 +61,10 @@ def is_compiled(module: types.ModuleType) -> bool:
 class UsersCode:
     """The loaded modules that are not installed, and so cannot be assumed to be on a worker."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, shares_files: bool = False) -> None:
+        """With `shares_files`, a worker is taken to find what is outside the folder at the same path as here."""
         self.folder = folder.resolve()
+        self._shares_files = shares_files
         self.modules = {
             name: module
             for name, module in list(sys.modules.items())
@@ -89,6 +91,9 @@ class UsersCode:
         places = [path.parent.resolve() / path.name, path.resolve()] if path.is_file() else [path.resolve()]
         return next((place.relative_to(self.folder) for place in places if place.is_relative_to(self.folder)), None)
 
+    def is_on_workers(self, path: str | Path) -> bool:
+        return self._shares_files or self.relative(path) is not None
+
     def files(self) -> list[Path]:
         """Those of the loaded modules that are in the job's directory."""
         files = [vars(module).get("__file__") for module in (*self.modules.values(), sys.modules["__main__"])]
@@ -97,19 +102,19 @@ class UsersCode:
 
     @functools.cached_property
     def search_path(self) -> tuple[list[Path], list[Path]]:
-        """Where imports look in the job's directory: before they look at what is installed, and after."""
+        """Where imports look for the user's code: before they look at what is installed, and after."""
         first: list[Path] = []
         last: list[Path] = []
         current = first
         for entry in map(str, sys.path):
             if not _is_users_path(entry):
                 current = last
-            elif self.relative(entry):
+            elif self.is_on_workers(entry):
                 current.append(Path(entry).resolve())
         # A program may have taken an entry away again, once it had imported an extension from there.
         for name, module in self.modules.items():
-            if is_compiled(module) and "." not in name and (file := self.relative(vars(module)["__file__"])):
-                last.append(self.folder / file.parent)
+            if is_compiled(module) and "." not in name and self.is_on_workers(file := vars(module)["__file__"]):
+                last.append((self.folder / (self.relative(file) or file)).parent)
         return first, [entry for entry in dict.fromkeys(last) if entry not in first]
 
     def source_of(self, name: str) -> Path | None:
