@@ -1,8 +1,8 @@
 """When custom operators in the script's own process may be put off, so that other workers get theirs first.
 
 They read the script's live variables and generators, so they wait only until each other device has had as many calls.
-At each place in the script the first calls run at once, to see whether it changes any of those meanwhile. If it does,
-all calls from there run at once.
+At each place in the script the first calls run at once, to see whether it changes any of those meanwhile. If it changes
+a variable, all calls from there run at once. If it draws, that place is watched again.
 """
 
 import collections
@@ -62,6 +62,9 @@ class Turns:
 
     def _look(self, has_changed: bool) -> None:
         digests, self._digests = self._digests, generators_digests()
-        if has_changed or digests != self._digests:
+        if has_changed:
             self._disturbed |= self._places
-            self._places.clear()
+        if has_changed or digests != self._digests:
+            # A loader's thread may have drawn, so those places are watched again and not given up.
+            while self._places:
+                self._undisturbed[self._places.pop()] = 0
