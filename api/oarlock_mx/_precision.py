@@ -5,6 +5,7 @@ bring its own, so the casts are decided before inference, which would refuse the
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from oarlock_engine.compiler.precision import data_positions
@@ -29,8 +30,16 @@ class Policy:
     widened: frozenset[str] = frozenset()
     widened_if: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
     """An operator, one of its attributes, and the values with which it runs in float32."""
+    only_mixtures: bool = False
+    """Nothing is narrowed, and only inputs that differ in dtype are widened."""
+
+    @functools.cached_property
+    def for_mixtures(self) -> "Policy":
+        return Policy(self.half, only_mixtures=True)
 
     def precision_of(self, op: Operator) -> str:
+        if self.only_mixtures:
+            return "follows"
         if op.name in self.widened or any(
             op.name == name and str(getattr(op, key)) in values for name, key, values in self.widened_if
         ):
@@ -88,9 +97,12 @@ first_scale: Callable[[], float] | None = None
 
 
 def policy_on(context: Context) -> Policy | None:
-    """As under MXNet, float16 is for GPUs alone, which leaves a data pipeline as it was."""
-    if started is None or (started.half == FLOAT16 and context.device_type != "gpu"):
-        return None
+    """As under MXNet, float16 is for GPUs alone, so a data pipeline keeps its precision.
+
+    It may still meet a net's float16 constants, as GluonCV's does a Faster R-CNN's anchors.
+    """
+    if started is not None and started.half == FLOAT16 and context.device_type != "gpu":
+        return started.for_mixtures
     return started
 
 
@@ -101,5 +113,5 @@ def loss_scale() -> float:
 def scaled(op: Operator, scale: float) -> Operator:
     """A loss such as SoftmaxOutput ignores the gradient that `scale_loss` gives it, so it takes the scale itself."""
     if scale != 1 and starts_gradients(op) and hasattr(op, "grad_scale"):
-        return dataclasses.replace(op, grad_scale=op.grad_scale * scale)  # type: ignore[call-arg]
+        return dataclasses.replace(op, grad_scale=op.grad_scale * scale)
     return op

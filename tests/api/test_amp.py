@@ -155,6 +155,8 @@ def test_which_calls_are_narrowed():
 def test_float16_leaves_the_cpu_alone(hybrid):
     amp.init()
     assert amp.amp._amp_initialized and made(hybrid)(rows()).dtype == np.float32
+    half = rows().astype("float16")
+    assert (half.exp().dtype, (half + rows()).dtype) == (np.float16, np.float32)
 
 
 @pytest.mark.parametrize("casts_weights", [False, True])

@@ -145,7 +145,8 @@ class HybridBlock(Block):
             if array.context._device is not ctx._device:
                 raise MXNetError(f"The inputs of {self.name!r} are on {ctx} and {array.context}. Move one.")
         self._finish_deferred(list(trace.parameters.values()), args)
-        inputs, weights = trace.used(arrays), {}
+        inputs = trace.used(arrays)
+        weights: dict[str, NDArray] = {}
         for name, parameter in trace.parameters.items():
             array = parameter.data(ctx)
             # Weight dropout gives a new array at each call. Binding that would take a new executor, so it is fed.

@@ -199,7 +199,9 @@ class Parameter:
             self._pending.contexts = _listed(ctx)
         elif not self._copies:
             # GluonCV's R-CNNs count on the type, to pass over such parameters.
-            raise ValueError(f"Parameter {self.name!r} is not initialized, so it cannot move. Call initialize(ctx=...).")
+            raise ValueError(
+                f"Parameter {self.name!r} is not initialized, so it cannot move. Call initialize(ctx=...)."
+            )
         else:
             self._place(self._reduce(), _listed(ctx))
 
