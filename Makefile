@@ -13,9 +13,11 @@ PINS := constraints.txt $(patsubst %,constraints-%.txt,$(filter cuda%,$(subst $(
 ORACLE := .venv-oracle/installed
 TORCH := .venv-torch/installed
 CUDA := .venv-cuda/installed
+# The toolkits, in one folder for Oarlock and one for MXNet.
+TOOLKITS ?= .venv-toolkits
 PROTOC := .venv-protoc/installed
 
-.PHONY: test-scripts test-hosts test-packaging constraints
+.PHONY: test-scripts test-hosts test-packaging test-toolkits constraints
 .PHONY: bytecode gpu-counts gpu-pack
 .PHONY: install demo test test-oracle test-simulated test-recovery test-dashboard chaos gpu-check lint bench proto docs
 
@@ -35,6 +37,9 @@ test-simulated: $(CUDA)
 
 test-scripts: bytecode
 	$(BIN)/pytest -q -m scripts tests/scripts
+
+test-toolkits: bytecode $(TOOLKITS)/installed
+	TOOLKITS=$(TOOLKITS) $(BIN)/pytest -q -m toolkits tests/toolkits
 
 test-recovery: $(INSTALLED)
 	$(BIN)/pytest -q -m recovery tests/recovery
@@ -115,6 +120,19 @@ $(CUDA): $(INSTALLED) constraints-cuda12.txt constraints-cuda13.txt
 $(ORACLE):
 	$(ORACLE_BASE_PYTHON) -m venv .venv-oracle
 	.venv-oracle/bin/pip install -q mxnet==1.9.1 numpy==1.23.5
+	touch $@
+
+# GluonNLP comes as C that is too old for Python 3.11, and writes it anew only if it finds Cython.
+define install_toolkits
+	$(BIN)/uv pip install -q --python $(2) --target $(TOOLKITS)/$(1) --no-deps --compile-bytecode -r tests/toolkits/beside-$(1).txt
+	PYTHONPATH=$(abspath $(TOOLKITS))/$(1) $(BIN)/uv pip install -q --python $(2) --target $(TOOLKITS)/$(1) --no-deps \
+		--compile-bytecode --no-build-isolation-package gluonnlp -r tests/toolkits/toolkits.txt
+endef
+
+$(TOOLKITS)/installed: $(INSTALLED) $(ORACLE) $(wildcard tests/toolkits/*.txt)
+	rm -rf $(TOOLKITS)/oarlock $(TOOLKITS)/mxnet
+	$(call install_toolkits,oarlock,$(BIN)/python)
+	$(call install_toolkits,mxnet,.venv-oracle/bin/python)
 	touch $@
 
 $(TORCH):
