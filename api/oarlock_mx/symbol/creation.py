@@ -7,17 +7,22 @@ from oarlock_mx.symbol.symbol import Symbol, compose
 __all__ = ["arange", "eye", "full", "linspace", "ones", "zeros"]
 
 
+def _asked(shape: Any) -> Any:
+    """A length of -1 is left to inference, as one of 0 is."""
+    return tuple(0 if n == -1 else n for n in shape) if isinstance(shape, list | tuple) and -1 in shape else shape
+
+
 def zeros(shape: Any, dtype: Any = "float32", **kwargs: Any) -> Symbol:
-    return compose("_zeros", [], {"shape": shape, "dtype": dtype, **kwargs})
+    return compose("_zeros", [], {"shape": _asked(shape), "dtype": dtype, **kwargs})
 
 
 def ones(shape: Any, dtype: Any = "float32", **kwargs: Any) -> Symbol:
-    return compose("_ones", [], {"shape": shape, "dtype": dtype, **kwargs})
+    return compose("_ones", [], {"shape": _asked(shape), "dtype": dtype, **kwargs})
 
 
 def full(shape: Any, val: float, dtype: Any = "float32", **kwargs: Any) -> Symbol:
     value = float(val) if abs(float(val)) < 2**53 else val
-    return compose("_full", [], {"shape": shape, "value": value, "dtype": dtype, **kwargs})
+    return compose("_full", [], {"shape": _asked(shape), "value": value, "dtype": dtype, **kwargs})
 
 
 def eye(N: int, M: int = 0, k: int = 0, dtype: Any = "float32", **kwargs: Any) -> Symbol:

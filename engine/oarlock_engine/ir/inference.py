@@ -1,11 +1,24 @@
 """Finding the shape and dtype of every entry of a graph from those of a few variables."""
 
+import collections
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock_engine.ir import legacy_shapes
-from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, FLOAT64, UNKNOWN, DType, Shape, Spec, is_complete, merged
+from oarlock_engine.ir.arrays import (
+    FLAG_OF_DTYPE,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    UNKNOWN,
+    DType,
+    Shape,
+    Spec,
+    is_complete,
+    merged,
+)
 from oarlock_engine.ir.attributes import parse_attribute
 from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
 from oarlock_engine.ir.operator import Operator, PartialDTypes, PartialShapes, Shapes
@@ -138,6 +151,77 @@ def _completed_inputs(op: Operator, inputs: PartialShapes, outputs: PartialShape
     return inputs if length is None else [_filled(shape, length) for shape in ranked]
 
 
+def _shapes_by_axis(op: Operator, inputs: Shapes, outputs: PartialShapes) -> list[Shape]:
+    """The inputs and outputs, as far as they follow when several lengths are unknown, or else nothing.
+
+    Each unknown axis is lengthened by itself, to see which of the outputs' lengths follow it.
+    """
+    small, large = _TRIAL_LENGTHS
+
+    def filled(lengths: Mapping[int, int], other: int) -> list[Shape]:
+        return [tuple(lengths.get(at, other) if n == UNKNOWN else n for at, n in enumerate(shape)) for shape in inputs]
+
+    unknown = collections.Counter(axis for shape in inputs for axis, length in enumerate(shape) if length == UNKNOWN)
+    if not (base := _tried(op, filled({}, small))):
+        return []
+    followers: dict[tuple[int, int], dict[int, int]] = collections.defaultdict(dict)
+    """For an output and its axis: how much it grew with each axis of the inputs."""
+    for axis in unknown:
+        moved = _tried(op, filled({axis: large}, small))
+        # An output that ignores so long an axis may still follow a short one, as a slice does.
+        if not moved or moved == base or list(map(len, moved)) != list(map(len, base)):
+            return []
+        for index, (before, after) in enumerate(zip(base, moved)):
+            for at, (low, high) in enumerate(zip(before, after)):
+                if low != high:
+                    followers[index, at][axis] = high - low
+    solved = {}
+    for (index, at), growth in followers.items():
+        (axis, grown), *others = growth.items()
+        slope, rest = divmod(grown, large - small)
+        actual = outputs[index] or ()
+        if not others and unknown[axis] == 1 and slope > 0 and not rest and len(actual) == len(base[index]):
+            steps, rest = divmod(actual[at] - base[index][at], slope)
+            if actual[at] != UNKNOWN and not rest and small + steps > 0:
+                solved[axis] = small + steps
+    return filled(solved, UNKNOWN) + [
+        tuple(UNKNOWN if (index, at) in followers else length for at, length in enumerate(shape))
+        for index, shape in enumerate(base)
+    ]
+
+
+def _dtypes_from_outputs(op: Operator, inputs: PartialDTypes, outputs: PartialDTypes) -> PartialDTypes:
+    """The inputs' dtypes, if only one choice for the first that is undecided gives these outputs."""
+    free = [name in op.any_dtype for name in op.input_names()]
+    first = next((at for at, dtype in enumerate(inputs) if dtype is None and not free[at]), None)
+    if first is None or op.runs_user_code or all(dtype is None for dtype in outputs):
+        return inputs
+    fitting = []
+    for trial in FLAG_OF_DTYPE:
+        with contextlib.suppress(EngineError):
+            tried = checked_dtypes(op, [*inputs[:first], trial, *inputs[first + 1 :]], op.input_names())
+            found = op.output_dtypes([FLOAT32 if dtype is None else dtype for dtype in tried])
+            if all(wanted is None or wanted == dtype for wanted, dtype in zip(outputs, found)):
+                fitting.append(tried)
+    return fitting[0] if len(fitting) == 1 else inputs
+
+
+def _dtypes_called_for(graph: Graph, known: Mapping[Entry, DType]) -> dict[Entry, DType]:
+    """Those of undecided variables that follow from what the nodes further on need."""
+    wanted = dict(known)
+    for node in reversed(graph.nodes):
+        inputs = [graph.canonical(entry) for entry in node.inputs]
+        if node.op is None or all(entry in wanted for entry in inputs):
+            continue
+        outputs = [wanted.get(Entry(node, index)) for index in range(len(node.op.output_names()))]
+        with blaming(node):
+            dtypes = checked_dtypes(node.op, [wanted.get(entry) for entry in inputs], [entry.name for entry in inputs])
+            for entry, dtype in zip(inputs, _dtypes_from_outputs(node.op, dtypes, outputs)):
+                if dtype is not None:
+                    wanted.setdefault(entry, dtype)
+    return {entry: dtype for entry, dtype in wanted.items() if entry.node.op is None and entry not in known}
+
+
 def _fixed_dtypes(op: Operator) -> PartialDTypes:
     """The dtypes of the outputs, such as a cast's, that do not depend on that of the only input."""
     try:
@@ -195,10 +279,21 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape | None], results: Parti
             learn(entry, legacy_shapes.read(shape) or () if op.has_legacy_shapes and not inputs else shape)
         return True
 
+    def visit_by_axis(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
+        if visit(op, inputs, outputs):
+            return True
+        if all(entry in known for entry in inputs) and not op.runs_user_code and not op.subgraphs():
+            found = _shapes_by_axis(op, [known[entry] for entry in inputs], [known.get(entry) for entry in outputs])
+            for entry, shape in zip(inputs + outputs, found):
+                learn(entry, shape)
+        return False
+
     for output, result in zip(graph.outputs, results):
         if result is not None:
             learn(graph.canonical(output), result)
     _propagate(graph, known, visit)
+    if not all(map(is_complete, known.values())):
+        _propagate(graph, known, visit_by_axis)
     return known
 
 
@@ -236,6 +331,9 @@ def infer_dtypes(
         return visit(op, inputs, outputs)
 
     _propagate(graph, known, visit)
+    while called_for := _dtypes_called_for(graph, known):
+        known |= called_for
+        _propagate(graph, known, visit)
     if default is not None:
         _propagate(graph, known, visit_with_default)
         for node in graph.variables.values():
