@@ -82,7 +82,7 @@ def test_lambs_second_phase_moves_the_master_weight(ctx):
         ("multi_sgd_update(ones(2), ones(3), lrs=1, wds=0)", r"'grad_0' has shape \(3,\)"),
         ("multi_sgd_update(*[ones(2)] * 4, lrs=1, wds=0)", "takes 2 input"),
         ("preloaded_multi_sgd_update(*[ones(2)] * 4)", "lrs must have 1 element"),
-        ("random_pdf_normal(ones((3, 2)), ones(2), ones(2))", "one more axis"),
+        ("random_pdf_normal(ones((3, 2)), ones(2), ones(2))", "further axes"),
         ("contrib.ifft(ones((2, 3)))", "pairs"),
         ("contrib.count_sketch(ones((1, 1)), ones(1), ones(1), out_dim=1)", "h has 1"),
         ("contrib.RROIAlign(ones((1, 1, 3, 3)), ones((1, 5)), (1, 1), 1)", r"\(R, 6\).*angle"),

@@ -6,6 +6,7 @@ COUNTS = indices((2, 3, 4), 5)
 CASES = [
     Case("random_pdf_uniform", SAMPLES, spread((2, 3), -2, 0), spread((2, 3), 4, 6)),
     Case("random_pdf_normal", SAMPLES, (2, 3), EACH),
+    Case("random_pdf_normal", (2, 3, 2), (2,), positive((2,))),
     Case("random_pdf_normal", (3,), (3,), positive((3,)), is_log=True),
     Case("random_pdf_gamma", SAMPLES, EACH, EACH),
     Case("random_pdf_gamma", SAMPLES, EACH, EACH, is_log=True),

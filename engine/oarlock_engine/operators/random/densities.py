@@ -16,7 +16,7 @@ Logarithm = tuple[Array, Callable[[], Sequence[Any]]]
 
 
 class Density(Operator):
-    """The sample has the parameters' shape, or one more axis that lists several samples of each distribution.
+    """The sample has the parameters' shape, or further axes that list several samples of each distribution.
 
     A sample that is a count gets a gradient of zero.
     """
@@ -38,9 +38,9 @@ class Density(Operator):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         sample, parameter = shapes[:2]
         samples, batch = self._batch(sample), self._batch(parameter)
-        if batch not in (samples, samples[:-1]) or sample[len(samples) :] != parameter[len(batch) :]:
+        if batch != samples[: len(batch)] or sample[len(samples) :] != parameter[len(batch) :]:
             raise EngineError(
-                f"sample {sample} must have the shape of {self.inputs[1]}, {parameter}, or one more axis of samples."
+                f"sample {sample} must have the shape of {self.inputs[1]}, {parameter}, or further axes of samples."
             )
         return [samples]
 

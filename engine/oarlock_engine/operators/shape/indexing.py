@@ -221,10 +221,14 @@ class GatherNd(Operator):
         return [inputs[0][_coordinates(call, inputs[1], inputs[0].shape)]]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        shape, rank = call.inputs[0].shape, len(inputs[1])
-        coordinates = enumerate(_coordinates(call, inputs[1], shape))
-        rows = call.xp.asarray(sum(row * math.prod(shape[axis + 1 : rank]) for axis, row in coordinates))
-        return [_take_gradient(call.xp, grads[0], rows, (math.prod(shape[:rank]), *shape[rank:]), 0)]
+        return [_summed_at(call, grads[0], inputs[1], call.inputs[0].shape)]
+
+
+def _summed_at(call: Call, values: Array, indices: Array, shape: Shape) -> Array:
+    rank = len(indices)
+    coordinates = enumerate(_coordinates(call, indices, shape))
+    rows = call.xp.asarray(sum(row * math.prod(shape[axis + 1 : rank]) for axis, row in coordinates))
+    return _take_gradient(call.xp, values, rows, (math.prod(shape[:rank]), *shape[rank:]), 0)
 
 
 @register("scatter_nd")
@@ -250,3 +254,39 @@ class ScatterNd(Operator):
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         return [grads[0][_coordinates(call, inputs[1], self.shape)]]
+
+
+@register("_backward_gather_nd")
+class ScatterAdd(ScatterNd):
+    """As `scatter_nd`, but where indices repeat their values are summed."""
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        return [_summed_at(call, inputs[0], inputs[1], self.shape)]
+
+
+@register("_scatter_set_nd")
+class ScatterSet(Operator):
+    """`lhs`, whose shape is `shape`, with `rhs` at `[indices[0], indices[1], ...]`."""
+
+    shape: Shape
+
+    inputs = ("lhs", "rhs", "indices")
+    no_gradient = any_dtype = ("indices",)
+    reads = ("grad", "indices")
+
+    def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
+        indices = shapes[2]
+        return [self.shape, None if indices is None else _gathered_shape(self.shape, indices), indices]
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        return [self.shape]
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        output = inputs[0].copy()
+        output[_coordinates(call, inputs[2], self.shape)] = inputs[1]
+        return [output]
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        chosen, rest = _coordinates(call, inputs[2], self.shape), grads[0].copy()
+        rest[chosen] = 0
+        return [rest, grads[0][chosen]]

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from oarlock_engine.ir.arrays import Shape
-from oarlock_engine.ir.operator import Arrays, Call, Operator, Shapes
+from oarlock_engine.ir.arrays import Array, Shape
+from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
 from oarlock_engine.support.errors import EngineError
@@ -64,6 +64,51 @@ class Slice(Windowed):
         if 0 in step:
             raise EngineError(f"step={step} must not hold 0.")
         return tuple(map(slice, self.begin, self.end, step))
+
+
+@register("_slice_assign", "_crop_assign")
+class SliceAssign(Slice):
+    """`lhs`, with `rhs` in the place of that slice of it."""
+
+    inputs = ("lhs", "rhs")
+    keeps_layout = False
+    precision = "given"
+
+    def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
+        return shapes if shapes[0] is None else [shapes[0], *super().output_shapes([shapes[0]])]
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        return shapes[:1]
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        return [_replaced(inputs[0], self.window([inputs[0].shape]), inputs[1])]
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        window = self.window([grads[0].shape])
+        return [_replaced(grads[0], window, 0), grads[0][window]]
+
+
+@register("_slice_assign_scalar", "_crop_assign_scalar")
+class SliceFill(Slice):
+    """The data, with `scalar` all over that slice of it."""
+
+    scalar: float = 0.0
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        self.window(shapes)
+        return shapes
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        return [_replaced(inputs[0], self.window([inputs[0].shape]), self.scalar)]
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        return [_replaced(grads[0], self.window([grads[0].shape]), 0)]
+
+
+def _replaced(array: Array, window: Window, values: Array | float) -> Array:
+    copy = array.copy()
+    copy[window] = values
+    return copy
 
 
 @register("slice_axis")

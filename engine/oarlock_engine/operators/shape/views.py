@@ -2,8 +2,8 @@
 
 import math
 
-from oarlock_engine.ir.arrays import Shape
-from oarlock_engine.ir.operator import Arrays, Call, Operator, Shapes
+from oarlock_engine.ir.arrays import UNKNOWN, Shape
+from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
 from oarlock_engine.support.errors import EngineError
@@ -12,6 +12,13 @@ from oarlock_engine.support.errors import EngineError
 class View(Operator):
     is_view = True
     reads = ("grad",)
+
+    def input_shapes(self, shapes: PartialShapes, outputs: PartialShapes) -> PartialShapes:
+        data, output = shapes[0], outputs[0]
+        if data is None or output is None or UNKNOWN in output or data.count(UNKNOWN) != 1 or 0 in data:
+            return shapes
+        length, rest = divmod(math.prod(output), math.prod(n for n in data if n != UNKNOWN))
+        return shapes if rest else [tuple(length if n == UNKNOWN else n for n in data), *shapes[1:]]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [inputs[0]]
@@ -131,3 +138,19 @@ def _decode_shape(source: Shape, codes: Shape) -> list[int]:
             lengths.append(code or source[axis])
         axis += 1
     return lengths
+
+
+@register("_identity_with_attr_like_rhs")
+class IdentityLike(Operator):
+    """`lhs`. It has the shape of `rhs`, so inference finds either from the other."""
+
+    inputs = ("lhs", "rhs")
+    no_gradient = any_dtype = ("rhs",)
+    reads = ("grad",)
+    same_shape = True
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        return inputs[:1]
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        return grads
