@@ -1,5 +1,6 @@
 """`mx.gluon.loss`: blocks that give one loss for each row of a batch."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = [
+    "CTCLoss",
     "CosineEmbeddingLoss",
     "HingeLoss",
     "HuberLoss",
@@ -18,6 +20,8 @@ __all__ = [
     "L2Loss",
     "LogisticLoss",
     "Loss",
+    "PoissonNLLLoss",
+    "SDMLLoss",
     "SigmoidBCELoss",
     "SigmoidBinaryCrossEntropyLoss",
     "SoftmaxCELoss",
@@ -228,6 +232,90 @@ class CosineEmbeddingLoss(Loss):
         cosine, label = (F.reshape(part, shape=(-1, 1)) for part in (F.sum(input1 * input2, axis=-1) / lengths, label))
         losses = (label == 1) * (1 - cosine) + (label == -1) * F.relu(cosine - self._margin)
         return _apply_weighting(F, losses, self._weight, sample_weight)
+
+
+class CTCLoss(Loss):
+    """Connectionist temporal classification, on scores before the softmax. The last class is the blank.
+
+    Without `label_lengths`, labels are filled up with -1.
+    """
+
+    def __init__(
+        self, layout: str = "NTC", label_layout: str = "NT", weight: float | None = None, **kwargs: Any
+    ) -> None:
+        if layout not in ("NTC", "TNC"):
+            raise ValueError(f"layout must be 'NTC' or 'TNC', not {layout!r}.")
+        if label_layout not in ("NT", "TN"):
+            raise ValueError(f"label_layout must be 'NT' or 'TN', not {label_layout!r}.")
+        super().__init__(weight, label_layout.index("N"), **kwargs)
+        self._layout, self._label_layout = layout, label_layout
+
+    def hybrid_forward(
+        self,
+        F: Any,
+        pred: Any,
+        label: Any,
+        pred_lengths: Any = None,
+        label_lengths: Any = None,
+        sample_weight: Any = None,
+    ) -> Any:
+        losses = F.CTCLoss(
+            pred if self._layout == "TNC" else F.swapaxes(pred, 0, 1),
+            label if self._label_layout == "NT" else F.swapaxes(label, 0, 1),
+            *(lengths for lengths in (pred_lengths, label_lengths) if lengths is not None),
+            use_data_lengths=pred_lengths is not None,
+            use_label_lengths=label_lengths is not None,
+            blank_label="last",
+        )
+        return _apply_weighting(F, losses, self._weight, sample_weight)
+
+
+class PoissonNLLLoss(Loss):
+    """The mean, over the whole batch, of rate - target * log(rate). With `from_logits`, pred is log(rate).
+
+    `compute_full` adds Stirling's approximation of log(target!) for targets above 1.
+    """
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        from_logits: bool = True,
+        batch_axis: int = 0,
+        compute_full: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self._from_logits, self._compute_full = from_logits, compute_full
+
+    def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
+        target = F.reshape_like(target, pred)
+        rate, logarithm = (F.exp(pred), pred) if self._from_logits else (pred, F.log(pred + epsilon))
+        losses = rate - target * logarithm
+        if self._compute_full:
+            count = F.maximum(target, 1)
+            losses = losses + (target > 1) * ((count + 0.5) * F.log(count) - count + math.log(2 * math.pi) / 2)
+        return F.mean(_apply_weighting(F, losses, self._weight, sample_weight))
+
+
+class SDMLLoss(Loss):
+    """Smoothed deep metric learning (Bonadiman et al., 2019): each row of x1 should be nearest to the same row of x2.
+
+    It is the divergence of softmax(-distance²) from a target that spreads `smoothing_parameter` over the other rows.
+    """
+
+    def __init__(
+        self, smoothing_parameter: float = 0.3, weight: float = 1.0, batch_axis: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **kwargs)
+        self.smoothing_parameter = smoothing_parameter
+
+    def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        distances = F.sum(F.square(F.broadcast_sub(F.expand_dims(x1, 1), F.expand_dims(x2, 0))), axis=2)
+        own = F.diag(F.diag(F.ones_like(distances)))
+        others = F.broadcast_div(1 - own, F.maximum(F.sum(1 - own, axis=1, keepdims=True), 1))
+        target = F.BlockGrad(own * (1 - self.smoothing_parameter) + others * self.smoothing_parameter)
+        losses = target * (F.log(target + _TINY) - F.log_softmax(-distances, axis=1))
+        return _apply_weighting(F, F.sum(losses, axis=1), self._weight)
 
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss

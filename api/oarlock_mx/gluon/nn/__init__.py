@@ -6,7 +6,7 @@ from oarlock_mx.gluon.nn import activations, basic_layers, conv_layers  # noqa: 
 from oarlock_mx.gluon.nn._activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
 from oarlock_mx.gluon.nn._containers import HybridLambda, HybridSequential, Lambda, Sequential
 from oarlock_mx.gluon.nn._dense import Dense, Dropout, Embedding, Flatten
-from oarlock_mx.gluon.nn._normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from oarlock_mx.gluon.nn._normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm
 from oarlock_mx.gluon.nn._windows import (
     AvgPool1D,
     AvgPool2D,
@@ -38,6 +38,7 @@ __all__ = [
     "AvgPool2D",
     "AvgPool3D",
     "BatchNorm",
+    "BatchNormReLU",
     "Block",
     "Conv1D",
     "Conv1DTranspose",

@@ -82,6 +82,13 @@ class BatchNorm(_Normalization):
         return F.BatchNorm(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
 
 
+class BatchNormReLU(BatchNorm):
+    """`BatchNorm`, and then ReLU."""
+
+    def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any) -> Any:
+        return F.Activation(super().hybrid_forward(F, x, gamma, beta, running_mean, running_var), act_type="relu")
+
+
 class LayerNorm(_Normalization):
     """Normalizes along `axis`."""
 

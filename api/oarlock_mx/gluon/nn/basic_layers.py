@@ -6,4 +6,4 @@ from oarlock_mx.gluon.block import Block, HybridBlock
 from oarlock_mx.gluon.nn._activations import Activation
 from oarlock_mx.gluon.nn._containers import HybridLambda, HybridSequential, Lambda, Sequential
 from oarlock_mx.gluon.nn._dense import Dense, Dropout, Embedding, Flatten
-from oarlock_mx.gluon.nn._normalization import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from oarlock_mx.gluon.nn._normalization import BatchNorm, BatchNormReLU, GroupNorm, InstanceNorm, LayerNorm
