@@ -21,3 +21,6 @@ class ScopeStack(Generic[T]):
 
     def pop(self) -> None:
         self._stack.set(self._stack.get()[:-1])
+
+    def replace(self, value: T) -> None:
+        self._stack.set((*self._stack.get()[:-1], value))

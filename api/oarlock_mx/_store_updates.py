@@ -15,12 +15,12 @@ from oarlock_mx.optimizer._updater import update_all
 _ByContext = Sequence[Sequence[Any]]
 
 
-def _create_kvstore(kvstore: Any, num_device: int, arg_params: Mapping[str, NDArray]) -> tuple[KVStore | None, bool]:
+def _create_kvstore(kvstore: Any, num_device: int, arg_params: Mapping[str, NDArray]) -> tuple[Any, bool]:
     """The store, and whether the optimizer is to run in it. One context with no other copies needs none."""
     if kvstore is None or (isinstance(kvstore, str) and num_device == 1 and "dist" not in kvstore):
         return None, False
-    store = kvstore if isinstance(kvstore, KVStore) else kvstores.create(kvstore)
-    return store, os.environ.get("MXNET_UPDATE_ON_KVSTORE", "1") != "0"
+    store = kvstore if isinstance(kvstore, kvstores.KVStoreBase) else kvstores.create(kvstore)
+    return store, os.environ.get("MXNET_UPDATE_ON_KVSTORE", "1") != "0" and store.is_capable(store.OPTIMIZER)
 
 
 def _initialize_kvstore(
@@ -31,7 +31,7 @@ def _initialize_kvstore(
     update_on_kvstore: bool,
 ) -> None:
     """Every context of every copy starts from rank 0's values."""
-    kvstore.broadcast(list(param_names), [arg_params[name] for name in param_names], list(param_arrays))
+    _for_keys(kvstore, "broadcast", list(param_names), [arg_params[name] for name in param_names], list(param_arrays))
 
 
 def _update_params_on_kvstore(
@@ -39,7 +39,9 @@ def _update_params_on_kvstore(
 ) -> None:
     trained = list(_trained(grad_arrays))
     keys = _keys(kvstore, param_names, trained)
-    kvstore.pushpull(keys, [grad_arrays[index] for index in trained], [param_arrays[index] for index in trained])
+    _for_keys(
+        kvstore, "pushpull", keys, [grad_arrays[index] for index in trained], [param_arrays[index] for index in trained]
+    )
 
 
 def _update_params(
@@ -53,7 +55,7 @@ def _update_params(
     """A store only sums the gradients. Each context's copy of a weight is then updated under an index of its own."""
     trained = list(_trained(grad_arrays))
     if kvstore is not None:
-        kvstore.pushpull(_keys(kvstore, param_names, trained), [grad_arrays[index] for index in trained])
+        _for_keys(kvstore, "pushpull", _keys(kvstore, param_names, trained), [grad_arrays[index] for index in trained])
     # Not `num_device`: all the contexts of a Module share one array.
     updates = [
         (index * len(param_arrays[index]) + copy, gradient, weight)
@@ -61,6 +63,12 @@ def _update_params(
         for copy, (weight, gradient) in enumerate(zip(param_arrays[index], grad_arrays[index]))
     ]
     update_all(updater, updates)
+
+
+def _for_keys(kvstore: Any, method: str, *lists: Sequence[Any]) -> None:
+    """A program's own store may take only one key at a time."""
+    for arguments in [lists] if isinstance(kvstore, KVStore) else zip(*lists):
+        getattr(kvstore, method)(*arguments)
 
 
 def _trained(grad_arrays: _ByContext) -> Iterator[int]:

@@ -8,7 +8,18 @@ from oarlock_mx._scope import ScopeStack
 __all__ = ["AttrScope"]
 
 
-class AttrScope:
+class _HasCurrent(type):
+    @property
+    def current(cls) -> "AttrScope":
+        """This thread's. Assigning to it lasts until the innermost `with` block ends."""
+        return _scopes.current
+
+    @current.setter
+    def current(cls, value: "AttrScope") -> None:
+        _scopes.replace(value)
+
+
+class AttrScope(metaclass=_HasCurrent):
     """`with AttrScope(lr_mult="0.1"):` gives those attributes to each symbol made inside. Inner scopes win."""
 
     def __init__(self, **attributes: str) -> None:

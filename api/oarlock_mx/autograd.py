@@ -14,6 +14,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = [
     "Function",
+    "NDArray",
     "backward",
     "grad",
     "is_recording",

@@ -35,6 +35,14 @@ class RefusedValueError(ValueError, AssertionError):
     """A wrong argument that MXNet refuses with an `assert`, which programs catch."""
 
 
+class RefusedTypeError(TypeError, ValueError):
+    """An argument of the wrong type, for which MXNet raises ValueError."""
+
+
+class ReshapeError(MXNetError, ValueError):
+    """For a shape that does not fit, MXNet raises now one of these and now the other."""
+
+
 class NotImplementedForSymbol(MXNetError, TypeError):
     """Something that needs values was asked of a Symbol. `alias` is the operator that calls `function`, if any."""
 

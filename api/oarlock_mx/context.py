@@ -1,6 +1,7 @@
 """Contexts: MXNet's names for devices."""
 
 import contextvars
+import os
 from typing import Self
 
 from oarlock_engine.ir.devices import HOST, Device, cuda_device, gpu_count
@@ -9,10 +10,21 @@ from oarlock_mx._scope import ScopeStack
 from oarlock_mx._visible_cards import cards_in_environment
 from oarlock_mx.base import MXNetError
 
-__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
+__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 
 
-class Context:
+class _HasDefault(type):
+    @property
+    def default_ctx(cls) -> "Context":
+        """This thread's. Assigning to it lasts until the innermost `with` block ends."""
+        return _contexts.current
+
+    @default_ctx.setter
+    def default_ctx(cls, value: "Context") -> None:
+        _contexts.replace(value)
+
+
+class Context(metaclass=_HasDefault):
     """A device. Inside `with context:`, it is where this thread's new arrays are made."""
 
     devtype2str = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
@@ -41,6 +53,10 @@ class Context:
         if launch.device_kind is None:
             return cuda_device(self.device_id)
         return cuda_device(0) if launch.device_kind == "gpu" else HOST
+
+    def empty_cache(self) -> None:
+        """Give the system back the memory that was kept for later arrays."""
+        _place_of(self).run(_release_unused)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -84,6 +100,29 @@ def num_gpus() -> int:
         return gpu_count()
     named = cards_in_environment()
     return launch.shown_gpus if named is None else named
+
+
+def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
+    """The free and the total bytes of `gpu(device_id)`, or of the host where that stands in for it."""
+    return _place_of(gpu(device_id)).ask(_memory_info)()
+
+
+def _place_of(context: Context) -> Device:
+    # That module needs this one.
+    from oarlock_mx._placing import place_of
+
+    return place_of(context)
+
+
+def _release_unused(device: Device) -> None:
+    device.release_unused()
+
+
+def _memory_info(device: Device) -> tuple[int, int]:
+    if device.kind == "gpu":
+        return device.xp.cuda.runtime.memGetInfo()
+    page = os.sysconf("SC_PAGE_SIZE")
+    return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
 
 
 def current_context() -> Context:

@@ -16,6 +16,7 @@ from oarlock_engine.support.errors import refusal
 from oarlock_mx import _placing, _tape
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._launch import Peers, current_launch
+from oarlock_mx._store_base import KVStoreBase, TestStore, require_capability, stores
 from oarlock_mx._summing import TwoBitCompression, nearest, summed
 from oarlock_mx.base import MXNetError, _as_list
 from oarlock_mx.context import Context
@@ -24,7 +25,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater
 from oarlock_mx.optimizer._updater import as_taken_by, is_replicable, update_all
 
-__all__ = ["KVStore", "create"]
+__all__ = ["KVStore", "KVStoreBase", "TestStore", "create"]
 
 _Key = int | str
 _LOCAL = ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device")
@@ -35,11 +36,13 @@ _MOST_COPIES_IN_BITS = 16
 """Every copy gets every other's bits. Among more, that moves about as much as a sum of the plain gradients does."""
 
 
-def create(name: str = "local") -> "KVStore":
+def create(name: str = "local") -> Any:
     """A `dist` store joins the copies that `--replicas` started. Without them it has one worker."""
     if not isinstance(name, str):
         raise TypeError(f"A kvstore's type is a string such as 'local', not {name!r}.")
     kind = name.lower()
+    if kind in stores.classes:
+        return stores.create(kind)
     if "async" in kind:
         raise MXNetError(f"{refusal(f'The kvstore {name!r}')} There are no servers to run ahead of: use 'dist_sync'.")
     if kind == "horovod":
@@ -50,21 +53,21 @@ def create(name: str = "local") -> "KVStore":
     if kind == "byteps":
         raise MXNetError(refusal(f"The kvstore {name!r}"))
     if kind not in _LOCAL + _DISTRIBUTED:
-        raise MXNetError(f"There is no kvstore {name!r}; use one of {', '.join(_LOCAL + _DISTRIBUTED)}.")
+        raise MXNetError(
+            f"There is no kvstore {name!r}; use one of {', '.join([*_LOCAL, *_DISTRIBUTED, *stores.classes])}."
+        )
     peers = current_launch().peers if kind in _DISTRIBUTED else None
     if peers is not None:
         peers.has_store = True
     return KVStore(kind, peers)
 
 
-class KVStore:
+class KVStore(KVStoreBase):
     """Made by `create`. A key is an int or a string; a list of keys takes a list with the value of each.
 
     There are no servers: every copy of the script holds all values and applies the same updates, so all must call
     `init`, `push` and `_barrier` in the same order. Calls take effect in order, so `priority` changes nothing.
     """
-
-    OPTIMIZER = "optimizer"
 
     def __init__(self, kind: str, peers: Peers | None = None) -> None:
         self._type = kind
@@ -90,8 +93,7 @@ class KVStore:
         return 1 if self._peers is None else self._peers.size
 
     def is_capable(self, capability: str) -> bool:
-        if capability.lower() != self.OPTIMIZER:
-            raise ValueError(f"There is no capability {capability!r}; the only one is {self.OPTIMIZER!r}.")
+        require_capability(capability)
         return True
 
     def init(self, key: Any, value: Any) -> None:

@@ -9,7 +9,18 @@ from oarlock_mx._scope import ScopeStack
 __all__ = ["NameManager", "Prefix"]
 
 
-class NameManager:
+class _HasCurrent(type):
+    @property
+    def current(cls) -> "NameManager":
+        """This thread's. Assigning to it lasts until the innermost `with` block ends."""
+        return _managers.current
+
+    @current.setter
+    def current(cls, value: "NameManager") -> None:
+        _managers.replace(value)
+
+
+class NameManager(metaclass=_HasCurrent):
     """Names each unnamed symbol after its operator and a count. `with NameManager():` counts from zero again."""
 
     def __init__(self) -> None:

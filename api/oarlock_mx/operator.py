@@ -1,13 +1,15 @@
 """Operators written in Python: subclass `CustomOp` and `CustomOpProp`, then `register` the latter."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from oarlock_engine.ir.registry import OPERATORS
 from oarlock_mx._custom import PROPERTIES
 from oarlock_mx.base import MXNetError
+from oarlock_mx.symbol.symbol import Symbol, compose
 
-__all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "register"]
+__all__ = ["CustomOp", "CustomOpProp", "NDArrayOp", "NumpyOp", "PythonOp", "get_all_registered_operators", "register"]
 
 Prop = TypeVar("Prop", bound=type["CustomOpProp"])
 
@@ -103,6 +105,110 @@ def register(reg_name: str) -> Callable[[Prop], Prop]:
         return prop_cls
 
     return record
+
+
+class PythonOp:
+    """The older way to write an operator: one object describes and computes it, and calling it gives a symbol."""
+
+    need_top_grad_ = True
+    _numbers = itertools.count()
+
+    def __init__(self, need_top_grad: bool = True) -> None:
+        self.need_top_grad_ = need_top_grad
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Symbol:
+        return self.get_symbol(*args, **kwargs)
+
+    def get_symbol(self, *args: Any, **kwargs: Any) -> Symbol:
+        op_type = f"{type(self).__name__}#{next(PythonOp._numbers)}"
+        register(op_type)(type(type(self).__name__, (_PythonOpProp,), {"owner": self}))
+        return compose("Custom", args, {"op_type": op_type, **kwargs})
+
+    def forward(self, in_data: list[Any], out_data: list[Any]) -> None:
+        out_data[0][:] = in_data[0]
+
+    def backward(self, out_grad: list[Any], in_data: list[Any], out_data: list[Any], in_grad: list[Any]) -> None:
+        in_grad[0][:] = out_grad[0] if self.need_top_grad() else 1
+
+    def infer_shape(self, in_shape: list[list[int]]) -> Sequence[Sequence[Any]]:
+        """The shapes of the arguments, and of the outputs."""
+        return in_shape, [in_shape[0]]
+
+    def list_arguments(self) -> Sequence[str]:
+        return ["data"]
+
+    def list_outputs(self) -> Sequence[str]:
+        return ["output"]
+
+    def need_top_grad(self) -> bool:
+        return self.need_top_grad_
+
+    def declare_backward_dependency(self, out_grad: list[int], in_data: list[int], out_data: list[int]) -> list[int]:
+        return [*(out_grad if self.need_top_grad() else ()), *in_data, *out_data]
+
+    def _run(self, method: Callable[..., None], *groups: list[Any]) -> None:
+        """Call `forward` or `backward`, which fills the last group of arrays."""
+        method(*groups)
+
+
+class NDArrayOp(PythonOp):
+    """Its `forward` and `backward` get NDArrays."""
+
+
+class NumpyOp(PythonOp):
+    """Its `forward` and `backward` get NumPy arrays."""
+
+    def _run(self, method: Callable[..., None], *groups: list[Any]) -> None:
+        copies = [[array.asnumpy() for array in group] for group in groups]
+        method(*copies)
+        for target, values in zip(groups[-1], copies[-1]):
+            target[:] = values
+
+
+class _PythonOpCall(CustomOp):
+    def __init__(self, owner: PythonOp) -> None:
+        self._owner = owner
+
+    def forward(self, is_train: bool, req: list[str], in_data: list[Any], out_data: list[Any], aux: list[Any]) -> None:
+        self._owner._run(self._owner.forward, in_data, out_data)
+
+    def backward(
+        self,
+        req: list[str],
+        out_grad: list[Any],
+        in_data: list[Any],
+        out_data: list[Any],
+        in_grad: list[Any],
+        aux: list[Any],
+    ) -> None:
+        if not self._owner.need_top_grad():
+            out_grad = [output.zeros_like() for output in out_data]
+        self._owner._run(self._owner.backward, out_grad, in_data, out_data, in_grad)
+
+
+class _PythonOpProp(CustomOpProp):
+    owner: PythonOp
+
+    def __init__(self) -> None:
+        super().__init__(self.owner.need_top_grad())
+
+    def list_arguments(self) -> Sequence[str]:
+        return self.owner.list_arguments()
+
+    def list_outputs(self) -> Sequence[str]:
+        return self.owner.list_outputs()
+
+    def infer_shape(self, in_shape: list[list[int]]) -> Sequence[Sequence[Any]]:
+        return self.owner.infer_shape(in_shape)
+
+    def infer_type(self, in_type: list[Any]) -> Sequence[Sequence[Any]]:
+        return super().infer_type([in_type[0] if dtype is None else dtype for dtype in in_type])
+
+    def declare_backward_dependency(self, out_grad: list[int], in_data: list[int], out_data: list[int]) -> list[int]:
+        return self.owner.declare_backward_dependency(out_grad, in_data, out_data)
+
+    def create_operator(self, ctx: Any, in_shapes: list[list[int]], in_dtypes: list[Any]) -> CustomOp:
+        return _PythonOpCall(self.owner)
 
 
 def get_all_registered_operators() -> list[str]:

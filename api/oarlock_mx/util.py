@@ -9,10 +9,11 @@ from typing import Any
 from oarlock_engine.support.errors import refusal
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.base import MXNetError
-from oarlock_mx.context import num_gpus
+from oarlock_mx.context import gpu_memory_info, num_gpus
 
 __all__ = [
     "get_gpu_count",
+    "get_gpu_memory",
     "getenv",
     "is_np_array",
     "is_np_shape",
@@ -30,6 +31,10 @@ __all__ = [
 
 def get_gpu_count() -> int:
     return num_gpus()
+
+
+def get_gpu_memory(gpu_dev_id: int) -> tuple[int, int]:
+    return gpu_memory_info(gpu_dev_id)
 
 
 def getenv(name: str) -> str | None:

@@ -83,3 +83,10 @@ def test_a_summary_counts_a_shared_weight_once(capsys):
     net = mx.sym.FullyConnected(mx.sym.FullyConnected(mx.sym.var("data"), **shared), **shared)
     mx.viz.print_summary(net, {"data": (2, 3)})
     assert "Total params: 9\n" in capsys.readouterr().out
+
+
+def test_the_default_context_can_be_assigned_within_a_scope():
+    with mx.cpu(1):
+        mx.Context.default_ctx = mx.cpu(2)
+        assert mx.nd.ones(1).context == mx.cpu(2)
+    assert mx.Context.default_ctx == mx.cpu(0)

@@ -125,3 +125,25 @@ def test_mnist_as_arrays_and_as_iterators(site):
     assert mnist["test_label"].tolist() == [7, 8, 9]
     batch = next(checks.get_mnist_iterator(3, (784,))[1])
     assert (batch.data[0].shape, sorted(batch.label[0].asnumpy())) == ((3, 784), [7, 8, 9])
+
+
+def test_moments_are_checked():
+    def draw(count):
+        return np.random.default_rng(0).normal(1, 2, count)
+
+    assert [mx.test_utils.mean_check(draw, mu, 2, 1000) for mu in (1, 1.5)] == [True, False]
+    assert [mx.test_utils.var_check(draw, sigma, 1000) for sigma in (2, 2.5)] == [True, False]
+
+
+def test_a_block_that_hybridizing_changes_is_caught():
+    def check(function):
+        mx.test_utils.check_gluon_hybridize_consistency(lambda: mx.gluon.nn.HybridLambda(function), [mx.nd.ones(2)])
+
+    check(lambda F, x: x * 2)
+    with pytest.raises(AssertionError):
+        check(lambda F, x: x * (2 if F is mx.nd else 3))
+
+
+def test_random_matrices_have_real_eigenvalues():
+    np.random.seed(0)
+    assert np.isreal(np.linalg.eigvals(mx.test_utils.new_matrix_with_real_eigvals_nd((3, 4, 4)))).all()

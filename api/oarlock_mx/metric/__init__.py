@@ -7,7 +7,7 @@ from oarlock_mx.metric._composite import CompositeEvalMetric, create
 from oarlock_mx.metric._confusion import PCC
 from oarlock_mx.metric._custom import CustomMetric, np
 from oarlock_mx.metric._likelihood import CrossEntropy, NegativeLogLikelihood, Perplexity
-from oarlock_mx.metric._regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
+from oarlock_mx.metric._regression import MAE, MSE, RMSE, Caffe, Loss, PearsonCorrelation, Torch
 
 __all__ = [
     "F1",
@@ -17,6 +17,7 @@ __all__ = [
     "PCC",
     "RMSE",
     "Accuracy",
+    "Caffe",
     "CompositeEvalMetric",
     "CrossEntropy",
     "CustomMetric",
@@ -26,6 +27,7 @@ __all__ = [
     "PearsonCorrelation",
     "Perplexity",
     "TopKAccuracy",
+    "Torch",
     "check_label_shapes",
     "create",
     "np",

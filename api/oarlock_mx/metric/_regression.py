@@ -109,4 +109,20 @@ class Loss(TalliedMetric):
         return np.array([total, sum(pred.size for pred in preds)], np.float64)
 
 
+class Torch(Loss):
+    """`Loss`, under the name that goes with Torch's criteria."""
+
+    def __init__(self, name: str = "torch", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+
+class Caffe(Loss):
+    """`Loss`, under the name that goes with converted Caffe models."""
+
+    def __init__(self, name: str = "caffe", output_names: Names = None, label_names: Names = None) -> None:
+        super().__init__(name, output_names, label_names)
+
+
+register(Torch)
+register(Caffe)
 register(PearsonCorrelation, "pearsonr")

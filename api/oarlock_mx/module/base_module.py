@@ -136,6 +136,7 @@ class BaseModule:
         for epoch in range(begin_epoch, num_epoch):
             began = time.monotonic()
             eval_metric.reset()
+            self._begin_epoch(epoch - begin_epoch, train_data)
             trained: list[Any] = []
             nbatch = None
             for nbatch, data_batch in enumerate(train_data):
@@ -268,6 +269,9 @@ class BaseModule:
     def prepare(self, data_batch: Any, sparse_row_id_fn: Any = None) -> None:
         """Called with each batch before it is run."""
         _refuse_sparse(sparse_row_id_fn)
+
+    def _begin_epoch(self, finished: int, train_data: Any) -> None:
+        """Called by `fit`, with the number of epochs that this call of it has finished."""
 
     def _forward_each(self, data: Any, count: int | None, reset: bool, sparse_row_id_fn: Any) -> Iterator[Any]:
         _refuse_sparse(sparse_row_id_fn)

@@ -249,6 +249,8 @@ class Module(BaseModule):
             self.logger.warning("The optimizer is already set up. Pass force_init=True to replace it.")
             return
         self._kvstore = kvstores.create(kvstore) if isinstance(kvstore, str) else kvstore
+        if isinstance(self._kvstore, kvstores.KVStoreBase) and not isinstance(self._kvstore, kvstores.KVStore):
+            raise MXNetError(f"A Module cannot sum in a {type(self._kvstore).__name__}. Use 'device' or 'dist_sync'.")
         peers = getattr(self._kvstore, "_peers", None)
         rescale = 1 / (self._batch_size() * (peers.size if peers else 1))
         names = dict(enumerate(self._param_names))

@@ -22,6 +22,8 @@ class _Stage(NamedTuple):
 class SequentialModule(BaseModule):
     """Every result between two modules passes through the script's process, so one symbol is faster."""
 
+    META_TAKE_LABELS, META_AUTO_WIRING = "take_labels", "auto_wiring"
+
     def __init__(self, logger: Any = logging) -> None:
         super().__init__(logger)
         self._stages: list[_Stage] = []

@@ -11,7 +11,7 @@ from oarlock_engine.formats.params import Contents, load_params, read_params, sa
 from oarlock_engine.ir.arrays import FLOAT32, as_dtype
 from oarlock_mx import _tape
 from oarlock_mx._placing import place_of
-from oarlock_mx.context import Context, cpu, current_context, gpu
+from oarlock_mx.context import Context, cpu, current_context
 from oarlock_mx.ndarray.ndarray import NDArray, invoke, require_dense
 
 __all__ = [
@@ -20,7 +20,6 @@ __all__ = [
     "concatenate",
     "empty",
     "eye",
-    "from_dlpack",
     "from_numpy",
     "full",
     "linspace",
@@ -57,20 +56,6 @@ def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:
     if zero_copy and not ndarray.flags.c_contiguous:
         raise ValueError("Only a C-contiguous array can be shared. Pass zero_copy=False for a copy.")
     return NDArray(np.atleast_1d(ndarray if zero_copy else ndarray.copy()), cpu())
-
-
-def from_dlpack(dlpack: Any) -> NDArray:
-    """An NDArray over the memory of any contiguous array that has `__dlpack__`."""
-    kind, index = dlpack.__dlpack_device__()
-    ctx = gpu(index) if kind == _DLPACK_CUDA else cpu()
-    with ctx._device.active():
-        shared = ctx._device.xp.from_dlpack(dlpack)
-    if not shared.flags.c_contiguous:
-        raise ValueError("Only a C-contiguous array can be shared. Use mx.nd.array for a copy.")
-    return NDArray(shared.reshape(shared.shape or (1,)), ctx)
-
-
-_DLPACK_CUDA = 2
 
 
 def full(shape: Any, val: float, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None) -> NDArray:

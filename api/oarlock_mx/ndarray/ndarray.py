@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from oarlock_engine.formats.params import read_lone_array
 from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Shape, Spec, as_dtype, is_float
 from oarlock_engine.ir.devices import Device
@@ -22,12 +23,17 @@ from oarlock_mx import _tape
 from oarlock_mx._calling import split_arguments
 from oarlock_mx._operand import Operand, is_number
 from oarlock_mx._placing import calling, device_for, place_of
-from oarlock_mx.base import MXNetError
+from oarlock_mx.base import MXNetError, ReshapeError
 from oarlock_mx.context import Context, current_context
 from oarlock_mx.ndarray._truth import gives_truth
 from oarlock_mx.ndarray.indexing import assign, assignment_backward, host_index, is_whole, select, selection_backward
 
 __all__ = ["NDArray"]
+
+_HOST = Context("cpu")
+# Programs import these two. The first is for after `from mxnet.ndarray import *`, which hides Python's `slice`.
+py_slice = slice
+_STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
 
 
 class NDArray(Operand):
@@ -38,7 +44,7 @@ class NDArray(Operand):
     stype = "default"
     writable = True
 
-    def __init__(self, data: Array, context: Context, is_truth: bool = False, is_private: bool = False) -> None:
+    def __init__(self, data: Array, context: Context = _HOST, is_truth: bool = False, is_private: bool = False) -> None:
         """It `is_private` if nobody else holds `data`, which may then be channels-last."""
         self._stored = data
         """For reading only."""
@@ -185,6 +191,24 @@ class NDArray(Operand):
     def grad(self) -> "NDArray | None":
         return self._source.grad if isinstance(self._source, _tape.Variable) else None
 
+    @property
+    def _fresh_grad(self) -> bool:
+        """Whether a backward has reached it since its last update. Programs' own trainers read and clear this."""
+        return isinstance(self._source, _tape.Variable) and self._source.fresh
+
+    @_fresh_grad.setter
+    def _fresh_grad(self, fresh: bool) -> None:
+        if isinstance(self._source, _tape.Variable):
+            self._source.fresh = bool(fresh)
+
+    def slice_assign(self, rhs: "NDArray", begin: Any, end: Any, step: Any) -> "NDArray":
+        return invoke("_slice_assign", [self, rhs], {"begin": begin, "end": end, "step": step, "out": self})
+
+    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any) -> "NDArray":
+        return invoke(
+            "_slice_assign_scalar", [self], {"scalar": value, "begin": begin, "end": end, "step": step, "out": self}
+        )
+
     def backward(self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         """Fill the `grad` of every array that this one was computed from. `out_grad` is ones unless given."""
         if out_grad is not None and not isinstance(out_grad, NDArray):
@@ -198,7 +222,10 @@ class NDArray(Operand):
         """A view with another shape, given as a tuple or as separate numbers, with Reshape's special codes."""
         if shape:
             kwargs["shape"] = shape[0] if len(shape) == 1 else shape
-        return self._view("Reshape", kwargs)
+        try:
+            return self._view("Reshape", kwargs)
+        except MXNetError as error:
+            raise ReshapeError(str(error)) from None
 
     def flatten(self, inplace: bool = False) -> "NDArray":
         return self._view("Flatten", {}) if inplace else invoke("Flatten", [self], {})
@@ -291,6 +318,13 @@ class NDArray(Operand):
     def __dlpack_device__(self) -> Any:
         return self._in_this_process().__dlpack_device__()
 
+    def to_dlpack_for_read(self) -> Any:
+        """A DLPack capsule over its memory, which can be used once."""
+        self.wait_to_read()
+        return self.__dlpack__()
+
+    to_dlpack_for_write = to_dlpack_for_read
+
     def _in_this_process(self) -> Array:
         if type(data := self._data) is not Handle:
             return data
@@ -301,6 +335,10 @@ class NDArray(Operand):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.asnumpy(), self._context)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For a pickle that MXNet wrote, which starts from `NDArray(None)`."""
+        self._data = place_of(self._context).array(read_lone_array(bytes(state["handle"]), "The pickled NDArray"))
 
     def __repr__(self) -> str:
         return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self._context}>"

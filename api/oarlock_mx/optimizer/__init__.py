@@ -1,6 +1,7 @@
 """Optimizers, and the `Updater` that keeps their states. The engine does the arithmetic."""
 
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx.optimizer import contrib
 from oarlock_mx.optimizer._base import Optimizer, register
 from oarlock_mx.optimizer._built_in import (
     DCASGD,
@@ -47,6 +48,7 @@ __all__ = [
     "Test",
     "Updater",
     "ccSGD",
+    "contrib",
     "create",
     "get_updater",
     "register",

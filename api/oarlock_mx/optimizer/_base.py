@@ -5,7 +5,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeGuard, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeGuard, TypeVar
 
 from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array, widened
 from oarlock_engine.ir.devices import Device
@@ -35,6 +35,9 @@ class Optimizer(TakesRate):
     _overwrites_base_lr = True
     """Whether its rate beats a schedule's, when both were written or neither was."""
     lr_scheduler: Any
+    opt_registry: ClassVar[dict[str, Any]]
+    aggregate_num = 0
+    """Above 0, a subclass's updates get lists, of up to this many weights of one dtype."""
     _takes_lists = False
     """Whether its updates take lists of indices, weights, gradients and states."""
     _earlier_updates = 0
@@ -129,10 +132,15 @@ class Optimizer(TakesRate):
         master = weight.astype(FLOAT32)
         return master, self.create_state(index, master)
 
-    def update_multi_precision(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """As `update`, but with `multi_precision` a half-precision weight follows a float32 copy of itself."""
-        if not self._keeps_master(weight):
+        is_list = isinstance(weight, list | tuple)
+        if not any(map(self._keeps_master, weight if is_list else [weight])):
             self.update(index, weight, grad, state)
+            return
+        if is_list:
+            for each in zip(index, weight, grad, state, strict=True):
+                Optimizer.update_multi_precision(self, *each)
             return
         master, inner = state
         self.update(index, master, grad.astype(FLOAT32), inner)
@@ -202,8 +210,16 @@ class BuiltInOptimizer(Optimizer):
         arrays = [zeros(weight.shape, weight.context, weight.dtype) for _ in range(rule.state_count)]
         return self._as_state([*arrays[:-1], weight.copy()] if rule.remembers_weight else arrays)
 
-    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
-        self._update_together([(index, [Updatable(weight, grad, arrays_in(state))])])
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        """Each argument may also be a list, with an item for each of several weights."""
+        many = (
+            zip(index, weight, grad, state, strict=True)
+            if isinstance(weight, list | tuple)
+            else [(index, weight, grad, state)]
+        )
+        self._update_together(
+            [(index, [Updatable(weight, grad, arrays_in(state))]) for index, weight, grad, state in many]
+        )
 
     def _update_together(self, updates: Sequence[tuple[Any, Sequence["Updatable"]]]) -> None:
         """One update for each index, made alike on each of its copies. A rule is traced once for all that share it."""
@@ -277,4 +293,5 @@ def require_fractions(**options: Any) -> None:
 
 
 _registry = Registry("optimizer", Optimizer)
+Optimizer.opt_registry = _registry.classes
 register = Optimizer.register

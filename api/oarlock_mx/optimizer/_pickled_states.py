@@ -3,12 +3,9 @@
 import io
 import pickle
 import pickletools
-import struct
 from typing import Any
 
-import numpy as np
-
-from oarlock_engine.formats.params import read_params
+from oarlock_engine.formats.params import read_lone_array
 from oarlock_engine.support.errors import FormatError, refusal
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -16,7 +13,6 @@ from oarlock_mx.optimizer._base import Optimizer
 from oarlock_mx.optimizer._built_in import LARS, LBSGD, NAG, SGD
 
 _SOURCE = "MXNet's file of optimizer states"
-_LIST_OF_ONE, _NO_NAMES = struct.pack("<QQQ", 0x112, 0, 1), struct.pack("<Q", 0)
 _DEEPEST, _WIDEST = 3, 16
 
 
@@ -103,8 +99,7 @@ def _state(value: Any, depth: int) -> Any:
         case None | int() | float():
             return value
         case _Inert(state={"handle": bytes(raw)}):
-            (values,) = read_params(io.BytesIO(_LIST_OF_ONE + raw + _NO_NAMES), _SOURCE)
-            return NDArray(np.asarray(values), cpu())
+            return NDArray(read_lone_array(raw, _SOURCE), cpu())
         case tuple() | list() if depth and len(value) <= _WIDEST:
             return type(value)(_state(part, depth - 1) for part in value)
     raise FormatError(refusal(f"{_SOURCE}, with this {type(value).__name__} in a state,"))

@@ -97,9 +97,15 @@ class Updater:
         many = zip(index, grad, weight, strict=True) if isinstance(index, list | tuple) else [(index, grad, weight)]
         optimizer = self.optimizer
         if optimizer._takes_lists:
-            indices, grads, weights = map(list, zip(*many))
-            states = [*map(self._state_of, indices, grads, weights)]
-            optimizer.update_multi_precision(indices, weights, grads, states)  # type: ignore[arg-type]
+            self._update_as_lists(list(many))
+            return
+        if optimizer.aggregate_num > 0 and not is_built_in(optimizer):
+            alike: dict[Any, list[Any]] = {}
+            for index, grad, weight in many:
+                alike.setdefault((weight.context, weight.dtype), []).append((index, grad, weight))
+            for updates in alike.values():
+                for start in range(0, len(updates), optimizer.aggregate_num):
+                    self._update_as_lists(updates[start : start + optimizer.aggregate_num])
             return
         if not is_built_in(optimizer):
             for index, grad, weight in many:
@@ -108,6 +114,10 @@ class Updater:
         self._update_built_in(
             [(index, [(weight, grad, self._state_of(index, grad, weight))]) for index, grad, weight in many]
         )
+
+    def _update_as_lists(self, updates: Sequence[tuple[Any, NDArray, NDArray]]) -> None:
+        indices, grads, weights = map(list, zip(*updates))
+        self.optimizer.update_multi_precision(indices, weights, grads, [*map(self._state_of, indices, grads, weights)])
 
     def update_copies(self, updates: Sequence[tuple[Any, Sequence[NDArray], Sequence[NDArray]]]) -> None:
         """For each index, its gradient on one or more workers, and its weight's copies. All end as the first does.

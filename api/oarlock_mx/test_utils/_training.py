@@ -70,3 +70,14 @@ def verify_generator(
     if sum(p > alpha for p in p_values) < nrepeat * success_rate:
         raise AssertionError(f"The samples do not follow the distribution: the p-values are {p_values}.")
     return p_values
+
+
+def mean_check(generator: Callable[[int], Any], mu: float, sigma: float, nsamples: int = 1000000) -> bool:
+    """Whether the samples' mean is within three standard errors of `mu`."""
+    return bool(abs(np.mean(np.asarray(generator(nsamples), np.float64)) - mu) < 3 * sigma / nsamples**0.5)
+
+
+def var_check(generator: Callable[[int], Any], sigma: float, nsamples: int = 1000000) -> bool:
+    """Whether the variance of normal samples is within three standard errors of `sigma`²."""
+    variance = np.var(np.asarray(generator(nsamples), np.float64), ddof=1)
+    return bool(abs(variance / sigma**2 - 1) < 3 * (2 / (nsamples - 1)) ** 0.5)

@@ -134,3 +134,9 @@ class _Reader:
         array = np.empty(shape or (1,), dtype)
         self._file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
         return array
+
+
+def read_lone_array(raw: bytes, source: str) -> np.ndarray:
+    """From the bytes that MXNet pickles an array as: those that it has in a file."""
+    (values,) = read_params(io.BytesIO(struct.pack("<QQQ", _LIST_MAGIC, 0, 1) + raw + struct.pack("<Q", 0)), source)
+    return np.asarray(values)
