@@ -4,13 +4,12 @@ import contextlib
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
-from oarlock_engine.support.errors import refusal
 from oarlock_mx import name as names
 from oarlock_mx import ndarray
 from oarlock_mx._scope import ScopeStack
-from oarlock_mx.base import MXNetError
+from oarlock_mx.gluon._model_files import load_model, save_model
 from oarlock_mx.gluon._parameter import Contexts, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, load_into, read_named, without_kinds
 from oarlock_mx.gluon._summary import summarize
@@ -210,6 +209,14 @@ class Block:
 
     load_params = load_parameters
 
+    def save(self, prefix: str) -> None:
+        """Write `prefix-model.params`, and `prefix-model.json` with the tree of blocks and which are hybridized."""
+        save_model(self, prefix)
+
+    def load(self, prefix: str) -> None:
+        """Restore what `save` wrote, into a model that was built in the same way."""
+        load_model(self, prefix)
+
     def register_child(self, block: "Block", name: str | None = None) -> None:
         if not isinstance(block, Block):
             raise TypeError(f"A child of {self.name!r} must be a Block, not {block!r}.")
@@ -263,5 +270,7 @@ class Block:
         """Run a forward, and print each layer's output shape and number of parameters."""
         print(summarize(self, inputs))
 
-    def register_op_hook(self, callback: Any, monitor_all: bool = False) -> NoReturn:
-        raise MXNetError(refusal("Block.register_op_hook"))
+    def register_op_hook(self, callback: Any, monitor_all: bool = False) -> None:
+        """Have hybridized blocks call `callback(name, operator, array)` on each output, and each input if asked."""
+        for child in self._children.values():
+            child.register_op_hook(callback, monitor_all)

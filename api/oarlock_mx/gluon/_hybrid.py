@@ -15,9 +15,10 @@ from oarlock_engine.support.errors import refusal
 from oarlock_mx import ndarray, symbol
 from oarlock_mx._compiled import CompiledGraph
 from oarlock_mx._nested import format_of, leaves, nest, structure_from, structure_of
-from oarlock_mx.base import MXNetError
+from oarlock_mx.base import MXNetError, RefusedTypeError
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._block import Block
+from oarlock_mx.gluon._op_hooks import HookedGraph
 from oarlock_mx.gluon._parameter import Contexts, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, read_named
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -29,7 +30,9 @@ _HINTS = ("static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "
 
 def _require_traceable(value: Any) -> None:
     if value is not None and not isinstance(value, NDArray | Symbol):
-        raise TypeError(f"A traced block takes and gives arrays, None and lists of them, not {type(value).__name__}.")
+        raise RefusedTypeError(
+            f"A traced block takes and gives arrays, None and lists of them, not {type(value).__name__}."
+        )
 
 
 class BlockTrace(NamedTuple):
@@ -49,6 +52,8 @@ class HybridBlock(Block):
 
     `F` is `mx.nd`; or, after `hybridize`, `mx.sym` for one call, whose graph is then planned and run as a whole.
     """
+
+    _op_hook: tuple[Any, bool] | None = None
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix, params)
@@ -96,6 +101,11 @@ class HybridBlock(Block):
         self._changed()
         super().hybridize(active, **kwargs)
 
+    def register_op_hook(self, callback: Any, monitor_all: bool = False) -> None:
+        self._op_hook = callback, monitor_all
+        self._changed()
+        super().register_op_hook(callback, monitor_all)
+
     def optimize_for(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise MXNetError(refusal("HybridBlock.optimize_for"))
 
@@ -106,7 +116,7 @@ class HybridBlock(Block):
         arrays = [leaf for leaf in leaves(args) if isinstance(leaf, NDArray | Symbol)]
         if len({isinstance(leaf, Symbol) for leaf in arrays}) != 1:
             found = ", ".join(type(leaf).__name__ for leaf in leaves(args)) or "nothing"
-            raise TypeError(f"{self.name!r} takes either NDArrays or Symbols, but got {found}.")
+            raise RefusedTypeError(f"{self.name!r} takes either NDArrays or Symbols, but got {found}.")
         if isinstance(arrays[0], Symbol):
             return self._symbolic(*args)
         ctx = arrays[0].context
@@ -163,7 +173,8 @@ class HybridBlock(Block):
                 f"{self.name!r} uses {', '.join(unknown)}, which is neither an input nor a parameter of it. "
                 "A layer that is kept in a list or a dict needs register_child."
             )
-        return BlockTrace(names, whole, nesting, {name: known[name] for name in needed}, CompiledGraph(whole._graph))
+        compiled = HookedGraph(whole._graph, *self._op_hook) if self._op_hook else CompiledGraph(whole._graph)
+        return BlockTrace(names, whole, nesting, {name: known[name] for name in needed}, compiled)
 
     def infer_shape(self, *args: Any) -> None:
         """Complete the parameters' shapes from these inputs'."""

@@ -28,7 +28,7 @@ class Trainer:
     """
 
     _updates_once = True
-    _is_dist = False
+    _is_dist = _has_custom_store = False
 
     def __init__(
         self,
@@ -54,12 +54,23 @@ class Trainer:
         self._kvstore = kvstores.create(kvstore) if isinstance(kvstore, str) else kvstore
         if compression_params and self._kvstore is not None:
             self._kvstore.set_gradient_compression(compression_params)
-        self._distributed = self._kvstore is not None and self._kvstore.num_workers > 1
-        self._is_dist = self._distributed or (self._kvstore is not None and "dist" in self._kvstore.type)
+        built_in = isinstance(self._kvstore, kvstores.KVStore)
+        self._has_custom_store = self._kvstore is not None and not built_in
+        if (
+            self._has_custom_store
+            and update_on_kvstore
+            and not self._kvstore.is_capable(kvstores.KVStoreBase.OPTIMIZER)
+        ):
+            raise ValueError(f"A {type(self._kvstore).__name__} cannot run an optimizer. Pass update_on_kvstore=False.")
+        self._distributed = built_in and self._kvstore.num_workers > 1
+        self._is_dist = self._distributed or (built_in and "dist" in self._kvstore.type)
         self._in_kvstore: set[int] = set()
         if update_on_kvstore is None:
             update_on_kvstore = os.environ.get("MXNET_UPDATE_ON_KVSTORE", "1") != "0"
-        self._updates_once = bool(update_on_kvstore) and self._kvstore is not None
+        self._updates_once = bool(update_on_kvstore) and built_in
+        if self._updates_once and isinstance(kvstore, str):
+            # Programs reach the optimizer and its states through the store.
+            self._kvstore._set_updater(self._updater)
         self._other_updaters: dict[int, optimizers.Updater] = {}
         """By the position of each context after the first."""
 
@@ -99,11 +110,22 @@ class Trainer:
 
     def _allreduce_grads(self) -> None:
         """Subclasses that sum in a way of their own override this."""
+        if self._has_custom_store:
+            self._sum_in_custom_store()
+            return
         self._start_from_first_worker()
         for parameter, totals in () if self._kvstore is None else self._totals().items():
             for grad in parameter.list_grad():
                 if (total := nearest(totals, grad)) is not grad:
                     total.copyto(grad)
+
+    def _sum_in_custom_store(self) -> None:
+        for index, parameter in enumerate(self._params):
+            if index not in self._in_kvstore and not parameter._pending:
+                self._kvstore.broadcast(index, parameter.list_data()[0], parameter.list_data())
+                self._in_kvstore.add(index)
+        for index, parameter in self._trained():
+            self._kvstore.pushpull(index, parameter.list_grad(), priority=-index)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """Apply the optimizer to the gradients divided by `batch_size`."""
