@@ -120,7 +120,7 @@ def _release_unused(device: Device) -> None:
 
 def _memory_info(device: Device) -> tuple[int, int]:
     if device.kind == "gpu":
-        return device.xp.cuda.runtime.memGetInfo()
+        return device.xp.cuda.Device(device.index).mem_info
     page = os.sysconf("SC_PAGE_SIZE")
     return os.sysconf("SC_AVPHYS_PAGES") * page, os.sysconf("SC_PHYS_PAGES") * page
 

@@ -89,6 +89,15 @@ class Initializer:
         self._verbose, self._print_func = verbose, print_func
         return self
 
+    def __eq__(self, other: object) -> bool:
+        """Two of one class are equal if their settings are."""
+        if self is other or type(self) is not type(other):
+            return self is other
+        return _same(vars(self), vars(other))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def dumps(self) -> str:
         """JSON from which `create` builds the same initializer."""
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=lambda value: _listed(self, value))
@@ -167,6 +176,14 @@ def _listed(initializer: Initializer, value: Any) -> Any:
     if not isinstance(value, NDArray | np.ndarray | np.generic):
         raise TypeError(f"{type(initializer).__name__} has an argument that JSON cannot hold: {value!r}.")
     return np.asarray(value).tolist()
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    return np.array_equal(one, other)
 
 
 def _root_mean_square(arr: NDArray) -> float:

@@ -1,15 +1,27 @@
 """Operators written in Python: subclass `CustomOp` and `CustomOpProp`, then `register` the latter."""
 
+import dataclasses
 import itertools
+import typing
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from oarlock_engine.ir.registry import OPERATORS
+from oarlock_engine.ir.registry import OPERATORS, find_operator
 from oarlock_mx._custom import PROPERTIES
 from oarlock_mx.base import MXNetError
 from oarlock_mx.symbol.symbol import Symbol, compose
 
-__all__ = ["CustomOp", "CustomOpProp", "NDArrayOp", "NumpyOp", "PythonOp", "get_all_registered_operators", "register"]
+__all__ = [
+    "CustomOp",
+    "CustomOpProp",
+    "NDArrayOp",
+    "NumpyOp",
+    "OperatorArguments",
+    "PythonOp",
+    "get_all_registered_operators",
+    "get_operator_arguments",
+    "register",
+]
 
 Prop = TypeVar("Prop", bound=type["CustomOpProp"])
 
@@ -213,3 +225,28 @@ class _PythonOpProp(CustomOpProp):
 
 def get_all_registered_operators() -> list[str]:
     return sorted(OPERATORS)
+
+
+class OperatorArguments(NamedTuple):
+    narg: int
+    names: list[str]
+    types: list[str]
+    """In words, for people to read."""
+
+
+def get_operator_arguments(op_name: str) -> OperatorArguments:
+    """An operator's inputs, and then its attributes."""
+    operator = find_operator(op_name)
+    described = (
+        {"data": "NDArray-or-Symbol[]"} if operator.variadic else dict.fromkeys(operator.inputs, "NDArray-or-Symbol")
+    )
+    annotations = typing.get_type_hints(operator)
+    for field in (field for field in dataclasses.fields(operator) if field.repr):
+        annotation = annotations[field.name]
+        if typing.get_origin(annotation) is Literal:
+            kind = "{" + ", ".join(sorted(map(repr, typing.get_args(annotation)))) + "}"
+        else:
+            kind = annotation.__name__ if type(annotation) is type else str(annotation)
+        need = "required" if field.default is dataclasses.MISSING else f"optional, default={field.default!r}"
+        described[field.name] = f"{kind}, {need}"
+    return OperatorArguments(len(described), list(described), list(described.values()))

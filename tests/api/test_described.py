@@ -20,6 +20,8 @@ METRICS = [
     metric.RMSE(),
     metric.PearsonCorrelation(),
     metric.Loss("total"),
+    metric.Torch(),
+    metric.Caffe(),
 ]
 INITIALIZERS = [
     init.Zero(),

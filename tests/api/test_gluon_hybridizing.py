@@ -41,6 +41,7 @@ BLOCKS = {
     "x": [
         "Dense(2, 'tanh')",
         "BatchNorm(momentum=0.5)",
+        "BatchNormReLU()",
         "BatchNorm(scale=False, center=False)",
         "BatchNorm(use_global_stats=True)",
         "LayerNorm()",
@@ -77,7 +78,9 @@ BLOCKS = {
         "filled(HybridSequential(), Conv2D(4, 2), BatchNorm(), Activation('relu'), MaxPool2D(), Flatten())",
     ],
     "volume": windows(3),
-    "x other": ["L1Loss()", "L2Loss(batch_axis=1)", "HuberLoss(0.7)"],
+    "x other": ["L1Loss()", "L2Loss(batch_axis=1)", "HuberLoss(0.7)", "SDMLLoss()"],
+    "x p": ["PoissonNLLLoss(compute_full=True)"],
+    "line spelt": ["CTCLoss()"],
     "x signs rows": ["HingeLoss()", "SquaredHingeLoss()", "LogisticLoss()"],
     "x p rows p": ["SigmoidBinaryCrossEntropyLoss()"],
     "p p": ["SigmoidBCELoss(from_sigmoid=True)", "KLDivLoss(False)", "SoftmaxCELoss(sparse_label=False)"],
@@ -97,7 +100,7 @@ def history(expression, inputs, hybrid, grad_req):
     shapes = {"x": (4, 3), "other": (4, 3), "line": (2, 4, 5), "image": (2, 4, 3, 3), "volume": (2, 8, 3, 3, 3)}
     arrays = {name: rng.normal(size=shape) for name, shape in shapes.items()}
     arrays |= {"p": rng.random((4, 3)), "rows": rng.random((4, 1)), "signs": rng.choice([-1, 1], (4, 3))}
-    arrays |= {"classes": [0, 2, 1, 1], "pairs": [1, -1, -1, 1]}
+    arrays |= {"classes": [0, 2, 1, 1], "pairs": [1, -1, -1, 1], "spelt": [[0, 3], [2, -1]]}
     given = [nd.array(arrays[name]) for name in inputs.split()]
     block = made(expression)
     block.initialize()

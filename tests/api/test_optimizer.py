@@ -7,7 +7,7 @@ from tests.support import jobs
 from tests.support.compare import assert_close
 from tests.support.training import fit
 
-BUILT_IN = sorted(set(mx.optimizer.__all__) - {"Optimizer", "Updater", "create", "get_updater", "register"})
+BUILT_IN = sorted(set(mx.optimizer.__all__) - {"Optimizer", "Updater", "contrib", "create", "get_updater", "register"})
 
 
 def after(optimizer, start, grads):

@@ -114,9 +114,10 @@ def test_a_built_in_optimizer_takes_lists(dtype):
 
 def test_group_adagrad_has_a_rate_for_each_row():
     weight, grad = mx.nd.zeros((2, 2)), np.array([[1.0, 7], [2, 2]])
-    updater = mx.optimizer.get_updater(mx.optimizer.create("groupadagrad", learning_rate=1))
-    for _ in range(2):
-        updater(0, mx.nd.array(grad), weight)
+    first, resumed = (mx.optimizer.get_updater(mx.optimizer.create("groupadagrad", learning_rate=1)) for _ in range(2))
+    first(0, mx.nd.array(grad), weight)
+    resumed.set_states(first.get_states())
+    resumed(0, mx.nd.array(grad), weight)
     assert_allclose(weight.asnumpy(), -grad / [[5], [2]] * (1 + 0.5**0.5), 1e-5)
 
 

@@ -90,3 +90,20 @@ def test_the_default_context_can_be_assigned_within_a_scope():
         mx.Context.default_ctx = mx.cpu(2)
         assert mx.nd.ones(1).context == mx.cpu(2)
     assert mx.Context.default_ctx == mx.cpu(0)
+
+
+def test_initializers_are_equal_if_their_settings_are():
+    assert mx.init.Constant(mx.nd.ones(2)) == mx.init.Constant(mx.nd.ones(2)) != mx.init.Constant(2)
+    assert mx.init.Uniform(1) != mx.init.Normal(1)
+
+
+def test_an_operators_arguments_are_listed():
+    found = mx.operator.get_operator_arguments("slice_axis")
+    assert (found.narg, found.names[:2], found.types[1]) == (4, ["data", "axis"], "int, required")
+
+
+def test_a_gpus_memory_is_reported(ctx):
+    ctx.empty_cache()
+    if ctx.device_type == "gpu":
+        free, total = mx.context.gpu_memory_info(ctx.device_id)
+        assert 0 < free <= total

@@ -10,6 +10,8 @@ import oarlock_mx as mx
 from oarlock_mx.optimizer._base import _registry
 
 BUILT_IN = [name for name, cls in _registry.classes.items() if cls.__module__.startswith("oarlock_mx")]
+# It takes only matrices, and no weight decay.
+BUILT_IN.remove("groupadagrad")
 
 
 def updater_of(name):

@@ -133,7 +133,10 @@ class Symbol(Operand):
         for stype in (stype_dict or {}).values():
             require_dense(stype)
         sharing = shared_exec, shared_arg_names or ()
-        return executor.allocate(self._graph, ctx, grad_req, type_dict or {}, shapes, *sharing, group2ctx)
+        variables = self._graph.variables
+        found = infer_dtypes(self._graph, {name: each for name, each in (type_dict or {}).items() if name in variables})
+        dtypes = {name: found[Entry(node)] for name, node in variables.items() if Entry(node) in found}
+        return executor.allocate(self._graph, ctx, grad_req, dtypes, shapes, *sharing, group2ctx)
 
     def bind(
         self,

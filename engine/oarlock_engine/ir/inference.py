@@ -300,8 +300,10 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape | None], results: Parti
 def infer_dtypes(
     graph: Graph, given: Mapping[str, DType], default: DType | None = None, shapes: Mapping[Entry, Shape] | None = None
 ) -> dict[Entry, DType]:
-    """Every dtype that follows from `given`. With a `default`, variables that nothing decides take it.
+    """Every dtype that follows from `given`. Without a `default`, they also follow backwards.
 
+    With one, variables that their own operators do not decide take it, so that a stray cast far on is an error and
+    does not change the dtype of a whole model.
     With the `shapes` of all entries, indices get a dtype that holds them.
     """
     read = functools.partial(parse_attribute, "dtype", DType)
@@ -331,7 +333,7 @@ def infer_dtypes(
         return visit(op, inputs, outputs)
 
     _propagate(graph, known, visit)
-    while called_for := _dtypes_called_for(graph, known):
+    while default is None and (called_for := _dtypes_called_for(graph, known)):
         known |= called_for
         _propagate(graph, known, visit)
     if default is not None:
