@@ -54,7 +54,7 @@ def test_a_traced_rule_matches_the_formula_on_arrays(name, options, ctx):
 def test_a_worker_without_the_optimizer_makes_the_updaters_steps_across_a_load(name, options):
     rng, worker = np.random.default_rng(0), data_parallel()
     leader, updater = (
-        WeightUpdater(optimizer(name, options), data_parallel()),
+        WeightUpdater(optimizer(name, options), data_parallel(), mx.cpu()),
         mx.optimizer.Updater(optimizer(name, options)),
     )
     worker.weights[:] = rng.normal(size=worker.weights.shape)
@@ -76,7 +76,7 @@ def test_a_worker_without_the_optimizer_makes_the_updaters_steps_across_a_load(n
 def test_a_weight_that_is_not_trained_keeps_its_value_and_state():
     worker = data_parallel()
     worker.load(UpdateState({name: [np.ones(shape)] for name, shape in SHAPES.items()}))
-    worker.apply(WeightUpdater(mx.optimizer.SGD(momentum=0.5), worker).next_step({"a_bias"}))
+    worker.apply(WeightUpdater(mx.optimizer.SGD(momentum=0.5), worker, mx.cpu()).next_step({"a_bias"}))
     assert [set(values.flat) for values in worker.parameters.values()] == [{0}, {0.5}]
     assert [set(velocity.flat) for (velocity,) in worker.state().states.values()] == [{1}, {0.5}]
 

@@ -46,7 +46,7 @@ def test_sockeye_trains_and_translates(run, tmp_path):
         -s train -t train -vs check -vt check -o model --use-cpu --shared-vocab --num-layers 1 --num-embed 8
         --transformer-model-size 8 --transformer-attention-heads 2 --transformer-feed-forward-num-hidden 8
         --batch-size 20 --batch-type sentence --initial-learning-rate 0.02 --max-updates 20 --checkpoint-interval 10
-        --decode-and-evaluate 0 --no-bucketing
+        --decode-and-evaluate 0
     """
     run.oarlock("-m", "sockeye.train", *options.split())
     checkpoints = (tmp_path / "model/metrics").read_text().splitlines()

@@ -147,6 +147,16 @@ def _restore_keywords(patches: Patches) -> None:
                 patches.adapt(function, functools.partial(renaming, keywords))
 
 
+def _saving_ragged_lists(save: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy 1 made an array of objects from a list of rows that differ in length."""
+    if len(args) > 1 and isinstance(rows := args[1], list | tuple):
+        try:
+            np.asarray(rows)
+        except ValueError:
+            args = (args[0], np.fromiter(rows, object, len(rows)), *args[2:])
+    return save(*args, **kwargs)
+
+
 def _itemset(array: np.ndarray, *arguments: Any) -> None:
     *index, value = arguments
     if len(index) == 1 and isinstance(index[0], tuple):
@@ -195,6 +205,7 @@ def restore(patches: Patches) -> None:
     patches.add(vars(np), _names())
     _restore_modules(patches)
     _restore_keywords(patches)
+    patches.adapt(vars(np)["save"].__wrapped__, _saving_ragged_lists)
     for name, method in _METHODS.items():
         # Early releases of NumPy 2 have properties of these names, which only raise.
         if not callable(vars(np.ndarray).get(name)):
