@@ -124,7 +124,7 @@ def test_a_failure_comes_at_the_next_read_and_training_can_go_on(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("signal", "units", "words"), [("SIGKILL", "3", "Worker 1 died"), ("SIGSTOP", "30000", "Worker 1 is frozen")]
+    ("signal", "units", "words"), [("SIGKILL", "3", "Worker 1 died"), ("SIGSTOP", "300000", "Worker 1 is frozen")]
 )
 def test_a_lost_worker_is_named_long_before_the_deadline(tmp_path, signal, units, words):
     done = troubled(tmp_path, signal, units)

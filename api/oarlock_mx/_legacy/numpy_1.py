@@ -135,6 +135,8 @@ def _restore_keywords(patches: Patches) -> None:
                 del kwargs[old]
             elif new not in kwargs:
                 kwargs[new] = kwargs.pop(old)
+        if function.__name__ == "save" and len(args) > 1:
+            args = (args[0], _savable(args[1]), *args[2:])
         # `reshape` no longer takes its array by name.
         return function(*args, **kwargs) if args or "a" not in kwargs else function(kwargs.pop("a"), **kwargs)
 
@@ -147,14 +149,12 @@ def _restore_keywords(patches: Patches) -> None:
                 patches.adapt(function, functools.partial(renaming, keywords))
 
 
-def _saving_ragged_lists(save: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """NumPy 1 made an array of objects from a list of rows that differ in length."""
-    if len(args) > 1 and isinstance(rows := args[1], list | tuple):
-        try:
-            np.asarray(rows)
-        except ValueError:
-            args = (args[0], np.fromiter(rows, object, len(rows)), *args[2:])
-    return save(*args, **kwargs)
+def _savable(rows: Any) -> Any:
+    """NumPy 1 saved a list of rows that differ in length as an array of objects."""
+    try:
+        return np.asanyarray(rows) if isinstance(rows, list | tuple) else rows
+    except ValueError:
+        return np.fromiter(rows, object, len(rows))
 
 
 def _itemset(array: np.ndarray, *arguments: Any) -> None:
@@ -205,7 +205,6 @@ def restore(patches: Patches) -> None:
     patches.add(vars(np), _names())
     _restore_modules(patches)
     _restore_keywords(patches)
-    patches.adapt(vars(np)["save"].__wrapped__, _saving_ragged_lists)
     for name, method in _METHODS.items():
         # Early releases of NumPy 2 have properties of these names, which only raise.
         if not callable(vars(np.ndarray).get(name)):

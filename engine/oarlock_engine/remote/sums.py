@@ -7,16 +7,18 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, Array, DType, Shape, Spec, widened
-from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import FlatSums
 from oarlock_engine.parallel.exchange import Exchange
 from oarlock_engine.remote.device import Handle, QueuedDevice, next_number
 from oarlock_engine.remote.interpreter import Address, Command, Failure, Lane, Slot, SpoiltError, takes_slots
 
-_MOST_MAILED = 2**16
-"""Elements. So few go from every worker to every other, and need no exchange."""
+_MOST_MAILED = {"cpu": 2**20, "gpu": 2**16}
+"""Elements that a worker sends straight to the others. Up to this, that is done sooner than an exchange's meeting."""
 
 
 @dataclasses.dataclass
@@ -71,7 +73,7 @@ def _sum(
         try:
             parts = [own, *(lane.receive((tag, member)) for member in others)]
             workers = tuple(sorted({member.worker for member in members}))
-            totals = _over_workers(lane, tag, workers, _added(device, parts, dtype))
+            totals = _totals(lane, tag, workers, parts, dtype)
         finally:
             for member in others:
                 interpreter.deliver("mail", (tag, member, "totals"), totals)
@@ -80,31 +82,29 @@ def _sum(
     return totals
 
 
-def _added(device: Device, parts: Sequence[Sequence[Array]], dtype: DType) -> list[Array]:
-    totals = [device.array(array, dtype) for array in parts[0]]
+def _totals(
+    lane: Lane, tag: int, workers: tuple[int, ...], parts: Sequence[Sequence[Array]], dtype: DType
+) -> list[Array]:
+    """They are views of one flat array, which is what travels."""
+    interpreter, device = lane.interpreter, lane.device
     with device.active():
-        for part in parts[1:]:
-            for total, array in zip(totals, part):
-                total += device.take(array).astype(dtype, copy=False)
-    return totals
-
-
-def _over_workers(lane: Lane, tag: int, workers: tuple[int, ...], totals: list[Array]) -> list[Array]:
-    interpreter, device, dtype = lane.interpreter, lane.device, totals[0].dtype
-    if len(workers) == 1:
-        return totals
-    if dtype in (FLOAT32, FLOAT64) and sum(total.size for total in totals) > _MOST_MAILED:
-        if workers not in interpreter.sums:
-            interpreter.sums[workers] = FlatSums(functools.partial(_connect, lane, workers, itertools.count()))
-        interpreter.sums[workers].sum_in_place(device, totals)
-        return totals
-    with device.active():
-        flat = device.to_host(device.xp.concatenate([total.reshape(-1) for total in totals]))
-    for worker in workers:
-        interpreter.send(worker, "mail", (tag, interpreter.rank), flat)
-    (flat,) = _added(device, [[lane.receive((tag, worker))] for worker in workers], dtype)
-    ends = itertools.accumulate(total.size for total in totals)
-    return [flat[end - total.size : end].reshape(total.shape) for total, end in zip(totals, ends)]
+        flat, *others = (
+            device.xp.concatenate([device.take(array).reshape(-1) for array in part]).astype(dtype, copy=False)
+            for part in parts
+        )
+        for other in others:
+            flat += other
+        if dtype in (FLOAT32, FLOAT64) and flat.size * (len(workers) - 1) > _MOST_MAILED[device.kind]:
+            if workers not in interpreter.sums:
+                interpreter.sums[workers] = FlatSums(functools.partial(_connect, lane, workers, itertools.count()))
+            interpreter.sums[workers].sum_in_place(device, [flat])
+        elif len(workers) > 1:
+            on_host = HOST.take(flat)
+            for worker in workers:
+                interpreter.send(worker, "mail", (tag, interpreter.rank), on_host)
+            flat = device.take(functools.reduce(np.add, [lane.receive((tag, worker)) for worker in workers]))
+    ends = itertools.accumulate(array.size for array in parts[0])
+    return [flat[end - array.size : end].reshape(array.shape) for array, end in zip(parts[0], ends)]
 
 
 def _connect(lane: Lane, workers: tuple[int, ...], numbers: Any, device: Device, layout: FlatLayout) -> Exchange:

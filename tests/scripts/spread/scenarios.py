@@ -128,7 +128,7 @@ def own_gradient():
     {"custom": True, "optimizer": "adam"},
     {"on_store": False, "each": True},
     {"optimizer": "own"},
-    {"hybrid": True, "hidden": 12000},
+    {"hybrid": True, "hidden": 100_000},
     {"contexts": "cpu", "hybrid": True},
     {"contexts": "last"},
     {"dtype": "float16"},
@@ -191,7 +191,7 @@ def variable_changed_between_contexts():
     return results
 
 
-@scenario({"on_store": True}, {"on_store": False}, {"on_store": "own"}, {"on_store": True, "hidden": 12000})
+@scenario({"on_store": True}, {"on_store": False}, {"on_store": "own"})
 def executors(on_store, hidden=8):
     net, store = classifier(custom=True, hidden=hidden), mx.kv.create("device")
     bound = [net.simple_bind(ctx, data=(4, 6)) for ctx in GPUS]
@@ -225,11 +225,11 @@ def executors(on_store, hidden=8):
 
 @scenario()
 def large_push():
-    store, copies = mx.kv.create("device"), [nd.random.uniform(shape=100_000, ctx=ctx) for ctx in GPUS]
+    store, copies = mx.kv.create("device"), [nd.random.uniform(shape=1_100_000, ctx=ctx) for ctx in GPUS]
     store.init(0, copies[0])
     for _ in range(2):
         store.pushpull(0, copies)
-    return copies
+    return [copy[::1000] for copy in copies]
 
 
 @scenario({"hybrid": False}, {"hybrid": True})

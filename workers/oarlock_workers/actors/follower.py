@@ -11,6 +11,7 @@ import threadpoolctl
 from oarlock_engine.ir.devices import HOST, Device, cuda_device
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.probes.finite import FiniteGuard
+from oarlock_engine.support.host_memory import keep_freed_memory
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import Launch, start_as
 from oarlock_mx._legacy import restore_removed_names
@@ -36,6 +37,7 @@ class Follower:
     def listen(self, prefix: str, deadline: float) -> tuple[Endpoint, int]:
         """From now on, threads of its own run what the script sends. This gives where, and its process's id."""
         sys.path.append(str(SHIM_FOLDER))
+        keep_freed_memory()
         # Whichever GPU an operator names is this worker's.
         start_as(Launch(self._device_kind, 1))
         self._network = ScriptNetwork(self._rank, prefix, deadline, functools.cache(self._device))

@@ -18,6 +18,7 @@ import psutil
 
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.probes.finite import FiniteGuard
+from oarlock_engine.support.host_memory import keep_freed_memory
 from oarlock_mx import _placing, profiler
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import DEVICES_VARIABLE, Launch, start_as
@@ -114,6 +115,7 @@ def run_order(order: ScriptOrder) -> int:
         sys.excepthook = hook
         signal.signal(signal.SIGTERM, handler)
     start_as(launch)
+    keep_freed_memory()
     if order.stop_at_nan:
         probes.active.append(FiniteGuard())
     if order.profile is None or order.replica:
