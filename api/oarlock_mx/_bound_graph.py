@@ -20,7 +20,7 @@ from oarlock_mx.ndarray.ndarray import NDArray
 Requests = tuple[tuple[str, str], ...]
 
 
-class Variables(NamedTuple):
+class BoundArrays(NamedTuple):
     values: Mapping[str, NDArray]
     gradients: Mapping[str, NDArray]
     requests: Requests
@@ -33,7 +33,7 @@ class Summary(NamedTuple):
     backward_steps: int
 
 
-class _Runner:
+class _BoundRunner:
     """In the process that has the device."""
 
     def __init__(
@@ -50,7 +50,7 @@ class _Runner:
         self.arrays, self.gradients, self.requests = arrays, gradients, requests
 
 
-def _forward(device: Device, runner: _Runner, is_train: bool, outputs: Arrays, draws: Draws | None) -> list[Array]:
+def _forward(device: Device, runner: _BoundRunner, is_train: bool, outputs: Arrays, draws: Draws | None) -> list[Array]:
     with drawing(draws):
         results = runner.executor.forward({}, is_train, runner.requests)
     for output, result in zip(outputs, results):
@@ -58,12 +58,12 @@ def _forward(device: Device, runner: _Runner, is_train: bool, outputs: Arrays, d
     return [device.array(result) for result in results[len(outputs) :]]
 
 
-def _backward(device: Device, runner: _Runner, heads: Arrays, draws: Draws | None) -> None:
+def _backward(device: Device, runner: _BoundRunner, heads: Arrays, draws: Draws | None) -> None:
     with drawing(draws):
         runner.executor.backward(heads)
 
 
-def _summary(device: Device, runner: _Runner) -> Summary:
+def _summary(device: Device, runner: _BoundRunner) -> Summary:
     bound = tuple((name, Spec.of(array)) for name, array in runner.arrays.items())
     aligned = all(map(device.is_aligned, [*runner.arrays.values(), *runner.gradients.values()]))
     plan = runner.planner.plan(Request(bound, (), runner.requests, bool(runner.requests), True, aligned))
@@ -74,7 +74,7 @@ def _summary(device: Device, runner: _Runner) -> Summary:
 class BoundGraph:
     """An array that lives on another device than the graph is copied in before each run, and back after it."""
 
-    def __init__(self, graph: Graph, context: Context, variables: Variables, shared: Any) -> None:
+    def __init__(self, graph: Graph, context: Context, variables: BoundArrays, shared: Any) -> None:
         self._graph, self._context, self._variables = graph, context, variables
         self._traits = Traits(graph)
         self._inner: list[Spec] | None = None
@@ -126,7 +126,7 @@ class BoundGraph:
         self._arrays = {name: array._written_on(device) for name, array in values.items()}
         self._gradients = {name: array._written_on(device) for name, array in gradients.items()}
         arguments = device.hold(self._graph), self._arrays, self._gradients, requests, self._arena
-        self._runner = device.run(_Runner, *arguments, gives=OBJECT)
+        self._runner = device.run(_BoundRunner, *arguments, gives=OBJECT)
 
     def _further(self, count: int) -> list[Spec]:
         if self._inner is None:

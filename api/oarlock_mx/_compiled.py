@@ -19,7 +19,7 @@ from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.ir.operator import Arrays, starts_gradients
 from oarlock_engine.remote.calls import lend, queue_backward
 from oarlock_engine.remote.device import OBJECT, QueuedDevice
-from oarlock_engine.remote.interpreter import Lane, Slot, takes_slots, values
+from oarlock_engine.remote.interpreter import Lane, ResultSlot, takes_slots, values
 from oarlock_engine.runtime.eager import Backward, Kept
 from oarlock_engine.runtime.executor import GraphExecutor
 from oarlock_engine.runtime.program import Arena
@@ -68,7 +68,7 @@ def _as_in_forward(device: Device, weights: Sequence[tuple[Array, Kept]]) -> Ite
             device.copy(array, now)
 
 
-class _Call(NamedTuple):
+class _GraphCall(NamedTuple):
     """What is the same from step to step."""
 
     names: tuple[str, ...]
@@ -78,7 +78,7 @@ class _Call(NamedTuple):
     is_train: bool
 
 
-class _Runner:
+class _GraphRunner:
     """A graph on one device, in the process that has the device."""
 
     def __init__(self, device: Device, graph: Graph) -> None:
@@ -88,7 +88,7 @@ class _Runner:
         self._idle: list[_Workspace] = []
 
     def forward(
-        self, call: _Call, arrays: Sequence[Array], lend: Callable[[int, Kept], None]
+        self, call: _GraphCall, arrays: Sequence[Array], lend: Callable[[int, Kept], None]
     ) -> tuple[Backward, list[Array]]:
         """`lend` is given each weight that the backward refers to, by position."""
         device, trained, states = self._device, call.trained, set(self._graph.aux_names)
@@ -129,7 +129,9 @@ class _Runner:
 
 
 @takes_slots
-def _queued_forward(lane: Lane, runner: Slot, call: Slot, slots: list[Slot], draws: Draws | None) -> list[Any]:
+def _queued_forward(
+    lane: Lane, runner: ResultSlot, call: ResultSlot, slots: list[ResultSlot], draws: Draws | None
+) -> list[Any]:
     def lend_slot(at: int, kept: Kept) -> None:
         lend(slots[at], kept, lane.device, least_bytes=0)
 
@@ -145,7 +147,7 @@ class CompiledGraph:
         self.has_loss = any(starts_gradients(node.op) for node in graph.nodes if node.op)
         self._states = set(graph.aux_names)
         self._runners: dict[Device, Any] = {}
-        self._held: LRUCache[tuple[Device, _Call], Any] = LRUCache(PLANS_KEPT)
+        self._held: LRUCache[tuple[Device, _GraphCall], Any] = LRUCache(PLANS_KEPT)
         self._outputs: LRUCache[Any, list[Spec]] = LRUCache(_SHAPES_KEPT)
         self._lock = threading.Lock()
 
@@ -158,13 +160,13 @@ class CompiledGraph:
             for (name, array), tracked in zip(given.items(), _tape.tracked(listed))
             if tracked and name not in states and is_float(array._stored.dtype)
         )
-        call = _Call(tuple(given), tuple(name in states or name in weights for name in given), trained, is_train)
+        call = _GraphCall(tuple(given), tuple(name in states or name in weights for name in given), trained, is_train)
         arrays: list[Any] = [
             array._written_on(device) if name in states else _for_reading(array, device, name in weights)
             for name, array in given.items()
         ]
         if device not in self._runners:
-            self._runners[device] = device.run(_Runner, device.hold(self._graph), gives=OBJECT)
+            self._runners[device] = device.run(_GraphRunner, device.hold(self._graph), gives=OBJECT)
         runner = self._runners[device]
         with calling(ctx, device, traits.random_nodes, traits.runs_user_code) as draws:
             if isinstance(device, QueuedDevice):
@@ -196,7 +198,7 @@ class CompiledGraph:
         device.flush()
         return outputs
 
-    def _queued(self, device: QueuedDevice, call: _Call, specs: tuple[Spec, ...]) -> tuple[Any, list[Spec]]:
+    def _queued(self, device: QueuedDevice, call: _GraphCall, specs: tuple[Spec, ...]) -> tuple[Any, list[Spec]]:
         """The call as the device holds it, and what it will give."""
         with self._lock:
             if (held := self._held.get((device, call))) is None:

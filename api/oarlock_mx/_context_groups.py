@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_mx import _tape
-from oarlock_mx._bound_graph import Summary, Variables
+from oarlock_mx._bound_graph import BoundArrays, Summary
 from oarlock_mx._compiled import CompiledGraph
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
@@ -30,7 +30,7 @@ def node_contexts(graph: Graph, default: Context, group2ctx: Mapping[str, Contex
     return {node: found.get(node if node.op else graph.variables[node.name], default) for node in graph.nodes}
 
 
-class _Part(NamedTuple):
+class _GraphPart(NamedTuple):
     context: Context
     compiled: CompiledGraph
     inputs: Mapping[str, Entry]
@@ -39,7 +39,7 @@ class _Part(NamedTuple):
     nodes: Sequence[Node]
 
 
-def _parts(graph: Graph, contexts: Mapping[Node, Context]) -> list[_Part]:
+def _parts(graph: Graph, contexts: Mapping[Node, Context]) -> list[_GraphPart]:
     """In an order in which they can run. A part has the nodes that are as many crossings from the variables."""
     keys: dict[Node, tuple[int, Context]] = {}
     members: dict[tuple[int, Context], list[Node]] = {}
@@ -62,14 +62,14 @@ def _parts(graph: Graph, contexts: Mapping[Node, Context]) -> list[_Part]:
             copies[node] = Node(node.name, node.op, tuple(operands), node.attributes)
         outputs = [entry for entry in leaving if entry.node in copies]
         compiled = CompiledGraph(Graph(Entry(copies[entry.node], entry.output) for entry in outputs))
-        parts.append(_Part(key[1], compiled, inputs, outputs, members[key]))
+        parts.append(_GraphPart(key[1], compiled, inputs, outputs, members[key]))
     return parts
 
 
 class GroupedGraph:
     """The parts are steps of a tape, as are the copies between them."""
 
-    def __init__(self, graph: Graph, contexts: Mapping[Node, Context], variables: Variables) -> None:
+    def __init__(self, graph: Graph, contexts: Mapping[Node, Context], variables: BoundArrays) -> None:
         self._graph = graph
         self._variables = variables
         self._parts = _parts(graph, contexts)

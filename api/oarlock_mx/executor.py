@@ -11,7 +11,7 @@ from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.operators.shape.views import BlockGrad
 from oarlock_engine.support.errors import refusal
-from oarlock_mx._bound_graph import BoundGraph, Variables
+from oarlock_mx._bound_graph import BoundArrays, BoundGraph
 from oarlock_mx._context_groups import GroupedGraph, node_contexts
 from oarlock_mx._placing import place_of
 from oarlock_mx.base import MXNetError
@@ -61,7 +61,7 @@ class Executor:
         dtypes = {name: array._stored.dtype for name, array in bound.items()}
         specs = infer_specs(graph, {name: array.shape for name, array in bound.items()}, dtypes)
         self.outputs = [_zeros(specs[graph.canonical(entry)], contexts[entry.node]) for entry in graph.outputs]
-        self._variables = Variables(bound, gradients, self._grad_req)
+        self._variables = BoundArrays(bound, gradients, self._grad_req)
         self._monitor: Callable[[str, NDArray], Any] | None = None
         self._watched: Sequence[str] = ()
         self._bind(graph, shared_exec and shared_exec._bound)

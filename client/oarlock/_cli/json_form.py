@@ -11,7 +11,7 @@ import click
 from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange
 
 if TYPE_CHECKING:
-    from oarlock_jobs.porting.findings import Finding
+    from oarlock_jobs.porting.findings import Obstacle
 
 Json = dict[str, Any]
 
@@ -67,7 +67,7 @@ def log_line(line: LogLine) -> Json:
     return {"worker": line.worker, "text": line.text}
 
 
-def finding(found: "Finding") -> Json:
+def finding(found: "Obstacle") -> Json:
     return {
         "path": str(found.path),
         "cell": found.cell,

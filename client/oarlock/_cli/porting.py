@@ -13,7 +13,7 @@ from oarlock._cli import json_form
 from oarlock._cli.conventions import CommandError, Exit, json_option, without_traceback
 
 if TYPE_CHECKING:
-    from oarlock_jobs.porting.findings import Finding
+    from oarlock_jobs.porting.findings import Obstacle
 
 
 @click.command()
@@ -49,7 +49,7 @@ def check(folder: Path, as_json: bool) -> None:
         raise SystemExit(Exit.FAILED)
 
 
-def _print(files: int, findings: Sequence["Finding"]) -> None:
+def _print(files: int, findings: Sequence["Obstacle"]) -> None:
     """Under each remedy, the places that need it. Problems come last, where a terminal still shows them."""
     groups = collections.defaultdict(list)
     for finding in findings:

@@ -19,7 +19,7 @@ from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.meeting import meeting_at
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.control_flow import ControlFlow
-from oarlock_engine.operators.nn.sync_batch_norm import SyncBatchNorm
+from oarlock_engine.operators.nn.sync_batch_norm import SyncBatchNormOp
 from oarlock_engine.parallel.exchange import Exchange
 from oarlock_engine.runtime.bodies import Body
 from oarlock_engine.support.errors import EngineError
@@ -27,12 +27,12 @@ from oarlock_engine.support.errors import EngineError
 
 def with_members(graph: Graph, is_alone: bool) -> Graph:
     """The graph in which every SyncBatchNorm meets the other shards, or none does, whatever its `ndev` says."""
-    if not any(isinstance(node.op, SyncBatchNorm) for node in graph.nested_nodes()):
+    if not any(isinstance(node.op, SyncBatchNormOp) for node in graph.nested_nodes()):
         return graph
     copies: dict[Node, Node] = {}
     for node in graph.nodes:
         op = node.op
-        if isinstance(op, SyncBatchNorm):
+        if isinstance(op, SyncBatchNormOp):
             op = _changed(op, "ndev", 1 if is_alone else max(op.ndev, 2))
         elif isinstance(op, ControlFlow):
             op = _changed(op, "bodies", tuple(Body(with_members(body, is_alone).outputs) for body in op.subgraphs()))

@@ -9,7 +9,7 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Arrays, Operator, starts_gradients
 from oarlock_engine.ir.rules import output_specs
 from oarlock_engine.remote.device import OBJECT, Handle, QueuedDevice
-from oarlock_engine.remote.interpreter import Lane, Slot, fill, takes_slots, values
+from oarlock_engine.remote.interpreter import Lane, ResultSlot, fill, takes_slots, values
 from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, Backward, EagerCall, Kept
 from oarlock_engine.runtime.randomness import Draws, drawing
 from oarlock_engine.support.errors import EngineError
@@ -97,7 +97,7 @@ def queue_backward(
     return [spec and next(results) for spec in specs]
 
 
-def lend(slot: Slot, kept: Kept | None, device: Device, least_bytes: int = LEAST_LENT_BYTES) -> None:
+def lend(slot: ResultSlot, kept: Kept | None, device: Device, least_bytes: int = LEAST_LENT_BYTES) -> None:
     """Let a backward refer to the slot's array until the script says that it is about to change."""
     if kept is None or kept.array is not slot.value:
         return
@@ -111,7 +111,7 @@ def lend(slot: Slot, kept: Kept | None, device: Device, least_bytes: int = LEAST
 
 @takes_slots
 def _forward(
-    lane: Lane, op: Slot, inputs: list[Slot], is_train: bool, wanted: tuple[bool, ...], draws: Draws | None
+    lane: Lane, op: ResultSlot, inputs: list[ResultSlot], is_train: bool, wanted: tuple[bool, ...], draws: Draws | None
 ) -> list[Any]:
     with drawing(draws):
         call = EagerCall(values(op), lane.device, values(inputs), is_train, wanted)

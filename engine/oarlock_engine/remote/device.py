@@ -15,11 +15,11 @@ import numpy as np
 from oarlock_engine.ir.arrays import Array, DType, Shape, Spec
 from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.remote.interpreter import (
-    Address,
     Command,
-    Failure,
+    FailedResult,
     Lane,
-    Slot,
+    LaneAddress,
+    ResultSlot,
     SpoiltError,
     running_lane,
     slot_numbered,
@@ -43,7 +43,7 @@ _is_ours: dict[str, bool] = {}
 """By file."""
 
 
-class Handle(Slot):
+class Handle(ResultSlot):
     """An array, or another object, that a queued device holds or will hold."""
 
     __slots__ = ("device", "is_lent", "number", "spec")
@@ -95,7 +95,7 @@ class Handle(Slot):
 class QueuedDevice(Device):
     """Its commands go in batches to another worker, or wait in this process until the script does."""
 
-    def __init__(self, team: "Team", address: Address, base: Device) -> None:
+    def __init__(self, team: "Team", address: LaneAddress, base: Device) -> None:
         """`base` is the device that would do its work if there were one worker and no queue."""
         self.team = team
         self.address = address
@@ -292,18 +292,18 @@ def _synchronize(device: Device) -> None:
 
 
 @takes_slots
-def _view(lane: Lane, function: Callable[..., Array], slot: Slot, arguments: tuple[Any, ...]) -> Array:
+def _view(lane: Lane, function: Callable[..., Array], slot: ResultSlot, arguments: tuple[Any, ...]) -> Array:
     lane.results.root = slot.root or slot
     return lane.device.run(function, values(slot), *arguments)
 
 
 @takes_slots
-def _make_contiguous(lane: Lane, slot: Slot) -> None:
+def _make_contiguous(lane: Lane, slot: ResultSlot) -> None:
     slot.value = lane.device.contiguous(values(slot))
 
 
 @takes_slots
-def _take_back(lane: Lane, slots: list[Slot]) -> None:
+def _take_back(lane: Lane, slots: list[ResultSlot]) -> None:
     for slot in slots:
         readers, slot.readers = slot.readers, None
         for kept in readers or ():
@@ -311,13 +311,13 @@ def _take_back(lane: Lane, slots: list[Slot]) -> None:
 
 
 @takes_slots
-def _reply(lane: Lane, tag: int, slot: Slot) -> None:
+def _reply(lane: Lane, tag: int, slot: ResultSlot) -> None:
     lane.interpreter.send(0, "mail", tag, slot.value)
 
 
 @takes_slots
-def _send(lane: Lane, worker: int, tag: int, slot: Slot) -> None:
-    sent: Any = Failure(f"{lane.address.name} could not send an array.")
+def _send(lane: Lane, worker: int, tag: int, slot: ResultSlot) -> None:
+    sent: Any = FailedResult(f"{lane.address.name} could not send an array.")
     try:
         sent = (lane.device.array if worker == lane.address.worker else lane.device.to_host)(values(slot))
     except SpoiltError:
@@ -328,4 +328,4 @@ def _send(lane: Lane, worker: int, tag: int, slot: Slot) -> None:
 
 @takes_slots
 def _receive(lane: Lane, tag: int) -> Array:
-    return lane.device.take(values(Slot(lane.receive(tag))))
+    return lane.device.take(values(ResultSlot(lane.receive(tag))))

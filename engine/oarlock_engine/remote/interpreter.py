@@ -25,7 +25,7 @@ _BEAT_SECONDS = 0.5
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Slot:
+class ResultSlot:
     """Where a command leaves a result. The value goes when the last command or handle that names it does."""
 
     __slots__ = ("readers", "root", "value")
@@ -37,20 +37,20 @@ class Slot:
         self.readers: weakref.WeakSet[Any] | None = None
 
 
-class Failure(NamedTuple):
+class FailedResult(NamedTuple):
     """In place of the results of a command that failed, and of all that is computed from those."""
 
     message: str
 
 
-class Address(NamedTuple):
+class LaneAddress(NamedTuple):
     """Of a queued device."""
 
     worker: int
     name: str
 
 
-Command = tuple[Callable[..., Any], tuple[Any, ...], Slot | list[Slot] | None, tuple[str, int]]
+Command = tuple[Callable[..., Any], tuple[Any, ...], ResultSlot | list[ResultSlot] | None, tuple[str, int]]
 """A function, its arguments after the device, where its results go, and the script's file and line."""
 
 
@@ -69,11 +69,11 @@ class SpoiltError(Exception):
     """An argument is the result of a failure that has been reported."""
 
 
-_slots: dict[int, Slot] = collections.defaultdict(Slot)
+_slots: dict[int, ResultSlot] = collections.defaultdict(ResultSlot)
 running_lane = contextvars.ContextVar["Lane | None"]("running_lane", default=None)
 
 
-def slot_numbered(number: int) -> Slot:
+def slot_numbered(number: int) -> ResultSlot:
     """What a script's handle becomes on its worker."""
     return _slots[number]
 
@@ -86,8 +86,8 @@ def takes_slots(function: _Function) -> _Function:
 
 def values(item: Any) -> Any:
     """With a value for each slot, in lists and dicts too."""
-    if isinstance(item, Slot):
-        if type(value := item.value) is Failure:
+    if isinstance(item, ResultSlot):
+        if type(value := item.value) is FailedResult:
             raise SpoiltError(value)
         return value
     if type(item) is list:
@@ -95,7 +95,7 @@ def values(item: Any) -> Any:
     return {key: values(each) for key, each in item.items()} if type(item) is dict else item
 
 
-def fill(results: Slot | list[Slot] | None, returned: Any) -> None:
+def fill(results: ResultSlot | list[ResultSlot] | None, returned: Any) -> None:
     if type(results) is list:
         for slot, value in zip(results, returned, strict=True):
             slot.value = value
@@ -108,7 +108,7 @@ class Lane:
 
     def __init__(self, interpreter: "Interpreter", name: str, device: Callable[[], Device]) -> None:
         self.interpreter = interpreter
-        self.address = Address(interpreter.rank, name)
+        self.address = LaneAddress(interpreter.rank, name)
         self.commands: collections.deque[Command] = collections.deque()
         self.awaited: Hashable = None
         self.results: Any = None
@@ -161,7 +161,7 @@ class Lane:
         except SpoiltError as spoilt:
             failure = spoilt.args[0]
         except BaseException as error:
-            failure = Failure(self._explain(error, line))
+            failure = FailedResult(self._explain(error, line))
             self.interpreter.send(0, "failure", failure)
         fill(results, [failure] * len(results) if type(results) is list else failure)
 
@@ -174,7 +174,7 @@ class Lane:
     def _meet(self, name: str, members: int, own: np.ndarray) -> list[np.ndarray]:
         tag = self.address.name, next(self._meetings)
         self.interpreter.send(0, "meeting", name, members, (self.address, tag, own))
-        if type(answer := self.receive(tag)) is Failure:
+        if type(answer := self.receive(tag)) is FailedResult:
             raise EngineError(answer.message)
         return answer
 
@@ -188,11 +188,11 @@ class Interpreter:
         self.network = network
         self.changed = threading.Condition()
         self.mail: dict[Hashable, Any] = {}
-        self.failures: list[Failure] = []
+        self.failures: list[FailedResult] = []
         self.lanes: dict[str, Lane] = {}
         self.running: Lane | None = None
         self.waiters = 1 if rank else 0
-        self.meetings: dict[str, tuple[int, list[tuple[Address, Hashable, np.ndarray]]]] = {}
+        self.meetings: dict[str, tuple[int, list[tuple[LaneAddress, Hashable, np.ndarray]]]] = {}
         """On worker 0, those that still lack members: how many they need, and who has come."""
         self.beats = 0
         """On worker 0. It grows while the others get on with their work, however long their queues are."""
@@ -242,7 +242,7 @@ class Interpreter:
         with self.changed:
             meetings, self.meetings = self.meetings, {}
         for members, present in meetings.values():
-            failure = Failure(
+            failure = FailedResult(
                 f"it waits for {members} contexts, but only {', '.join(address.name for address, _, _ in present)} ran "
                 "it. Give every context a part of each batch, and read no result before all have had theirs."
             )
@@ -258,7 +258,7 @@ class Interpreter:
         for number in dropped:
             _slots.pop(number, None)
 
-    def _join(self, name: str, members: int, member: tuple[Address, Hashable, np.ndarray]) -> None:
+    def _join(self, name: str, members: int, member: tuple[LaneAddress, Hashable, np.ndarray]) -> None:
         with self.changed:
             present = self.meetings.setdefault(name, (members, []))[1]
             present.append(member)

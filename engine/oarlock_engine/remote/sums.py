@@ -15,7 +15,15 @@ from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import FlatSums
 from oarlock_engine.parallel.exchange import Exchange
 from oarlock_engine.remote.device import Handle, QueuedDevice, next_number
-from oarlock_engine.remote.interpreter import Address, Command, Failure, Lane, Slot, SpoiltError, takes_slots
+from oarlock_engine.remote.interpreter import (
+    Command,
+    FailedResult,
+    Lane,
+    LaneAddress,
+    ResultSlot,
+    SpoiltError,
+    takes_slots,
+)
 
 _MOST_MAILED = {"cpu": 2**20, "gpu": 2**16}
 """Elements that a worker sends straight to the others. Up to this, that is done sooner than an exchange's meeting."""
@@ -57,19 +65,24 @@ class Bucket:
 
 @takes_slots
 def _sum(
-    lane: Lane, tag: int, members: Sequence[Address], shapes: Sequence[Shape], dtype: DType, slots: Sequence[Slot]
+    lane: Lane,
+    tag: int,
+    members: Sequence[LaneAddress],
+    shapes: Sequence[Shape],
+    dtype: DType,
+    slots: Sequence[ResultSlot],
 ) -> list[Array]:
     """A worker's first member adds up that worker's parts, meets the other workers, and hands the totals round."""
     interpreter, device = lane.interpreter, lane.device
     # The others would wait for a member that stayed away, so one whose part has failed brings zeros.
-    failure = next((slot.value for slot in slots if type(slot.value) is Failure), None)
+    failure = next((slot.value for slot in slots if type(slot.value) is FailedResult), None)
     own = [slot.value for slot in slots] if failure is None else [device.zeros(shape, dtype) for shape in shapes]
     first, *others = (member for member in members if member.worker == interpreter.rank)
     if lane.address != first:
         interpreter.deliver("mail", (tag, lane.address), own)
         totals = lane.receive((tag, lane.address, "totals"))
     else:
-        totals = Failure(f"The sum over {', '.join(member.name for member in members)} failed.")
+        totals = FailedResult(f"The sum over {', '.join(member.name for member in members)} failed.")
         try:
             parts = [own, *(lane.receive((tag, member)) for member in others)]
             workers = tuple(sorted({member.worker for member in members}))
@@ -77,7 +90,7 @@ def _sum(
         finally:
             for member in others:
                 interpreter.deliver("mail", (tag, member, "totals"), totals)
-    if failure is not None or type(totals) is Failure:
+    if failure is not None or type(totals) is FailedResult:
         raise SpoiltError(failure or totals)
     return totals
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.remote.device import Handle, QueuedDevice, next_number, scripts_line
-from oarlock_engine.remote.interpreter import Address, Command, Failure, Interpreter, running_lane
+from oarlock_engine.remote.interpreter import Command, FailedResult, Interpreter, LaneAddress, running_lane
 from oarlock_engine.remote.sums import Bucket
 from oarlock_engine.remote.turns import Turns
 from oarlock_engine.support.errors import EngineError
@@ -64,7 +64,7 @@ class Team:
     def device(self, name: str, worker: int, base: Device) -> QueuedDevice:
         with self._lock:
             if name not in self.devices:
-                device = QueuedDevice(self, Address(worker, name), base)
+                device = QueuedDevice(self, LaneAddress(worker, name), base)
                 if device.lane is not None:
                     self.interpreter.lanes[name] = device.lane
                 self.devices[name] = device
@@ -149,7 +149,7 @@ class Team:
         else:
             with self._operators_changes_forgotten():
                 answer = self._let_lanes_run(tag, worker)
-        if type(answer) is Failure:
+        if type(answer) is FailedResult:
             raise EngineError(answer.message)
         return answer
 
@@ -248,7 +248,7 @@ class Team:
         try:
             self.catch_up()
         except EngineError as error:
-            self.interpreter.deliver("failure", Failure(str(error)))
+            self.interpreter.deliver("failure", FailedResult(str(error)))
 
     def _after_fork(self) -> None:
         self.is_forked, self.bucket = True, None

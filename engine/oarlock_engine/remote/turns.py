@@ -8,7 +8,7 @@ a variable, all calls from there run at once. If it draws, that place is watched
 import collections
 import traceback
 
-from oarlock_engine.remote.interpreter import Address
+from oarlock_engine.remote.interpreter import LaneAddress
 from oarlock_engine.runtime.randomness import generators_digests
 
 _ROUNDS_WATCHED = 2
@@ -17,8 +17,8 @@ _ROUNDS_WATCHED = 2
 class Turns:
     def __init__(self) -> None:
         self._own_calls = 0
-        self._calls = collections.Counter[Address]()
-        self._partners: set[Address] = set()
+        self._calls = collections.Counter[LaneAddress]()
+        self._partners: set[LaneAddress] = set()
         """The devices on other workers that have lately had calls too."""
         self._places: set[int] = set()
         """Of this process's calls since the latest on another worker."""
@@ -43,7 +43,7 @@ class Turns:
         """A call in this process whose caller will catch up itself."""
         self._own_calls += 1
 
-    def is_over(self, device: Address, has_changed: bool) -> bool:
+    def is_over(self, device: LaneAddress, has_changed: bool) -> bool:
         """The same for one on another worker. Gives whether this process is to catch up now."""
         self._look(has_changed)
         self._undisturbed.update(self._places)

@@ -10,7 +10,7 @@ import numpy as np
 
 import oarlock_mx  # noqa: F401 (registers the operators)
 from oarlock_engine.ir.registry import OPERATORS
-from oarlock_jobs.porting.findings import Finding, Kind
+from oarlock_jobs.porting.findings import Kind, Obstacle
 from oarlock_jobs.porting.mxnet_names import OPERATOR_REMEDY
 
 _CYTHON = (".pyx", ".pxd", ".pxi")
@@ -25,7 +25,7 @@ _FOR_MXNET = re.compile(r"\bnamespace\s+(mxnet|mshadow)\b")
 _REBUILD = "Build it again for this Python and NumPy 2 (docs/porting.md)."
 
 
-def check_source(path: Path) -> Iterator[Finding]:
+def check_source(path: Path) -> Iterator[Obstacle]:
     text = path.read_text("utf-8-sig", "replace")
     if path.suffix in _CYTHON:
         yield from _check_cython(path, text)
@@ -37,7 +37,7 @@ def _line_of(match: re.Match[str]) -> int:
     return match.string.count("\n", 0, match.start()) + 1
 
 
-def _check_cpp(path: Path, text: str) -> Iterator[Finding]:
+def _check_cpp(path: Path, text: str) -> Iterator[Obstacle]:
     registrations = {match[1]: match for match in reversed(list(_REGISTRATION.finditer(text)))}
     for name, match in registrations.items():
         # A .cu file only adds the GPU's kernel to what its .cc registers.
@@ -45,17 +45,17 @@ def _check_cpp(path: Path, text: str) -> Iterator[Finding]:
             continue
         if name in OPERATORS:
             remedy = "Oarlock has one of that name, and uses its own. docs/detection.md lists known differences."
-            yield Finding(path, _line_of(match), Kind.COMPILED, f"The C++ operator {name}", remedy, is_problem=False)
+            yield Obstacle(path, _line_of(match), Kind.COMPILED, f"The C++ operator {name}", remedy, is_problem=False)
         else:
             remedy = f"Oarlock cannot load it, which matters if your model uses it. {OPERATOR_REMEDY}"
-            yield Finding(path, _line_of(match), Kind.COMPILED, f"The C++ operator {name}", remedy)
+            yield Obstacle(path, _line_of(match), Kind.COMPILED, f"The C++ operator {name}", remedy)
     if registrations or _FOR_MXNET.search(text):
         return
     if found := _EXTENSION.search(text):
-        yield Finding(path, _line_of(found), Kind.COMPILED, "An extension of Python", _REBUILD, is_problem=False)
+        yield Obstacle(path, _line_of(found), Kind.COMPILED, "An extension of Python", _REBUILD, is_problem=False)
     elif path.suffix == ".cu" and (found := _KERNEL.search(text)):
         remedy = "Build it with nvcc for your card. CPU workers need a version for the CPU in its place."
-        yield Finding(path, _line_of(found), Kind.COMPILED, "A CUDA kernel", remedy, is_problem=False)
+        yield Obstacle(path, _line_of(found), Kind.COMPILED, "A CUDA kernel", remedy, is_problem=False)
 
 
 @functools.cache
@@ -64,20 +64,20 @@ def _cython_types() -> set[str]:
     return set(re.findall(r"^\s*ctypedef .*\b(\w+_t)\s*$", declarations, re.M))
 
 
-def _check_cython(path: Path, text: str) -> Iterator[Finding]:
+def _check_cython(path: Path, text: str) -> Iterator[Obstacle]:
     is_built = path.with_suffix(importlib.machinery.EXTENSION_SUFFIXES[0]).exists()
     if path.suffix == ".pyx" and not is_built:
-        yield Finding(path, 1, Kind.COMPILED, "A Cython extension", _REBUILD, is_problem=False)
+        yield Obstacle(path, 1, Kind.COMPILED, "A Cython extension", _REBUILD, is_problem=False)
     text = re.sub("#.*", "", text)
     for alias in {match[1] or "numpy" for match in re.finditer(r"\bcimport +numpy\b(?: +as +(\w+))?", text)}:
         for match in re.finditer(rf"\b{alias}\.(\w+_t)\b", text):
             if match[1] not in _cython_types():
                 remedy = "Write a type with its size, such as np.int64_t for np.int_t."
-                yield Finding(path, _line_of(match), Kind.NUMPY, f"NumPy has no Cython type {match[1]}", remedy)
+                yield Obstacle(path, _line_of(match), Kind.NUMPY, f"NumPy has no Cython type {match[1]}", remedy)
 
 
-def check_library(path: Path) -> Iterator[Finding]:
+def check_library(path: Path) -> Iterator[Obstacle]:
     """Only its name is read, which says for which Python it was built, if that was Python 3."""
     own = importlib.machinery.EXTENSION_SUFFIXES[0]
     if ".cpython-" in path.name and not path.with_name(path.name.partition(".")[0] + own).exists():
-        yield Finding(path, None, Kind.COMPILED, "An extension for another Python", _REBUILD, is_problem=False)
+        yield Obstacle(path, None, Kind.COMPILED, "An extension for another Python", _REBUILD, is_problem=False)

@@ -17,7 +17,7 @@ class Kind(enum.Enum):
     UNREAD = "unread"
 
 
-class Finding(NamedTuple):
+class Obstacle(NamedTuple):
     path: Path
     line: int | None
     kind: Kind

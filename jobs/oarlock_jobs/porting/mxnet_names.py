@@ -10,7 +10,7 @@ import oarlock_mx as mx
 from oarlock_engine.formats.symbol_json import graph_from_json, outline
 from oarlock_engine.ir.registry import OPERATORS
 from oarlock_engine.support.errors import EngineError
-from oarlock_jobs.porting.findings import Finding, Kind
+from oarlock_jobs.porting.findings import Kind, Obstacle
 from oarlock_jobs.porting.lookup import Found, look_up
 from oarlock_jobs.porting.names import EITHER_API, Names, Use, is_guarded
 from oarlock_jobs.porting.source import Source
@@ -27,7 +27,7 @@ _REMEDIES = {
 }
 
 
-def check(source: Source, names: Names) -> Iterator[Finding]:
+def check(source: Source, names: Names) -> Iterator[Obstacle]:
     for use in names.uses:
         packages = [meaning.partition(".")[0] for meaning in use.meanings]
         if not all(package in _PACKAGES for package in packages) or _is_for_another_framework(use):
@@ -66,7 +66,7 @@ def _remedy(name: str, is_operator: bool) -> str:
     return next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, name)), otherwise)
 
 
-def check_symbol_file(path: Path) -> Iterator[Finding]:
+def check_symbol_file(path: Path) -> Iterator[Obstacle]:
     content = path.read_bytes()
     try:
         operators = outline(content, "It").operators
@@ -74,10 +74,10 @@ def check_symbol_file(path: Path) -> Iterator[Finding]:
         if operators <= OPERATORS.keys() and "Custom" not in operators:
             graph_from_json(content, "It does not load")
     except EngineError as error:
-        yield Finding(path, None, Kind.MXNET, str(error).removesuffix("."), "Mend the file, or export it again.")
+        yield Obstacle(path, None, Kind.MXNET, str(error).removesuffix("."), "Mend the file, or export it again.")
         return
     lines = content.splitlines()
     for name in operators - OPERATORS.keys():
         mention = re.compile(rb'"op"\s*:\s*"%s"' % re.escape(name.encode(errors="replace")))
         line = next((number for number, text in enumerate(lines, 1) if mention.search(text)), None)
-        yield Finding(path, line, Kind.MXNET, f"Oarlock lacks the operator {name}", _remedy(name, is_operator=True))
+        yield Obstacle(path, line, Kind.MXNET, f"Oarlock lacks the operator {name}", _remedy(name, is_operator=True))

@@ -1,11 +1,11 @@
-"""Finding a project's files, and giving each to the checks for its kind."""
+"""Obstacle a project's files, and giving each to the checks for its kind."""
 
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from oarlock_jobs.porting import compiled, mxnet_names, python_2, removed, syntax
-from oarlock_jobs.porting.findings import Finding, Kind
+from oarlock_jobs.porting.findings import Kind, Obstacle
 from oarlock_jobs.porting.names import Names
 from oarlock_jobs.porting.source import read_source
 from oarlock_mx._legacy import restore_removed_names
@@ -17,9 +17,9 @@ _PACKAGE_FOLDERS = ("__pycache__", "node_modules", "site-packages", "dist-packag
 _LARGEST_FILE = 32 * 2**20
 
 
-def check_project(root: Path, is_ignored: Callable[[Path], bool]) -> tuple[int, list[Finding]]:
+def check_project(root: Path, is_ignored: Callable[[Path], bool]) -> tuple[int, list[Obstacle]]:
     """How many files were read, and the findings in order of place. `root` is a folder or a file."""
-    findings: list[Finding] = []
+    findings: list[Obstacle] = []
     paths = _files(root, is_ignored, findings) if root.is_dir() else [root] * root.is_file()
     own_modules = {part.partition(".")[0] for path in paths for part in path.relative_to(root).parts}
     # NumPy and Python are asked what they have, as a script would find them.
@@ -37,17 +37,17 @@ def check_project(root: Path, is_ignored: Callable[[Path], bool]) -> tuple[int, 
     return len(paths), sorted(set(findings), key=lambda each: (each.path, each.cell or 0, each.line or 0, each.message))
 
 
-def _check_file(path: Path, own_modules: set[str]) -> Iterator[Finding]:
+def _check_file(path: Path, own_modules: set[str]) -> Iterator[Obstacle]:
     if path.name.endswith(".so"):
         yield from compiled.check_library(path)
     elif path.stat().st_size > _LARGEST_FILE:
         remedy = "If it is code, make it smaller. A notebook shrinks when its outputs are cleared."
-        yield Finding(path, None, Kind.UNREAD, f"It is over {_LARGEST_FILE >> 20} MiB", remedy, is_problem=False)
+        yield Obstacle(path, None, Kind.UNREAD, f"It is over {_LARGEST_FILE >> 20} MiB", remedy, is_problem=False)
     elif path.name.endswith(compiled.ENDINGS):
         yield from compiled.check_source(path)
     elif path.suffix == ".json":
         yield from mxnet_names.check_symbol_file(path)
-    elif isinstance(source := read_source(path), Finding):
+    elif isinstance(source := read_source(path), Obstacle):
         yield source
     else:
         names = Names(source)
@@ -57,7 +57,7 @@ def _check_file(path: Path, own_modules: set[str]) -> Iterator[Finding]:
         yield from removed.check(source, names, own_modules)
 
 
-def _files(root: Path, is_ignored: Callable[[Path], bool], findings: list[Finding]) -> list[Path]:
+def _files(root: Path, is_ignored: Callable[[Path], bool], findings: list[Obstacle]) -> list[Path]:
     """Each once, however many links lead to it. Other files cost no system call, since data sets have millions."""
     found: list[Path] = []
     pending, real_root = [root], root.resolve()
@@ -82,10 +82,10 @@ def _files(root: Path, is_ignored: Callable[[Path], bool], findings: list[Findin
                 continue
             elif entry.is_symlink():
                 remedy = "Links out of the project are not followed. If one leads to code, check that too."
-                findings.append(Finding(path, None, Kind.UNREAD, f"A link to {path.readlink()}", remedy, False))
+                findings.append(Obstacle(path, None, Kind.UNREAD, f"A link to {path.readlink()}", remedy, False))
             elif _is_mxnet(path):
                 remedy = "Oarlock takes its place, so do not build it or put it on sys.path."
-                findings.append(Finding(path, None, Kind.UNREAD, "A copy of MXNet", remedy, False))
+                findings.append(Obstacle(path, None, Kind.UNREAD, "A copy of MXNet", remedy, False))
             else:
                 pending.append(path)
     return found
@@ -115,5 +115,5 @@ def _is_mxnet(folder: Path) -> bool:
     return any(package.name == "mxnet" and os.path.exists(package / "libinfo.py") for package in packages)
 
 
-def _unreadable(path: Path, error: OSError) -> Finding:
-    return Finding(path, None, Kind.UNREAD, str(error.strerror), "Make it readable, or name it in .oarlockignore.")
+def _unreadable(path: Path, error: OSError) -> Obstacle:
+    return Obstacle(path, None, Kind.UNREAD, str(error.strerror), "Make it readable, or name it in .oarlockignore.")

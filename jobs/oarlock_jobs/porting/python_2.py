@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Iterator
 
-from oarlock_jobs.porting.findings import Finding, Kind
+from oarlock_jobs.porting.findings import Kind, Obstacle
 from oarlock_jobs.porting.names import Names, is_guarded
 from oarlock_jobs.porting.source import Source, field, text_of
 
@@ -68,7 +68,7 @@ def _any_of(names: Collection[str]) -> str:
     return "(#any-of? @it {})".format(" ".join(f'"{name}"' for name in names))
 
 
-def check(source: Source, names: Names, own_modules: Collection[str]) -> Iterator[Finding]:
+def check(source: Source, names: Names, own_modules: Collection[str]) -> Iterator[Obstacle]:
     yield from _built_in_names(source, names)
     yield from _methods(source, names)
     yield from _implicit_relative_imports(source, names)
@@ -83,7 +83,7 @@ def check(source: Source, names: Names, own_modules: Collection[str]) -> Iterato
                 yield source.finding(use.node, Kind.PYTHON_2, f"{name} is gone", f"Use {_IN_LIBRARY[name]}.")
 
 
-def _built_in_names(source: Source, names: Names) -> Iterator[Finding]:
+def _built_in_names(source: Source, names: Names) -> Iterator[Obstacle]:
     for node in source.find(f"((identifier) @it {_any_of(_BUILT_IN)})").get("it", ()):
         name, parent = text_of(node), node.parent or node
         is_label = node in (parent.child_by_field_name("attribute"), parent.child_by_field_name("name"))
@@ -93,7 +93,7 @@ def _built_in_names(source: Source, names: Names) -> Iterator[Finding]:
             yield source.finding(node, Kind.PYTHON_2, f"{name} is gone", f"Use {_BUILT_IN[name]}.")
 
 
-def _methods(source: Source, names: Names) -> Iterator[Finding]:
+def _methods(source: Source, names: Names) -> Iterator[Obstacle]:
     if not any(name in source.text for name in _METHODS):
         return
     calls = f"(call function: (attribute attribute: (identifier) @it {_any_of(_METHODS)}))"
@@ -105,7 +105,7 @@ def _methods(source: Source, names: Names) -> Iterator[Finding]:
             yield source.finding(node, Kind.PYTHON_2, f"dict.{name} is gone", f"Use {_METHODS[name]}.")
 
 
-def _implicit_relative_imports(source: Source, names: Names) -> Iterator[Finding]:
+def _implicit_relative_imports(source: Source, names: Names) -> Iterator[Obstacle]:
     """Only notes, since they work if the folder is on `sys.path`, as a script's own is."""
     folder = source.path.parent
     may_be_on_path = source.is_notebook or any(

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from tree_sitter import Node
 
-from oarlock_jobs.porting.findings import Finding, Kind
+from oarlock_jobs.porting.findings import Kind, Obstacle
 from oarlock_jobs.porting.lookup import look_up
 from oarlock_jobs.porting.names import Names, Use, is_guarded
 from oarlock_jobs.porting.source import Source, field, text_of
@@ -42,7 +42,7 @@ _FUNCTIONS = {
 }
 
 
-def check(source: Source, names: Names, own_modules: Collection[str]) -> Iterator[Finding]:
+def check(source: Source, names: Names, own_modules: Collection[str]) -> Iterator[Obstacle]:
     for use in names.uses:
         if len(use.meanings) == 1:
             is_numpy = use.meanings[0].partition(".")[0] == "numpy"

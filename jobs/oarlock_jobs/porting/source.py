@@ -12,7 +12,7 @@ from pathlib import Path
 import tree_sitter_python
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
-from oarlock_jobs.porting.findings import Finding, Kind
+from oarlock_jobs.porting.findings import Kind, Obstacle
 
 _PYTHON = Language(tree_sitter_python.language())
 _IPYTHON_LINE = re.compile(r"^([ \t]*)(?:(?:\w+ *= *)?(?:%[a-z]|!(?!=))(?:.*\\\n)*.*|\?+[\w.]+|[\w.]+\?+ *)$", re.M)
@@ -38,12 +38,12 @@ class Source:
         """The nodes that a tree-sitter query captures, by the captures' names."""
         return QueryCursor(_query(pattern)).captures(self.root)
 
-    def finding(self, where: Node | int, kind: Kind, message: str, remedy: str, is_problem: bool = True) -> Finding:
+    def finding(self, where: Node | int, kind: Kind, message: str, remedy: str, is_problem: bool = True) -> Obstacle:
         """`where` is a node, or a row of `text`."""
         row = where if isinstance(where, int) else row_of(where)
         cell = bisect.bisect_right(self.first_rows, row, hi=len(self.parts))
         line = row - self.first_rows[cell - 1] + 1
-        return Finding(self.path, line, kind, message, remedy, is_problem, cell if self.is_notebook else None)
+        return Obstacle(self.path, line, kind, message, remedy, is_problem, cell if self.is_notebook else None)
 
 
 @functools.cache
@@ -69,11 +69,11 @@ def ancestors(node: Node) -> Iterator[Node]:
         yield (node := parent)
 
 
-def read_source(path: Path) -> Source | Finding:
+def read_source(path: Path) -> Source | Obstacle:
     content = path.read_bytes()
     if path.suffix != ".ipynb":
         if b"\0" in content:
-            return Finding(path, 1, Kind.SYNTAX, "It has null bytes, as UTF-16 does", "Save it as UTF-8.")
+            return Obstacle(path, 1, Kind.SYNTAX, "It has null bytes, as UTF-16 does", "Save it as UTF-8.")
         return Source(path, [content])
     try:
         notebook = json.loads(content)
@@ -83,7 +83,7 @@ def read_source(path: Path) -> Source | Finding:
         return Source(path, [_python_in(cell) if is_python else b"" for cell in cells], is_notebook=True)
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError) as error:
         message = f"It is no notebook ({type(error).__name__}: {error})"
-        return Finding(path, None, Kind.UNREAD, message, "Save it again from Jupyter.")
+        return Obstacle(path, None, Kind.UNREAD, message, "Save it again from Jupyter.")
 
 
 def _python_in(cell: dict[str, str]) -> bytes:

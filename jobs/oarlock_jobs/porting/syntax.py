@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from oarlock_jobs.porting.findings import Finding, Kind
+from oarlock_jobs.porting.findings import Kind, Obstacle
 from oarlock_jobs.porting.source import Source, row_of, text_of
 
 _REFUSED = """
@@ -54,7 +54,7 @@ _ADVICE = {
 _STATEMENTS = "(module (_) @it) (block (_) @it) [(elif_clause) (else_clause) (except_clause) (finally_clause)] @it"
 
 
-def check(source: Source) -> Iterator[Finding]:
+def check(source: Source) -> Iterator[Obstacle]:
     errors = {first: error for first, part in zip(source.first_rows, source.parts) if (error := _error_in(part))}
     misread = source.find(_MISREAD) if "print" in source.text else {}
     for node in misread.get("bare_print", ()):

@@ -15,7 +15,7 @@ _LENGTH = struct.Struct("<Q")
 _READ_AHEAD = 2**22
 
 
-def listen(target: Any) -> links.Listener:
+def listen(target: Any) -> links.LinkListener:
     """Have the running event loop pass calls on to the coroutines of `target`."""
 
     async def serve(link: socket.socket) -> None:
@@ -34,7 +34,7 @@ def listen(target: Any) -> links.Listener:
                 writer.write(reply)
                 await writer.drain()
 
-    return links.Listener(serve)
+    return links.LinkListener(serve)
 
 
 class DirectLine:

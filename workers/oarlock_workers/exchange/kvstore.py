@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from oarlock_workers.exchange.direct_line import listen
 from oarlock_workers.exchange.host_store import BufferSpec, HostStore, KVStoreHostActor, Place
-from oarlock_workers.exchange.links import Address, Listener
+from oarlock_workers.exchange.links import Address, LinkListener
 
 GRACE = 30.0
 """How much longer than its deadline the kvstore itself may take to answer."""
@@ -77,7 +77,7 @@ class KVStoreServer:
         self._aborted: ExchangeAbortedError | None = None
         self._abort_seen = asyncio.Event()
         self._branches: dict[int, Any] = {}
-        self._listener: Listener | None = None
+        self._listener: LinkListener | None = None
         self._spec: BufferSpec | None = None
         self._hosts: dict[str, _Host] = {}
         self._host_of: dict[int, _Host] = {}

@@ -36,7 +36,7 @@ class Address(NamedTuple):
         return f"{self.host} port {self.port}"
 
 
-class Listener:
+class LinkListener:
     """On the running event loop, and on this node's Ray address alone. `serve` owns the sockets that it is given."""
 
     def __init__(self, serve: Callable[[socket.socket], Awaitable[None]]) -> None:
@@ -147,7 +147,7 @@ def receive(link: socket.socket, size: int) -> bytearray:
 
 
 async def read(link: socket.socket, size: int) -> bytes:
-    """A few bytes from a socket that a `Listener` gave."""
+    """A few bytes from a socket that a `LinkListener` gave."""
     data = b""
     while len(data) < size:
         if not (more := await asyncio.get_running_loop().sock_recv(link, size - len(data))):

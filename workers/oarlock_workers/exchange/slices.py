@@ -75,7 +75,7 @@ class SliceSums:
         self._on_summed, self._on_broken = on_summed, on_broken
         self._links: dict[int, socket.socket] = {}
         self._called = asyncio.Event()
-        self._listener = links.Listener(self._take_link)
+        self._listener = links.LinkListener(self._take_link)
         self.address = self._listener.address
         self._queues: list[queue.SimpleQueue[_Work | None]] = [queue.SimpleQueue() for _ in range(2)]
         self._sums_made = threading.Semaphore(0)

@@ -62,8 +62,8 @@ class Inbox:
         self._listener = asyncio.run_coroutine_threadsafe(self._listen(), loop).result(_OPENING_SECONDS)
         self.address = self._listener.address
 
-    async def _listen(self) -> links.Listener:
-        return links.Listener(self._admit)
+    async def _listen(self) -> links.LinkListener:
+        return links.LinkListener(self._admit)
 
     async def _admit(self, link: socket.socket) -> None:
         threading.Thread(target=self._read, args=(link,), name="messages", daemon=True).start()

@@ -1,6 +1,7 @@
 """How the processes of one script reach each other: links for messages, and kvstores for gradients."""
 
 import contextlib
+import gc
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,6 +21,8 @@ from oarlock_workers.exchange.links import Address
 from oarlock_workers.scripts.messages import Inbox, Outbox
 from oarlock_workers.scripts.script_order import NAMESPACE
 
+_YOUNG_OBJECTS = 20_000
+
 
 class Endpoint(NamedTuple):
     node: str
@@ -33,6 +36,8 @@ def this_node() -> str:
 class ScriptNetwork:
     def __init__(self, rank: int, prefix: str, deadline: float, device: Callable[[], Device] | None = None) -> None:
         """`prefix` starts the names of the script's kvstores."""
+        # Queued commands outlive Python's usual young generation, and would bring on a full collection every few steps.
+        gc.set_threshold(_YOUNG_OBJECTS)
         self.interpreter = Interpreter(rank, self, device)
         self.endpoints: Sequence[Endpoint] = ()
         """Every worker's, once they are known."""

@@ -26,7 +26,7 @@ def _foreground_and_one(labels: Array, like: Array) -> Array:
 
 
 @register("_contrib_FocalLoss")
-class FocalLoss(LabelledLoss):
+class FocalLossOp(LabelledLoss):
     """SimpleDet's: the sigmoid of (images, anchors, classes), whose gradient is that of the focal loss.
 
     "valid" divides by one more than the number of foreground anchors, and "batch" by the number of images. With

@@ -168,7 +168,7 @@ for _name, _change, _what in (
 
 
 @register("_image_random_color_jitter")
-class RandomColorJitter(Jitter):
+class RandomColorJitterOp(Jitter):
     """Four changes in a random order: three by a factor of 1 give or take their amount, and up to `hue` turns."""
 
     brightness: float
@@ -220,7 +220,7 @@ class AdjustLighting(ImageOperator):
 
 
 @register("_image_random_lighting")
-class RandomLighting(RandomImageOperator):
+class RandomLightingOp(RandomImageOperator):
     """`adjust_lighting` by normal amounts of deviation `alpha_std` (Krizhevsky et al., 2012)."""
 
     alpha_std: float = 0.05

@@ -51,7 +51,7 @@ for _sides, _axis, _what in (("left_right", -2, "columns"), ("top_bottom", -3, "
 
 
 @register("_image_crop")
-class Crop(ImageOperator):
+class ImageCrop(ImageOperator):
     """The `width` by `height` pixels whose top left corner is at (`x`, `y`)."""
 
     x: int
@@ -83,7 +83,7 @@ class Crop(ImageOperator):
 
 
 @register("_image_resize")
-class Resize(ImageOperator):
+class ResizeOp(ImageOperator):
     """An image of `size`: a width and a height, or one number for both or, with `keep_ratio`, for the shorter side.
 
     `interp` is OpenCV's: 0 nearest, 1 linear, 2 cubic, 3 area, 4 Lanczos. 9 is cubic to enlarge and area to shrink.

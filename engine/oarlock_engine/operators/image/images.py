@@ -52,7 +52,7 @@ class RandomImageOperator(ImageOperator):
 
 
 @register("_image_to_tensor")
-class ToTensor(ImageOperator):
+class ToTensorOp(ImageOperator):
     """An image as float32, with its channels before its rows, divided by 255."""
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
@@ -70,7 +70,7 @@ class ToTensor(ImageOperator):
 
 
 @register("_image_normalize")
-class Normalize(ImageOperator):
+class NormalizeOp(ImageOperator):
     """(data - mean) / std for (channels, height, width). Each is one number, or one for each channel."""
 
     mean: tuple[float, ...] = (0.0,)

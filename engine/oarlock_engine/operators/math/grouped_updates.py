@@ -92,7 +92,7 @@ class MultiSgd(GroupedUpdate):
         return step(xp, rule, arrays, lrs[at], wds[at], "weight32" in self.group)
 
 
-class AdamW(GroupedUpdate):
+class AdamWOp(GroupedUpdate):
     """Loss scaling skips a step by passing a `rescale_grad` of zero, infinity or NaN."""
 
     shared = ("rescale_grad",)
@@ -182,9 +182,9 @@ for _mp, _master, _end in (("", "", "."), ("mp_", "weight32", ", taken on a floa
         _row(MultiSgd, f"preloaded_multi_{_mp}{_kind}_update", f"{_one}. The last two inputs are the rates and decays.",
              _several(f"{_mom} {_master}", shared=("lrs", "wds")), **_momentum, **_SCALING, num_weights=1)
     _states = f"mean var {_master}"
-    _row(AdamW, f"_{_mp}adamw_update", f"A step of AdamW, unless `rescale_grad` is zero or not finite{_end}",
+    _row(AdamWOp, f"_{_mp}adamw_update", f"A step of AdamW, unless `rescale_grad` is zero or not finite{_end}",
          _single(_states, "rescale_grad"), lr=float, **_BETAS, epsilon=1e-8, wd=0.0, eta=float, clip_gradient=-1.0)
-    _row(AdamW, f"_multi_{_mp}adamw_update", f"`_{_mp}adamw_update` for each of `num_weights` weights.",
+    _row(AdamWOp, f"_multi_{_mp}adamw_update", f"`_{_mp}adamw_update` for each of `num_weights` weights.",
          _several(_states, "lrs wds etas"),
          lrs=Floats, **_BETAS, epsilon=1e-8, wds=Floats, etas=Floats, clip_gradient=-1.0, num_weights=1)
     _row(LambDirection, f"{_mp}lamb_update_phase1", f"The direction of step number `t` of LAMB{_end}", _single(_states),

@@ -14,7 +14,7 @@ from oarlock_engine.support.errors import EngineError
 
 
 @register("_contrib_SyncBatchNorm")
-class SyncBatchNorm(BatchNormOp):
+class SyncBatchNormOp(BatchNormOp):
     """BatchNorm by the statistics of the whole batch, whose `ndev` parts know each other by `key`.
 
     In a model job or a Module, the parts are all the shards, whatever `ndev` says. The output "var" is the variance.
