@@ -17,7 +17,7 @@ CUDA := .venv-cuda/installed
 TOOLKITS ?= .venv-toolkits
 PROTOC := .venv-protoc/installed
 
-.PHONY: test-scripts test-hosts test-packaging test-toolkits constraints
+.PHONY: test-operators test-scripts test-hosts test-packaging test-toolkits constraints
 .PHONY: bytecode gpu-counts gpu-pack
 .PHONY: install demo test test-oracle test-simulated test-recovery test-dashboard chaos gpu-check lint bench proto docs
 
@@ -27,7 +27,10 @@ demo: $(INSTALLED)
 	$(BIN)/oarlock demo
 
 test: bytecode
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --ignore tests/operators
+
+test-operators: bytecode
+	$(BIN)/pytest -q tests/operators
 
 test-oracle: $(INSTALLED) $(ORACLE)
 	$(BIN)/pytest -q -m oracle tests/oracle

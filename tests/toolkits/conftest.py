@@ -9,6 +9,7 @@ from oarlock_mx._aliasing import SHIM_FOLDER
 
 ROOT = Path(__file__).parents[2]
 _DEADLINE_SECONDS = 220
+_NO_NETWORK = ["unshare", "--map-root-user", "--net"]
 _START_LOOPBACK = """
 import fcntl, os, socket, struct, sys
 SET_FLAGS, UP = 0x8914, 1
@@ -54,7 +55,7 @@ class Runner:
             "MXNET_HOME": str(self._folder),
             "MXNET_SUBGRAPH_BACKEND": "NONE",
         }
-        offline = ["unshare", "--map-root-user", "--net", sys.executable, "-I", "-c", _START_LOOPBACK]
+        offline = [*_NO_NETWORK, sys.executable, "-I", "-c", _START_LOOPBACK]
         done = subprocess.run(
             [*offline, *command],
             cwd=self._folder,
@@ -72,4 +73,6 @@ def run(tmp_path):
     installed = ROOT / os.environ.get("TOOLKITS", ".venv-toolkits")
     if not (installed / "installed").exists():
         pytest.fail(f"The toolkits are not in {installed}. `make test-toolkits` installs them.")
+    if subprocess.run([*_NO_NETWORK, "true"], capture_output=True).returncode:
+        pytest.skip("this system gives no network namespace, and the toolkits must not download")
     return Runner(installed, tmp_path)
