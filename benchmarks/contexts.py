@@ -46,7 +46,8 @@ def gain(program, title, least, or_near_unrelated=False):
         apart = run(1, program, 1, STEPS, time.time() + SECONDS_TO_WARM_UP, copies=2)
         for side, runs in (("one", [one]), ("two", [two]), ("unrelated", apart)):
             seconds[side] += [each for result in runs for each in result["seconds"]]
-    one, two, unrelated = map(statistics.median, seconds.values())
+    # A shared machine has spells at half speed, which would fall on one side's median and not on another's.
+    one, two, unrelated = (statistics.quantiles(each)[0] for each in seconds.values())
     print(f"{title}: {1000 * one:.1f}, {1000 * two:.1f} and {1000 * unrelated:.1f} ms.", file=sys.stderr)
     target = f"at least {least}x" + ", or 90% of the peer's" * or_near_unrelated
     is_met = one / two >= least or (or_near_unrelated and unrelated / two >= 0.9)

@@ -14,7 +14,7 @@ import struct
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import ray
 
@@ -50,6 +50,7 @@ class LinkListener:
             doors.append(socket.create_server(name, family=socket.AF_UNIX, backlog=socket.SOMAXCONN))
         self.address = Address(host, doors[0].getsockname()[1], name, secrets.token_bytes(32))
         self._key = _key(self.address)
+        asyncio.get_running_loop().set_exception_handler(_report_unless_ending)
         self._accepting = [asyncio.create_task(self._accept(door)) for door in doors]
 
     def close(self) -> None:
@@ -84,6 +85,12 @@ class LinkListener:
             link.close()
         else:
             await self._serve(link)
+
+
+def _report_unless_ending(loop: asyncio.AbstractEventLoop, trouble: dict[str, Any]) -> None:
+    """Ray ends an actor that nobody holds without stopping its tasks, which is nothing to tell its user about."""
+    if "exception" in trouble or "task" not in trouble:
+        loop.default_exception_handler(trouble)
 
 
 def connect(address: Address, timeout: float, is_near: bool = False) -> socket.socket:
