@@ -9,7 +9,7 @@ from oarlock_engine.ir.arrays import FLOAT32
 from oarlock_engine.ir.devices import HOST
 from oarlock_engine.ir.meeting import meeting_at
 from oarlock_engine.operators.nn.batch_norm import BatchNormOp
-from oarlock_engine.operators.nn.sync_batch_norm import SyncBatchNorm
+from oarlock_engine.operators.nn.sync_batch_norm import SyncBatchNormOp
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import DataParallel
 from oarlock_engine.parallel.group import ExecutorGroup, ShardBatch
@@ -48,7 +48,7 @@ def test_parts_on_tuned_and_portable_kernels_and_with_no_rows(centre, tolerance)
     def part(peers):
         with meeting_at(lambda name, ndev, array: peers.gather(array)):
             rows = cut[peers.rank]
-            return eager_step(SyncBatchNorm(fix_gamma=False, ndev=3, key="norm"), data[rows], grad[rows])
+            return eager_step(SyncBatchNormOp(fix_gamma=False, ndev=3, key="norm"), data[rows], grad[rows])
 
     outputs, grads, gammas, betas, means, variances = zip(*(each.result() for each in on_threads(3, part)))
     whole = eager_step(BatchNormOp(fix_gamma=False), data, grad)

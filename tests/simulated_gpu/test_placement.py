@@ -30,7 +30,11 @@ def test_each_worker_gets_a_card_of_its_own_on_any_node(tmp_path, monkeypatch):
         net = jobs.classifier(passing_through(tell))
         job = client.submit(net, train=jobs.rows(), batch_size=6)
         params = job.wait(progress=False).params
-        places = [line.text.split() for line in job.logs()]
+        lines = [line.text for line in job.logs()]
+        # Both nodes are on this host, so their first cards are one.
+        (fallback,) = [line for line in lines if "not NCCL" in line]
+        places = [line.split() for line in lines if line is not fallback]
+        assert "share a GPU" in fallback
         np.testing.assert_allclose(
             params["layer_weight"], jobs.train(client, net, batch_size=6).params["layer_weight"], atol=1e-6
         )

@@ -18,10 +18,6 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "toolkits: runs MXNet's toolkits, which `make test-toolkits` installs")
-
-
 def pytest_itemcollected(item):
     item.add_marker("toolkits")
 

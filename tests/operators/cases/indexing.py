@@ -26,7 +26,9 @@ CASES = [
     Case("gather_nd", given([[1, 2], [3, 4], [5, 6]]), given([[-1, 1], [0, -2]])),
     Case("gather_nd", (3, 2), given([[-1, 1], [0, -2]])).differs("MXNet's backward writes out of bounds"),
     Case("_backward_gather_nd", (3,), given([[1, 1, 0], [2, 2, 0]]), shape=(2, 3)),
-    Case("_scatter_set_nd", (4, 3), (2, 3), given([[3, 0]], "int32"), shape=(4, 3)),
+    Case("_scatter_set_nd", (4, 3), (2, 3), given([[3, 0]], "int32"), shape=(4, 3)).differs(
+        "MXNet gives it no gradient"
+    ),
     Case("scatter_nd", (3,), given([[1, 1, 0], [0, 1, 2]]), shape=(2, 3)),
     Case("scatter_nd", (2, 3), given([[3, 0]], "int32"), shape=(4, 3)),
 ]

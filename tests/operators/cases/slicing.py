@@ -1,8 +1,10 @@
 from tests.operators.case import Case
 
 CASES = [
-    Case("_slice_assign", (4, 5), (2, 3), begin=(1, None), end=(3, None), step=(1, -2)),
-    Case("_slice_assign_scalar", (4, 5), scalar=2.5, begin=(1,), end=(3,)),
+    Case("_slice_assign", (4, 5), (2, 3), begin=(1, None), end=(3, None), step=(1, -2)).differs(
+        "MXNet gives it no gradient"
+    ),
+    Case("_slice_assign_scalar", (4, 5), scalar=2.5, begin=(1,), end=(3,)).differs("MXNet gives it no gradient"),
     Case("_identity_with_attr_like_rhs", (4, 5), (4, 5)),
     Case("slice", (4, 5), begin=(1, 0), end=(3, -1)),
     Case("slice", (4, 5, 2), begin=(None, 1), end=(None, 9), step=(None, 2)),
