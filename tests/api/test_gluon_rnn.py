@@ -127,7 +127,7 @@ def test_a_cast_layer_makes_states_of_its_dtype():
         (lambda x, state: x.reshape(-1) + state.reshape(-1), (15,)),
         (lambda x, state: x.T + state.T, (3, 5)),
         # Several batch sizes would do for these.
-        (lambda x, state: mx.sym.concat(x, state, dim=0), ()),
+        (lambda x, state: mx.sym.concat(x, state, dim=0), (0, 3)),
         (lambda x, state: mx.sym.broadcast_add(x, state), ()),
         (lambda x, state: x + state.slice(begin=(None,), end=(None,), step=(2,)), (5, 3)),
     ],
@@ -137,7 +137,7 @@ def test_a_batch_size_is_inferred_only_where_one_alone_fits(use, expected):
     whole = use(mx.sym.var("x"), state)
     arguments, (output,), _ = whole.infer_shape_partial(x=(5, 3))
     assert output == expected
-    assert arguments[whole.list_arguments().index("state")] == ((0, 3) if expected in ((), (5, 3)) else (5, 3))
+    assert arguments[whole.list_arguments().index("state")] == ((0, 3) if expected in ((), (0, 3), (5, 3)) else (5, 3))
 
 
 @pytest.mark.parametrize(
