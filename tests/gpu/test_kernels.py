@@ -125,7 +125,7 @@ def test_a_chain_is_one_kernel_with_the_gradient_of_its_parts():
     def run(ctx):
         executor = net.simple_bind(ctx, grad_req={"x": "write"}, x=(5, 7), y=(5, 7))
         executor.forward(is_train=True, **values)
-        kernels = [name for _, name in executor._arena.holder.plan.kernels]
+        kernels = [name for _, name in executor._bound._arena.holder.plan.kernels]
         executor.backward(mx.nd.ones((5, 7), ctx))
         return kernels, [executor.outputs[0].asnumpy(), executor.grad_dict["x"].asnumpy()]
 
