@@ -43,7 +43,8 @@ def test_a_job_with_graphs_around_its_custom_operator_matches_the_cpu():
 def test_sync_batch_norm_meets_between_graphs_and_not_in_a_kernels_trial(new_process, dtype, rows, tolerance):
     (plain, settings), (synchronized, _) = jobs.normalized_job(False, rows), jobs.normalized_job(True)
     in_parts = fit(synchronized, shards=4, dtype=dtype, **settings)
-    with mx.cpu():
+    # Over several steps, TF32's rounding flips ReLUs, so the plain BatchNorm must have it too.
+    with mx.gpu() if dtype == "float32" else mx.cpu():
         whole = fit(plain, **settings)
     assert_close([in_parts.params, in_parts.validation], [whole.params, whole.validation], tolerance)
     assert in_parts.kernels["BatchNorm", "cuda"] == 3
