@@ -48,6 +48,7 @@ def schedule(lowered: TaskList, target: Target, fed: Collection[str], grad_req: 
         plan.kernels.append((task, kernel.name))
         if task.op.is_random:
             plan.random_tasks.append(task)
+    plan.random_tasks.sort(key=lambda task: task.position)
     plan.outputs = [in_layout(slot, Layout.PLAIN) for slot in lowered.outputs]
 
     slots = {name: lowered.variables[name] for name in grad_req}

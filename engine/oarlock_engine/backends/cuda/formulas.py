@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from oarlock_engine.ir.expression import C, Trace
 from oarlock_engine.ir.operator import BackwardReads, Operator
-from oarlock_engine.operators.math.chain import PREVIOUS, Link
+from oarlock_engine.operators.math.chain import Link
 from oarlock_engine.operators.math.tracing import traced_gradients, traced_value
 
 FORMULAS = (
@@ -40,17 +40,18 @@ class ChainSource:
         last = len(links) - 1
         values: list[str] = []
         gradients: list[str] = []
-        depends = False
+        depends: list[bool] = []
         for number, link in enumerate(links):
-            operands = [f"v{number - 1}" if source == PREVIOUS else f"x{source}[lane]" for source in link.sources]
+            operands = [f"v{number + source}" if source < 0 else f"x{source}[lane]" for source in link.sources]
             value = traced_value(link.op, trace := Trace(C, _literal), operands)
             values.append(f"float v{number}; {{ {' '.join(trace.lines)} v{number} = {value}; }}")
-            needed = [depends if source == PREVIOUS else needs_grad[source] for source in link.sources]
-            if depends := any(needed):
+            needed = [depends[source] if source < 0 else needs_grad[source] for source in link.sources]
+            depends.append(any(needed))
+            if depends[-1]:
                 slopes = traced_gradients(
                     link.op, trace := Trace(C, _literal), f"g{number}", operands, f"v{number}", needed
                 )
-                sums = [f"g{number - 1}" if source == PREVIOUS else f"d{source}[lane]" for source in link.sources]
+                sums = [f"g{number + source}" if source < 0 else f"d{source}[lane]" for source in link.sources]
                 gradients[:0] = ["{", *trace.lines, *(f"{sums[at]} += {slope};" for at, slope in slopes.items()), "}"]
 
         # Backward recomputes the chain, unless the output alone tells it enough.

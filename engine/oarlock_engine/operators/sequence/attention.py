@@ -16,6 +16,7 @@ class Interleaved(Operator):
     heads: int
 
     reads = ("grad", "inputs")
+    precision = "half"
     parts: ClassVar[tuple[int, ...]]
     """How many of queries, keys and values each input of projections holds."""
 
