@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import oarlock_mx as mx
 from oarlock_engine.backends.cpu import compiling, filtering, winograd
+from oarlock_engine.ir.registry import OPERATORS, find_operator
 from tests.operators.case import Case, Draw, positive
 from tests.operators.cases.layers import convolution
 from tests.operators.running import arguments_of, run_case
@@ -22,6 +23,7 @@ def threads(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiling, "thread_count", lambda: request.param)
         patch.setattr(compiling, "LEAST_SHARE", 1)
+        patch.setattr(compiling, "LEAST_COMPILED", 1)
         yield
 
 
@@ -100,3 +102,68 @@ def test_a_nan_survives_relu_and_max_pooling():
     net = mx.sym.Pooling(mx.sym.Activation(mx.sym.Variable("data"), act_type="relu"), kernel=(2, 2))
     (output,) = net.eval(data=mx.nd.array([[[[1, np.nan], [3, 2]]]]))
     assert np.isnan(output.asscalar())
+
+
+def whole_numbers(shape, low, high):
+    return Draw(lambda rng: rng.integers(low, high, shape, endpoint=True).astype("float64"))
+
+
+requests = st.sampled_from(["write", "add"])
+widths = st.sampled_from([1, 5, 16, 37, 2100])
+
+
+@given(st.sampled_from(["softmax", "softmin", "log_softmax"]), widths, st.sampled_from([None, 0.3]), requests)
+def test_softmax(op, width, temperature, grad_req):
+    check(Case(op, (2, 3, width), temperature=temperature), grad_req)
+    check(Case("softmax", (6, width), whole_numbers(6, -1, width + 1), use_length=True), grad_req)
+
+
+@given(st.sampled_from([1, 7, 300]), widths.filter(lambda width: width > 1), requests)
+def test_layer_norm(rows, width, grad_req):
+    check(Case("LayerNorm", (rows, width), (width,), (width,)), grad_req)
+
+
+@given(st.sampled_from([1, 3, 500]), widths, requests)
+def test_embedding(words, width, grad_req):
+    data = whole_numbers((4, 50), -1, words)
+    check(Case("Embedding", data, (words, width), input_dim=words, output_dim=width), grad_req)
+
+
+@settings(max_examples=60)
+@given(
+    mode=st.sampled_from(["rnn_relu", "rnn_tanh", "lstm", "gru"]),
+    shape=st.tuples(st.integers(1, 5), st.sampled_from([1, 3, 26]), st.sampled_from([2, 19])),
+    size=st.sampled_from([1, 16, 21]),
+    layers=st.integers(1, 4),
+    flags=st.dictionaries(st.sampled_from(["bidirectional", "state_outputs", "use_sequence_length"]), st.booleans()),
+    dropout=st.sampled_from([0, 0.3]),
+    grad_req=requests,
+)  # fmt: skip
+def test_recurrent(mode, shape, size, layers, flags, dropout, grad_req):
+    attributes = {"mode": mode, "state_size": size, "num_layers": layers, "p": dropout, **flags}
+    _, (count,), *states = find_operator("RNN").parse(attributes).expected_shapes([shape])
+    if flags.get("use_sequence_length"):
+        states[-1] = whole_numbers(shape[1], 0, shape[0])
+    parameters = Draw(lambda rng: rng.normal(0, 0.2, count))
+    check(Case("RNN", shape, parameters, *states, **attributes), grad_req)
+
+
+def evaluated(name, values):
+    is_kind = name not in OPERATORS
+    op, attributes = (
+        ("Activation" if name == "softrelu" else "LeakyReLU", {"act_type": name}) if is_kind else (name, {})
+    )
+    executor = getattr(mx.sym, op)(mx.sym.Variable("x"), **attributes).bind(
+        mx.cpu(), [mx.nd.array(values, dtype=values.dtype)]
+    )
+    return executor.forward()[0].asnumpy()
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "softrelu", "gelu"])
+def test_elementary_functions_over_all_of_float32(name):
+    sizes = np.concatenate([np.geomspace(1e-44, 3e38, 4000), np.linspace(0, 110, 20000), [np.inf, np.nan]])
+    values = np.concatenate([sizes, -sizes]).astype("float32")
+    with np.errstate(over="ignore"):
+        expected = evaluated(name, values.astype("float64")).astype("float32")
+    # Far in its tail, GELU magnifies the rounding of its input's square.
+    np.testing.assert_allclose(evaluated(name, values), expected, rtol=1e-6, atol=1e-8 if name == "gelu" else 1e-38)

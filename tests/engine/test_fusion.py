@@ -47,16 +47,18 @@ def check(symbol, values, fixed=(), is_train=True, half=None, grad_req="write"):
         for name, shape in zip(names, shapes)
     }
     expected, _ = run(symbol, values, Backend(HOST), fixed, is_train, None, grad_req)
-    for backend in (type(backend_for(HOST))(HOST), PortablyFused(HOST)):
+    for backend in (PortablyFused(HOST), type(backend_for(HOST))(HOST)):
         found, kernels = run(symbol, values, backend, fixed, is_train, half, grad_req)
         for result, right in zip(found, expected, strict=True):
             np.testing.assert_allclose(result, right, atol=(0.06 if half else 2e-5) * max(1, np.abs(right).max()))
+    fused = [kernel for task, kernel in kernels if type(task.op) in dict(PATTERNS)]
+    assert half or "portable" not in fused
     return Counter(task.op.name for task, _ in kernels)
 
 
 @pytest.fixture(autouse=True, scope="module", params=[1, 3], ids="{}-threads".format)
 def threads(request):
-    with mock.patch.multiple(compiling, thread_count=lambda: request.param, LEAST_SHARE=1):
+    with mock.patch.multiple(compiling, thread_count=lambda: request.param, LEAST_SHARE=1, LEAST_COMPILED=1):
         yield
 
 
@@ -198,3 +200,23 @@ def test_values_that_come_from_a_later_attention():
     x, y = var("x"), var("y")
     value = F.swapaxes(F.swapaxes(attend(y, y, y), 0, 1), 0, 1)
     assert check(attend(x, x, value), {"x": (2, 5, 4), "y": (2, 5, 4)})["attention"] == 2
+
+
+def test_a_chain_may_branch_and_broadcast():
+    x, inner = var("x"), F.broadcast_add(F.broadcast_mul(var("x"), var("scale")), var("shift"))
+    gelu = 0.5 * inner * (1 + F.tanh(0.8 * (inner + 0.045 * inner**3)))
+    for grad_req in ("write", "add"):
+        shapes = {"x": (3, 4, 5, 19), "scale": (3, 1, 5, 1), "shift": (19,)}
+        assert check(gelu - x, shapes, grad_req=grad_req) == {"elementwise chain": 1}
+
+
+@pytest.mark.parametrize("gate", [(2, 20, 1, 1), (1, 20, 1, 1), (2, 1, 3, 7), (7,), (3, 7), (1,), (20, 1, 1)])
+def test_a_chain_broadcasts_over_channels_last_data(gate):
+    features = F.Convolution(var("x"), num_filter=20, kernel=(1, 1))
+    ran = check(F.relu(F.broadcast_mul(features, var("gate"))), {"x": (2, 4, 3, 7), "gate": gate})
+    assert ran == {"Convolution": 1, "elementwise chain": 1}
+
+
+def test_a_result_that_is_needed_elsewhere_ends_a_chain():
+    inner = F.exp(var("x") * 0.5)
+    assert check(F.Group([F.tanh(inner * 2), inner]), {"x": (5, 7)}) == {"elementwise chain": 2}

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_engine.backends.cpu import compiling
+from oarlock_engine.backends.cpu.formulas import FORMULAS
+from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.ir.arrays import BFLOAT16
+from oarlock_engine.ir.devices import HOST
 from oarlock_engine.ir.registry import OPERATORS
 from oarlock_mx.ndarray.ndarray import invoke
 from tests.operators.case import all_cases
@@ -173,3 +177,11 @@ def test_half_precision_is_float32_rounded(case, half, ctx):
     narrow = run_case(mx, op, arrays, attributes, is_train, wanted)
     widened = [array.astype("float32") if array.dtype == half else array for array in arrays]
     assert_close(narrow, run_case(mx, op, widened, attributes, is_train, wanted), 0.04, dtypes=False)
+
+
+@cases_where(lambda case: name_of(case) in FORMULAS or "act_type" in case.attributes)
+def test_compiled_formulas_agree_with_numpy(case, monkeypatch):
+    expected = run_case(mx, *arguments_of(case, "float32"))
+    monkeypatch.setattr(compiling, "LEAST_COMPILED", 1)
+    monkeypatch.setattr(backend_for(HOST), "_chosen", {})
+    assert_close(run_case(mx, *arguments_of(case, "float32")), expected, 1e-5)

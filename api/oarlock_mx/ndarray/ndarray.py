@@ -451,11 +451,7 @@ def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDAr
     if not wanted:
         return results
     if isinstance(call, EagerCall):
-        # Auxiliary states are shared on purpose.
-        for value, kept in (
-            *zip(inputs[: len(inputs) - len(op.aux_names())], call.kept_inputs),
-            *zip(results, call.kept_outputs),
-        ):
+        for value, kept in call.lenders(inputs, results):
             _tape.lend(value, kept)
 
     def backward_of_user_code(grads: Arrays) -> Arrays:

@@ -77,6 +77,8 @@ class Kernel(abc.ABC, Generic[Op]):
     """Its work waits for the device, so it cannot be part of a CUDA graph."""
     accumulates: bool = False
     """It honours `Operands.accumulate`. Otherwise the planner does the adding."""
+    only_saves_a_copy: bool = False
+    """The portable kernel is as quick, but for moving its results into place, which an imperative call does not."""
     takes_second_grad: bool = False
     """It adds `Operands.second_grad` as it reads, which saves the planner a pass over memory."""
 
@@ -106,8 +108,8 @@ class Kernel(abc.ABC, Generic[Op]):
         return [{}]
 
     @classmethod
-    def joins_chains(cls, op: Operator) -> bool:
-        """For the kernel of `Chain`: whether it can have this operator as a link."""
+    def joins_chains(cls, op: Operator, result: Spec) -> bool:
+        """For the kernel of `Chain`: whether it can have this operator, giving this result, as a link."""
         return False
 
     @abc.abstractmethod

@@ -110,6 +110,9 @@ class Trace:
     def square(self, value: Term) -> Term:
         return value * value
 
+    def reciprocal(self, value: Term) -> Term:
+        return 1 / value
+
     def minimum(self, value: Term, other: Any) -> Term:
         return self.where(value > other, other, value)
 

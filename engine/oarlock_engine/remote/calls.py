@@ -10,11 +10,9 @@ from oarlock_engine.ir.operator import Arrays, Operator, starts_gradients
 from oarlock_engine.ir.rules import output_specs
 from oarlock_engine.remote.device import OBJECT, Handle, QueuedDevice
 from oarlock_engine.remote.interpreter import Lane, ResultSlot, fill, takes_slots, values
-from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, Backward, EagerCall, Kept
+from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, SIGNATURES_KEPT, Backward, EagerCall, Kept
 from oarlock_engine.runtime.randomness import Draws, drawing
 from oarlock_engine.support.errors import EngineError
-
-_SIGNATURES_KEPT = 4096
 
 
 class QueuedCall:
@@ -63,6 +61,8 @@ def call_on(
 ) -> QueuedCall | EagerCall:
     if type(device) is QueuedDevice:
         return QueuedCall(op, device, inputs, is_train, wanted, draws)
+    if draws is None:
+        return EagerCall(op, device, inputs, is_train, wanted)
     with drawing(draws):
         return EagerCall(op, device, inputs, is_train, wanted)
 
@@ -81,7 +81,7 @@ class _Signature:
         self.held = device.hold(op)
         self.differentiable = [spec if has else None for spec, has in zip(key[1:], op.differentiable_inputs())]
         self.starts_gradients = starts_gradients(op)
-        if len(device.known) >= _SIGNATURES_KEPT:
+        if len(device.known) >= SIGNATURES_KEPT:
             device.known.clear()
         if not op.runs_user_code:
             device.known[key] = self
@@ -118,9 +118,7 @@ def _forward(
     results = [call.backward if wanted else None, *call.take_outputs()]
     if wanted:
         fill(lane.results, results)
-        # Auxiliary states are shared on purpose.
-        read = inputs[: len(inputs) - len(op.value.aux_names())]
-        for slot, kept in (*zip(read, call.kept_inputs), *zip(lane.results[1:], call.kept_outputs)):
+        for slot, kept in call.lenders(inputs, lane.results[1:]):
             lend(slot, kept, lane.device)
     return results
 

@@ -1,8 +1,7 @@
 """Running one operator at once, outside any graph, on the kernel that the planner would choose."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from oarlock_engine.compiler.fusion import alone
 from oarlock_engine.ir.arrays import Array, Layout, MaybeArray, Spec, laid_out, layout_of, layouts_coincide
 from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.ir.evaluation import run_backward, run_forward
-from oarlock_engine.ir.operator import Arrays, Call, Operator, starts_gradients
+from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, starts_gradients
 from oarlock_engine.ir.rules import output_specs
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.randomness import Draws, current_stream, drawing
@@ -25,6 +24,11 @@ LEAST_TUNED_ON_HOST = 2**14
 """Elements. On fewer, NumPy is done before a tuned kernel is bound, and nothing has to be compiled."""
 LEAST_LENT_BYTES = 2**15
 """Less is copied for a backward faster than it is kept track of."""
+SIGNATURES_KEPT = 4096
+Holder = TypeVar("Holder")
+_NO_READS = BackwardReads(False)
+_NONE_KEPT: Mapping[int, "Kept"] = {}
+_signatures: dict[Hashable, "_Signature"] = {}
 
 
 class Kept:
@@ -47,103 +51,141 @@ class _Loops(NamedTuple):
         backend_for(self.device).run_loop(name, inputs, outputs, *settings)
 
 
+class _Signature:
+    """All that follows from an operator and its inputs' shapes and dtypes. Loops meet the same few again and again."""
+
+    def __init__(self, op: Operator, device: Device, inputs: Arrays, wanted: tuple[bool, ...]) -> None:
+        # Which keeps its id, in the key, from being used again.
+        self.op = op
+        self.loops = _Loops(device)
+        self.inputs = tuple(map(Spec.of, inputs))
+        try:
+            self.outputs = tuple(output_specs(op, self.inputs))
+        except EngineError as error:
+            error.args = (f"{op.title}: {error}",)
+            raise
+        self.visible = op.visible_outputs()
+        self.needs_grad = tuple(map(all, zip(wanted, op.differentiable_inputs()))) if wanted else (False,) * len(inputs)
+        self.has_backward = any(self.needs_grad)
+        self.reads = op.backward_reads() if self.has_backward else _NO_READS
+        largest = max((spec.size for spec in self.inputs), default=0)
+        self.may_be_tuned = largest >= (LEAST_TUNED_ON_HOST if device is HOST else 1)
+
+
 class EagerCall:
     """Making one runs the forward. Arrays may have either layout, and the outputs are fresh."""
+
+    __slots__ = ("_call", "_kernel", "_op", "_outputs", "_reads_gradients", "_saved", "kept_inputs", "kept_outputs")
 
     def __init__(
         self, op: Operator, device: Device, inputs: Arrays, is_train: bool = False, wanted: Sequence[bool] = ()
     ) -> None:
         """`wanted` says which inputs get a gradient, if it is being recorded."""
-        self._op, self._call = op, _prepare(op, device, inputs, is_train)
-        call, visible = self._call, op.visible_outputs()
-        call.needs_grad = tuple(map(all, zip(wanted, op.differentiable_inputs()))) if wanted else (False,) * len(inputs)
-        self._kernel = kernel = _tuned_kernel(op, call, inputs)
-        self._saved: Arrays = ()
-        has_backward = any(call.needs_grad)
-
-        def forward() -> Arrays:
-            nonlocal inputs
-            if kernel is None:
-                return _portable_forward(op, call, inputs, len(call.outputs) if has_backward else visible)
-            inputs = [_as_taken(device, *each) for each in zip(inputs, call.inputs, kernel.input_layouts)]
-            results, self._saved = _fresh(device, call.outputs, kernel.output_layouts), _fresh(device, kernel.saved)
-            kernel.bind_forward(Operands(call, inputs, results, self._saved, _fresh(device, kernel.forward_scratch)))()
-            return results
-
+        key = (id(op), device, *wanted, *[(array.shape, array.dtype) for array in inputs])
+        if (known := _signatures.get(key)) is None:
+            known = _Signature(op, device, inputs, tuple(wanted))
+            if len(_signatures) >= SIGNATURES_KEPT:
+                _signatures.clear()
+            if not op.runs_user_code:
+                _signatures[key] = known
+        self._op = op
+        self._call = call = Call(device, known.loops, known.inputs, known.outputs, is_train, known.needs_grad)
+        if op.is_random:
+            call.key = device.take(np.array([current_stream().next_key()], np.uint64))
+        self._kernel = kernel = _tuned_kernel(op, call, inputs) if known.may_be_tuned else None
         # Outside a recording it is no part of training, and a program may well compute with infinities on purpose.
-        outputs = self._run("forward", forward, visible if wanted else 0)
-        self._outputs = outputs[:visible]
-        reads = (kernel.reads if kernel else op.backward_reads()) if has_backward else None
-        self.kept_inputs = [Kept(each) if reads and at in reads.inputs else None for at, each in enumerate(inputs)]
-        self.kept_outputs = [Kept(each) if reads and at in reads.outputs else None for at, each in enumerate(outputs)]
-        self._reads_gradients = bool(reads and reads.gradients)
+        shown = known.visible if wanted else 0
+        if kernel is None:
+            count, reads = len(known.outputs) if known.has_backward else known.visible, known.reads
+            outputs = self._run("forward", shown, _portable_forward, op, call, inputs, count)
+        else:
+            inputs, reads = list(inputs), kernel.reads if known.has_backward else _NO_READS
+            outputs = self._run("forward", shown, self._tuned_forward, kernel, inputs)
+        self._outputs = outputs[: known.visible]
+        self._reads_gradients = reads.gradients
+        self.kept_inputs = {at: Kept(inputs[at]) for at in reads.inputs} if reads.inputs else _NONE_KEPT
+        self.kept_outputs = {at: Kept(outputs[at]) for at in reads.outputs} if reads.outputs else _NONE_KEPT
 
     def take_outputs(self) -> list[Array]:
         """It then holds only those that its backward reads."""
         outputs, self._outputs = self._outputs, []
         return outputs
 
+    def lenders(self, inputs: Sequence[Holder], outputs: Sequence[Holder]) -> list[tuple[Holder, Kept]]:
+        """What backward reads, each with its holder among these. Auxiliary states are shared on purpose."""
+        found = []
+        if self.kept_inputs:
+            plain = len(inputs) - len(self._op.aux_names())
+            found += [(inputs[at], kept) for at, kept in self.kept_inputs.items() if at < plain]
+        if self.kept_outputs:
+            found += [(outputs[at], kept) for at, kept in self.kept_outputs.items() if at < len(outputs)]
+        return found
+
     def backward(self, grads: Arrays, draws: Draws | None = None) -> Arrays:
-        op, call, kernel, device = self._op, self._call, self._kernel, self._call.device
-        if not any(call.needs_grad) or not (any(grad is not None for grad in grads) or starts_gradients(op)):
-            return []
+        op, call, kernel = self._op, self._call, self._kernel
         given: list[MaybeArray] = [None] * len(call.outputs)
+        is_reached = False
+        for grad in grads:
+            is_reached = is_reached or grad is not None
+        if True not in call.needs_grad or not (is_reached or starts_gradients(op)):
+            return []
         for index, grad in enumerate(grads if self._reads_gradients else ()):
             if grad is None:
-                given[index] = device.zeros(*call.outputs[index])
+                given[index] = call.device.zeros(*call.outputs[index])
             else:
                 # Users' backwards do write to the gradients that they receive.
-                given[index] = device.array(grad) if op.runs_user_code else grad
-        inputs, outputs = ([kept and kept.array for kept in group] for group in (self.kept_inputs, self.kept_outputs))
-
-        def backward() -> Arrays:
-            if kernel is None or op.passes_gradient:
-                return run_backward(op, call, given, inputs, outputs)
-            heads = [_as_taken(device, *each) for each in zip(given, call.outputs, kernel.output_layouts)]
-            wanted = [spec if needed else None for spec, needed in zip(call.inputs, call.needs_grad)]
-            targets, scratch = _fresh(device, wanted, kernel.input_layouts), _fresh(device, kernel.backward_scratch)
-            operands = Operands(call, inputs, outputs, self._saved, scratch, heads, targets, [False] * len(targets))
-            kernel.bind_backward(operands)()
-            return targets
-
+                given[index] = call.device.array(grad) if op.runs_user_code else grad
+        inputs: list[MaybeArray] = [None] * len(call.inputs)
+        outputs: list[MaybeArray] = [None] * len(call.outputs)
+        for at, kept in self.kept_inputs.items():
+            inputs[at] = kept.array
+        for at, kept in self.kept_outputs.items():
+            outputs[at] = kept.array
         with drawing(draws):
-            return self._run("backward", backward, len(inputs))
+            if kernel is None or op.passes_gradient:
+                return self._run("backward", len(inputs), run_backward, op, call, given, inputs, outputs)
+            return self._run("backward", len(inputs), self._tuned_backward, kernel, given, inputs, outputs)
 
-    def _run(self, phase: str, work: Callable[[], Arrays], shown: int) -> list[Array]:
-        """What `work` gives, of which probes see the first `shown`."""
-        op, call = self._op, self._call
-
-        def guarded() -> Arrays:
-            with _running(op, phase, call):
-                return work()
-
-        if not probes.active:
-            return list(guarded())
-        results: list[Array] = []
-        kernel = "python" if op.runs_user_code else self._kernel.name if self._kernel else "portable"
-        visit = probes.Visit(
-            op.title, phase, kernel, call.device, lambda: [a for a in results[:shown] if a is not None]
-        )
-        probes.run(visit, lambda: results.extend(guarded()))
+    def _tuned_forward(self, kernel: Kernel[Any], inputs: list[Array]) -> Arrays:
+        """It replaces the inputs that have to be copied."""
+        call, device = self._call, self._call.device
+        inputs[:] = [_as_taken(device, *each) for each in zip(inputs, call.inputs, kernel.input_layouts)]
+        results, self._saved = _fresh(device, call.outputs, kernel.output_layouts), _fresh(device, kernel.saved)
+        kernel.bind_forward(Operands(call, inputs, results, self._saved, _fresh(device, kernel.forward_scratch)))()
         return results
 
+    def _tuned_backward(self, kernel: Kernel[Any], grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        call, device = self._call, self._call.device
+        heads = [_as_taken(device, *each) for each in zip(grads, call.outputs, kernel.output_layouts)]
+        wanted = [spec if needed else None for spec, needed in zip(call.inputs, call.needs_grad)]
+        targets, scratch = _fresh(device, wanted, kernel.input_layouts), _fresh(device, kernel.backward_scratch)
+        operands = Operands(call, inputs, outputs, self._saved, scratch, heads, targets, [False] * len(targets))
+        kernel.bind_backward(operands)()
+        return targets
 
-def _prepare(op: Operator, device: Device, inputs: Arrays, is_train: bool) -> Call:
-    specs = [Spec.of(array) for array in inputs]
-    try:
-        call = Call(device, _Loops(device), specs, output_specs(op, specs), is_train)
-    except EngineError as error:
-        error.args = (f"{op.title}: {error}",)
-        raise
-    if op.is_random:
-        call.key = device.take(np.array([current_stream().next_key()], np.uint64))
-    return call
+    def _run(self, phase: str, shown: int, work: Callable[..., Any], *arguments: Any) -> list[Array]:
+        """What `work` gives, of which probes see the first `shown`."""
+        if not probes.active:
+            return self._guarded(phase, work, arguments)
+        op, results = self._op, list[Array]()
+        kernel = "python" if op.runs_user_code else self._kernel.name if self._kernel else "portable"
+        visit = probes.Visit(
+            op.title, phase, kernel, self._call.device, lambda: [a for a in results[:shown] if a is not None]
+        )
+        probes.run(visit, lambda: results.extend(self._guarded(phase, work, arguments)))
+        return results
+
+    def _guarded(self, phase: str, work: Callable[..., Any], arguments: Sequence[Any]) -> list[Array]:
+        with self._call.device.active():
+            try:
+                return work(*arguments)
+            except Exception as error:
+                what = self._op.title if phase == "forward" else f"The backward of {self._op.title}"
+                shapes = ", ".join(str(spec.shape) for spec in self._call.inputs)
+                raise NodeError(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}") from error
 
 
 def _tuned_kernel(op: Operator, call: Call, inputs: Arrays) -> Kernel[Any] | None:
-    sizes = [array.size for array in inputs]
-    if not sizes or (call.device is HOST and max(sizes) < LEAST_TUNED_ON_HOST):
-        return None
     backend = backend_for(call.device)
     if type(op := alone(op, backend.kernels)) not in backend.kernels:
         return None
@@ -155,7 +197,8 @@ def _tuned_kernel(op: Operator, call: Call, inputs: Arrays) -> Kernel[Any] | Non
         kernel = backend.dispatch(site, op.title)
     # A state must be updated where it is.
     states = inputs[len(inputs) - len(op.aux_names()) :]
-    return None if type(kernel) is PortableKernel or not all(map(call.device.is_aligned, states)) else kernel
+    is_no_gain = type(kernel) is PortableKernel or kernel.only_saves_a_copy
+    return None if is_no_gain or not all(map(call.device.is_aligned, states)) else kernel
 
 
 def _fresh(device: Device, specs: Sequence[Spec | None], layouts: Sequence[Layout] = ()) -> list[MaybeArray]:
@@ -182,23 +225,19 @@ def _is_writable(array: Array) -> bool:
     return getattr(array.flags, "writeable", True)
 
 
-@contextlib.contextmanager
-def _running(op: Operator, phase: str, call: Call) -> Iterator[None]:
-    with call.device.active():
-        try:
-            yield
-        except Exception as error:
-            what = op.title if phase == "forward" else f"The backward of {op.title}"
-            shapes = ", ".join(str(spec.shape) for spec in call.inputs)
-            raise NodeError(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}") from error
-
-
 def _portable_forward(op: Operator, call: Call, inputs: Arrays, count: int) -> list[Array]:
     """Its results are adopted, where a plan's kernel would copy them into place."""
     owned: list[Array] = []
     for result, spec in zip(run_forward(op, call, inputs)[:count], call.outputs):
         # Broadcast results repeat one element, so they are in neither layout.
         usable = result.dtype == spec.dtype and layout_of(result) is not None and _is_writable(result)
-        shared = any(call.xp.may_share_memory(result, other) for other in (*inputs, *owned))
-        owned.append(result if usable and not shared else result.astype(spec.dtype, order="C"))
+        for other in (*inputs, *owned) if usable else ():
+            # An array that owns its memory was either given or just made.
+            if (
+                result is other
+                or result is other.base
+                or (result.base is not None and call.xp.may_share_memory(result, other))
+            ):
+                usable = False
+        owned.append(result if usable else result.astype(spec.dtype, order="C"))
     return owned

@@ -2,8 +2,13 @@
 
 import oarlock_engine.operators  # noqa: F401 (registers them)
 from oarlock_engine.backends.backend import Backend, KernelTable
+from oarlock_engine.backends.cpu.attention import BlockedAttention
 from oarlock_engine.backends.cpu.batch_norm import RowwiseBatchNorm
-from oarlock_engine.backends.cpu.elementwise import FlatActivation, FlatAdd, HashedDropout
+from oarlock_engine.backends.cpu.dropout import HashedDropout
+from oarlock_engine.backends.cpu.elementwise import LanewiseChain
+from oarlock_engine.backends.cpu.embedding import RowwiseEmbedding
+from oarlock_engine.backends.cpu.formulas import FORMULAS
+from oarlock_engine.backends.cpu.layer_norm import RowwiseLayerNorm
 from oarlock_engine.backends.cpu.layers import (
     DirectConvolution,
     PointwiseConvolution,
@@ -11,11 +16,16 @@ from oarlock_engine.backends.cpu.layers import (
     WinogradConvolution,
 )
 from oarlock_engine.backends.cpu.pooling import LanewisePooling
+from oarlock_engine.backends.cpu.recurrent import SteppedRecurrent
 from oarlock_engine.backends.cpu.roi_pooling import CompiledROIPooling
+from oarlock_engine.backends.cpu.softmax import RowwiseSoftmax
 from oarlock_engine.backends.cpu.taps import LanewiseTaps
 from oarlock_engine.ir.registry import OPERATORS, find_operator
+from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm
+from oarlock_engine.operators.nn.fused_layers import ResidualNorm
 from oarlock_engine.operators.nn.taps import TapOperator
+from oarlock_engine.operators.sequence.fused_attention import Attention
 
 KERNELS: KernelTable = {
     FusedBatchNorm: [RowwiseBatchNorm],
@@ -26,8 +36,13 @@ KERNELS: KernelTable = {
     find_operator("ROIPooling"): [CompiledROIPooling],
     **{operator: [LanewiseTaps] for operator in OPERATORS.values() if issubclass(operator, TapOperator)},
     find_operator("Dropout"): [HashedDropout],
-    find_operator("elemwise_add"): [FlatAdd],
-    **{find_operator(name): [FlatActivation] for name in ("Activation", "relu", "tanh", "sigmoid")},
+    find_operator("Embedding"): [RowwiseEmbedding],
+    find_operator("RNN"): [SteppedRecurrent],
+    Attention: [BlockedAttention],
+    **{operator: [RowwiseLayerNorm] for operator in (find_operator("LayerNorm"), ResidualNorm)},
+    **{find_operator(name): [RowwiseSoftmax] for name in ("softmax", "softmin", "log_softmax")},
+    Chain: [LanewiseChain],
+    **{OPERATORS[name]: [LanewiseChain] for name in (*FORMULAS, "Activation", "LeakyReLU") if name in OPERATORS},
 }
 
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from oarlock_engine.backends.cpu.compiling import compiled, over_rows, shares, together
-from oarlock_engine.backends.cpu.elementwise import in_memory_order, relu_backward
+from oarlock_engine.backends.cpu.elementwise import in_memory_order
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, Spec
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm
@@ -15,6 +15,12 @@ _ROW_FLOATS = 512
 """Pixels are joined into rows about this long, so that inner loops are long however few the channels."""
 _ROWS_PER_PARTIAL_SUM = 32
 """Sums run in float32 for this many rows, and then move to float64."""
+
+
+@compiled
+def _masked(output: Array, grad: Array, target: Array) -> None:
+    for at in range(len(target)):
+        target[at] = grad[at] if output[at] > 0 else 0
 
 
 @compiled
@@ -141,9 +147,7 @@ class RowwiseBatchNorm(Kernel[FusedBatchNorm]):
         works = []
         if self._masks_by_output:
             masked = operands.scratch[1].reshape(grad.shape) if residual_grad is None else self._rows(residual_grad)
-            works.append(
-                over_rows(relu_backward, [a.reshape(-1) for a in (self._rows(operands.outputs[0]), grad, masked)])
-            )
+            works.append(over_rows(_masked, [a.reshape(-1) for a in (self._rows(operands.outputs[0]), grad, masked)]))
             grad = masked
         elif self.op.adds and residual_grad is not None:
             works.append(functools.partial(np.copyto, self._rows(residual_grad), grad))

@@ -19,6 +19,8 @@ from oarlock_engine.support.threads import share_of_cores
 
 LEAST_SHARE = 200_000
 """Handing work to another thread costs about as much as touching this many elements."""
+LEAST_COMPILED = 2**12
+"""On fewer elements, NumPy is quick enough that a loop which merely saves passes is not worth its compiling."""
 PRODUCTS_PER_ELEMENT = 32
 """How many multiplications take as long as touching one element of memory."""
 
@@ -45,6 +47,11 @@ def _cached(function: Callable[..., Any], fastmath: set[str] | bool) -> Callable
 def internal(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function that only compiled ones call. It is cached as a part of them."""
     return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def internal_exactly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same, with each operation rounded as it is written, whatever its caller allows."""
+    return numba.njit(error_model="numpy", fastmath=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,6 +87,10 @@ def _inbox(process: int) -> queue.SimpleQueue[tuple[Work, queue.SimpleQueue[Base
     for _ in range(max(thread_count() - 1, 1)):
         threading.Thread(target=keep_serving, name="kernel", daemon=True).start()
     return inbox
+
+
+def is_worth_compiling(elements: int) -> bool:
+    return elements >= LEAST_COMPILED
 
 
 def shares(count: int, elements: int) -> list[slice]:

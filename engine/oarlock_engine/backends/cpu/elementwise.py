@@ -1,21 +1,22 @@
-"""Activations, addition and dropout, straight into their outputs."""
+"""Elementwise operators, alone or in chains, with broadcasting."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
 
-from oarlock_engine.backends.cpu.compiling import compiled, over_rows, shares, together
-from oarlock_engine.backends.cpu.generated import generated_loop
-from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
-from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, channels_last
-from oarlock_engine.ir.expression import PYTHON, Trace
-from oarlock_engine.ir.keys import FIRST_MULTIPLIER, GOLDEN_GAMMA, SECOND_MULTIPLIER
-from oarlock_engine.ir.operator import BackwardReads, Operator
-from oarlock_engine.operators.math.tracing import traced_gradients, traced_value
-from oarlock_engine.operators.nn.activations import ActivationOp, DropoutOp
+from oarlock_engine.backends.cpu.compiling import is_worth_compiling, spans, together
+from oarlock_engine.backends.cpu.formulas import CONSTANT, FULL, REPEATED, ChainLoops, has_formula
+from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
+from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, Shape, Spec, channels_last
+from oarlock_engine.ir.operator import Operator
+from oarlock_engine.operators.math.binary import ADD, MULTIPLY, SUBTRACT
+from oarlock_engine.operators.math.chain import Chain, Link
+from oarlock_engine.operators.shape.broadcasting import sum_to_shape
+
+_loops = functools.lru_cache(1024)(ChainLoops)
 
 
 def in_memory_order(array: Array, layout: Layout) -> Array:
@@ -23,101 +24,83 @@ def in_memory_order(array: Array, layout: Layout) -> Array:
     return (channels_last(array) if layout is Layout.CHANNELS_LAST and array.ndim > 2 else array).reshape(-1)
 
 
-_ACTIVATIONS: dict[str, Any] = {"relu": None, "tanh": np.tanh, "sigmoid": scipy.special.expit}
-"""With the library's forward, where that is quicker than a loop."""
+def _as_stored(shape: Shape, rank: int, layout: Layout) -> Shape:
+    shape = (1,) * (rank - len(shape)) + shape
+    return (shape[0], *shape[2:], shape[1]) if layout is Layout.CHANNELS_LAST and rank > 2 else shape
 
 
-def _loop(trace: Trace, result: str, *inputs: str) -> Callable[..., Any]:
-    lines = [*(f"{name} = {name}s[at]" for name in inputs), *trace.lines, f"target[at] = {result}"]
-    body = "\n        ".join(["    for at in range(len(target)):", *lines])
-    return generated_loop(", ".join([*(f"{name}s" for name in inputs), "target"]), body)
+def _rows(shapes: Sequence[Shape], whole: Shape) -> tuple[int, list[str], Array]:
+    """The longest rows along which each input either moves or stays; which it does; and where its rows start."""
+    moving = [tuple(shape[axis] > 1 for shape in shapes) for axis, length in enumerate(whole) if length > 1]
+    split = len(whole)
+    while split and (whole[split - 1] == 1 or tuple(shape[split - 1] > 1 for shape in shapes) == moving[-1]):
+        split -= 1
+    manners = [FULL if shape == whole else REPEATED if math.prod(shape[split:]) > 1 else CONSTANT for shape in shapes]
+    offsets = np.zeros((len(shapes), *whole[:split]), np.int64)
+    for at, shape in enumerate(shapes):
+        offsets[at] = np.arange(math.prod(shape[:split])).reshape(shape[:split]) * math.prod(shape[split:])
+    return math.prod(whole[split:]), manners, offsets.reshape(len(shapes), -1)
 
 
-@functools.cache
-def _activation(name: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """`forward(data, output)`, and `backward(output, grad, target)`."""
-    op, (forward, backward) = ActivationOp(act_type=name), (Trace(PYTHON, "np.float32({})".format) for _ in range(2))
-    slope = traced_gradients(op, backward, "grad", ["x"], "y", [True])[0]
-    return _ACTIVATIONS[name] or _loop(forward, traced_value(op, forward, ["x"]), "x"), _loop(
-        backward, slope, "y", "grad"
-    )
+class LanewiseChain(Kernel[Operator]):
+    """Any layout will do, if all the arrays share it."""
 
+    name = "lanewise"
+    accumulates = True
 
-def relu_backward(output: Array, grad: Array, target: Array) -> None:
-    _activation("relu")[1](output, grad, target)
-
-
-class FlatKernel(Kernel[Operator]):
-    """For an operator that treats every element alike, so that any layout will do if all its arrays share it."""
-
-    name = "flat"
+    @classmethod
+    def joins_chains(cls, op: Operator, result: Spec) -> bool:
+        return has_formula(op) and result.dtype == FLOAT32 and is_worth_compiling(result.size)
 
     @classmethod
     def serves(cls, site: Site[Operator]) -> bool:
-        return site.is_all(FLOAT32)
+        if not site.is_all(FLOAT32) or isinstance(site.op, Chain):
+            return site.is_all(FLOAT32)
+        return cls.joins_chains(site.op, site.outputs[0])
 
     def __init__(self, site: Site[Operator]) -> None:
         super().__init__(site)
-        self._layout = Layout.CHANNELS_LAST if Layout.CHANNELS_LAST in site.layouts else Layout.PLAIN
-        self.input_layouts = [self._layout] * len(site.inputs)
-        self.output_layouts = [self._layout]
+        (output,), rank = site.outputs, len(site.outputs[0].shape)
+        full = [layout for spec, layout in zip(site.inputs, site.layouts) if spec.shape == output.shape]
+        # An input with fewer axes has no channels-last order of its own, unless it has only one to speak of.
+        can_turn = all(len(spec.shape) == rank or spec.size == max(spec.shape, default=1) for spec in site.inputs)
+        self._layout = Layout.CHANNELS_LAST if Layout.CHANNELS_LAST in full and can_turn else Layout.PLAIN
+        self.input_layouts, self.output_layouts = [self._layout] * len(site.inputs), [self._layout]
+        self._whole, *self._shapes = (_as_stored(spec.shape, rank, self._layout) for spec in (output, *site.inputs))
+        self._width, manners, self._offsets = _rows(self._shapes, self._whole)
+        links = site.op.links if isinstance(site.op, Chain) else (Link(site.op, tuple(range(len(site.inputs)))),)
+        self._loops = _loops(links, site.needs_grad, tuple(manners))
+        self.reads = self._loops.reads
+        self.only_saves_a_copy = getattr(site.op, "operation", None) in (ADD, SUBTRACT, MULTIPLY)
+        self._summed = [at for at, manner in enumerate(manners) if manner != FULL and site.needs_grad[at]]
+        self.backward_scratch = [Spec(self._whole, FLOAT32)] * len(self._summed)
+        self._spans = spans(output.size, output.size)
 
-    def _over(self, loop: Any, *arrays: Array) -> Work:
-        return over_rows(loop, [in_memory_order(array, self._layout) for array in arrays])
+    def _flat(self, arrays: Sequence[Any]) -> list[Array]:
+        return [in_memory_order(array, self._layout) for array in arrays if array is not None]
 
-
-class FlatActivation(FlatKernel):
-    @classmethod
-    def serves(cls, site: Site[Operator]) -> bool:
-        return super().serves(site) and getattr(site.op, "act_type", site.op.name) in _ACTIVATIONS
-
-    def __init__(self, site: Site[Operator]) -> None:
-        super().__init__(site)
-        self._forward, self._backward = _activation(getattr(site.op, "act_type", site.op.name))
-        self.reads = BackwardReads(True, outputs=(0,))
+    def _over(self, loop: Any, *arguments: Any) -> Work:
+        return together([
+            functools.partial(loop, *span, self._width, self._offsets, *arguments) for span in self._spans
+        ])  # fmt: skip
 
     def bind_forward(self, operands: Operands) -> Work:
-        return self._over(self._forward, operands.inputs[0], operands.outputs[0])
+        arrays = self._flat([*operands.inputs, *operands.outputs])
+        return self._over(self._loops.forward, self._loops.forward_scalars, *arrays)
 
     def bind_backward(self, operands: Operands) -> Work:
-        return self._over(self._backward, operands.outputs[0], operands.output_grads[0], operands.input_grads[0])
+        scratch, targets, sums = dict(zip(self._summed, operands.scratch)), list[Any](), []
+        for at, (target, adds) in enumerate(zip(operands.input_grads, operands.accumulate)):
+            if target is None:
+                continue
+            flat = in_memory_order(target, self._layout)
+            targets += [scratch[at].reshape(-1), False] if at in scratch else [flat, adds]
+            if at in scratch:
+                sums.append(functools.partial(_sum_into, flat.reshape(self._shapes[at]), scratch[at], adds))
+        arrays = self._flat([*operands.inputs, *operands.outputs, *operands.output_grads])
+        return in_turn(self._over(self._loops.backward, self._loops.backward_scalars, *arrays, *targets), *sums)
 
 
-class FlatAdd(FlatKernel):
-    def bind_forward(self, operands: Operands) -> Work:
-        return self._over(np.add, *operands.inputs, operands.outputs[0])
-
-
-@compiled
-def _drop(source: Array, target: Array, first: int, key: Array, probability: float) -> None:
-    """The mask of `keys.uniform`, for the elements from position `first` on."""
-    scale, start = np.float32(1) / (np.float32(1) - probability), key[0]
-    for index in range(len(source)):
-        bits = np.uint64(first + index + 1) * np.uint64(GOLDEN_GAMMA) + start
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(FIRST_MULTIPLIER)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(SECOND_MULTIPLIER)
-        draw = np.float32(np.int32(bits >> np.uint64(40))) * np.float32(2.0**-24)
-        target[index] = source[index] * (scale if draw >= probability else np.float32(0))
-
-
-class HashedDropout(Kernel[DropoutOp]):
-    name = "hashed"
-
-    @classmethod
-    def serves(cls, site: Site[DropoutOp]) -> bool:
-        return site.is_all(FLOAT32) and (site.is_train or site.op.mode == "always") and not site.op.axes
-
-    def __init__(self, site: Site[DropoutOp]) -> None:
-        super().__init__(site)
-        self.input_layouts = [Layout.PLAIN]
-
-    def _dropping(self, source: Array, target: Array, key: Array) -> Work:
-        source, target, probability = source.reshape(-1), target.reshape(-1), np.float32(self.op.p)
-        parts = shares(len(source), len(source))
-        return together([functools.partial(_drop, source[p], target[p], p.start, key, probability) for p in parts])
-
-    def bind_forward(self, operands: Operands) -> Work:
-        return self._dropping(operands.inputs[0], operands.outputs[0], operands.call.key)
-
-    def bind_backward(self, operands: Operands) -> Work:
-        return self._dropping(operands.output_grads[0], operands.input_grads[0], operands.call.key)
+def _sum_into(target: Array, terms: Array, adds: bool) -> None:
+    total = sum_to_shape(terms, target.shape)
+    target[...] = target + total if adds else total

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.backends.cpu import functions, lanes
 from oarlock_engine.backends.cpu.compiling import compiled, compiled_exactly
 from oarlock_engine.support.atomic import replacing
 
@@ -22,9 +24,15 @@ def _folder() -> Path:
 
 
 @functools.cache
+def _callees() -> list[bytes]:
+    """A loop's name depends on these, since the user's cache outlives an upgrade."""
+    return [hashlib.sha256(inspect.getsource(module).encode()).digest() for module in (functions, lanes)]
+
+
+@functools.cache
 def generated_loop(parameters: str, body: str, exactly: bool = False) -> Callable[..., Any]:
     """Numba caches only a function that has a file, and keeps the machine code beside it. So the source is saved."""
-    name = f"loop_{hashlib.sha256(repr((parameters, body, exactly)).encode()).hexdigest()[:24]}"
+    name = f"loop_{hashlib.sha256(repr((parameters, body, exactly, _callees())).encode()).hexdigest()[:24]}"
     source = f"def {name}({parameters}):\n{body}"
     path = _folder() / f"{name}.py"
     with contextlib.suppress(OSError):
@@ -32,6 +40,6 @@ def generated_loop(parameters: str, body: str, exactly: bool = False) -> Callabl
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as file:
                 file.write(source.encode())
-    scope: dict[str, Any] = {"__name__": __name__, "np": np}
+    scope: dict[str, Any] = {"__name__": __name__, "np": np, "functions": functions, "lanes": lanes}
     exec(compile(source, path, "exec"), scope)
     return (compiled_exactly if exactly else compiled)(scope[name])

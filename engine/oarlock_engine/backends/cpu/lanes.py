@@ -4,15 +4,18 @@ Numba vectorises simple loops by itself, but will not hold a tile of sums in reg
 The `emit_` functions write LLVM's code for other intrinsics; a `count` of None there means a whole vector.
 """
 
+import itertools
 import operator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Pointer: TypeAlias = Any
+Lanes: TypeAlias = Any
 WIDTH = 16
 VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 INT32 = ir.IntType(32)
@@ -26,13 +29,21 @@ class _LanesType(types.Type):
         super().__init__(name="lanes")
 
 
-_lanes = _LanesType()
+class _TruthsType(types.Type):
+    """What comparing lanes gives."""
+
+    def __init__(self) -> None:
+        super().__init__(name="truths")
+
+
+LANES, TRUTHS = _LanesType(), _TruthsType()
 
 
 @register_model(_LanesType)
+@register_model(_TruthsType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, VECTOR)
+        super().__init__(manager, numba_type, VECTOR if numba_type == LANES else ir.VectorType(ir.IntType(1), WIDTH))
 
 
 def repeated(builder: Any, scalar: Any) -> Any:
@@ -54,7 +65,7 @@ def _first(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", positions, repeated(builder, builder.trunc(count, INT32)))
 
 
-def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
+def emit_call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [a.type for a in args]), name)
     return builder.call(function, args)
 
@@ -69,7 +80,7 @@ def emit_load(builder: Any, address: Any, count: Any = None) -> Any:
             builder.store(builder.load(address, align=_ALIGNMENT), result)
         with part:
             operands = [address, INT32(_ALIGNMENT), _first(builder, count), VECTOR(None)]
-            builder.store(_call(builder, f"llvm.masked.load.v{WIDTH}f32.p0", VECTOR, operands), result)
+            builder.store(emit_call(builder, f"llvm.masked.load.v{WIDTH}f32.p0", VECTOR, operands), result)
     return builder.load(result)
 
 
@@ -83,16 +94,18 @@ def emit_store(builder: Any, address: Any, value: Any, count: Any = None) -> Non
             builder.store(value, address, align=_ALIGNMENT)
         with part:
             operands = [value, address, INT32(_ALIGNMENT), _first(builder, count)]
-            _call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), operands)
+            emit_call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), operands)
 
 
 def emit_multiply_add(builder: Any, first: Any, second: Any, addend: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", VECTOR, [first, second, addend])
+    return emit_call(builder, f"llvm.fmuladd.v{WIDTH}f32", VECTOR, [first, second, addend])
 
 
 def emit_prefetch(builder: Any, address: Any) -> None:
     for_reading_soon = [INT32(0), INT32(3), INT32(1)]
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [builder.bitcast(address, cgutils.voidptr_t), *for_reading_soon])
+    emit_call(
+        builder, "llvm.prefetch.p0", ir.VoidType(), [builder.bitcast(address, cgutils.voidptr_t), *for_reading_soon]
+    )
 
 
 def whole_lanes(count: int) -> int:
@@ -117,7 +130,7 @@ def patch(typing: Any) -> Any:
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
-    return _lanes(types.float32), lambda context, builder, signature, args: repeated(builder, args[0])
+    return LANES(types.float32), lambda context, builder, signature, args: repeated(builder, args[0])
 
 
 @intrinsic
@@ -127,7 +140,7 @@ def load(typing: Any, array: Any, offset: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit_load(builder, _address(context, builder, signature, args), args[2])
 
-    return _lanes(array, types.int64, types.int64), generate
+    return LANES(array, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -135,7 +148,7 @@ def store(typing: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         emit_store(builder, _address(context, builder, signature, args), args[3], args[2])
 
-    return types.none(array, types.int64, types.int64, _lanes), generate
+    return types.none(array, types.int64, types.int64, LANES), generate
 
 
 @intrinsic
@@ -150,7 +163,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
-    return _lanes(_lanes, _lanes, _lanes), lambda context, builder, signature, args: emit_multiply_add(builder, *args)
+    return LANES(LANES, LANES, LANES), lambda context, builder, signature, args: emit_multiply_add(builder, *args)
 
 
 @intrinsic
@@ -161,7 +174,7 @@ def where_greater(typing: Any, left: Any, right: Any, then: Any, otherwise: Any)
         is_nan = builder.fcmp_unordered("uno", args[0], args[0])
         return builder.select(builder.or_(builder.fcmp_ordered(">", *args[:2]), is_nan), *args[2:])
 
-    return _lanes(_lanes, _lanes, _lanes, _lanes), generate
+    return LANES(LANES, LANES, LANES, LANES), generate
 
 
 @intrinsic
@@ -169,18 +182,74 @@ def where_equal(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("==", *args[:2]), *args[2:])
 
-    return _lanes(_lanes, _lanes, _lanes, _lanes), generate
+    return LANES(LANES, LANES, LANES, LANES), generate
 
 
-def _define_arithmetic(function: Any, instruction: str) -> None:
-    @intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        return _lanes(_lanes, _lanes), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
-
-    overload(function, inline="always")(
-        lambda left, right: (lambda left, right: apply(left, right)) if left == right == _lanes else None
-    )
+@intrinsic
+def first_lanes(typing: Any, count: Any) -> Any:
+    return TRUTHS(types.int64), lambda context, builder, signature, args: _first(builder, args[0])
 
 
-_define_arithmetic(operator.add, "fadd")
-_define_arithmetic(operator.mul, "fmul")
+def _as_vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    """A number stands for itself in every lane."""
+    return [
+        repeated(builder, context.cast(builder, value, kind, types.float32))
+        if isinstance(kind, types.Number)
+        else value
+        for kind, value in zip(kinds, values)
+    ]
+
+
+@intrinsic
+def where(typing: Any, truths: Any, then: Any, otherwise: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(*_as_vectors(context, builder, signature.args, args))
+
+    return LANES(TRUTHS, then, otherwise), generate
+
+
+def _across(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """An intrinsic that makes one number of all the lanes, by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (vector,) = args
+        while (half := vector.type.count // 2) > 0:
+            places = (ir.VectorType(INT32, half)(list(range(start, start + half))) for start in (0, half))
+            vector = combine(builder, *(builder.shuffle_vector(vector, vector, each) for each in places))
+        return builder.extract_element(vector, INT32(0))
+
+    return intrinsic(lambda typing, lanes: (types.float32(LANES), generate))
+
+
+sum_of = _across(lambda builder, left, right: builder.fadd(left, right))
+largest_of = _across(lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right))
+
+
+def _define(function: Any, result: Any, emit: Callable[..., Any], operands: int = 2, own: Any = LANES) -> None:
+    """Give one of Python's operators its meaning for lanes, beside each other or beside a number."""
+
+    def fits(*kinds: Any) -> Any:
+        return result if own in kinds and all(kind == own or isinstance(kind, types.Number) for kind in kinds) else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *_as_vectors(context, builder, signature.args, args))
+
+    typer = (lambda only: fits(only)) if operands == 1 else (lambda left, right: fits(left, right))
+    type_callable(function)(lambda context: typer)
+    for kinds in itertools.product((own, types.Number), repeat=operands):
+        if own in kinds:
+            lower_builtin(function, *kinds)(lower)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    return lambda builder, *sides: (builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered)(sign, *sides)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _form in (_name, f"i{_name}"):
+        _define(getattr(operator, _form), LANES, getattr(ir.IRBuilder, _instruction))
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define(getattr(operator, _name), TRUTHS, _comparison(_sign))
+_define(operator.and_, TRUTHS, ir.IRBuilder.and_, own=TRUTHS)
+_define(operator.neg, LANES, ir.IRBuilder.fneg, operands=1)
+_define(abs, LANES, lambda builder, x: emit_call(builder, f"llvm.fabs.v{WIDTH}f32", VECTOR, [x]), operands=1)

@@ -16,7 +16,7 @@ from oarlock_engine.operators.nn.convolution import Deconvolution, FilterLayer
 
 
 @compiled
-def _sum_rows(rows: Array, total: Array, accumulate: bool) -> None:
+def sum_rows(rows: Array, total: Array, accumulate: bool) -> None:
     partial, sums = np.empty_like(total), np.zeros(len(total), np.float64)
     # In two stages, since a float32 running sum of a whole batch's pixels drifts.
     for first in range(0, len(rows), RUN):
@@ -35,7 +35,7 @@ def _bias_gradient(rows: Array, operands: Operands) -> list[Work]:
     if len(operands.input_grads) < 3 or operands.input_grads[2] is None:
         return []
     return [
-        functools.partial(_sum_rows, rows.reshape(-1, rows.shape[-1]), operands.input_grads[2], operands.accumulate[2])
+        functools.partial(sum_rows, rows.reshape(-1, rows.shape[-1]), operands.input_grads[2], operands.accumulate[2])
     ]
 
 

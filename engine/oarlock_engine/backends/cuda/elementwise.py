@@ -9,7 +9,7 @@ from oarlock_engine.backends.cuda.formulas import ChainSource, formula_of
 from oarlock_engine.backends.cuda.launching import TUNED_DTYPES, assemble, lanes_for, launch_over
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
 from oarlock_engine.ir import keys
-from oarlock_engine.ir.arrays import Array, Layout
+from oarlock_engine.ir.arrays import Array, Layout, Spec
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math.chain import Chain, Link
 from oarlock_engine.operators.nn.activations import DropoutOp
@@ -22,7 +22,7 @@ class CudaElementwise(Kernel[Operator]):
     name = "cuda"
 
     @classmethod
-    def joins_chains(cls, op: Operator) -> bool:
+    def joins_chains(cls, op: Operator, result: Spec) -> bool:
         # A Cast rounds on purpose, and a chain would not.
         return formula_of(op) is not None and op.name != "Cast"
 

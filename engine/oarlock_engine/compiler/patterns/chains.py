@@ -12,7 +12,8 @@ def merge_chain(merger: Merger, task: NodeTask) -> None:
 
     def joins(part: NodeTask) -> bool:
         # A part with a smaller result would be computed again for every element that it is broadcast to.
-        fits = merger.kernels[Chain][0].joins_chains(part.op) and part.outputs[0].spec.shape == shape
+        result = part.outputs[0].spec
+        fits = result.shape == shape and merger.kernels[Chain][0].joins_chains(part.op, result)
         return fits and is_single_precision(*part.inputs, *part.outputs)
 
     shape = task.outputs[0].spec.shape

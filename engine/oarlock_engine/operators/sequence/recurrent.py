@@ -183,18 +183,22 @@ class Recurrent(Operator):
         return self.projection_size or self.state_size
 
     @property
-    def _state_count(self) -> int:
+    def state_count(self) -> int:
         return 2 if self.mode == "lstm" else 1
 
+    @property
+    def gate_count(self) -> int:
+        return _CELLS[self.mode][1]
+
     def input_names(self) -> Sequence[str]:
-        return self.inputs[: 2 + self._state_count] + self.inputs[4:] * self.use_sequence_length
+        return self.inputs[: 2 + self.state_count] + self.inputs[4:] * self.use_sequence_length
 
     def output_names(self) -> Sequence[str]:
-        return ("output", "state_output", "statecell_output")[: 1 + self._state_count * self.state_outputs]
+        return ("output", "state_output", "statecell_output")[: 1 + self.state_count * self.state_outputs]
 
     def _parameter_shapes(self, features: int) -> dict[tuple[int, str], Shape]:
         """By sweep and field of `_Weights`, in the order in which they are stored."""
-        size, gates, ways = self._output_size, self.state_size * _CELLS[self.mode][1], len(self._directions)
+        size, gates, ways = self._output_size, self.state_size * self.gate_count, len(self._directions)
         widths = [features] * ways + [size * ways] * (ways * (self.num_layers - 1))
         shapes: dict[tuple[int, str], Shape] = {}
         for sweep, width in enumerate(widths):
@@ -203,7 +207,7 @@ class Recurrent(Operator):
                 shapes[sweep, "projection"] = (size, self.state_size)
         return shapes | dict.fromkeys(itertools.product(range(len(widths)), ("input_bias", "hidden_bias")), (gates,))
 
-    def _unpacked(self, parameters: Array, features: int) -> list[_Weights]:
+    def unpacked(self, parameters: Array, features: int) -> list[_Weights]:
         """Views, for each sweep."""
         sweeps: list[dict[str, Array]] = [{} for _ in range(self.num_layers * len(self._directions))]
         start = 0
@@ -239,18 +243,22 @@ class Recurrent(Operator):
             _lstm_cell, clip=lambda cell: xp.minimum(larger(cell, self.lstm_state_clip_min), self.lstm_state_clip_max)
         )
 
+    def layer_key(self, call: Call, layer: int) -> Array:
+        """For the dropout before that layer."""
+        return call.key ^ np.uint64(keys.derive_key(layer))
+
     def _dropped(self, call: Call, layer: int, array: Array) -> Array:
         if not (layer and self.p and call.is_train):
             return array
-        key = call.key ^ np.uint64(keys.derive_key(layer))
-        return array * (keys.uniform(call.xp, key, array.shape) >= np.float32(self.p)) / (1 - self.p)
+        draws = keys.uniform(call.xp, self.layer_key(call, layer), array.shape)
+        return array * (draws >= np.float32(self.p)) / (1 - self.p)
 
     def _run(self, call: Call, inputs: Arrays, taped: bool) -> tuple[Arrays, list[Pullback]]:
         xp, (data, parameters, *first) = call.xp, inputs
         live = None
         if self.use_sequence_length:
             live = xp.arange(len(data)).reshape(-1, 1, 1) < as_indices(first.pop()).reshape(1, -1, 1)
-        weights = self._unpacked(parameters, data.shape[2])
+        weights = self.unpacked(parameters, data.shape[2])
         last: list[Arrays] = []
         pullbacks = []
         for layer in range(self.num_layers):
@@ -270,9 +278,9 @@ class Recurrent(Operator):
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         xp, grad, (_, pullbacks) = call.xp, grads[0], self._run(call, inputs, taped=True)
-        of_parameters, *of_first = (xp.zeros(array.shape, grad.dtype) for array in inputs[1 : 2 + self._state_count])
+        of_parameters, *of_first = (xp.zeros(array.shape, grad.dtype) for array in inputs[1 : 2 + self.state_count])
         of_last = grads[1:] or of_first
-        slots = self._unpacked(of_parameters, inputs[0].shape[2])
+        slots = self.unpacked(of_parameters, inputs[0].shape[2])
         for layer in reversed(range(self.num_layers)):
             below, ways = 0, len(self._directions)
             for index, (way, half) in enumerate(zip(self._directions, xp.split(grad, ways, axis=2)), layer * ways):
