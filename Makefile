@@ -80,7 +80,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # It rewrites the tables and the plot of docs/performance.md. Some parts alone: make bench PARTS="exchange start"
-bench: bytecode $(ORACLE) $(TORCH)
+bench: bytecode $(ORACLE) $(TORCH) $(TOOLKITS)/installed
 	$(BIN)/python benchmarks/suite.py $(PARTS)
 
 # As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every worker would otherwise compile the sources anew.

@@ -7,47 +7,16 @@ import json
 import sys
 import time
 
+import gluon_networks
 import mxnet as mx
 import networks
 import numpy as np
 import python_network
 from mxnet import autograd, gluon, nd
-from mxnet.gluon import nn
 
 ROWS = 32
 WARM_UP = 6
 OPTIMIZER = {"learning_rate": 0.01, "momentum": 0.9}
-
-
-class Residual(nn.HybridBlock):
-    def __init__(self, channels, stride):
-        super().__init__()
-        self.body = nn.HybridSequential()
-        self.body.add(nn.Conv2D(channels, 3, stride, 1, use_bias=False), nn.BatchNorm(), nn.Activation("relu"))
-        self.body.add(nn.Conv2D(channels, 3, 1, 1, use_bias=False), nn.BatchNorm())
-        self.shortcut = nn.Conv2D(channels, 1, stride, use_bias=False) if stride > 1 else None
-
-    def hybrid_forward(self, F, x):
-        return F.relu(self.body(x) + (x if self.shortcut is None else self.shortcut(x)))
-
-
-class Encoder(nn.HybridBlock):
-    def __init__(self, width=128, heads=4):
-        super().__init__()
-        self.heads, self.scale = heads, (width / heads) ** -0.5
-        self.project, self.merge = nn.Dense(3 * width, flatten=False), nn.Dense(width, flatten=False)
-        self.widen, self.narrow = nn.Dense(4 * width, "relu", flatten=False), nn.Dense(width, flatten=False)
-        self.first_norm, self.second_norm = nn.LayerNorm(), nn.LayerNorm()
-
-    def hybrid_forward(self, F, x):
-        query, key, value = (
-            F.reshape(F.transpose(F.reshape(part, (0, 0, self.heads, -1)), (0, 2, 1, 3)), (-3, 0, 0))
-            for part in F.split(self.project(x), 3, axis=2)
-        )
-        mixed = F.batch_dot(F.softmax(F.batch_dot(query, key, transpose_b=True) * self.scale), value)
-        mixed = F.reshape(F.transpose(F.reshape(mixed, (-4, -1, self.heads, 0, 0)), (0, 2, 1, 3)), (0, 0, -1))
-        x = self.first_norm(x + self.merge(mixed))
-        return self.second_norm(x + self.narrow(self.widen(x)))
 
 
 def gluon_step(net, contexts, data, labels):
@@ -67,20 +36,15 @@ def gluon_step(net, contexts, data, labels):
 
 
 def gluon_resnet(contexts):
-    net, rows = nn.HybridSequential(), ROWS * len(contexts)
-    net.add(nn.Conv2D(16, 3, 1, 1, use_bias=False), nn.BatchNorm(), nn.Activation("relu"))
-    net.add(*(Residual(width, 2 if at == 0 and width > 16 else 1) for width in (16, 32, 64) for at in range(3)))
-    net.add(nn.GlobalAvgPool2D(), nn.Dense(10))
+    net, rows = gluon_networks.resnet20(), ROWS * len(contexts)
     net.hybridize()
     return gluon_step(net, contexts, nd.random.normal(shape=(rows, 3, 32, 32)), nd.arange(rows) % 10)
 
 
 def gluon_transformer(contexts):
     """Two layers, 128 wide with 4 heads, on 16 x 64 tokens for each context."""
-    net = nn.HybridSequential()
-    net.add(nn.Embedding(1000, 128), Encoder(), Encoder(), nn.Dense(1000, flatten=False))
     tokens = nd.array(np.random.randint(0, 1000, (ROWS // 2 * len(contexts), 64)))
-    return gluon_step(net, contexts, tokens, tokens)
+    return gluon_step(gluon_networks.transformer(), contexts, tokens, tokens)
 
 
 def batch_for(network, contexts):

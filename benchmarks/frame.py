@@ -17,13 +17,37 @@ PYTHONS = {
     "PyTorch": ROOT / ".venv-torch/bin/python",
 }
 SIDE_SECONDS = 300
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+CPU_FLAGS = {"avx2": "avx2", "avx512": "avx512f", "bfloat16": "avx512_bf16"}
+_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_AVX2_ONLY = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512F AVX512_SKX AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    **dict.fromkeys(("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS"), "AVX2"),
+}
 _SETTINGS = {
     "Oarlock": {},
     "MXNet": {"MXNET_SUBGRAPH_VERBOSE": "0"},
     # PyTorch allocates at every step, and would otherwise pay for fresh pages each time.
     "PyTorch": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "GLOO_SOCKET_IFNAME": "lo"},
 }
+
+
+def forget_host_settings():
+    """Some hosts set these, which would hold a side's BLAS to another CPU's kernels."""
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+
+
+def cpu_has(instructions):
+    return CPU_FLAGS[instructions] in Path("/proc/cpuinfo").read_text().split()
+
+
+def environment_of(side, threads=1, avx2_only=False):
+    limits = _AVX2_ONLY if avx2_only and cpu_has("avx512") else {}
+    return {**os.environ, **dict.fromkeys(_THREADS, str(threads)), **_SETTINGS[side], **limits}
 
 
 def row(work, unit, oarlock, peers=None, target=None, met=None):
@@ -43,7 +67,7 @@ def run_side(side, function, *arguments, copies=None):
     call = f"from {Path(function.__code__.co_filename).stem} import {function.__name__} as function"
     code = f"import json, sys; {call}; print('\\n' + json.dumps(function(*json.loads(sys.argv[1]))))"
     paths = os.pathsep.join(str(ROOT / folder) for folder in ("benchmarks", "workers"))
-    environment = {**os.environ, **_ONE_THREAD, **_SETTINGS[side], "PYTHONPATH": paths}
+    environment = {**environment_of(side), "PYTHONPATH": paths}
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         places = [(rank, copies, (folder / "meeting").as_uri()) for rank in range(copies)] if copies else [()]
@@ -88,6 +112,7 @@ def main(description, works):
     if len(cores) < 2:
         sys.exit("This benchmark needs two cores.")
     os.sched_setaffinity(0, cores[:2])
+    forget_host_settings()
     rows = []
     for name in options.works:
         for measured in works[name]():

@@ -17,9 +17,10 @@ def advantage(row):
     """Over the best of its peers: above 1, Oarlock is the better. None if it has no peer."""
     if not row["peers"]:
         return None
+    peers = [value for name, value in row["peers"].items() if name not in row.get("unjudged", ())]
     if row["unit"] == "x" or row["unit"].endswith("/s"):
-        return row["oarlock"] / max(row["peers"].values())
-    return min(row["peers"].values()) / row["oarlock"]
+        return row["oarlock"] / max(peers)
+    return min(peers) / row["oarlock"]
 
 
 def line(row, is_judged=True):

@@ -1,6 +1,6 @@
 """A training step in Oarlock, MXNet and PyTorch, in turn. It is part of `make bench`.
 
-Each side runs in its own process and environment, pinned to the same cores. A peer counts at the better of its two
+Each side runs in its own process and environment, pinned to the same cores. A peer counts at the best of its
 settings. All must agree on their outputs after an update, which tests their gradients too.
 """
 
@@ -16,11 +16,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import frame
+import gluon_steps
 import networks
 import numpy as np
+import report
 import training_steps
 
-ROOT = Path(__file__).parents[1]
 WARM_UP_STEPS = 2
 LEAST_STEPS = 3
 SECONDS_PER_ROUND = 1.0
@@ -28,41 +30,63 @@ SGD = {**training_steps.OPTIMIZER, "learning_rate": 1e-5}
 """After a larger update of an untrained ResNet-50, rounding alone sets any two sides apart."""
 DISAGREEMENT = 0.1
 """How far outputs may differ, as a share of how far the update moved them."""
+COMPILED = "torch.compile"
 
 
 class Work(NamedTuple):
     title: str
     network: str
     cores: int = 1
-    least_speeds: tuple[float, float] | None = None
-    """The target, as multiples of MXNet's speed and of PyTorch's."""
+    is_gluon: bool = False
+    imperative_too: bool = False
     weighs_memory: bool = False
     changing: bool = False
     """Every batch has a shape that no earlier one had."""
 
 
 WORKS = {
-    "mlp": Work("MLP, batch 128, one core", "mlp", 1, (1.3, 1)),
-    "lenet": Work("LeNet, batch 64, one core", "lenet", 1, (1.3, 1)),
-    "resnet20": Work("ResNet-20, batch 64, one core", "resnet20", 1, (1, 1)),
-    "resnet50": Work("ResNet-50, batch 8, one core", "resnet50", 1, (0.9, 0.9), weighs_memory=True),
-    "resnet50-2": Work("ResNet-50, batch 8, two cores", "resnet50", 2, (0.9, 0.9), weighs_memory=True),
+    "mlp": Work("MLP, batch 128, one core", "mlp"),
+    "lenet": Work("LeNet, batch 64, one core", "lenet"),
+    "resnet20": Work("ResNet-20, batch 64, one core", "resnet20"),
+    "resnet50": Work("ResNet-50, batch 8, one core", "resnet50", weighs_memory=True),
+    "resnet50-2": Work("ResNet-50, batch 8, two cores", "resnet50", 2, weighs_memory=True),
     "mobilenet": Work("MobileNet, batch 8, one core", "mobilenet"),
     "resnext50": Work("ResNeXt-50, batch 4, one core", "resnext50"),
     "changing": Work("ResNet-50, batch 2, a new size (96 to 160) each step, one core", "resnet50", changing=True),
+    "gluon-resnet20": Work("Gluon ResNet-20, batch 64", "resnet20", is_gluon=True, imperative_too=True),
+    "transformer": Work("Transformer, 32 x 64 tokens", "transformer", is_gluon=True, imperative_too=True),
+    "lstm": Work("LSTM, 32 x 35 tokens", "lstm", is_gluon=True, imperative_too=True),
+    "gru": Work("GRU, 32 x 35 tokens", "gru", is_gluon=True),
+    "bert": Work("GluonNLP's BERT-base, 4 x 128 tokens", "bert", is_gluon=True),
 }
+PUBLISHED = ["mlp", "lenet", "resnet20", "resnet50", "resnet50-2"]
 
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
-"""PyTorch allocates at every step, and would otherwise pay for fresh pages each time."""
 
-SETTINGS = {
-    "oarlock": ("Oarlock", training_steps.oarlock_step, {}),
-    "mxnet": ("MXNet", training_steps.mxnet_step, {}),
-    "mxnet-naive": ("MXNet", training_steps.mxnet_step, {"MXNET_ENGINE_TYPE": "NaiveEngine"}),
-    "torch": ("PyTorch", training_steps.torch_step, _KEEP_FREED_MEMORY),
-    "torch-nhwc": ("PyTorch", functools.partial(training_steps.torch_step, channels_last=True), _KEEP_FREED_MEMORY),
-}
-"""Whose setting each is, how its step is made, and its environment."""
+class Setting(NamedTuple):
+    side: str
+    options: tuple[str, ...] = ()
+    """The keywords of its step that differ from their defaults."""
+    engine: str | None = None
+
+
+def settings_of(work, precision):
+    """By the name of the peer that each counts for."""
+    has_images = work.network not in ("mlp", "transformer", "lstm", "gru", "bert")
+    layouts = [(), ("channels_last",)][: 1 + has_images]
+    found = {
+        "Oarlock": [Setting("Oarlock")],
+        "MXNet": [Setting("MXNet"), Setting("MXNet", engine="NaiveEngine")],
+        "PyTorch": [Setting("PyTorch", layout) for layout in layouts],
+        # Inductor chooses the layout itself.
+        COMPILED: [Setting("PyTorch", ("compiles", *layouts[-1]))],
+    }
+    if work.imperative_too:
+        for side in ("Oarlock", "MXNet"):
+            found[f"{side}, imperative"] = [each._replace(options=("imperative",)) for each in found[side]]
+    if precision == "bfloat16":
+        del found["MXNet"]
+        return {name: [each._replace(options=(*each.options, "bfloat16")) for each in found[name]] for name in found}
+    return found
 
 
 def shapes_of(work):
@@ -73,13 +97,22 @@ def shapes_of(work):
     return [(2, 3, *size) for size in [(160, 160)] * WARM_UP_STEPS + sizes]
 
 
-def measure(setting, work):
+def measure(name, side, *options):
     """In the process of one side."""
-    shapes, batch_of = shapes_of(work), functools.lru_cache(1)(training_steps.batch_of)
-    step = SETTINGS[setting][1](work.network, shapes[0], sgd=SGD)
-    outputs = [step(batch_of(shape)).tolist() for shape in shapes[:WARM_UP_STEPS]]
+    work, keywords = WORKS[name], dict.fromkeys(options, True)
+    maker = {"Oarlock": "oarlock_step", "MXNet": "mxnet_step", "PyTorch": "torch_step"}[side]
+    if work.is_gluon:
+        step, batch = getattr(gluon_steps, maker)(work.network, **keywords), gluon_steps.batch_of(work.network)
+        outputs = [step(batch, drops=False).tolist() for _ in range(WARM_UP_STEPS)]
+        step, batches = functools.partial(step, drops=True), [batch] * 1000
+        step(batch)
+    else:
+        shapes, batch_of = shapes_of(work), functools.lru_cache(1)(training_steps.batch_of)
+        step = getattr(training_steps, maker)(work.network, shapes[0], sgd=SGD, **keywords)
+        outputs = [step(batch_of(shape)).tolist() for shape in shapes[:WARM_UP_STEPS]]
+        batches = map(batch_of, shapes[WARM_UP_STEPS:])
     times = []
-    for batch in map(batch_of, shapes[WARM_UP_STEPS:]):
+    for batch in batches:
         start = time.perf_counter()
         step(batch)
         times.append(1000 * (time.perf_counter() - start))
@@ -89,96 +122,97 @@ def measure(setting, work):
     print(json.dumps({"times": times, "outputs": outputs, "peak": peak}))
 
 
-def run(setting, name, pythons):
-    side, _, environment = SETTINGS[setting]
+def run(setting, name, instructions):
     cores = sorted(os.sched_getaffinity(0))[: WORKS[name].cores]
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(len(cores)))
+    environment = frame.environment_of(setting.side, len(cores), avx2_only=instructions == "avx2")
     done = subprocess.run(
-        [pythons[side], __file__, "--setting", setting, name],
-        env={**os.environ, **threads, **environment, "MXNET_SUBGRAPH_VERBOSE": "0"},
+        [frame.PYTHONS[setting.side], __file__, "--measure", name, setting.side, *setting.options],
+        env=environment | ({"MXNET_ENGINE_TYPE": setting.engine} if setting.engine else {}),
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=900,
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
     if done.returncode:
         sys.exit(f"{setting} failed on {name}:\n{done.stderr}")
-    return json.loads(done.stdout)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
-def check_agreement(name, runs):
-    before, after = np.array(runs["oarlock"][0]["outputs"])
+def check_agreement(name, runs, precision):
+    before, after = np.array(next(iter(runs.values()))[0]["outputs"])
+    # In bfloat16, rounding moves the outputs further than a small update does.
+    scale = np.linalg.norm(after if precision == "bfloat16" else after - before)
     for setting, results in runs.items():
-        gap = np.linalg.norm(results[0]["outputs"][-1] - after) / np.linalg.norm(after - before)
-        if not gap < DISAGREEMENT:
-            sys.exit(f"On {name}, {setting} and Oarlock differ by {gap:.1%} of what an update changes.")
+        gap = np.linalg.norm(results[0]["outputs"][-1] - after) / scale
+        frame.require_agreement(name, setting, gap, DISAGREEMENT)
 
 
 def median_time(results):
     return statistics.median(each for result in results for each in result["times"])
 
 
-def compare(name, pythons, rounds):
+def compare(name, rounds, instructions):
     """The rows of one work. The first round picks each peer's setting."""
-    work = WORKS[name]
-    runs = {setting: [run(setting, name, pythons)] for setting in SETTINGS}
-    check_agreement(name, runs)
-    best = {
-        side: min((each for each in runs if SETTINGS[each][0] == side), key=lambda each: median_time(runs[each]))
-        for side in pythons
-    }
+    work, precision = WORKS[name], "bfloat16" if instructions == "bfloat16" else "float32"
+    settings = settings_of(work, precision)
+    runs = {setting: [run(setting, name, instructions)] for each in settings.values() for setting in each}
+    check_agreement(name, runs, precision)
+    best = {peer: min(each, key=lambda setting: median_time(runs[setting])) for peer, each in settings.items()}
     for _ in range(rounds - 1):
         for setting in best.values():
-            runs[setting].append(run(setting, name, pythons))
+            runs[setting].append(run(setting, name, instructions))
 
-    times = {side: median_time(runs[setting]) for side, setting in best.items()}
-    own, target, met = times.pop("Oarlock"), None, None
-    if work.least_speeds:
-        mxnet, torch = work.least_speeds
-        target = f"{mxnet}x the faster peer's speed" if mxnet == torch else f"{mxnet}x MXNet's speed, and PyTorch's"
-        met = times["MXNet"] >= mxnet * own and times["PyTorch"] >= torch * own
-    yield {"work": work.title, "unit": "ms", "oarlock": own, "peers": times, "target": target, "met": met}
-    if work.weighs_memory:
-        # The least of the rounds, since Oarlock's first may have had to compile its kernels.
-        peaks = {side: min(result["peak"] for result in runs[setting]) for side, setting in best.items()}
-        own, target = peaks.pop("Oarlock"), "no more than the faster peer"
-        met = own <= peaks[min(times, key=times.get)]
-        title = f"{work.title}: peak memory"
-        yield {"work": title, "unit": "MiB", "oarlock": own, "peers": peaks, "target": target, "met": met}
+    times = {peer: median_time(runs[setting]) for peer, setting in best.items()}
+    imperative = {side: times.pop(f"{side}, imperative") for side in ("Oarlock", "MXNet") if work.imperative_too}
+    own, least = times.pop("Oarlock"), {"avx2": 1.1, "bfloat16": 1}.get(instructions, 1.3)
+    manner = {"avx2": "AVX2", "avx512": "AVX-512", "bfloat16": "bfloat16", None: "hybridized" if work.is_gluon else ""}
+    title, unjudged = f"{work.title}, {manner[instructions]}".rstrip(", "), [COMPILED] * (precision == "bfloat16")
+    yield judged(title, own, times, least, unjudged)
+    if imperative:
+        peers = times | {"MXNet": imperative["MXNet"]}
+        yield judged(f"{work.title}, not hybridized", imperative["Oarlock"], peers, 1.1, [COMPILED])
+    if work.weighs_memory and not unjudged:
+        # The least of the rounds, since the first may have had to compile its kernels.
+        peaks = {peer: min(result["peak"] for result in runs[setting]) for peer, setting in best.items()}
+        own, target = peaks.pop("Oarlock"), "no more than the fastest peer"
+        yield frame.row(f"{title}: peak memory", "MiB", own, peaks, target, own <= peaks[min(times, key=times.get)])
 
 
-def table_line(row):
-    peers = [f"{value:.1f} ({value / row['oarlock']:.2f}x)" for value in row["peers"].values()]
-    verdict = f"{row['target']}: {'met' if row['met'] else 'MISSED'}" if row["target"] else ""
-    return "| " + " | ".join([row["work"], row["unit"], f"{row['oarlock']:.1f}", *peers, verdict]) + " |"
+def judged(title, own, peers, least, unjudged):
+    row = frame.row(title, "ms", own, peers, f"{least}x{', of those not compiled' * bool(unjudged)}")
+    row["unjudged"] = unjudged
+    return row | {"met": report.advantage(row) >= least}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", help=f"{', '.join(WORKS)} or all; by default, those with a target")
+    parser.add_argument("works", nargs="*", default=PUBLISHED, help=", ".join(WORKS))
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
-    parser.add_argument("--mxnet-python", default=ROOT / ".venv-oracle/bin/python")
-    parser.add_argument("--torch-python", default=ROOT / ".venv-torch/bin/python")
-    parser.add_argument("--setting", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--instructions",
+        choices=frame.CPU_FLAGS,
+        help="hold every side to AVX2, or measure only on a CPU that has AVX-512 or bfloat16",
+    )
+    parser.add_argument("--measure", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    names = list(WORKS) if args.works == ["all"] else args.works or [n for n in WORKS if WORKS[n].least_speeds]
-    if unknown := set(names) - set(WORKS):
+    if unknown := set(args.works) - set(WORKS):
         parser.error(f"there is no work called {', '.join(sorted(unknown))}; choose from {', '.join(WORKS)}")
-    if args.setting:
-        measure(args.setting, WORKS[names[0]])
+    if args.measure:
+        measure(*args.measure)
         return
 
-    pythons = {"Oarlock": sys.executable, "MXNet": args.mxnet_python, "PyTorch": args.torch_python}
-    print("| work | unit | Oarlock | MXNet | PyTorch | target |\n|---|---|---|---|---|---|")
+    frame.forget_host_settings()
     rows = []
-    for name in names:
-        if WORKS[name].cores > len(os.sched_getaffinity(0)):
+    for name in args.works:
+        if args.instructions and not frame.cpu_has(args.instructions):
+            print(f"{name} is left out: this CPU has no {args.instructions}.", file=sys.stderr)
+        elif WORKS[name].cores > len(os.sched_getaffinity(0)):
             print(f"{name} is left out: it needs {WORKS[name].cores} cores.", file=sys.stderr)
-            continue
-        for row in compare(name, pythons, args.rounds):
-            print(table_line(row), flush=True)
-            rows.append(row)
+        else:
+            for row in compare(name, args.rounds, args.instructions):
+                print(report.line(row), flush=True)
+                rows.append(row)
     if args.json:
         args.json.write_text(json.dumps(rows, indent=1) + "\n")
 

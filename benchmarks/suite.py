@@ -15,10 +15,15 @@ from pathlib import Path
 
 import estimate
 import report
-from frame import ROOT
+from frame import ROOT, forget_host_settings
 
 COMPARISONS = {
-    "steps": ["step_time.py"],
+    "gluon": ["step_time.py", "gluon-resnet20", "transformer", "lstm", "gru"],
+    "bert": ["step_time.py", "bert"],
+    "calls": ["small_calls.py"],
+    "avx2": ["step_time.py", "--instructions", "avx2"],
+    "avx512": ["step_time.py", "--instructions", "avx512"],
+    "bfloat16": ["step_time.py", "--instructions", "bfloat16", "mlp", "resnet20", "resnet50"],
     "scaling": ["jobs.py", "resnet20", "python"],
     "contexts": ["contexts.py"],
     "exchange": ["exchange.py", "gloo"],
@@ -72,6 +77,7 @@ def main():
     parts = [part for part in parser.parse_args().parts if part != "none"]
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no part called {min(unknown)!r}; choose from {', '.join(PARTS)}")
+    forget_host_settings()
     results, failed = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}, []
     for part in parts:
         if (rows := measured(part)) is None:

@@ -36,9 +36,10 @@ def problem(mx, name):
     return symbol, values, batch
 
 
-def oarlock_step(name, shape, sgd=OPTIMIZER):
+def oarlock_step(name, shape, sgd=OPTIMIZER, bfloat16=False):
     import oarlock_mx as mx
-    from oarlock_engine.compiler.planner import Planner
+    from oarlock_engine.compiler.planner import Mode, Planner
+    from oarlock_engine.ir.arrays import BFLOAT16
     from oarlock_engine.ir.devices import HOST
     from oarlock_engine.optim.flat import FlatLayout
     from oarlock_engine.parallel.data_parallel import DataParallel
@@ -53,7 +54,7 @@ def oarlock_step(name, shape, sgd=OPTIMIZER):
     layout = FlatLayout({key: values[key].shape for key in names}, np.dtype("float32"))
     parallel = DataParallel(HOST, layout, SoloExchange(HOST, layout))
     replica = Replica(parallel, [0], values, symbol.list_auxiliary_states())
-    group = ExecutorGroup(Planner(symbol._graph, HOST, {}), replica)
+    group = ExecutorGroup(Planner(symbol._graph, HOST, {}, Mode(BFLOAT16 if bfloat16 else None)), replica)
     optimizer = mx.optimizer.SGD(rescale_grad=1 / shape[0], param_idx2name=dict(enumerate(names)), **sgd)
     updater = WeightUpdater(optimizer, parallel)
 
@@ -85,7 +86,9 @@ def mxnet_step(name, shape, contexts=1, sgd=OPTIMIZER):
     return step
 
 
-def torch_step(name, shape, channels_last=False, wrap=lambda model: model, sgd=OPTIMIZER):
+def torch_step(
+    name, shape, channels_last=False, wrap=lambda model: model, sgd=OPTIMIZER, compiles=False, bfloat16=False
+):
     import torch
     import torch_networks
 
@@ -98,13 +101,15 @@ def torch_step(name, shape, channels_last=False, wrap=lambda model: model, sgd=O
                 layer.bias.data.zero_()
     layout = torch.channels_last if channels_last and len(shape) == 4 else torch.contiguous_format
     model = wrap(model.to(memory_format=layout))
+    model = torch.compile(model) if compiles else model
     optimizer = torch.optim.SGD(
         model.parameters(), sgd["learning_rate"], sgd["momentum"], weight_decay=sgd["wd"], fused=True
     )
 
     def step(batch):
         optimizer.zero_grad()
-        scores = model(torch.from_numpy(batch["data"]).contiguous(memory_format=layout))
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            scores = model(torch.from_numpy(batch["data"]).contiguous(memory_format=layout)).float()
         torch.nn.functional.cross_entropy(scores, torch.from_numpy(batch["softmax_label"]).long()).backward()
         optimizer.step()
         return scores.detach().softmax(1).numpy()
