@@ -1,5 +1,9 @@
 """The tuned kernels against the portable ones, which float64 always takes, on drawn geometry."""
 
+import os
+import platform
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -8,7 +12,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.backends.cpu import compiling, filtering, winograd
+from oarlock_engine.backends.cpu import bfloat16, compiling, filtering, tiles, winograd
+from oarlock_engine.backends.cpu.matrices import MatrixProduct
+from oarlock_engine.backends.cpu.widening import WidenedKernel
+from oarlock_engine.ir.arrays import BFLOAT16
 from oarlock_engine.ir.registry import OPERATORS, find_operator
 from tests.operators.case import Case, Draw, positive
 from tests.operators.cases.layers import convolution
@@ -167,3 +174,70 @@ def test_elementary_functions_over_all_of_float32(name):
         expected = evaluated(name, values.astype("float64")).astype("float32")
     # Far in its tail, GELU magnifies the rounding of its input's square.
     np.testing.assert_allclose(evaluated(name, values), expected, rtol=1e-6, atol=1e-8 if name == "gelu" else 1e-38)
+
+
+@pytest.mark.parametrize(("rows", "channels", "filters"), [(1, 1, 1), (7, 1201, 150), (531, 34, 47)])
+@pytest.mark.parametrize("turned", [(False, True), (False, False), (True, False)])
+def test_products_of_pairs_round_their_factors_and_nothing_else(rows, channels, filters, turned):
+    rng = np.random.default_rng(0)
+    sides = [rng.normal(size=shape).astype("f") for shape in ((rows, channels), (channels, filters))]
+    with mock.patch.object(tiles, "PAIRS_PAY", True):
+        product = MatrixProduct(rows, channels, filters, *turned, rounds=True)
+    stored = [side.T.copy() if turn else side for side, turn in zip(sides, turned)]
+    result, bias = np.ones((rows, filters), "f"), rng.normal(size=filters).astype("f")
+    product.bind(*stored, bias, result, [np.empty(*spec) for spec in product.scratch], True)()
+    left, right = (side.astype(BFLOAT16).astype("float64") for side in sides)
+    np.testing.assert_allclose(result, left @ right + bias + 1, atol=2e-4)
+
+
+def test_rounding_to_bfloat16():
+    bits = np.random.default_rng(0).integers(0, 2**32, 100_000, "uint32")
+    values = np.concatenate([bits, bits & 0xFFFF8000]).view("float32")
+    bfloat16.narrow(values, rounded := np.empty(len(values), "uint16"))
+    bfloat16.widen(rounded, widened := np.empty_like(values))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(widened, values.astype(BFLOAT16).astype("float32"))
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, "float16"], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [
+        convolution((2, 5, 6, 7), 4, (3, 3)),
+        Case("Convolution", (2, 6, 7, 5), (4, 3, 3, 5), (4,), kernel=(3, 3), num_filter=4, layout="NHWC"),
+        Case("FullyConnected", (7, 20), (9, 20), (9,), num_hidden=9),
+        Case("Pooling", (2, 5, 6, 7), kernel=(2, 2), pool_type="avg"),
+        Case("LayerNorm", (7, 20), (20,), (20,)),
+        Case("broadcast_mul", (7, 20), (7, 1)),
+    ],
+    ids=repr,
+)
+def test_half_precision_runs_on_the_float32_kernels(case, dtype):
+    op, arrays, *rest = arguments_of(case, dtype)
+    with mock.patch.object(
+        WidenedKernel, "bind_backward", autospec=True, side_effect=WidenedKernel.bind_backward
+    ) as bind:
+        found = run_case(mx, op, arrays, *rest, grad_req="add")
+    assert bind.called
+    expected = run_case(mx, op, [array.astype("float64") for array in arrays], *rest, grad_req="add")
+    assert_close(found, expected, 2e-2, dtypes=False)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The instruction is x86's.")
+@pytest.mark.parametrize("threads", [1], indirect=True)
+def test_the_instruction_for_pairs_compiles(tmp_path):
+    """For a CPU that has it, whichever this one is."""
+    code = """if True:
+        import numba, numpy as np
+        from oarlock_engine.backends.cpu import matrices
+        product = matrices.MatrixProduct(64, 64, 64, False, True, rounds=True)
+        left, right, result = (np.zeros((64, 64), "f") for _ in range(3))
+        matrices.in_turn = lambda *works: works[-1]
+        work = product.bind(left, right, matrices.NO_BIAS, result, [np.empty(*s) for s in product.scratch], False)
+        work.func.compile(signature := tuple(map(numba.typeof, work.args)))
+        assert "vdpbf16ps" in work.func.inspect_asm(signature)
+    """
+    cpu = {"NUMBA_CPU_NAME": "znver4", "NUMBA_CPU_FEATURES": "+avx512f,+avx512bf16,+sse4a"}
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path)}, check=True, timeout=120
+    )

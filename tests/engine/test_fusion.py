@@ -14,7 +14,7 @@ from oarlock_engine.backends.cpu import compiling
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.compiler.fusion import PATTERNS
 from oarlock_engine.compiler.planner import Mode, Planner
-from oarlock_engine.ir.arrays import BFLOAT16, FLOAT32
+from oarlock_engine.ir.arrays import FLOAT16, FLOAT32
 from oarlock_engine.ir.devices import HOST
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.runtime.executor import GraphExecutor
@@ -50,9 +50,9 @@ def check(symbol, values, fixed=(), is_train=True, half=None, grad_req="write"):
     for backend in (PortablyFused(HOST), type(backend_for(HOST))(HOST)):
         found, kernels = run(symbol, values, backend, fixed, is_train, half, grad_req)
         for result, right in zip(found, expected, strict=True):
-            np.testing.assert_allclose(result, right, atol=(0.06 if half else 2e-5) * max(1, np.abs(right).max()))
+            np.testing.assert_allclose(result, right, atol=(0.01 if half else 2e-5) * max(1, np.abs(right).max()))
     fused = [kernel for task, kernel in kernels if type(task.op) in dict(PATTERNS)]
-    assert half or "portable" not in fused
+    assert "portable" not in fused
     return Counter(task.op.name for task, _ in kernels)
 
 
@@ -183,7 +183,7 @@ def encoder(x, dropout):
     return F.LayerNorm(x + F.Dropout(dense(F.LeakyReLU(dense(x, 64), act_type="gelu"), 32), dropout))
 
 
-@pytest.mark.parametrize("half", [None, BFLOAT16])
+@pytest.mark.parametrize("half", [None, FLOAT16])
 @pytest.mark.parametrize("grad_req", ["write", "add"])
 def test_an_encoder_is_fused_in_any_precision(half, grad_req):
     ran = check(encoder(encoder(var("x"), 0.2), 0.1), {"x": (3, 9, 32)}, half=half, grad_req=grad_req)

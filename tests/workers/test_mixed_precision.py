@@ -48,7 +48,8 @@ def test_training_follows_float32_and_gives_float32_weights(dtype, ctx):
     wide, narrow = (fit(net, **settings, dtype=each) for each in ("float32", dtype))
     assert narrow.skipped_steps == 0
     assert_close(narrow.params, wide.params, 0.02)
-    assert not np.array_equal(narrow.params["conv_weight"], wide.params["conv_weight"])
+    if dtype == "float16" or ctx.device_type == "gpu":
+        assert not np.array_equal(narrow.params["conv_weight"], wide.params["conv_weight"])
 
 
 def linear(loss=mx.sym.MakeLoss):

@@ -32,6 +32,8 @@ class Backend:
     kernels: KernelTable = {}
     plans_kept: ClassVar[int] = PLANS_KEPT
     captures_graphs: ClassVar[bool] = False
+    stores_bfloat16: ClassVar[bool] = True
+    """If not, mixed precision in that type leaves the arrays float32, and only `rounds_products`."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -42,7 +44,8 @@ class Backend:
         """The first kernel that serves the site. `node` is what a warning calls it."""
         if type(site.op) not in self.kernels or not all(spec.size for spec in (*site.inputs, *site.outputs)):
             return self._portable(site)
-        key = (site.op, site.inputs, site.outputs, site.layouts, site.is_train, site.needs_grad, site.deterministic)
+        mode = site.is_train, site.deterministic, site.rounds_products
+        key = (site.op, site.inputs, site.outputs, site.layouts, site.needs_grad, mode)
         if (kernel := self._chosen.get(key)) is None:
             kernel = self._chosen[key] = self._first_that_serves(site, node)
         return kernel

@@ -30,6 +30,8 @@ class Site(Generic[Op]):
     needs_grad: tuple[bool, ...]
     deterministic: bool = False
     tuning: Tuning = dataclasses.field(default_factory=dict)
+    rounds_products: bool = False
+    """Its arrays are float32, but the factors of its products may be rounded to bfloat16."""
 
     def is_all(self, dtype: DType) -> bool:
         return all(spec.dtype == dtype for spec in self.inputs)

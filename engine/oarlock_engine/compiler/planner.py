@@ -17,7 +17,7 @@ from oarlock_engine.compiler.pruning import trace_gradients
 from oarlock_engine.compiler.schedule import schedule
 from oarlock_engine.compiler.steps import Target
 from oarlock_engine.compiler.tasks import Slot, lower
-from oarlock_engine.ir.arrays import FLOAT32, DType, Shape, Spec
+from oarlock_engine.ir.arrays import BFLOAT16, FLOAT32, DType, Shape, Spec
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.inference import complete_shapes, infer_dtypes
@@ -90,7 +90,8 @@ class Planner:
         dtypes = infer_dtypes(self.graph, self._dtypes, FLOAT32, shapes) if self._has_indices else self._entry_dtypes
         specs = {entry: Spec(shapes[entry], dtype) for entry, dtype in dtypes.items()}
         lowered = lower(self.graph, specs, {name: spec.dtype for name, spec in bound.items()})
-        if self._mode.half is not None:
+        only_rounds = self._mode.half == BFLOAT16 and not self.backend.stores_bfloat16
+        if self._mode.half is not None and not only_rounds:
             precision.narrow(lowered, self._mode.half)
             precision.narrow_feeds(lowered, dict(request.fed).keys() - grad_req.keys(), self._mode.half)
         if scale is not None:
@@ -104,6 +105,7 @@ class Planner:
             self.backend if request.aligned else portable_backend(self.device),
             request.is_train,
             self._mode.deterministic,
+            only_rounds,
         )
         fuse(lowered, target.backend.kernels)
         with self.device.active():

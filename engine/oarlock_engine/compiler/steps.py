@@ -22,6 +22,7 @@ class Target(NamedTuple):
     backend: Backend
     is_train: bool
     deterministic: bool
+    rounds_products: bool = False
 
     def kernel(
         self, task: NodeTask, inputs: Sequence[Value], needs_grad: tuple[bool, ...] | None = None
@@ -35,6 +36,7 @@ class Target(NamedTuple):
             self.is_train,
             needs_grad or (False,) * len(task.inputs),
             self.deterministic,
+            rounds_products=self.rounds_products and task.op.precision == "half",
         )
         return self.backend.dispatch(site, task.label)
 

@@ -1,5 +1,7 @@
 """The CPU's table of kernels."""
 
+from typing import Any
+
 import oarlock_engine.operators  # noqa: F401 (registers them)
 from oarlock_engine.backends.backend import Backend, KernelTable
 from oarlock_engine.backends.cpu.attention import BlockedAttention
@@ -20,6 +22,9 @@ from oarlock_engine.backends.cpu.recurrent import SteppedRecurrent
 from oarlock_engine.backends.cpu.roi_pooling import CompiledROIPooling
 from oarlock_engine.backends.cpu.softmax import RowwiseSoftmax
 from oarlock_engine.backends.cpu.taps import LanewiseTaps
+from oarlock_engine.backends.cpu.widening import WidenedKernel, in_single_precision
+from oarlock_engine.backends.kernel import Kernel, Site
+from oarlock_engine.backends.portable import PortableKernel
 from oarlock_engine.ir.registry import OPERATORS, find_operator
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm
@@ -49,3 +54,10 @@ KERNELS: KernelTable = {
 class CpuBackend(Backend):
     name = "cpu"
     kernels = KERNELS
+    stores_bfloat16 = False
+
+    def _first_that_serves(self, site: Site[Any], node: str) -> Kernel[Any]:
+        if (wide := in_single_precision(site)) is None:
+            return super()._first_that_serves(site, node)
+        inner = self.dispatch(wide, node)
+        return self._portable(site) if type(inner) is PortableKernel else WidenedKernel(site, inner)

@@ -120,10 +120,11 @@ class TiledFullyConnected(_Layer):
         self.input_layouts = [Layout.PLAIN] * len(site.inputs)
         self._weight_shape = filters, channels = site.inputs[1].shape[:2]
         rows = site.inputs[0].size // channels
+        product = functools.partial(MatrixProduct, rounds=site.rounds_products)
         self._take(
-            MatrixProduct(rows, channels, filters, left_turned=False, right_turned=True),
-            site.needs_grad[0] and MatrixProduct(rows, filters, channels, left_turned=False, right_turned=False),
-            site.needs_grad[1] and MatrixProduct(filters, rows, channels, left_turned=True, right_turned=False),
+            product(rows, channels, filters, left_turned=False, right_turned=True),
+            site.needs_grad[0] and product(rows, filters, channels, left_turned=False, right_turned=False),
+            site.needs_grad[1] and product(filters, rows, channels, left_turned=True, right_turned=False),
         )
 
     def _rows(self, array: Array, side: int) -> Array:

@@ -1,16 +1,19 @@
 """Products of plain matrices, for FullyConnected and pointwise convolution."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from oarlock_engine.backends.cpu.compiling import PRODUCTS_PER_ELEMENT, compiled, shares, together
+from oarlock_engine.backends.cpu import tiles
+from oarlock_engine.backends.cpu.bfloat16 import pair_columns, pair_rows
+from oarlock_engine.backends.cpu.compiling import PRODUCTS_PER_ELEMENT, compiled, shares, spans, together
 from oarlock_engine.backends.cpu.lanes import WIDTH, at, whole_lanes
 from oarlock_engine.backends.cpu.panels import pack_columns, pack_rows, panel_floats
 from oarlock_engine.backends.cpu.products import MOST_DEPTH, MOST_PARTS, RIGHT_FLOATS, multiply
 from oarlock_engine.backends.cpu.tiles import MOST_PANELS
-from oarlock_engine.backends.kernel import Work
-from oarlock_engine.ir.arrays import FLOAT32, Array, Spec
+from oarlock_engine.backends.kernel import Work, in_turn
+from oarlock_engine.ir.arrays import FLOAT32, Array, Shape, Spec
 
 NO_BIAS = np.empty(0, FLOAT32)
 _ROWS_AT_A_TIME = 96
@@ -58,9 +61,19 @@ def _multiply_part(
 
 
 class MatrixProduct:
-    """(height, depth) times (depth, width). A side that is `turned` is stored as its transpose."""
+    """(height, depth) times (depth, width). A side that is `turned` is stored as its transpose.
 
-    def __init__(self, height: int, depth: int, width: int, left_turned: bool, right_turned: bool) -> None:
+    If it `rounds`, and the CPU gains by it, both sides are first copied as pairs of bfloat16.
+    """
+
+    def __init__(
+        self, height: int, depth: int, width: int, left_turned: bool, right_turned: bool, rounds: bool = False
+    ) -> None:
+        self._pairing: list[tuple[Any, Shape]] = []
+        if rounds and tiles.PAIRS_PAY:
+            depth = -(-depth // 2)
+            sides = (left_turned, height), (not right_turned, width)
+            self._pairing = [(pair_rows, (depth, n)) if down else (pair_columns, (n, depth)) for down, n in sides]
         steps = -(-depth // (_TURNED_DEPTH if left_turned else MOST_DEPTH))
         part, tile = min(depth, whole_lanes(-(-depth // steps))), MOST_PANELS * WIDTH
         block, panel = max(1, RIGHT_FLOATS // (part * tile)) * tile, panel_floats(part)
@@ -79,11 +92,19 @@ class MatrixProduct:
             self._bounds = [(0, height, p.start * tile, min(p.stop * tile, width)) for p in parts]
         widths = (len(rows) * left_turned, min(block, width))
         self.scratch = [Spec((len(parts), -(-each // WIDTH) * panel), FLOAT32) for each in widths]
+        self.scratch += [Spec(shape, FLOAT32) for _, shape in self._pairing]
 
     def bind(self, left: Array, right: Array, bias: Array, result: Array, scratch: list[Array], adds: bool) -> Work:
-        return together([
+        works = []
+        if self._pairing:
+            *scratch, left_pairs, right_pairs = (array.view(np.uint32) for array in scratch)
+            for (loop, _), side, pairs in zip(self._pairing, (left, right), (left_pairs, right_pairs)):
+                works.append(together([functools.partial(loop, side, pairs, s) for s in spans(len(pairs), side.size)]))
+            left, right = left_pairs, right_pairs
+        product = together([
             functools.partial(
                 _multiply_part, left, right, bias, result, *own, *self._tables, bounds, *self._settings, adds
             )
             for bounds, *own in zip(self._bounds, *scratch)
         ])  # fmt: skip
+        return in_turn(*works, product) if works else product

@@ -17,6 +17,7 @@ from oarlock_engine.backends.cpu.lanes import (
     INT32,
     VECTOR,
     WIDTH,
+    emit_call,
     emit_load,
     emit_multiply_add,
     emit_prefetch,
@@ -29,12 +30,14 @@ _OFFSETS = types.CPointer(_INT)
 _INDEX = ir.IntType(64)
 
 
-def _has_wide_registers() -> bool:
+def _cpu_has(feature: str) -> bool:
     features = numba.config.CPU_FEATURES
-    return "+avx512f" in (binding.get_host_cpu_features().flatten() if features is None else features)
+    return f"+{feature}" in (binding.get_host_cpu_features().flatten() if features is None else features)
 
 
-_WIDE = _has_wide_registers()
+_WIDE, _HAS_PAIRS = _cpu_has("avx512f"), _cpu_has("avx512bf16")
+PAIRS_PAY = _HAS_PAIRS and _cpu_has("sse4a")
+"""AMD's CPUs, which that feature marks, multiply pairs of bfloat16 at twice the rate of float32. Intel's do not."""
 _HEIGHTS = {1: 8, 2: 8, 3: 8, 4: 6} if _WIDE else {1: 6}
 """The rows of a tile, by its panels. With the right side and one broadcast value, it must fit in the registers."""
 MOST_PANELS = max(_HEIGHTS)
@@ -44,7 +47,10 @@ LANEWISE_ROWS = 9 if _WIDE else 5
 
 
 def _strip_product(heights: dict[int, int], lanewise: bool) -> Any:
-    """An intrinsic for the product that `products` describes, over as many columns as one tile has."""
+    """An intrinsic for the product that `products` describes, over as many columns as one tile has.
+
+    Sides of uint32 hold in each word two bfloat16 that follow each other in the sum.
+    """
 
     @intrinsic
     def product(
@@ -53,6 +59,7 @@ def _strip_product(heights: dict[int, int], lanewise: bool) -> Any:
         accumulate: Any,
     ) -> Any:  # fmt: skip
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            add = emit_multiply_add if source == FLOATS else _emit_pair_products
             height, width = args[2], args[8]
             needed = builder.sdiv(builder.add(width, _INDEX(WIDTH - 1)), _INDEX(WIDTH))
             for panels, tile_rows in heights.items():
@@ -60,22 +67,22 @@ def _strip_product(heights: dict[int, int], lanewise: bool) -> Any:
                     builder.if_then(builder.icmp_signed("==", needed, _INDEX(panels))),
                     cgutils.for_range_slice(builder, _INDEX(0), height, _INDEX(tile_rows)) as (first, _),
                 ):
-                    builder.call(_tile_function(builder.module, args, tile_rows, panels, lanewise), [*args, first])
+                    builder.call(_tile_function(builder.module, args, tile_rows, panels, lanewise, add), [*args, first])
 
-        sides = (FLOATS, _OFFSETS, _INT, _OFFSETS, _INT), (FLOATS, _INT, _INT, _INT, FLOATS, types.boolean)
+        sides = (source, _OFFSETS, _INT, _OFFSETS, _INT), (source, _INT, _INT, _INT, FLOATS, types.boolean)
         return types.none(*sides[0], *sides[1], FLOATS, _OFFSETS, _INT, types.boolean), generate
 
     return product
 
 
-def _tile_function(module: Any, args: Any, tile_rows: int, panels: int, lanewise: bool) -> Any:
+def _tile_function(module: Any, args: Any, tile_rows: int, panels: int, lanewise: bool, add: Any) -> Any:
     """A function of its own, so that the loops around it do not take its registers."""
     kind = ir.FunctionType(ir.VoidType(), [*(each.type for each in args), _INDEX])
-    function = ir.Function(module, kind, module.get_unique_name(f"tile_{tile_rows}_{panels}_{lanewise}"))
+    function = ir.Function(module, kind, module.get_unique_name(f"tile_{tile_rows}_{panels}_{lanewise}_{add.__name__}"))
     function.linkage = "linkonce_odr"
     function.attributes.add("noinline")
     builder = ir.IRBuilder(function.append_basic_block())
-    _emit_tile(builder, function.args[:-1], function.args[-1], tile_rows, panels, lanewise)
+    _emit_tile(builder, function.args[:-1], function.args[-1], tile_rows, panels, lanewise, add)
     builder.ret_void()
     return function
 
@@ -97,7 +104,29 @@ def _in_order(builder: Any, vector: Any) -> Any:
     return builder.asm(ir.FunctionType(VECTOR, [VECTOR]), "", "=v,0,~{memory}", [vector], side_effect=True)
 
 
-def _emit_tile(builder: Any, args: Any, first: Any, tile_rows: int, panels: int, lanewise: bool) -> None:
+class _BFloatType(ir.Type):
+    """LLVM has it, and llvmlite does not."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_PAIRS = ir.VectorType(_BFloatType(), 2 * WIDTH)
+
+
+def _emit_pair_products(builder: Any, first: Any, second: Any, total: Any) -> Any:
+    """Other CPUs have the same sums spelt out, so that all else about pairs is tested on them too."""
+    if _HAS_PAIRS:
+        sides = (builder.bitcast(side, _PAIRS) for side in (first, second))
+        return emit_call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, [total, *sides])
+    words = ir.VectorType(INT32, WIDTH)
+    for take, amount in ((builder.and_, -(2**16)), (builder.shl, 16)):
+        left, right = (take(builder.bitcast(side, words), words([amount] * WIDTH)) for side in (first, second))
+        total = emit_multiply_add(builder, builder.bitcast(left, VECTOR), builder.bitcast(right, VECTOR), total)
+    return total
+
+
+def _emit_tile(builder: Any, args: Any, first: Any, tile_rows: int, panels: int, lanewise: bool, add: Any) -> None:
     source, rows, height, columns, depth, right, right_step, right_panel, width = args[:9]
     bias, biased, result, result_rows, result_panel, accumulate = args[9:]
 
@@ -143,7 +172,7 @@ def _emit_tile(builder: Any, args: Any, first: Any, tile_rows: int, panels: int,
             value = emit_load(builder, address) if lanewise else repeated(builder, builder.load(address))
             for panel, factor in enumerate(factors):
                 total = sums[row, panel]
-                added = emit_multiply_add(builder, value, factor, builder.load(total))
+                added = add(builder, value, factor, builder.load(total))
                 builder.store(_in_order(builder, added) if panels > 2 else added, total)
 
     places = targets()
@@ -178,7 +207,7 @@ def transpose(typing: Any, source: Any, step: Any, target: Any) -> Any:
         for row, vector in enumerate(vectors):
             emit_store(builder, builder.gep(target, [_INDEX(row * WIDTH)]), vector)
 
-    return types.none(FLOATS, _INT, FLOATS), generate
+    return types.none(source, _INT, target), generate
 
 
 def two_sided(matrix: np.ndarray) -> Any:
