@@ -220,3 +220,15 @@ def test_a_chain_broadcasts_over_channels_last_data(gate):
 def test_a_result_that_is_needed_elsewhere_ends_a_chain():
     inner = F.exp(var("x") * 0.5)
     assert check(F.Group([F.tanh(inner * 2), inner]), {"x": (5, 7)}) == {"elementwise chain": 2}
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+@pytest.mark.parametrize(
+    ("shape", "temperature", "options"), [((5, 37), None, {}), ((2, 3, 16), 0.7, {"keepdims": True, "mode": "wrap"})]
+)
+def test_a_cross_entropy_is_one_task(shape, temperature, options, grad_req):
+    scores = var("scores")
+    labels = np.random.default_rng(0).integers(-3, shape[-1] + 3, shape[:-1])
+    loss = F.pick(F.log_softmax(scores, temperature=temperature), var("labels"), **options)
+    ran = check(F.Group([loss, F.sum(scores)]), {"scores": shape, "labels": labels}, ["labels"], grad_req=grad_req)
+    assert ran["log_softmax with its pick"] == 1

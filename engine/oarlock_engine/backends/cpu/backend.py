@@ -6,6 +6,7 @@ import oarlock_engine.operators  # noqa: F401 (registers them)
 from oarlock_engine.backends.backend import Backend, KernelTable
 from oarlock_engine.backends.cpu.attention import BlockedAttention
 from oarlock_engine.backends.cpu.batch_norm import RowwiseBatchNorm
+from oarlock_engine.backends.cpu.cross_entropy import RowwiseCrossEntropy
 from oarlock_engine.backends.cpu.dropout import HashedDropout
 from oarlock_engine.backends.cpu.elementwise import LanewiseChain
 from oarlock_engine.backends.cpu.embedding import RowwiseEmbedding
@@ -29,6 +30,7 @@ from oarlock_engine.ir.registry import OPERATORS, find_operator
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm
 from oarlock_engine.operators.nn.fused_layers import ResidualNorm
+from oarlock_engine.operators.nn.fused_loss import PickedLogSoftmax
 from oarlock_engine.operators.nn.taps import TapOperator
 from oarlock_engine.operators.sequence.fused_attention import Attention
 
@@ -44,6 +46,7 @@ KERNELS: KernelTable = {
     find_operator("Embedding"): [RowwiseEmbedding],
     find_operator("RNN"): [SteppedRecurrent],
     Attention: [BlockedAttention],
+    PickedLogSoftmax: [RowwiseCrossEntropy],
     **{operator: [RowwiseLayerNorm] for operator in (find_operator("LayerNorm"), ResidualNorm)},
     **{find_operator(name): [RowwiseSoftmax] for name in ("softmax", "softmin", "log_softmax")},
     Chain: [LanewiseChain],

@@ -43,6 +43,8 @@ _HEIGHTS = {1: 8, 2: 8, 3: 8, 4: 6} if _WIDE else {1: 6}
 MOST_PANELS = max(_HEIGHTS)
 STRIP_ROWS = 24
 """A multiple of every height."""
+_LEAST_ROWS = 4
+"""Without AVX-512, a tile of so many still keeps the multipliers busy, and ends a strip with less waste."""
 LANEWISE_ROWS = 9 if _WIDE else 5
 
 
@@ -63,16 +65,30 @@ def _strip_product(heights: dict[int, int], lanewise: bool) -> Any:
             height, width = args[2], args[8]
             needed = builder.sdiv(builder.add(width, _INDEX(WIDTH - 1)), _INDEX(WIDTH))
             for panels, tile_rows in heights.items():
-                with (
-                    builder.if_then(builder.icmp_signed("==", needed, _INDEX(panels))),
-                    cgutils.for_range_slice(builder, _INDEX(0), height, _INDEX(tile_rows)) as (first, _),
-                ):
-                    builder.call(_tile_function(builder.module, args, tile_rows, panels, lanewise, add), [*args, first])
+                with builder.if_then(builder.icmp_signed("==", needed, _INDEX(panels))):
+                    runs = [(_INDEX(0), height, tile_rows)]
+                    if not (_WIDE or lanewise):
+                        split = _rows_for_full_tiles(builder, height, tile_rows)
+                        runs = [(_INDEX(0), split, tile_rows), (split, height, _LEAST_ROWS)]
+                    for start, stop, count in runs:
+                        tile = _tile_function(builder.module, args, count, panels, lanewise, add)
+                        with cgutils.for_range_slice(builder, start, stop, _INDEX(count)) as (first, _):
+                            builder.call(tile, [*args, first])
 
         sides = (source, _OFFSETS, _INT, _OFFSETS, _INT), (source, _INT, _INT, _INT, FLOATS, types.boolean)
         return types.none(*sides[0], *sides[1], FLOATS, _OFFSETS, _INT, types.boolean), generate
 
     return product
+
+
+def _rows_for_full_tiles(builder: Any, height: Any, tile_rows: int) -> Any:
+    """The rest, which may be nothing, fills one or two of the least tiles better."""
+    rest = builder.srem(height, _INDEX(tile_rows))
+    longer = builder.add(rest, _INDEX(tile_rows))
+    takes_two = builder.and_(builder.icmp_signed(">", rest, _INDEX(0)), builder.icmp_signed("<=", longer, height))
+    takes_two = builder.and_(takes_two, builder.icmp_signed("<=", longer, _INDEX(2 * _LEAST_ROWS)))
+    one = builder.select(builder.icmp_signed("<=", rest, _INDEX(_LEAST_ROWS)), rest, _INDEX(0))
+    return builder.sub(height, builder.select(takes_two, longer, one))
 
 
 def _tile_function(module: Any, args: Any, tile_rows: int, panels: int, lanewise: bool, add: Any) -> Any:

@@ -9,7 +9,7 @@ from oarlock_engine.ir.operator import Arrays, Call, IndexRange, Operator, Parti
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
 from oarlock_engine.operators.math.sums import scattered
-from oarlock_engine.operators.nn.labels import as_indices, check_on_host, positions_along
+from oarlock_engine.operators.nn.labels import as_indices, check_on_host
 from oarlock_engine.support.errors import EngineError
 
 
@@ -146,14 +146,15 @@ class Pick(Operator):
         return [self._picked_shape(shapes[0], self.keepdims)]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [call.xp.take_along_axis(inputs[0], self._chosen(call, inputs[1]), self.axis % inputs[0].ndim)]
+        return [call.xp.take_along_axis(inputs[0], self.chosen(call, inputs[1]), self.axis % inputs[0].ndim)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        shape, chosen = call.inputs[0].shape, self._chosen(call, inputs[1])
-        positions = positions_along(call.xp, shape[self.axis], self.axis % len(shape), len(shape))
-        return [call.xp.where(positions == chosen, grads[0].reshape(chosen.shape), 0)]
+        shape, chosen = call.inputs[0].shape, self.chosen(call, inputs[1])
+        spread = call.xp.zeros(shape, grads[0].dtype)
+        call.xp.put_along_axis(spread, chosen, grads[0].reshape(chosen.shape), self.axis % len(shape))
+        return [spread]
 
-    def _chosen(self, call: Call, index: Array) -> Array:
+    def chosen(self, call: Call, index: Array) -> Array:
         shape = call.inputs[0].shape
         return _in_range(call.xp, index, shape[self.axis], self.mode).reshape(self._picked_shape(shape, True))
 
