@@ -18,7 +18,7 @@ from rich.text import Text
 
 from oarlock import _text
 from oarlock._errors import OarlockError
-from oarlock._records import EpochResult, Event, JobStatus, Progress, StateChange
+from oarlock._records import EpochResult, Event, JobStatus, Progress, StateChange, Waiting
 
 _SECONDS_BETWEEN_PLAIN_LINES = 10.0
 _SECONDS_BETWEEN_POLLS = 1.0
@@ -120,6 +120,8 @@ class Display:
                 self._show_progress(at, event)
             case EpochResult():
                 self._print(_text.epoch_summary(event))
+            case Waiting():
+                self._print(event.reason)
 
     def _show_state(self, change: StateChange) -> None:
         self._pace, self._now = Pace(), Spinner("dots", change.state)

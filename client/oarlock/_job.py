@@ -64,7 +64,7 @@ class Job:
         return _records.job_status(self._fetch())
 
     def events(self, follow: bool = True) -> Iterator[Event]:
-        """Each `StateChange`, `Progress` and `EpochResult` from the start; with `follow`, until the job ends."""
+        """Each `StateChange`, `Progress`, `EpochResult` and `Waiting` from the start; with `follow`, to the end."""
         return (event for _, event in self._timed_events(follow, None if follow else CALL_SECONDS))
 
     def logs(self, follow: bool = False, tail: int | None = None) -> Iterator[LogLine]:

@@ -45,6 +45,13 @@ class EpochResult:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Waiting:
+    """A running job is held up by something that will pass, such as the compiling of kernels on a new machine."""
+
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class LogLine:
     worker: int
     text: str
@@ -91,9 +98,11 @@ class JobStatus:
     """What can be downloaded, with the bytes of each."""
     kernels: dict[str, dict[str, int]]
     """For each operator, how many of its nodes each kernel runs. The names are for people, and may change."""
+    waiting: str = ""
+    """The reason of the latest `Waiting`, until the job goes on."""
 
 
-Event = StateChange | Progress | EpochResult
+Event = StateChange | Progress | EpochResult | Waiting
 
 
 def state_name(state: int) -> str:
@@ -131,6 +140,8 @@ def event(message: pb.Event) -> Event | None:
             return _progress(message.progress)
         case "epoch":
             return epoch_result(message.epoch)
+        case "waiting":
+            return Waiting(reason=message.waiting.reason)
     return None
 
 
@@ -164,4 +175,5 @@ def job_status(job: pb.Job) -> JobStatus:
         failure=failure(job.failure) if job.HasField("failure") else None,
         files={file.name: file.size for file in job.files},
         kernels=kernels,
+        waiting=job.waiting,
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange
+from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange, Waiting
 
 if TYPE_CHECKING:
     from oarlock_jobs.porting.findings import Obstacle
@@ -29,6 +29,7 @@ def summary(job: JobStatus) -> Json:
         "kind": job.kind,
         "state": job.state,
         "detail": job.detail,
+        "waiting": job.waiting,
         "priority": job.priority,
         "workers": job.workers,
         "min_workers": job.min_workers,
@@ -60,6 +61,8 @@ def event(at: datetime, event: Event) -> Json:
             kind, fields = "progress", _progress(event)
         case EpochResult():
             kind, fields = "epoch", _epoch(event)
+        case Waiting():
+            kind, fields = "waiting", {"reason": event.reason}
     return {"type": kind, "time": _time(at), **fields}
 
 

@@ -56,6 +56,8 @@ def _detail(job: JobStatus) -> str:
     """Why it waits or failed, or else how well it does."""
     if job.state in ("queued", "starting", "failed"):
         return job.detail
+    if job.waiting:
+        return job.waiting
     scores = job.last_epoch.metrics if job.last_epoch else {}
     role = "validation" if "validation" in scores else "train"
     parts = [f"{role}: {_text.listed(scores[role])}"] if scores.get(role) else []
@@ -70,6 +72,7 @@ def _facts(job: JobStatus) -> list[tuple[str, str]]:
         ("Name", job.name),
         ("State", job.state),
         ("Runs on" if job.state == "running" else "Detail", "" if job.failure else job.detail),
+        ("Waiting", job.waiting),
         ("Workers", f"{job.workers}" + f", or as few as {job.min_workers}" * (0 < job.min_workers < job.workers)),
         ("Shards", str(job.shards)),
         ("Priority", str(job.priority)),

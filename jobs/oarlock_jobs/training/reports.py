@@ -43,6 +43,11 @@ class CannotGiveWay:
 
 
 @dataclasses.dataclass(frozen=True)
+class Waiting:
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
 class LogText:
     """Lines that a worker printed."""
 
@@ -71,5 +76,5 @@ class Stopped:
     remark: str = ""
 
 
-Report = Started | ProgressReport | EpochReport | Kernels | CannotGiveWay | LogText
+Report = Started | ProgressReport | EpochReport | Kernels | CannotGiveWay | Waiting | LogText
 Outcome = Finished | Stopped | Failed

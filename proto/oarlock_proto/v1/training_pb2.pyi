@@ -191,7 +191,7 @@ class OptionList(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind", "min_workers", "running_workers", "checkpoint_step", "restarts")
+    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind", "min_workers", "running_workers", "checkpoint_step", "restarts", "waiting")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -212,6 +212,7 @@ class Job(_message.Message):
     RUNNING_WORKERS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_STEP_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     state: JobState
@@ -232,7 +233,8 @@ class Job(_message.Message):
     running_workers: int
     checkpoint_step: int
     restarts: int
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ..., min_workers: _Optional[int] = ..., running_workers: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., restarts: _Optional[int] = ...) -> None: ...
+    waiting: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ..., min_workers: _Optional[int] = ..., running_workers: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., restarts: _Optional[int] = ..., waiting: _Optional[str] = ...) -> None: ...
 
 class KernelUses(_message.Message):
     __slots__ = ("uses",)
@@ -330,8 +332,14 @@ class Checkpoint(_message.Message):
     step: int
     def __init__(self, step: _Optional[int] = ...) -> None: ...
 
+class Waiting(_message.Message):
+    __slots__ = ("reason",)
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    def __init__(self, reason: _Optional[str] = ...) -> None: ...
+
 class Event(_message.Message):
-    __slots__ = ("sequence", "time", "state", "progress", "epoch", "kernels", "checkpoint")
+    __slots__ = ("sequence", "time", "state", "progress", "epoch", "kernels", "checkpoint", "waiting")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -339,6 +347,7 @@ class Event(_message.Message):
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     time: _timestamp_pb2.Timestamp
     state: StateChange
@@ -346,7 +355,8 @@ class Event(_message.Message):
     epoch: EpochResult
     kernels: KernelUses
     checkpoint: Checkpoint
-    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[StateChange, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
+    waiting: Waiting
+    def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., state: _Optional[_Union[StateChange, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., waiting: _Optional[_Union[Waiting, _Mapping]] = ...) -> None: ...
 
 class LogChunk(_message.Message):
     __slots__ = ("sequence", "worker", "text")

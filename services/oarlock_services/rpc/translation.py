@@ -95,7 +95,9 @@ def state_event(state: pb.JobState, detail: str = "", workers: int = 0) -> pb.Ev
     return pb.Event(state=pb.StateChange(state=state, detail=detail, workers=workers))
 
 
-def report_event(report: reports.ProgressReport | reports.EpochReport | reports.Kernels) -> pb.Event:
+def report_event(report: reports.ProgressReport | reports.EpochReport | reports.Kernels | reports.Waiting) -> pb.Event:
+    if isinstance(report, reports.Waiting):
+        return pb.Event(waiting=pb.Waiting(reason=report.reason))
     if isinstance(report, reports.Kernels):
         uses = [
             pb.KernelUse(operator=operator, kernel=kernel, nodes=count)

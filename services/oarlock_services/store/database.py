@@ -278,7 +278,15 @@ class JobStore:
 
     def _apply(self, job: pb.Job, event: pb.Event) -> pb.Job:
         event.time.GetCurrentTime()
-        match event.WhichOneof("kind"):
+        kind = event.WhichOneof("kind")
+        if kind in ("progress", "epoch", "state"):
+            job.waiting = ""
+        match kind:
+            case "waiting":
+                # Each worker tells of it.
+                if job.waiting == event.waiting.reason:
+                    return job
+                job.waiting = event.waiting.reason
             case "progress":
                 job.progress.CopyFrom(event.progress)
             case "epoch":

@@ -12,6 +12,7 @@ from oarlock_engine.ir.devices import HOST, Device, cuda_device
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.probes.finite import FiniteGuard
 from oarlock_engine.support.host_memory import keep_freed_memory
+from oarlock_engine.support.notices import send_notices_to
 from oarlock_mx._aliasing import SHIM_FOLDER
 from oarlock_mx._launch import Launch, start_as
 from oarlock_mx._legacy import restore_removed_names
@@ -38,6 +39,8 @@ class Follower:
         """From now on, threads of its own run what the script sends. This gives where, and its process's id."""
         sys.path.append(str(SHIM_FOLDER))
         keep_freed_memory()
+        # The script's own process needs the same kernels, and says so.
+        send_notices_to(None)
         # Whichever GPU an operator names is this worker's.
         start_as(Launch(self._device_kind, 1))
         self._network = ScriptNetwork(self._rank, prefix, deadline, functools.cache(self._device))

@@ -16,6 +16,7 @@ import ray
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.parallel.exchange import Exchange, SoloExchange
 from oarlock_engine.support.errors import EngineError
+from oarlock_engine.support.notices import send_notices_to
 from oarlock_jobs.shipping import moved_names
 from oarlock_jobs.shipping.archive import unpack
 from oarlock_jobs.shipping.arrival import explain_missing
@@ -24,7 +25,7 @@ from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.recipe import Recipe
 from oarlock_jobs.training.checkpoint import Checkpoint
 from oarlock_jobs.training.checkpoint_store import CheckpointPosition, CheckpointStore
-from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped
+from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped, Waiting
 from oarlock_jobs.training.trainer import TrainingLoop, gradient_layout
 from oarlock_workers.actors.follower import Follower
 from oarlock_workers.actors.output_log import LogPiece, capture_output, read_output
@@ -141,6 +142,7 @@ class Worker(Follower):
             return file.read(size)
 
     def _train(self, spec: JobSpec, inputs: Path, start: Path | None, kvstore: Any, limits: Limits) -> bool:
+        send_notices_to(lambda reason: self._reports.append(Waiting(reason)))
         device = self._device()
         recipe = spec.build(inputs, self._load_code(inputs))
         with contextlib.closing(self._exchange(recipe, device, kvstore, limits.step_seconds)) as exchange:
