@@ -21,11 +21,26 @@ def test_the_next_item_is_made_unasked_and_its_error_comes_in_its_turn():
         reached.set()
         raise KeyError("second")
 
-    items = prefetched(source())
+    items = prefetched(source(), 10)
     assert next(items) == 0
     assert reached.wait(10)
     with pytest.raises(KeyError, match="second"):
         next(items)
+
+
+def test_an_item_that_never_comes_is_an_error_that_says_where_the_reader_is():
+    freed, began = threading.Event(), threading.Event()
+
+    def source():
+        yield 0
+        began.set()
+        yield freed.wait(20)
+
+    items = prefetched(source(), 1)
+    assert next(items) == 0 and began.wait(10)
+    with pytest.raises(TimeoutError, match=r"(?s)No batch was read within 1 s.*freed.wait"):
+        next(items)
+    freed.set()
 
 
 def test_closing_waits_for_no_stuck_read_and_fails_those_behind_it():

@@ -23,7 +23,7 @@ def test_each_part_gets_its_own_time_and_validation_gets_none(monkeypatch):
         def update(self, *arguments):
             spent.append(10)
 
-    def slow_batches(batches):
+    def slow_batches(batches, seconds):
         for batch in batches:
             spent.append(7)
             yield batch

@@ -29,9 +29,9 @@ class PendingRead(Generic[T]):
         self._pid, self._ended, self._thread = os.getpid(), threading.Event(), 0
         self._error: BaseException | None = EngineError("Reading ahead does not survive a fork. Call reset first.")
 
-    def wait(self, seconds: float | None) -> bool:
+    def wait(self, seconds: float) -> bool:
         """False if it is still under way after so long."""
-        return self._pid != os.getpid() or self._ended.wait(seconds)
+        return self._pid != os.getpid() or self._ended.wait(min(seconds, threading.TIMEOUT_MAX))
 
     def result(self) -> T:
         """After `wait`: what the call gave, or its exception."""
@@ -121,12 +121,16 @@ class ReadAhead(Iterator[T]):
         return self._started.popleft()
 
 
-def prefetched(items: Iterator[T]) -> Iterator[T]:
+def prefetched(items: Iterator[T], seconds: float) -> Iterator[T]:
     """The same items, each made on another thread while the one before it is in use. None of them may be None."""
     pool = ReaderPool(1)
     try:
         upcoming = pool.start(lambda: next(items, None))
-        while upcoming.wait(None) and (item := upcoming.result()) is not None:
+        while True:
+            if not upcoming.wait(seconds):
+                raise TimeoutError(f"No batch was read within {seconds:g} s. The reader is here:\n{upcoming.stack()}")
+            if (item := upcoming.result()) is None:
+                return
             upcoming = pool.start(lambda: next(items, None))
             yield item
     finally:

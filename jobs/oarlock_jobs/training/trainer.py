@@ -26,6 +26,7 @@ from oarlock_engine.runtime.transfers import Parts, inbox_for
 from oarlock_engine.support.errors import EngineError
 from oarlock_jobs.spec.arguments import custom_operators
 from oarlock_jobs.spec.data import ArraySource, Batch, Feeds, JobData, Purpose
+from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.parameters import starting_values
 from oarlock_jobs.spec.recipe import Recipe
 from oarlock_jobs.spec.scoring import Note, Scoreboard
@@ -38,6 +39,8 @@ from oarlock_mx._updating import WeightUpdater
 from oarlock_mx.context import Context
 
 _SHORTEST_REPORT_GAP, _LONGEST_REPORT_GAP = 0.25, 10.0
+_SUPERVISORS_HEAD_START = 60.0
+"""It takes a stuck read for a stall, and has the job tried again. So its deadline passes first."""
 Staged = AbstractContextManager[Parts]
 
 
@@ -62,9 +65,11 @@ class TrainingLoop:
         checkpoints: CheckpointStore,
         outputs: Path,
         start: Checkpoint | None = None,
+        step_seconds: float = Limits.step_seconds,
     ) -> None:
         """Rank 0 writes the `checkpoints`, the last with the trained model, and a profile in `outputs`."""
         self._checkpoints = checkpoints
+        self._read_seconds = step_seconds + _SUPERVISORS_HEAD_START
         self._recipe = recipe
         self._settings = settings = recipe.settings
         self._device = device
@@ -258,7 +263,7 @@ class TrainingLoop:
                     model.check_values(feeds, batch.indices[shard])
             return batch, self._inbox.stage(list(batch.feeds.values()))
 
-        return prefetched(map(checked_and_staged, batches))
+        return prefetched(map(checked_and_staged, batches), self._read_seconds)
 
     def _shard_batches(self, batch: Batch, parts: Parts, purpose: Purpose, step: int) -> list[ShardBatch]:
         seed = self._settings.seed

@@ -157,6 +157,7 @@ class Worker(Follower):
                 self._checkpoints,
                 self._folder / "outputs",
                 saved,
+                limits.step_seconds,
             )
             if self._rank == 0:
                 self._reports.append(Started(_describe(spec.workers, device, routes, saved)))
