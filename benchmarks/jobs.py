@@ -5,8 +5,14 @@ Every side trains the same weights on the same batches, and must show the same l
 
 import contextlib
 import functools
+import json
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import frame
 import loops
@@ -144,11 +150,59 @@ def first_step():
         yield row(work, "s", own, {"Ray Train": min(run["seconds"] for run in theirs)}, "under 3 s", own < 3)
 
 
+def demo_starts():
+    """The seconds to the first step of `oarlock demo`, from its start and from its submit, and whether it says why."""
+    from oarlock import _demo, _display
+
+    began, marks, show = time.time(), {"told": False}, _display.Display.show
+
+    def noting(display, at, event):
+        marks.setdefault("submitted", at.timestamp())
+        marks["told"] |= isinstance(event, oarlock.Waiting)
+        if isinstance(event, oarlock.Progress):
+            marks.setdefault("stepped", at.timestamp())
+        show(display, at, event)
+
+    _display.Display.show = noting
+    with tempfile.TemporaryDirectory() as folder:
+        _demo.run_demo(2, "cpu", Path(folder))
+    return {"whole": marks["stepped"] - began, "job": marks["stepped"] - marks["submitted"], "told": marks["told"]}
+
+
+def cold_start():
+    def run(cache):
+        code = "import jobs, json; print('\\n' + json.dumps(jobs.demo_starts()))"
+        paths = os.pathsep.join(filter(None, [str(frame.ROOT / "benchmarks"), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache, "PYTHONPATH": paths}
+        done = subprocess.run(
+            [sys.executable, "-c", code], env=environment, capture_output=True, text=True, timeout=frame.SIDE_SECONDS
+        )
+        if done.returncode:
+            sys.exit(f"The demo failed:\n{done.stderr[-4000:]}")
+        return json.loads(done.stdout.splitlines()[-1])
+
+    cold, warm = [], []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as cache:
+            cold.append(run(cache))
+            warm.append(run(cache))
+    if any(each["told"] for each in warm):
+        sys.exit("The demo told of compiling, though its kernels were in the cache.")
+    for work, key, most in (
+        ("submit to first step", "job", 10),
+        ("to first step, with the cluster's start", "whole", 0),
+    ):
+        own, cached = (statistics.median(each[key] for each in runs) for runs in (cold, warm))
+        target = (f"under {most} s", own < most) if most else ()
+        yield row(f"Cold start of the demo, no kernel compiled: {work}", "s", own, {"kernels cached": cached}, *target)
+
+
 WORKS = {
     "resnet20": functools.partial(one_worker_to_two, "ResNet-20, batch 64", "resnet20", 10, 4, has_torch=True),
     "python": functools.partial(one_worker_to_two, "A pure-Python operator", "python", 20, 4, has_torch=False),
     "overhead": loop_overhead,
     "start": first_step,
+    "cold": cold_start,
 }
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ COMPARISONS = {
     "exchange": ["exchange.py", "gloo"],
     "hosts": ["hosts.py"],
     "overhead": ["jobs.py", "overhead"],
-    "start": ["jobs.py", "start"],
+    "start": ["jobs.py", "start", "cold"],
     "records": ["image_records.py"],
 }
 GROWTH = {"growth": ["growth.py"], "kvstore": ["exchange.py", "workers"]}

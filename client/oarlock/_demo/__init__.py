@@ -1,5 +1,10 @@
 """`oarlock demo`: a small CNN with a focal-loss custom operator, trained on the UCI digits."""
 
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +15,7 @@ import oarlock
 import oarlock_mx as mx
 from oarlock._demo import focal_loss  # noqa: F401 (registers the operator)
 from oarlock._download import new_folder
+from oarlock_engine.support.threads import usable_cores
 
 EPOCHS = 15
 BATCH_SIZE = 64
@@ -33,13 +39,38 @@ def network() -> Any:
     return mx.sym.Custom(scores, op_type="digits_focal_loss", gamma=2, name="focal")
 
 
+def rehearse(workers: int) -> None:
+    """One step of a worker's share on the CPU, which leaves its kernels in the cache."""
+    rows, ((images, labels), _) = BATCH_SIZE // workers, digits()
+    batch = mx.io.NDArrayIter(images[:rows], labels[:rows], rows, label_name="focal_label")
+    mx.mod.Module(network(), label_names=["focal_label"]).fit(batch, num_epoch=1, optimizer="adam")
+
+
+@contextlib.contextmanager
+def _compiling_meanwhile(workers: int) -> Iterator[None]:
+    """On a new machine, kernels are then compiled while the cluster starts. The workers join in once they are up."""
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-c", f"from {__name__} import rehearse; rehearse({workers})"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "OMP_NUM_THREADS": str(max(usable_cores() // 2, 1))},
+    )
+    try:
+        yield
+    finally:
+        process.kill()
+        process.wait(10)
+
+
 def run_demo(workers: int, device: str, output: Path) -> None:
     output = new_folder(output)
     output.mkdir(parents=True, exist_ok=True)
     train, held_out = digits()
     steps = EPOCHS * -(-len(train[0]) // BATCH_SIZE)
     click.echo(f"Training on {len(train[0])} handwritten digits (UCI; Alpaydin and Kaynak). Starting a local cluster.")
-    with oarlock.local(workers, device) as client:
+    compiling = contextlib.nullcontext() if device == "gpu" else _compiling_meanwhile(workers)
+    with compiling, oarlock.local(workers, device) as client:
         job = client.submit(
             network(),
             train=train,

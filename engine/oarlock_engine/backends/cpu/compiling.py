@@ -3,6 +3,7 @@
 Numba's disk cache notices edits only to a loop's own file. After editing what loops call, delete this `__pycache__`.
 """
 
+import contextlib
 import functools
 import itertools
 import os
@@ -14,6 +15,7 @@ from typing import Any
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 
+from oarlock_engine.backends.cpu.shared_compiling import Loop
 from oarlock_engine.backends.kernel import Work
 from oarlock_engine.support.threads import share_of_cores
 
@@ -36,12 +38,12 @@ def compiled_exactly(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _cached(function: Callable[..., Any], fastmath: set[str] | bool) -> Callable[..., Any]:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        # Neither the package's folder nor the user's cache is writable.
-        return numba.njit(**options)(function)
+    options = {"nopython": True, "nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True}
+    loop = Loop(function, targetoptions=options)
+    # It fails if neither the package's folder nor the user's cache is writable.
+    with contextlib.suppress(RuntimeError):
+        loop.enable_caching()
+    return loop
 
 
 def internal(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,7 +57,7 @@ def internal_exactly(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    return numba.njit(forceinline=True, error_model="numpy")(function)
+    return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 # A fork in the middle of another thread's compilation would inherit a lock that nobody releases.
@@ -106,6 +108,8 @@ def spans(count: int, elements: int) -> list[tuple[int, int]]:
 
 
 def together(works: Sequence[Work]) -> Work:
+    if works and isinstance(first := works[0], functools.partial) and isinstance(first.func, Loop):
+        first.func.expect(first.args)
     if len(works) == 1:
         return works[0]
 

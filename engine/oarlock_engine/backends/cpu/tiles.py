@@ -211,16 +211,19 @@ def transpose(typing: Any, source: Any, step: Any, target: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         source, step, target = args
         vectors = [emit_load(builder, builder.gep(source, [builder.mul(step, _INDEX(row))])) for row in range(WIDTH)]
-        half = WIDTH // 2
-        zippers = [
-            ir.VectorType(INT32, WIDTH)([start + lane // 2 + lane % 2 * WIDTH for lane in range(WIDTH)])
-            for start in (0, half)
-        ]
-        # Each perfect shuffle moves one bit of an element's place from its row to its column.
-        for _ in range(half.bit_length()):
-            pairs = zip(vectors[:half], vectors[half:])
-            vectors = [builder.shuffle_vector(*pair, zipper) for pair in pairs for zipper in zippers]
-        for row, vector in enumerate(vectors):
+        # Each round moves a bit of an element's row into its column. Its shuffles are ones that AVX2 and AVX-512 have
+        # as single instructions: for others, LLVM searches for longer than it takes over all the rest of a loop.
+        for size, block in ((1, 4), (2, 4), (4, 8), (8, 16)):
+            firsts = [lane - lane % block + lane % block // (2 * size) * size + lane % size for lane in range(WIDTH)]
+            low = [first + lane // size % 2 * WIDTH for lane, first in enumerate(firsts)]
+            zippers = [ir.VectorType(INT32, WIDTH)([lane + start for lane in low]) for start in (0, block // 2)]
+            vectors = [
+                builder.shuffle_vector(vectors[row & ~size], vectors[row | size], zippers[bool(row & size)])
+                for row in range(WIDTH)
+            ]
+        for row in range(WIDTH):
+            # The first two rounds leave the middle two of each four swapped.
+            vector = vectors[row - row % 4 + (0, 2, 1, 3)[row % 4]]
             emit_store(builder, builder.gep(target, [_INDEX(row * WIDTH)]), vector)
 
     return types.none(source, _INT, target), generate
