@@ -41,10 +41,10 @@ class _Images:
 
     def _read(self, indices: np.ndarray, rng: np.random.Generator, as_bytes: bool) -> dict[str, Any]:
         with _needing_files():
-            samples = [self._images.sample(index) for index in indices]
+            samples = self._images.samples(np.asarray(indices, np.int64))
         feeds = {self._data_name: images.decoded_batch(samples, self._augmentation, rng, as_bytes)}
         if self._label_name is not None:
-            feeds[self._label_name] = np.array([sample.label_of_width(self._label_width) for sample in samples])
+            feeds[self._label_name] = samples.labels_of_width(self._label_width)
         return feeds
 
 

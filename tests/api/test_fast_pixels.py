@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import oarlock_mx as mx
-from oarlock_engine.data import byte_pixels, codec, jpeg, pixels
+from oarlock_engine.data import byte_pixels, codec, jpeg, pixels, png
 from oarlock_engine.support import imaging
 from tests.support.data_files import damaged
 
@@ -67,12 +67,41 @@ def test_bytes_are_recoloured_as_floats_are(name, channels, settings):
 )
 def test_a_jpeg_has_pillows_pixels(options):
     data = encoded(**options)
-    np.testing.assert_array_equal(jpeg.decode(data, 3), by_pillow(data), strict=True)
-    np.testing.assert_array_equal(jpeg.decode(data, 1), codec._through_pillow(data, 1, ""), strict=True)
+    np.testing.assert_array_equal(jpeg.Decoder(3).decode(data), by_pillow(data), strict=True)
+    np.testing.assert_array_equal(jpeg.Decoder(1).decode(data), codec._through_pillow(data, 1, ""), strict=True)
 
 
 def test_cmyk_jpegs_are_left_to_pillow():
-    assert jpeg.decode(encoded("CMYK"), 3) is None
+    assert jpeg.Decoder(3).decode(encoded("CMYK")) is None
+
+
+def test_jpegs_that_begin_alike_are_each_checked_for_size_and_colours():
+    files = [encoded(), encoded(), encoded("CMYK"), encoded("L"), encoded(optimize=True), encoded()[:-200]]
+    decoder = jpeg.Decoder(3)
+    assert [decoder.decode(data) is None for data in files] == [False, False, True, False, False, True]
+
+
+@pytest.mark.parametrize(("mode", "channels"), [("L", 1), ("L", 3), ("RGB", 3), ("RGBA", 4)])
+def test_a_plain_png_has_pillows_pixels(mode, channels):
+    Image.fromarray(noise(9, 7, 4)).convert(mode).save(stream := io.BytesIO(), "PNG")
+    data = stream.getvalue()
+    np.testing.assert_array_equal(png.decode(data, channels), codec._through_pillow(data, channels, ""), strict=True)
+    with pytest.raises(mx.MXNetError, match="The photo cannot be decoded"):
+        codec.decode(data[:50] + bytes(20) + data[70:], channels, "The photo")
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_windows_are_cut_from_images_of_any_size_as_numpy_pads_and_crops(channels):
+    rng, images, windows, expected = np.random.default_rng(0), [], [], []
+    for mirrored in [0, 1] * 40:
+        image = noise(*rng.integers(1, 12, 2), channels)
+        top, left = (rng.integers(length + 18 - side + 1) for length, side in zip(image.shape, (5, 6)))
+        window = np.pad(image, [(9, 9), (9, 9), (0, 0)], constant_values=7)[top : top + 5, left : left + 6]
+        images.append(image)
+        windows.append((*image.shape[:2], top - 9, left - 9, mirrored))
+        expected.append(window[:, ::-1] if mirrored else window)
+    byte_pixels.cut(images, np.array(windows), 7, out := np.empty((80, 5, 6, channels), np.uint8))
+    np.testing.assert_array_equal(out, expected)
 
 
 @pytest.mark.parametrize("ending", [b"", b"\xff\x1f\x00\x00\xff\xd9"])

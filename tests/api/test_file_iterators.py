@@ -43,10 +43,12 @@ def firsts(iterator):
         {**JITTER, **WARP, "rand_crop": True, "rand_mirror": True, "inter_method": 10},
         {"random_resized_crop": True, "min_random_area": 0.2, "max_aspect_ratio": 0.3, "max_random_contrast": 0.2},
         {"min_crop_size": 8, "max_crop_size": 18, "rand_crop": True, "max_random_illumination": 9},
+        {"pad": 3, "rand_crop": True, "rand_mirror": True},
     ],
 )
 def test_augmentation_depends_only_on_seed_epoch_and_record(tmp_path, monkeypatch, augmenting):
     monkeypatch.setattr("oarlock_mx.io._records._SMALL_ROW_PIXELS", 0)
+    monkeypatch.setattr("oarlock_engine.data.images._LEAST_SHARE", 1)
     path, index = image_records(tmp_path)
     options = {"round_batch": False, **augmenting}
     plain = records(path, preprocess_threads=1, **options)
@@ -57,6 +59,37 @@ def test_augmentation_depends_only_on_seed_epoch_and_record(tmp_path, monkeypatc
     assert parts[0] | parts[1] == first
     assert first != second
     assert first != by_label(records(path, seed=1, **options))
+
+
+def test_every_corner_and_both_sides_are_drawn(tmp_path):
+    iterator = records(
+        image_records(tmp_path, 1)[0], data_shape=(3, 20, 26), pad=1, rand_crop=True, rand_mirror=True, batch_size=1
+    )
+    padded = np.pad(picture(0), [(1, 1), (1, 1), (0, 0)], constant_values=255).transpose(2, 0, 1).astype("f")
+    crops = [padded[:, y : y + 20, x : x + 26] for y in range(3) for x in range(3)]
+    expected = {each.tobytes() for crop in crops for each in (crop, crop[..., ::-1])}
+    assert {by_label(iterator)[0] for _ in range(150)} == expected
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_records_that_are_read_together_or_in_parts_keep_their_labels_and_ids(tmp_path, width):
+    magic, image = struct.pack("<I", 0xCED7230A), mx.recordio.pack_img((0, 0, 0, 0), picture(0), img_fmt=".png")[24:]
+    labels = np.arange(6 * width).reshape(6, width).squeeze()
+    with mx.recordio.MXRecordIO(str(tmp_path / "a.rec"), "w") as writer:
+        for number, label in enumerate(labels):
+            second_id = int.from_bytes(magic, "little") if number == 4 else 0
+            writer.write(mx.recordio.pack((0, label, 2**40 + number, second_id), image))
+    batches = list(records(tmp_path / "a.rec", label_width=width))
+    np.testing.assert_array_equal(np.concatenate([batch.label[0].asnumpy() for batch in batches]), labels)
+    assert [key - 2**40 for batch in batches for key in batch.index.tolist()] == list(range(6))
+    np.testing.assert_array_equal(*(batch.data[0].asnumpy() for batch in batches))
+
+
+def test_a_file_that_is_cut_short_while_it_is_read_is_named(tmp_path):
+    iterator = records(path := Path(image_records(tmp_path)[0]), batch_size=7)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(mx.MXNetError, match=r"images\.rec is truncated"):
+        iterator.next()
 
 
 def test_shuffled_passes_differ_and_together_give_each_record_equally_often(tmp_path):

@@ -8,10 +8,11 @@ import numpy as np
 from oarlock_engine.data import codec
 from oarlock_engine.data.boxes import LabelSurvey, read_annotation
 from oarlock_engine.data.detection import DetectionAugmentation
-from oarlock_engine.data.images import RecordedImages, Sample
+from oarlock_engine.data.images import RecordedImages, Sample, generators
 from oarlock_engine.data.options import parse, require
 from oarlock_engine.data.pixels import saturated
 from oarlock_engine.support.errors import FormatError, refusal
+from oarlock_mx.io._files import Rows
 from oarlock_mx.io._records import RECORD_HINTS, RecordIter, RecordOptions
 
 _PREFIX_WIDTH = 4
@@ -59,7 +60,13 @@ class ImageDetRecordIter(RecordIter):
         survey.warn()
         return max(options.label_pad_width, survey.longest_label)
 
+    def _write_rows(self, numbers: np.ndarray, keys: np.ndarray, rows: Rows) -> None:
+        (data, labels, ids), rngs = rows, generators(keys)
+        for position, (sample, rng) in enumerate(zip(map(self._records.sample, numbers.tolist()), rngs)):
+            labels[position], ids[position] = self._write_row(sample, rng, data[position]), sample.id
+
     def _write_row(self, sample: Sample, rng: np.random.Generator, out: np.ndarray) -> np.ndarray:
+        """Puts the data in `out`, and gives the label."""
         options, (image, values) = self._options, self._augmented(sample, rng)
         label = np.full(self._label_shape, options.label_pad_value, np.float32)
         label[:_PREFIX_WIDTH] = image.shape[2], *image.shape[:2], values.size
@@ -70,8 +77,9 @@ class ImageDetRecordIter(RecordIter):
             out[...] = saturated(floats, out.dtype)
         return label
 
-    def _unnormalized(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
-        return self._options.placed(self._augmented(sample, rng)[0])
+    def _unnormalized(self, numbers: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        pairs = zip(map(self._records.sample, numbers.tolist()), generators(keys))
+        return np.stack([self._options.placed(self._augmented(sample, rng)[0]) for sample, rng in pairs])
 
     def _augmented(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         header, objects = read_annotation(sample.label, sample.source)

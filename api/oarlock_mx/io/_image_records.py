@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.data.augmentation import Augmentation
-from oarlock_engine.data.images import RecordedImages, Sample, label_shape
+from oarlock_engine.data.images import RecordedImages, generators, label_shape
 from oarlock_engine.data.options import parse, require
 from oarlock_engine.data.pixels import saturated
 from oarlock_engine.support.errors import refusal
+from oarlock_mx.io._files import Rows
 from oarlock_mx.io._records import RECORD_HINTS, RecordIter, RecordOptions
+
+_THREADS_IF_ONLY_DECODED = 4
+"""For small images that are not resampled, of whose time Python has about a fifth."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,25 +38,27 @@ class ImageRecordIter(RecordIter):
         records = RecordedImages(options.path_imgrec, options.path_imgidx, options.path_imglist, may_scan=True)
         super().__init__(options, records, label_shape(options.label_width), records.label_dtype.type)
         self._mean = self._mean_image() if options.mean_img else options.mean
+        if not options.resamples:
+            self._threads_for_small_images = _THREADS_IF_ONLY_DECODED
 
-    def _write_row(self, sample: Sample, rng: np.random.Generator, out: np.ndarray) -> np.ndarray:
-        options = self._options
-        label, image = sample.label_of_width(options.label_width), sample.augmented(options, rng)
+    def _write_rows(self, numbers: np.ndarray, keys: np.ndarray, rows: Rows) -> None:
+        options, samples, (out, labels, ids) = self._options, self._records.samples(numbers), rows
+        labels[:], ids[:] = samples.labels_of_width(options.label_width), samples.ids
+        images, lighting = samples.augmented(options, generators(keys))
         if out.dtype == np.float32:
-            options.normalize(image, self._mean, rng, out)
+            options.normalize(images, self._mean, lighting, out)
         # As in MXNet, bytes are left for the network to normalise, and signed bytes are only centred.
         elif out.dtype == np.uint8:
-            out[...] = image
+            out[...] = images.transpose(0, 3, 1, 2)
         elif out.dtype == np.int8:
-            out[...] = saturated(image - np.rint(self._mean), out.dtype)
+            out[...] = saturated(images.transpose(0, 3, 1, 2) - np.rint(self._mean), out.dtype)
         else:
             values = np.empty(out.shape, np.float32)
-            options.normalize(image, self._mean, rng, values)
+            options.normalize(images, self._mean, lighting, values)
             out[...] = saturated(values, out.dtype)
-        return label
 
-    def _unnormalized(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
-        return sample.augmented(self._options, rng)
+    def _unnormalized(self, numbers: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return self._records.samples(numbers).augmented(self._options, generators(keys))[0]
 
 
 class ImageRecordUInt8Iter(ImageRecordIter):

@@ -1,14 +1,26 @@
-"""ImageRecordIter's way from a decoded image to a row of a batch."""
+"""ImageRecordIter's way from decoded images to the rows of a batch.
+
+Only what needs OpenCV is done image by image. For small images, a call of Python costs more than their pixels do.
+"""
 
 import dataclasses
 import functools
+import itertools
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from oarlock_engine.data import pixels
 from oarlock_engine.data.options import require
 from oarlock_engine.support import imaging
+from oarlock_engine.support.errors import FormatError
+
+_BYTES_AT_A_TIME = 2**18
+"""Of decoded images, which should still be in the cache when they are cut."""
+# The columns of an image's random numbers. Those of `_PLACING` are in the order in which they are drawn.
+_X, _Y, _MIRROR, _CONTRAST, _LIGHT = _PLACING = range(5)
+_ORDER, _JITTER, _HLS, _NOISE = slice(5, 8), slice(8, 11), slice(11, 14), slice(14, 17)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,32 +100,92 @@ class Augmentation:
     @functools.cached_property
     def mean(self) -> np.ndarray:
         means = self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
-        return np.broadcast_to(means[:, None, None], self.data_shape)
+        return np.tile(means[:, None, None], (1, *self.data_shape[1:]))
 
-    def augmented(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Bytes of `data_shape`."""
-        image = self._reshaped(image, rng)
-        image = self._cropped(image, self._crop_box(image, rng), rng)
-        if self._recolours and image.shape[2] == 4:
-            image = np.dstack([self._recoloured(image[..., :3], rng), image[..., 3]])
-        elif self._recolours:
-            image = self._recoloured(image, rng)
-        if self.mirror or (self.rand_mirror and rng.random() < 0.5):
-            image = image[:, ::-1]
-        return image.transpose(2, 0, 1)
+    @functools.cached_property
+    def resamples(self) -> bool:
+        """Whether every image goes through OpenCV."""
+        return self.resize > 0 or self._warps or self._crops_any_shape or self.max_crop_size > 0
 
-    def normalize(self, image: np.ndarray, mean: np.ndarray, rng: np.random.Generator, out: np.ndarray) -> None:
-        """From bytes to the float32 of `out`. All three arrays are of `data_shape`."""
-        pixels.for_bytes().normalize(image, mean, *self._lighting(rng), self._gains, out)
+    def augment(
+        self,
+        images: Iterable[np.ndarray],
+        rngs: Iterable[np.random.Generator],
+        source: Callable[[int], str],
+        out: np.ndarray,
+    ) -> np.ndarray:
+        """Fill `out`, bytes of (images, height, width, channels), and give each image's contrast and light.
 
-    def settings(self, rng: np.random.Generator, out: np.ndarray) -> None:
-        """What `normalize` would use, as one image's row of `ByteImages.settings`."""
-        out[:, 0], out[:, 1:3], out[:, 3] = self.mean[:, 0, 0], self._lighting(rng), self._gains
+        Each image has a generator of its own. `source` gives what an error calls the image at a position.
+        """
+        least_height, least_width = (length - 2 * self.pad for length in self.data_shape[1:])
+        placing, draws = np.empty((len(out), len(self._drawn))), np.zeros((len(out), _NOISE.stop))
+        group: list[np.ndarray] = []
+        sizes: list[int] = []
+        held, last = 0, len(out) - 1
+        for position, (image, rng, own) in enumerate(zip(images, rngs, placing)):
+            (height, width, _), pad = image.shape, self.pad
+            if self.resamples or height < least_height or width < least_width:
+                try:
+                    image, pad = self._resampled(image, rng)
+                except ValueError as error:
+                    raise FormatError(f"{source(position)}: {error}") from error
+                height, width, _ = image.shape
+            if self._recolours:
+                self._draw_with_colours(rng, own, draws[position])
+            else:
+                rng.random(out=own)
+            group.append(image if image.flags.c_contiguous else image.copy())
+            sizes += height, width, pad
+            held += image.size
+            if held >= _BYTES_AT_A_TIME or position == last:
+                rows = slice(position + 1 - len(group), position + 1)
+                draws[rows, self._drawn] = placing[rows]
+                self._finish(group, np.array(sizes).reshape(-1, 3), draws[rows], out[rows])
+                group, sizes, held = [], [], 0
+        most = self.max_random_contrast, self.max_random_illumination
+        return ((2 * draws[:, [_CONTRAST, _LIGHT]] - 1) * most + (1, 0)).astype(np.float32, order="C")
 
-    def _lighting(self, rng: np.random.Generator) -> tuple[float, float]:
-        if not (self.max_random_contrast or self.max_random_illumination):
-            return 1.0, 0.0
-        return 1 + self.max_random_contrast * rng.uniform(-1, 1), self.max_random_illumination * rng.uniform(-1, 1)
+    def normalize(self, images: np.ndarray, mean: np.ndarray, lighting: np.ndarray, out: np.ndarray) -> None:
+        """From what `augment` made to the float32 of `out`. Its rows and `mean` are of `data_shape`."""
+        pixels.for_bytes().normalize(images, mean, lighting, self._gains, out)
+
+    def settings(self, lighting: np.ndarray, out: np.ndarray) -> None:
+        """What `normalize` would use, as `ByteImages.settings`."""
+        out[..., 0], out[..., 1:3], out[..., 3] = self.mean[:, 0, 0], lighting[:, None], self._gains
+
+    @functools.cached_property
+    def _drawn(self) -> list[int]:
+        """The columns of `_PLACING` that are in use."""
+        corner, lighting = self._draws_corner, self.max_random_contrast or self.max_random_illumination
+        return list(itertools.compress(_PLACING, (corner, corner, self._draws_mirror, lighting, lighting)))
+
+    @property
+    def _draws_corner(self) -> bool:
+        return self.rand_crop and self.max_crop_size <= 0
+
+    @property
+    def _draws_mirror(self) -> bool:
+        return self.rand_mirror and not self.mirror
+
+    @functools.cached_property
+    def _jitters(self) -> np.ndarray:
+        """Which of brightness, contrast and saturation change."""
+        return np.flatnonzero((self.brightness, self.contrast, self.saturation))
+
+    def _draw_with_colours(self, rng: np.random.Generator, placing: np.ndarray, draws: np.ndarray) -> None:
+        """The colours' numbers come between the corner's and the mirror's."""
+        corner, count = 2 * self._draws_corner, len(self._jitters)
+        rng.random(out=placing[:corner])
+        if count:
+            draws[_ORDER][:count] = rng.permutation(count)
+            rng.random(out=draws[_JITTER][:count])
+        if self.random_h or self.random_l or self.random_s:
+            # MXNet's shifts favour small values: these weights give the spread that was measured there.
+            draws[_HLS] = rng.uniform(-1, 1, (3, 2)) @ [0.2, 0.8]
+        if self.pca_noise:
+            draws[_NOISE] = rng.normal(0, self.pca_noise, 3)
+        rng.random(out=placing[corner:])
 
     def _by_channel(self, *values: float) -> np.ndarray:
         return np.array(values[: self.data_shape[0]], np.float32)
@@ -140,16 +212,30 @@ class Augmentation:
         shifts = self.random_h, self.random_s, self.random_l
         return any((self.brightness, self.contrast, self.saturation, *shifts, self.pca_noise))
 
-    def _reshaped(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    @functools.cached_property
+    def _crops_any_shape(self) -> bool:
+        ranges = self.min_random_area, self.max_random_area, *self._aspect_ratios
+        return self.random_resized_crop and ranges != (1, 1, 1, 1)
+
+    def _resampled(self, image: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        """An image from which `data_shape` can be cut, and the padding that it still lacks."""
+        _, height, width = self.data_shape
         if self.resize > 0:
             image = pixels.resize_short(image, self.resize, self.inter_method, rng)
         if self._warps:
             image = self._warped(image, rng)
+        canvas = pixels.Box(-self.pad, -self.pad, image.shape[1] + 2 * self.pad, image.shape[0] + 2 * self.pad)
+        if not self._crops_any_shape and self.max_crop_size <= 0 and canvas.height >= height and canvas.width >= width:
+            return image, self.pad
         if self.pad:
-            height, width, _ = image.shape
-            canvas = pixels.Box(-self.pad, -self.pad, width + 2 * self.pad, height + 2 * self.pad)
             image = pixels.surround(image, canvas, self.fill_value)
-        return image
+        if box := self._crop_box(image, rng):
+            return pixels.resize(pixels.crop(image, box), width, height, self.inter_method, rng), 0
+        if image.shape[0] < height:
+            image = pixels.resize(image, image.shape[1] * height // image.shape[0], height, self.inter_method, rng)
+        if image.shape[1] < width:
+            image = pixels.resize(image, width, image.shape[0] * width // image.shape[1], self.inter_method, rng)
+        return image, 0
 
     def _warped(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         ratios = (1, 1) if self.random_resized_crop else self._aspect_ratios
@@ -166,49 +252,48 @@ class Augmentation:
         return pixels.warp(image, matrix, width, height, self.inter_method, self.fill_value)
 
     def _crop_box(self, image: np.ndarray, rng: np.random.Generator) -> pixels.Box | None:
-        """None if the image must first be enlarged."""
-        _, height, width = self.data_shape
-        chance, box = rng if self.rand_crop else None, None
-        areas, (narrowest, widest) = (self.min_random_area, self.max_random_area), self._aspect_ratios
-        if self.random_resized_crop and (*areas, narrowest, widest) != (1, 1, 1, 1):
-            box = pixels.random_sized_box(image, areas, (max(narrowest, 1e-3), widest), rng)
-        elif self.max_crop_size > 0:
-            require(
-                self.max_crop_size <= min(image.shape[:2]),
-                f"max_crop_size is {self.max_crop_size}, but the image is {image.shape[1]}x{image.shape[0]}",
-            )
-            side = pixels.whole_number(rng, self.min_crop_size, self.max_crop_size)
-            box = pixels.placed_box(image, side, side, chance)
-        if box is None and image.shape[0] >= height and image.shape[1] >= width:
-            box = pixels.placed_box(image, width, height, chance)
-        return box
+        """Of a crop that is to be resized, if there is one."""
+        if self._crops_any_shape:
+            areas, (narrowest, widest) = (self.min_random_area, self.max_random_area), self._aspect_ratios
+            return pixels.random_sized_box(image, areas, (max(narrowest, 1e-3), widest), rng)
+        if self.max_crop_size <= 0:
+            return None
+        require(
+            self.max_crop_size <= min(image.shape[:2]),
+            f"max_crop_size is {self.max_crop_size}, but the image is {image.shape[1]}x{image.shape[0]}",
+        )
+        side = pixels.whole_number(rng, self.min_crop_size, self.max_crop_size)
+        return pixels.placed_box(image, side, side, rng if self.rand_crop else None)
 
-    def _cropped(self, image: np.ndarray, box: pixels.Box | None, rng: np.random.Generator) -> np.ndarray:
-        _, height, width = self.data_shape
-        if box is None:
-            if image.shape[0] < height:
-                image = pixels.resize(image, image.shape[1] * height // image.shape[0], height, self.inter_method, rng)
-            if image.shape[1] < width:
-                image = pixels.resize(image, width, image.shape[0] * width // image.shape[1], self.inter_method, rng)
-            box = pixels.placed_box(image, width, height, rng if self.rand_crop else None)
-        return pixels.resize(pixels.crop(image, box), width, height, self.inter_method, rng)
+    def _finish(self, images: list[np.ndarray], sizes: np.ndarray, draws: np.ndarray, out: np.ndarray) -> None:
+        """Pad, crop, mirror and recolour. A row of `sizes` has an image's height, width and padding."""
+        windows, pads = np.empty((len(images), 5), np.int64), sizes[:, 2:]
+        spare = sizes[:, :2] + 2 * pads - self.data_shape[1:]
+        windows[:, :2] = sizes[:, :2]
+        corners = (draws[:, [_Y, _X]] * (spare + 1)).astype(np.int64) if self._draws_corner else spare // 2
+        windows[:, 2:4] = np.minimum(corners, spare) - pads
+        windows[:, 4] = draws[:, _MIRROR] < 0.5 if self._draws_mirror else self.mirror
+        pixels.for_bytes().cut(images, windows, self.fill_value, out)
+        if self._recolours:
+            out[..., :3] = self._recoloured(out[..., :3], draws)
 
-    def _recoloured(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _recoloured(self, images: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """It may overwrite `images`."""
         colours = pixels.for_bytes()
-        jitters = [
-            (colours.scale_brightness, self.brightness),
-            (colours.scale_contrast, self.contrast),
-            (colours.scale_saturation, self.saturation),
-        ]
-        if jitters := [(change, amount) for change, amount in jitters if amount]:
-            for position in rng.permutation(len(jitters)):
-                change, amount = jitters[position]
-                image = change(image, 1 + amount * rng.uniform(-1, 1))
-        if self.random_h or self.random_l or self.random_s:
-            # MXNet's shifts favour small values: these weights give the spread that was measured there.
-            shifts = rng.uniform(-1, 1, (3, 2)) @ [0.2, 0.8] * (self.random_h, self.random_l, self.random_s)
-            image = colours.shift_hls(image, *shifts.tolist())
+        changes = colours.scale_brightness, colours.scale_contrast, colours.scale_saturation
+        amounts = self.brightness, self.contrast, self.saturation
+        for places, numbers, _ in zip(draws[:, _ORDER].T, draws[:, _JITTER].T, self._jitters):
+            turn = self._jitters[places.astype(np.int64)]
+            for change in (kinds := set(turn.tolist())):
+                factors = 1 + amounts[change] * (2 * numbers - 1)
+                if len(kinds) == 1:
+                    images = changes[change](images, factors)
+                else:
+                    chosen = turn == change
+                    images[chosen] = changes[change](images[chosen], factors[chosen])
+        if any(limits := (self.random_h, self.random_l, self.random_s)):
+            images = colours.shift_hls(images, *(draws[:, _HLS] * limits).T)
         if self.pca_noise:
-            amounts = rng.normal(0, self.pca_noise, 3)
-            image = colours.add_lighting(image, amounts, imaging.IMAGENET_EIGENVALUES, imaging.IMAGENET_EIGENVECTORS)
-        return image
+            components = imaging.IMAGENET_EIGENVALUES, imaging.IMAGENET_EIGENVECTORS
+            images = colours.add_lighting(images, draws[:, _NOISE], *components)
+        return images

@@ -2,12 +2,12 @@
 
 import io
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from oarlock_engine.data import deep_colour, grey, jpeg
+from oarlock_engine.data import deep_colour, grey, jpeg, png
 from oarlock_engine.data.pixels import saturated
 from oarlock_engine.formats.pointers import refuse_lfs_pointer
 from oarlock_engine.support.errors import FormatError
@@ -37,8 +37,16 @@ def decode(data: bytes, channels: int | None, source: str = "The image") -> np.n
 
     An EXIF orientation is not applied: sizes and boxes in a dataset's labels refer to the pixels as they are stored.
     """
-    quick = jpeg.decode(data, channels)
-    return _through_pillow(data, channels, source) if quick is None else quick
+    return next(decode_each([data], channels, lambda position: source))
+
+
+def decode_each(files: Iterable[Any], channels: int | None, source: Callable[[int], str]) -> Iterator[np.ndarray]:
+    """`decode` for each of `files`. `source` gives what an error calls the one at a position."""
+    decode_jpeg = jpeg.Decoder(channels).decode
+    for position, data in enumerate(files):
+        if (image := decode_jpeg(data)) is None and (image := png.decode(data, channels)) is None:
+            image = _through_pillow(bytes(data), channels, source(position))
+        yield image
 
 
 def _through_pillow(data: bytes, channels: int | None, source: str) -> np.ndarray:

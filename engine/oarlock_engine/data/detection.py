@@ -96,7 +96,7 @@ class DetectionAugmentation:
     @property
     def mean(self) -> np.ndarray:
         means = self._by_channel(self.mean_r, self.mean_g, self.mean_b, self.mean_a)
-        return np.broadcast_to(means[:, None, None], self.data_shape)
+        return np.tile(means[:, None, None], (1, *self.data_shape[1:]))
 
     def augmented(self, image: np.ndarray, objects: np.ndarray, rng: np.random.Generator) -> Scene:
         """The image is no larger than `data_shape`."""
@@ -112,16 +112,16 @@ class DetectionAugmentation:
         return pixels.resize(image, *self._final_size(image), self.inter_method, rng), objects
 
     def placed(self, image: np.ndarray) -> np.ndarray:
-        """Bytes of `data_shape`, with `image` at the top left and black elsewhere."""
+        """Bytes of the height and width of `data_shape`, with `image` at the top left and black elsewhere."""
         _, height, width = self.data_shape
         if image.shape[:2] != (height, width):
             image = pixels.surround(image, pixels.Box(0, 0, width, height), 0)
-        return image.transpose(2, 0, 1)
+        return image
 
     def normalize(self, image: np.ndarray, mean: np.ndarray, out: np.ndarray) -> None:
-        """From bytes to the float32 of `out`. All three arrays are of `data_shape`."""
+        """From what `placed` gave to the float32 of `out`. That and `mean` are of `data_shape`."""
         stds = self._by_channel(*(std or 1 for std in (self.std_r, self.std_g, self.std_b, self.std_a)))
-        pixels.for_bytes().normalize(image, mean, 1.0, 0.0, self.scale / stds, out)
+        pixels.for_bytes().normalize(image, mean, np.array([[1, 0]], np.float32), self.scale / stds, out[None])
 
     def _by_channel(self, *values: float) -> np.ndarray:
         return np.array(values[: self.data_shape[0]], np.float32)

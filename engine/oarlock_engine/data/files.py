@@ -4,6 +4,8 @@ import os
 import weakref
 from typing import Any
 
+import numpy as np
+
 PathName = str | os.PathLike[str]
 
 
@@ -30,6 +32,13 @@ class SharedFile:
         while len(data) < count and (more := os.pread(self._opened(), count - len(data), offset + len(data))):
             data += more
         return data
+
+    def read_joined(self, offsets: np.ndarray, lengths: np.ndarray) -> bytearray | None:
+        """The pieces, one after another. None if any did not come whole, and then `read` shows why."""
+        from oarlock_engine.data.spans import read_spans
+
+        joined = bytearray(int(lengths.sum()))
+        return joined if read_spans(self._opened(), offsets, lengths, np.frombuffer(joined, np.uint8)) else None
 
     def _opened(self) -> int:
         # Two threads may both open it. Each descriptor is closed when nothing can be using it.

@@ -1,7 +1,7 @@
 """Labelled images by number, from a record file or from folders."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,9 @@ from oarlock_engine.ir.byte_images import ByteImages
 from oarlock_engine.support.errors import FormatError
 from oarlock_engine.support.threads import share_of_cores
 
+_LEAST_SHARE = 2**18
+"""With less, the calls of Python that each share makes cost more than another thread gains."""
+
 
 class Sample(NamedTuple):
     encoded: bytes
@@ -26,62 +29,85 @@ class Sample(NamedTuple):
     source: str
     """What an error calls it."""
 
-    def augmented(self, augmentation: Augmentation, rng: np.random.Generator) -> np.ndarray:
-        image = codec.decode(self.encoded, augmentation.data_shape[0], self.source)
-        try:
-            return augmentation.augmented(image, rng)
-        except ValueError as error:
-            raise FormatError(f"{self.source}: {error}") from error
-
     def label_of_width(self, width: int) -> np.ndarray:
         if self.label.size != width:
-            raise FormatError(f"{self.source} has {self.label.size} label(s), but label_width is {width}.")
+            raise _wrong_width(self.source, self.label, width)
         return self.label.reshape(label_shape(width))
 
 
+class Samples(NamedTuple):
+    encoded: Sequence[bytes]
+    labels: np.ndarray | Sequence[np.ndarray]
+    ids: np.ndarray | Sequence[int]
+    source: Callable[[int], str]
+    """What an error calls the one at a position."""
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample]) -> "Samples":
+        encoded, labels, ids = ([sample[field] for sample in samples] for field in range(3))
+        return cls(encoded, labels, ids, lambda position: samples[position].source)  # type: ignore[arg-type]
+
+    def augmented(
+        self, augmentation: Augmentation, rngs: Iterable[np.random.Generator], out: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Bytes of (images, height, width, channels), and each image's contrast and light."""
+        channels, height, width = augmentation.data_shape
+        out = np.empty((len(self.encoded), height, width, channels), np.uint8) if out is None else out
+        return out, augmentation.augment(codec.decode_each(self.encoded, channels, self.source), rngs, self.source, out)
+
+    def labels_of_width(self, width: int) -> np.ndarray:
+        for position, label in enumerate(self.labels[:1] if isinstance(self.labels, np.ndarray) else self.labels):
+            if label.size != width:
+                raise _wrong_width(self.source(position), label, width)
+        return np.reshape(self.labels, (-1, *label_shape(width)))
+
+
+def _wrong_width(source: str, label: np.ndarray, width: int) -> FormatError:
+    return FormatError(f"{source} has {label.size} label(s), but label_width is {width}.")
+
+
 def decoded_batch(
-    samples: list[Sample], augmentation: Augmentation, rng: np.random.Generator, as_bytes: bool
+    samples: Samples, augmentation: Augmentation, rng: np.random.Generator, as_bytes: bool
 ) -> np.ndarray | ByteImages:
-    """Decoded in threads. Each image has a generator of its own, so their timing changes nothing."""
-    count, (channels, height, width) = len(samples), augmentation.data_shape
+    """Decoded in threads. Each image has a generator of its own, so their number and timing change nothing."""
+    count, (channels, height, width) = len(samples.encoded), augmentation.data_shape
+    seeds = rng.integers(2**63, size=count).tolist()
     batch: Any
     if as_bytes:
         batch = ByteImages(np.empty((count, height, width, channels), np.uint8), np.empty((count, channels, 4), "f"))
     else:
         batch = np.empty((count, channels, height, width), np.float32)
 
-    def fill(position: int, seed: int) -> None:
-        own = np.random.default_rng(seed)
-        image = samples[position].augmented(augmentation, own)
+    def fill(rows: slice) -> None:
+        own = samples._replace(encoded=samples.encoded[rows], source=lambda at: samples.source(rows.start + at))
+        rngs = map(np.random.default_rng, seeds[rows])
+        images, lighting = own.augmented(augmentation, rngs, batch.pixels[rows] if as_bytes else None)
         if as_bytes:
-            copy_pixels(image.transpose(1, 2, 0), batch.pixels[position])
-            augmentation.settings(own, batch.settings[position])
+            augmentation.settings(lighting, batch.settings[rows])
         else:
-            augmentation.normalize(image, augmentation.mean, own, batch[position])
+            augmentation.normalize(images, augmentation.mean, lighting, batch[rows])
 
+    parts = decoding_shares(count, sum(map(len, samples.encoded)) + count * height * width, share_of_cores())
     with decoding_pool() as pool:
-        list(pool.map(fill, range(count), rng.integers(2**63, size=count).tolist()))
+        list((pool.map if len(parts) > 1 else map)(fill, parts))
     return batch
 
 
-def copy_pixels(image: np.ndarray, out: np.ndarray) -> None:
-    """NumPy would copy a mirrored image three bytes at a time, and takes seven times as long so."""
-    if image.strides[1] > 0:
-        out[...] = image
-        return
-    for channel in range(image.shape[2]):
-        out[..., channel] = image[..., channel]
-
-
-def generators(keys: Iterable[int]) -> Iterator[np.random.Generator]:
+def generators(keys: np.ndarray) -> Iterator[np.random.Generator]:
     """One generator, restarted from each well-mixed key in turn. Making a new one takes as long as a small image."""
     rng = np.random.default_rng(0)
     bits = rng.bit_generator
     state = dict(bits.state)
-    for key in keys:
+    for key in keys.tolist():
         state["state"]["state"] = key << 64 | key
         bits.state = state
         yield rng
+
+
+def decoding_shares(count: int, size: float, threads: int) -> list[slice]:
+    """A batch's rows, in a slice for each thread that is worth using. `size` counts its files' bytes and its pixels."""
+    parts = max(1, min(threads, count, int(size) // _LEAST_SHARE))
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
 def decoding_pool() -> ThreadPoolExecutor:
@@ -132,16 +158,29 @@ class RecordedImages:
         record, end = self._file.record_at(offset)
         if self._index and number + 1 < len(self) and end != self._offsets[number + 1]:
             raise incomplete_index(self._file, self._index)
-        source = f"Record {number} (at offset {offset}) of {self._file.path}"
+        source = self._source(number)
         try:
             header, encoded = unpack(record)
         except FormatError as error:
             raise FormatError(f"{source} is damaged. {error}") from None
         if self._listed is None:
-            return Sample(encoded, np.array(header.label, ndmin=1), header.id, source)
+            return Sample(encoded, np.array(header.label, np.float32, ndmin=1), header.id, source)
         if header.id not in self._listed:
             raise FormatError(f"{source} has the id {header.id}, which the list of labels lacks.")
         return Sample(encoded, self._listed[header.id].label, header.id, source)
+
+    def samples(self, numbers: np.ndarray) -> Samples:
+        following = numbers + 1
+        ends = np.where(following < len(self), self._offsets.take(following, mode="clip"), self._file.size)
+        items, listed = self._file.regular_items(self._offsets[numbers], ends), self._listed
+        if items is None or (listed is not None and not listed.keys() >= set(items.ids.tolist())):
+            # One by one, which also finds what is wrong and names it.
+            return Samples.of([self.sample(number) for number in numbers.tolist()])
+        labels = items.labels if listed is None else [listed[key].label for key in items.ids.tolist()]
+        return Samples(items.payloads, labels, items.ids, lambda position: self._source(numbers[position]))
+
+    def _source(self, number: int) -> str:
+        return f"Record {number} (at offset {self._offsets[number]}) of {self._file.path}"
 
 
 class ImageFolders:
@@ -174,6 +213,9 @@ class ImageFolders:
     def sample(self, number: int) -> Sample:
         name, label = self._entries[number]
         return Sample(read_listed(self._root, name), label, number, str(self._root / name))
+
+    def samples(self, numbers: np.ndarray) -> Samples:
+        return Samples.of([self.sample(number) for number in numbers.tolist()])
 
 
 def read_listed(root: PathName, name: str) -> bytes:

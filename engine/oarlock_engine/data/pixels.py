@@ -166,12 +166,8 @@ def turn_hue(image: np.ndarray, radians: float) -> np.ndarray:
     return image @ turn.T.astype(np.float32)
 
 
-def lighting(amounts: np.ndarray, eigenvalues: Any, eigenvectors: Any) -> np.ndarray:
-    return (np.asarray(eigenvectors) @ (amounts * eigenvalues)).astype(np.float32)
-
-
 def add_lighting(image: np.ndarray, amounts: np.ndarray, eigenvalues: Any, eigenvectors: Any) -> np.ndarray:
-    return image + lighting(amounts, eigenvalues, eigenvectors)
+    return image + (np.asarray(eigenvectors) @ (amounts * eigenvalues)).astype(np.float32)
 
 
 def shift_hls(

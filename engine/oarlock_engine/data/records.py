@@ -37,6 +37,13 @@ class IRHeader(NamedTuple):
     id2: int
 
 
+class Items(NamedTuple):
+    payloads: list[Any]
+    labels: np.ndarray
+    """A row for each."""
+    ids: np.ndarray
+
+
 def pack(header: Any, s: bytes) -> bytes:
     """The bytes `s` behind `header`, whose flag is worked out from its label."""
     _, label, first_id, second_id = header
@@ -86,6 +93,24 @@ class RecordFile(SharedFile):
                 return head[_PART.size : _PART.size + length], _end(offset + _PART.size, length)
         parts = list(self._parts(offset))
         return struct.pack("<I", _MAGIC).join(self.read(start, length) for start, length in parts), _end(*parts[-1])
+
+    def regular_items(self, offsets: np.ndarray, ends: np.ndarray) -> Items | None:
+        """Many records, unpacked at once. None unless each is one part that fills its span, with as many labels."""
+        spans, least = ends - offsets, _PART.size + _ITEM.size
+        if not len(spans) or ((spans < least) | (spans >> _LENGTH_BITS > 0) | (spans % 4 > 0)).any():
+            return None
+        if (joined := self.read_joined(offsets, spans)) is None:
+            return None
+        starts, words = spans.cumsum() - spans, np.frombuffer(joined, "<u4")
+        heads = words[starts[:, None] // 4 + np.arange(least // 4)]
+        (magic, lengths, counts), count = heads[:, :3].T.astype(np.int64), int(heads[0, 2])
+        firsts, stops = starts + (least + 4 * count), starts + _PART.size + lengths
+        fills = _PART.size + lengths + -lengths % 4 == spans
+        if not (fills & (magic == _MAGIC) & (counts == count) & (firsts <= stops)).all():
+            return None
+        labels = words[firsts[:, None] // 4 - np.arange(count, 0, -1)] if count else heads[:, 3:4]
+        payloads = [joined[first:stop] for first, stop in zip(firsts.tolist(), stops.tolist())]
+        return Items(payloads, labels.view("<f4"), heads.view("<u8")[:, 2])
 
     def offsets(self) -> np.ndarray:
         """Where each record starts. Only the parts' headers are read."""

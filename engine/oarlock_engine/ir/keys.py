@@ -25,6 +25,12 @@ def derive_key(*words: int) -> int:
     return key
 
 
+def derive_keys(*words: np.ndarray) -> np.ndarray:
+    """`derive_key` at each place of host arrays of whole numbers, which broadcast."""
+    unsigned: list[Any] = [word.astype(np.uint64, copy=False) for word in words]
+    return np.asarray(derive_key(*unsigned))
+
+
 def uniform(xp: Any, key: Array, shape: Shape) -> Array:
     """float32 values in [0, 1), from `key`, a uint64 array of one element."""
     bits = xp.arange(1, math.prod(shape) + 1, dtype=np.uint64)
