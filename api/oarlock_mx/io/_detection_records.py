@@ -8,7 +8,8 @@ import numpy as np
 from oarlock_engine.data import codec
 from oarlock_engine.data.boxes import LabelSurvey, read_annotation
 from oarlock_engine.data.detection import DetectionAugmentation
-from oarlock_engine.data.images import RecordedImages, Sample, generators
+from oarlock_engine.data.generators import Generators
+from oarlock_engine.data.images import RecordedImages, Sample
 from oarlock_engine.data.options import parse, require
 from oarlock_engine.data.pixels import saturated
 from oarlock_engine.support.errors import FormatError, refusal
@@ -61,7 +62,7 @@ class ImageDetRecordIter(RecordIter):
         return max(options.label_pad_width, survey.longest_label)
 
     def _write_rows(self, numbers: np.ndarray, keys: np.ndarray, rows: Rows) -> None:
-        (data, labels, ids), rngs = rows, generators(keys)
+        (data, labels, ids), rngs = rows, Generators.from_keys(keys)
         for position, (sample, rng) in enumerate(zip(map(self._records.sample, numbers.tolist()), rngs)):
             labels[position], ids[position] = self._write_row(sample, rng, data[position]), sample.id
 
@@ -78,7 +79,7 @@ class ImageDetRecordIter(RecordIter):
         return label
 
     def _unnormalized(self, numbers: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        pairs = zip(map(self._records.sample, numbers.tolist()), generators(keys))
+        pairs = zip(map(self._records.sample, numbers.tolist()), Generators.from_keys(keys))
         return np.stack([self._options.placed(self._augmented(sample, rng)[0]) for sample, rng in pairs])
 
     def _augmented(self, sample: Sample, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

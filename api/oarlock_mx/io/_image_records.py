@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.data.augmentation import Augmentation
-from oarlock_engine.data.images import RecordedImages, generators, label_shape
+from oarlock_engine.data.generators import Generators
+from oarlock_engine.data.images import RecordedImages, label_shape
 from oarlock_engine.data.options import parse, require
 from oarlock_engine.data.pixels import saturated
 from oarlock_engine.support.errors import refusal
@@ -44,7 +45,7 @@ class ImageRecordIter(RecordIter):
     def _write_rows(self, numbers: np.ndarray, keys: np.ndarray, rows: Rows) -> None:
         options, samples, (out, labels, ids) = self._options, self._records.samples(numbers), rows
         labels[:], ids[:] = samples.labels_of_width(options.label_width), samples.ids
-        images, lighting = samples.augmented(options, generators(keys))
+        images, lighting = samples.augmented(options, Generators.from_keys(keys))
         if out.dtype == np.float32:
             options.normalize(images, self._mean, lighting, out)
         # As in MXNet, bytes are left for the network to normalise, and signed bytes are only centred.
@@ -58,7 +59,7 @@ class ImageRecordIter(RecordIter):
             out[...] = saturated(values, out.dtype)
 
     def _unnormalized(self, numbers: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        return self._records.samples(numbers).augmented(self._options, generators(keys))[0]
+        return self._records.samples(numbers).augmented(self._options, Generators.from_keys(keys))[0]
 
 
 class ImageRecordUInt8Iter(ImageRecordIter):

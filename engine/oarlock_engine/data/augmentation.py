@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from oarlock_engine.data import pixels
+from oarlock_engine.data.generators import Generators
 from oarlock_engine.data.options import require
 from oarlock_engine.support import imaging
 from oarlock_engine.support.errors import FormatError
@@ -110,7 +111,7 @@ class Augmentation:
     def augment(
         self,
         images: Iterable[np.ndarray],
-        rngs: Iterable[np.random.Generator],
+        rngs: Generators,
         source: Callable[[int], str],
         out: np.ndarray,
     ) -> np.ndarray:
@@ -119,22 +120,24 @@ class Augmentation:
         Each image has a generator of its own. `source` gives what an error calls the image at a position.
         """
         least_height, least_width = (length - 2 * self.pad for length in self.data_shape[1:])
-        placing, draws = np.empty((len(out), len(self._drawn))), np.zeros((len(out), _NOISE.stop))
+        # All but the rare image that is too small then need nothing but their first numbers.
+        is_plain = not (self.resamples or self._recolours or self.inter_method == pixels.AT_RANDOM)
+        placing = rngs.first_numbers(len(self._drawn)) if is_plain else np.empty((len(out), len(self._drawn)))
+        draws = np.zeros((len(out), _NOISE.stop))
         group: list[np.ndarray] = []
         sizes: list[int] = []
         held, last = 0, len(out) - 1
-        for position, (image, rng, own) in enumerate(zip(images, rngs, placing)):
+        for position, image in enumerate(images):
             (height, width, _), pad = image.shape, self.pad
-            if self.resamples or height < least_height or width < least_width:
+            is_small = height < least_height or width < least_width
+            if is_small or not is_plain:
+                rng = rngs[position]
                 try:
-                    image, pad = self._resampled(image, rng)
+                    image, pad = self._resampled(image, rng) if is_small or self.resamples else (image, pad)
                 except ValueError as error:
                     raise FormatError(f"{source(position)}: {error}") from error
                 height, width, _ = image.shape
-            if self._recolours:
-                self._draw_with_colours(rng, own, draws[position])
-            else:
-                rng.random(out=own)
+                self._draw(rng, placing[position], draws[position])
             group.append(image if image.flags.c_contiguous else image.copy())
             sizes += height, width, pad
             held += image.size
@@ -173,8 +176,11 @@ class Augmentation:
         """Which of brightness, contrast and saturation change."""
         return np.flatnonzero((self.brightness, self.contrast, self.saturation))
 
-    def _draw_with_colours(self, rng: np.random.Generator, placing: np.ndarray, draws: np.ndarray) -> None:
+    def _draw(self, rng: np.random.Generator, placing: np.ndarray, draws: np.ndarray) -> None:
         """The colours' numbers come between the corner's and the mirror's."""
+        if not self._recolours:
+            rng.random(out=placing)
+            return
         corner, count = 2 * self._draws_corner, len(self._jitters)
         rng.random(out=placing[:corner])
         if count:

@@ -1,7 +1,7 @@
 """Labelled images by number, from a record file or from folders."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from oarlock_engine.data import codec
 from oarlock_engine.data.augmentation import Augmentation
 from oarlock_engine.data.files import PathName
+from oarlock_engine.data.generators import Generators
 from oarlock_engine.data.labels import listed_dtype
 from oarlock_engine.data.lists import IMAGE_EXTENSIONS, read_list
 from oarlock_engine.data.records import RecordFile, incomplete_index, read_index, unpack
@@ -48,7 +49,7 @@ class Samples(NamedTuple):
         return cls(encoded, labels, ids, lambda position: samples[position].source)  # type: ignore[arg-type]
 
     def augmented(
-        self, augmentation: Augmentation, rngs: Iterable[np.random.Generator], out: np.ndarray | None = None
+        self, augmentation: Augmentation, rngs: Generators, out: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Bytes of (images, height, width, channels), and each image's contrast and light."""
         channels, height, width = augmentation.data_shape
@@ -80,7 +81,7 @@ def decoded_batch(
 
     def fill(rows: slice) -> None:
         own = samples._replace(encoded=samples.encoded[rows], source=lambda at: samples.source(rows.start + at))
-        rngs = map(np.random.default_rng, seeds[rows])
+        rngs = Generators.from_seeds(seeds[rows])
         images, lighting = own.augmented(augmentation, rngs, batch.pixels[rows] if as_bytes else None)
         if as_bytes:
             augmentation.settings(lighting, batch.settings[rows])
@@ -91,17 +92,6 @@ def decoded_batch(
     with decoding_pool() as pool:
         list((pool.map if len(parts) > 1 else map)(fill, parts))
     return batch
-
-
-def generators(keys: np.ndarray) -> Iterator[np.random.Generator]:
-    """One generator, restarted from each well-mixed key in turn. Making a new one takes as long as a small image."""
-    rng = np.random.default_rng(0)
-    bits = rng.bit_generator
-    state = dict(bits.state)
-    for key in keys.tolist():
-        state["state"]["state"] = key << 64 | key
-        bits.state = state
-        yield rng
 
 
 def decoding_shares(count: int, size: float, threads: int) -> list[slice]:
