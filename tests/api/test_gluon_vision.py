@@ -66,6 +66,63 @@ def test_random_transforms_follow_the_seed_and_not_the_workers(tmp_path):
     assert pixels(0, 0) == pixels(0, 3) != pixels(1, 0)
 
 
+class Noting(T.ToTensor):
+    def hybrid_forward(self, F, x):
+        assert x.ndim == 3
+        return super().hybrid_forward(F, x) + np.random.random()
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+@pytest.mark.parametrize("values_at_a_time", [500, 2**18])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_loader_gives_what_its_datasets_samples_are(monkeypatch, hybridized, values_at_a_time, has_labels):
+    monkeypatch.setattr("oarlock_mx.gluon.data._batch_transforms._VALUES_AT_A_TIME", values_at_a_time)
+    images = mx.nd.array([picture(number) for number in range(7)], dtype="uint8")
+    whole = mx.gluon.data.ArrayDataset(images, *[np.arange(7)] * has_labels)
+    steps = T.Compose([T.Resize(10), T.CenterCrop(8), T.Compose([T.ToTensor(), T.Normalize((0.1, 0.2, 0.3), 2)])])
+    steps.hybridize(hybridized)
+    dataset = whole.transform_first(steps).shard(2, 1)
+    (batch,) = DataLoader(dataset, 5)
+    expected = mx.gluon.data.dataloader.default_batchify_fn([dataset[index] for index in range(3)])
+    assert type(batch) is type(expected)
+    for found, wanted in zip(batch, expected, strict=True):
+        np.testing.assert_array_equal(found.asnumpy(), wanted.asnumpy(), strict=True)
+
+
+def test_subclasses_and_hooks_of_transforms_still_get_each_image_in_turn():
+    images, seen = mx.gluon.data.ArrayDataset(mx.nd.zeros((3, 4, 4, 3))), []
+    steps = T.Compose([Noting(), T.Normalize(), T.Cast("float64")])
+    steps[1].register_forward_hook(lambda block, inputs, output: seen.append(output.shape))
+    np.random.seed(0)
+    (batch,) = DataLoader(images.transform_first(steps), 3)
+    assert seen == [(3, 4, 4)] * 3
+    np.testing.assert_allclose(batch.asnumpy()[:, 0, 0, 0], np.random.RandomState(0).random(3), rtol=1e-6)
+
+
+def test_each_image_of_a_loaders_batch_is_flipped_or_not_by_itself():
+    mx.random.seed(0)
+    images = mx.gluon.data.ArrayDataset(mx.nd.array([picture(0)] * 64, dtype="uint8"))
+    (batch,) = DataLoader(images.transform_first(T.RandomFlipLeftRight()), 64)
+    kept, flipped = ((batch.asnumpy() == each).all(axis=(1, 2, 3)) for each in (picture(0), picture(0)[:, ::-1]))
+    assert (kept ^ flipped).all() and 16 < flipped.sum() < 48
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("shape", [(80, 80, 3), (24, 16, 16, 3)])
+def test_the_compiled_jitter_agrees_with_the_portable_one(monkeypatch, dtype, shape):
+    images = mx.nd.array(np.random.default_rng(0).integers(256, size=shape), dtype=dtype)
+
+    def jittered():
+        mx.random.seed(0)
+        return T.RandomColorJitter(0.4, 0.4, 0.4, 0.2)(images).asnumpy().astype(float)
+
+    compiled = jittered()
+    monkeypatch.setattr("oarlock_engine.runtime.eager.LEAST_TUNED_ON_HOST", 2**30)
+    gaps = np.abs(compiled - jittered())
+    # A mean that is summed in another order can move a byte across a whole number.
+    assert (gaps > 1e-3).mean() < 1e-3 and gaps.max() <= (3 if dtype == "uint8" else 1e-3)
+
+
 def test_saturation_moves_colours_along_the_line_to_their_grey():
     image = picture(0).astype(np.float32)
     grey = (image @ [0.299, 0.587, 0.114])[..., None]

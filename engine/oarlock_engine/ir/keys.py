@@ -32,9 +32,11 @@ def derive_keys(*words: np.ndarray) -> np.ndarray:
 
 
 def uniform(xp: Any, key: Array, shape: Shape) -> Array:
-    """float32 values in [0, 1), from `key`, a uint64 array of one element."""
-    bits = xp.arange(1, math.prod(shape) + 1, dtype=np.uint64)
+    """float32 values in [0, 1), from `key`, a uint64 array of one element. Several keys take turns."""
+    bits = xp.arange(1, math.prod(shape) // key.size + 1, dtype=np.uint64)
     bits *= np.uint64(GOLDEN_GAMMA)
+    if key.size > 1:
+        bits = xp.repeat(bits, key.size).reshape(-1, key.size)
     bits += key
     for shift, multiplier in ((30, FIRST_MULTIPLIER), (27, SECOND_MULTIPLIER)):
         bits ^= bits >> np.uint64(shift)

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from oarlock_engine.backends.kernel import Kernel, Operands, Site
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.backends.portable import PortableKernel
@@ -91,7 +89,7 @@ class EagerCall:
         self._op = op
         self._call = call = Call(device, known.loops, known.inputs, known.outputs, is_train, known.needs_grad)
         if op.is_random:
-            call.key = device.take(np.array([current_stream().next_key()], np.uint64))
+            call.key = device.take(current_stream().operator_key())
         self._kernel = kernel = _tuned_kernel(op, call, inputs) if known.may_be_tuned else None
         # Outside a recording it is no part of training, and a program may well compute with infinities on purpose.
         shown = known.visible if wanted else 0

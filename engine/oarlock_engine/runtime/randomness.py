@@ -30,6 +30,10 @@ class RandomStream:
     def next_key(self) -> int:
         return derive_key(self._root, next(self._draws))
 
+    def operator_key(self) -> np.ndarray:
+        """The `key` of an imperative call."""
+        return np.array([self.next_key()], np.uint64)
+
     def set_aside(self, count: int) -> "Draws":
         """Its next keys, for a call that may run later or elsewhere."""
         return Draws(tuple(self.next_key() for _ in range(count)))
@@ -57,6 +61,8 @@ class Draws(NamedTuple):
     keys: tuple[int, ...]
     """Whatever is drawn after these follows from them."""
     user_seeds: tuple[int, int] | None = None
+    by_image: bool = False
+    """An image operator then takes all the keys, and each image of its batch draws as it would alone."""
 
 
 class _SetAside(RandomStream):
@@ -68,11 +74,23 @@ class _SetAside(RandomStream):
         return self._keys.pop() if self._keys else super().next_key()
 
 
+class _ByImage(RandomStream):
+    def __init__(self, draws: Draws) -> None:
+        super().__init__()
+        self._given = draws
+
+    def operator_key(self) -> np.ndarray:
+        return np.array(self._given.keys, np.uint64)
+
+    def set_aside(self, count: int) -> Draws:
+        return self._given
+
+
 _UNCHANGED = contextlib.nullcontext()
 
 
 def drawing(draws: Draws | None) -> contextlib.AbstractContextManager[object]:
-    return _UNCHANGED if draws is None else drawing_from(_SetAside(draws))
+    return _UNCHANGED if draws is None else drawing_from((_ByImage if draws.by_image else _SetAside)(draws))
 
 
 def _seed(numpys: int, pythons: int) -> None:

@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.runtime.randomness import RandomStream, drawing_from
+from oarlock_mx.context import cpu
+from oarlock_mx.gluon.data._batch_transforms import split_transform
+from oarlock_mx.ndarray.creation import array
+from oarlock_mx.ndarray.ndarray import NDArray, invoke
 
 Batchify = Callable[[list[Any]], Any]
 
@@ -21,10 +25,22 @@ class BatchRequest(NamedTuple):
     """The same for `np.random` and `random`, if the batch is read in a process that has those to itself."""
 
 
+def default_batchify_fn(data: Sequence[Any]) -> Any:
+    """Stack samples on a new first axis, in their own dtype. Tuples give a list with a batch for each part."""
+    if isinstance(data[0], tuple):
+        return [default_batchify_fn(part) for part in zip(*data, strict=True)]
+    if isinstance(data[0], NDArray):
+        return invoke("stack", data, {})
+    stacked = np.asarray(data)
+    return array(stacked, cpu(), stacked.dtype)
+
+
 def read_batch(dataset: Any, batchify: Batchify, request: BatchRequest) -> Any:
     if request.host_key is not None:
         RandomStream(request.host_key, request.number, 0, seeds_user_code=True).prepare_user_code()
     with drawing_from(RandomStream(request.key, request.number)):
+        if batchify is default_batchify_fn and (split := split_transform(dataset)):
+            return split.batch(request.indices, batchify)
         return batchify([dataset[index] for index in request.indices])
 
 

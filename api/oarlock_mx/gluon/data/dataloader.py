@@ -1,19 +1,16 @@
 """DataLoader: batches of a dataset, read ahead by workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from oarlock_engine.data.read_ahead import ReadAhead
 from oarlock_engine.runtime.randomness import current_stream
-from oarlock_mx.context import Context, cpu
-from oarlock_mx.gluon.data._batches import BatchRequest, next_host_key, read_batch
+from oarlock_mx.context import Context
+from oarlock_mx.gluon.data._batches import BatchRequest, default_batchify_fn, next_host_key, read_batch
 from oarlock_mx.gluon.data._pool_pass import _MultiWorkerIter
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from oarlock_mx.ndarray.creation import array
-from oarlock_mx.ndarray.ndarray import NDArray, invoke
+from oarlock_mx.ndarray.ndarray import NDArray
 
 if TYPE_CHECKING:
     from oarlock_mx.gluon.data._workers import Processes, Threads
@@ -22,16 +19,6 @@ __all__ = ["DataLoader", "ForkingPickler", "_MultiWorkerIter", "default_batchify
 
 _MOST_AHEAD = 8
 """Batches for each worker. Each takes a descriptor while it waits, and those are limited."""
-
-
-def default_batchify_fn(data: Sequence[Any]) -> Any:
-    """Stack samples on a new first axis, in their own dtype. Tuples give a list with a batch for each part."""
-    if isinstance(data[0], tuple):
-        return [default_batchify_fn(part) for part in zip(*data, strict=True)]
-    if isinstance(data[0], NDArray):
-        return invoke("stack", data, {})
-    stacked = np.asarray(data)
-    return array(stacked, cpu(), stacked.dtype)
 
 
 default_mp_batchify_fn = default_batchify_fn

@@ -11,6 +11,7 @@ from oarlock_engine.backends.cpu.dropout import HashedDropout
 from oarlock_engine.backends.cpu.elementwise import LanewiseChain
 from oarlock_engine.backends.cpu.embedding import RowwiseEmbedding
 from oarlock_engine.backends.cpu.formulas import FORMULAS
+from oarlock_engine.backends.cpu.jitter import PlanarJitter
 from oarlock_engine.backends.cpu.layer_norm import RowwiseLayerNorm
 from oarlock_engine.backends.cpu.layers import (
     DirectConvolution,
@@ -27,6 +28,7 @@ from oarlock_engine.backends.cpu.widening import WidenedKernel, in_single_precis
 from oarlock_engine.backends.kernel import Kernel, Site
 from oarlock_engine.backends.portable import PortableKernel
 from oarlock_engine.ir.registry import OPERATORS, find_operator
+from oarlock_engine.operators.image.colours import Jitter
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm
 from oarlock_engine.operators.nn.fused_layers import ResidualNorm
@@ -42,6 +44,7 @@ KERNELS: KernelTable = {
     find_operator("Pooling"): [LanewisePooling],
     find_operator("ROIPooling"): [CompiledROIPooling],
     **{operator: [LanewiseTaps] for operator in OPERATORS.values() if issubclass(operator, TapOperator)},
+    **{operator: [PlanarJitter] for operator in OPERATORS.values() if issubclass(operator, Jitter)},
     find_operator("Dropout"): [HashedDropout],
     find_operator("Embedding"): [RowwiseEmbedding],
     find_operator("RNN"): [SteppedRecurrent],

@@ -20,11 +20,21 @@ _MOST_CHANNELS = 4
 """What every one of OpenCV's filters takes at a time."""
 
 
+def _flipped(call: Call, images: Array, axis: int) -> Array:
+    if call.device.kind != "cpu" or axis != -2 or images.dtype not in (np.uint8, FLOAT32):
+        return call.xp.flip(images, axis)
+    *_, width, channels = images.shape
+    if not images.size or channels > _MOST_CHANNELS:
+        return np.flip(images, axis)
+    # NumPy would copy a pixel at a time, and takes ten times as long so.
+    return opencv().flip(images.reshape(-1, width, channels), 1).reshape(images.shape)
+
+
 class Flip(ImageOperator):
     axis: ClassVar[int]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [call.xp.flip(inputs[0], self.axis)]
+        return [_flipped(call, inputs[0], self.axis)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         return self.forward(call, grads)
@@ -36,13 +46,20 @@ class RandomFlip(RandomImageOperator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         draws = uniform(call.xp, call.key, call.outputs[1].shape)
-        return [self._flipped(call.xp, inputs[0], draws), draws]
+        return [self._some_flipped(call, inputs[0], draws), draws]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        return [self._flipped(call.xp, grads[0], outputs[1])]
+        return [self._some_flipped(call, grads[0], outputs[1])]
 
-    def _flipped(self, xp: Any, images: Array, draws: Array) -> Array:
-        return xp.where(draws[0] < 0.5, xp.flip(images, self.axis), images)
+    def _some_flipped(self, call: Call, images: Array, draws: Array) -> Array:
+        chosen = draws[0] < 0.5
+        if call.device.kind != "cpu":
+            return call.xp.where(chosen, call.xp.flip(images, self.axis), images)
+        if chosen.size == 1:
+            return _flipped(call, images, self.axis) if chosen.item() else images
+        result, chosen = images.copy(), chosen.ravel()
+        result[chosen] = _flipped(call, images[chosen], self.axis)
+        return result
 
 
 for _sides, _axis, _what in (("left_right", -2, "columns"), ("top_bottom", -3, "rows")):

@@ -63,7 +63,9 @@ class ToTensorOp(ImageOperator):
         return [FLOAT32]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [call.xp.moveaxis(inputs[0], -1, -3).astype(FLOAT32, order="C") / 255]
+        result = inputs[0].swapaxes(-1, -2).swapaxes(-2, -3).astype(FLOAT32, order="C")
+        result /= 255
+        return [result]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         return [call.xp.moveaxis(grads[0], -3, -1) / 255]
@@ -96,5 +98,6 @@ class NormalizeOp(ImageOperator):
         result = xp.empty_like(data)
         for channel in range(data.shape[-3]):
             mean, std = means[channel % len(means)], self.std[channel % len(self.std)]
-            result[..., channel, :, :] = (data[..., channel, :, :] - mean) / std
+            plane = xp.subtract(data[..., channel, :, :], mean, out=result[..., channel, :, :])
+            plane /= std
         return result
