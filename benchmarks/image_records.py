@@ -1,9 +1,10 @@
-"""Images a second from record files, in Oarlock and in MXNet, in turn.
+"""Images a second from the record iterators and from Gluon's loader, in Oarlock and in MXNet, in turn.
 
 Each side runs in its own process, on the same generated files and with the same number of threads. It makes one pass to
 warm up, and then whole passes are timed. With the random steps left out, both must give the same pixels.
 
 MXNet may take fewer threads than it is asked for, so it runs first, and Oarlock is given as many as MXNet's log names.
+The CPU time and the memory are those of the main process, without a loader's workers.
 """
 
 import argparse
@@ -27,6 +28,7 @@ PHOTO_SIZES = [(500, 375), (500, 333), (375, 500), (500, 375)]
 MEANS = {"mean_r": 123.68, "mean_g": 116.78, "mean_b": 103.94}
 # In levels of a byte. OpenCV resizes in fixed point, and Oarlock in floating point.
 TOLERANCE = 1.01
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Case(NamedTuple):
@@ -35,6 +37,25 @@ class Case(NamedTuple):
     file: str
     fixed: dict
     random: dict
+
+
+class LoaderCase(NamedTuple):
+    work: str
+    file: str
+    batch_size: int
+    workers: int
+    fixed: list
+    """The names and arguments of the transforms before ToTensor and Normalize, which `random` replaces."""
+    random: list
+
+
+def loader_cases(name, work, file, batch_size, fixed, random):
+    return {
+        f"{name}{workers}": LoaderCase(
+            f"DataLoader: {work}, {workers or 'no'} workers", file, batch_size, workers, fixed, random
+        )
+        for workers in (0, 2)
+    }
 
 
 CASES = {
@@ -77,6 +98,15 @@ CASES = {
             "max_random_contrast": 0.5,
         },
     ),
+    **loader_cases("arrays", "32x32 arrays, flip and normalise", "arrays", 128, [], [("RandomFlipLeftRight",)]),
+    **loader_cases(
+        "photos",
+        "photos, random resized crop to 224, flip and normalise",
+        "photos",
+        32,
+        [("Resize", 256, True), ("CenterCrop", 224)],
+        [("RandomResizedCrop", 224), ("RandomFlipLeftRight",)],
+    ),
 }
 
 
@@ -109,26 +139,50 @@ def write_files(folder):
         ("thumbnails", [jpeg(32, 32, rng) for _ in range(DISTINCT_IMAGES)], range(8192)),
         ("scenes", photos, [scene_label(rng) for _ in range(96)]),
     ):
-        with recordio.MXRecordIO(f"{folder}/{name}.rec", "w") as writer:
+        with recordio.MXIndexedRecordIO(f"{folder}/{name}.idx", f"{folder}/{name}.rec", "w") as writer:
             for number, label in enumerate(labels):
-                writer.write(recordio.pack((0, label, number, 0), images[number % len(images)]))
+                writer.write_idx(number, recordio.pack((0, label, number, 0), images[number % len(images)]))
+    np.save(f"{folder}/arrays.npy", rng.integers(256, size=(4096, 32, 32, 3), dtype=np.uint8))
 
 
-def opened(side, case, folder, threads, **options):
+def loader(mx, case, folder, is_random):
+    data, transforms = mx.gluon.data, mx.gluon.data.vision.transforms
+    if case.file == "arrays":
+        images = mx.nd.array(np.load(f"{folder}/arrays.npy"), dtype="uint8")
+        dataset = data.ArrayDataset(images, np.arange(len(images), dtype=np.int32))
+    else:
+        dataset = data.vision.ImageRecordDataset(f"{folder}/{case.file}.rec")
+    steps = [*(case.random if is_random else case.fixed), ("ToTensor",), ("Normalize", IMAGENET_MEAN, IMAGENET_STD)]
+    transform = transforms.Compose([getattr(transforms, name)(*arguments) for name, *arguments in steps])
+    return data.DataLoader(dataset.transform_first(transform), case.batch_size, is_random, num_workers=case.workers)
+
+
+def opened(side, case, folder, threads, is_random):
+    """A function that begins a pass, and gives each batch's images."""
     mx = __import__({"oarlock": "oarlock_mx", "mxnet": "mxnet"}[side])
-    common = {"path_imgrec": f"{folder}/{case.file}.rec", "preprocess_threads": threads, **MEANS}
+    if isinstance(case, LoaderCase):
+        batches = loader(mx, case, folder, is_random)
+        return lambda: (images for images, _ in batches)
+    options = {"path_imgrec": f"{folder}/{case.file}.rec", "preprocess_threads": threads, **MEANS, **case.fixed}
     if case.iterator == "ImageRecordIter":
         # With this, MXNet takes OMP_NUM_THREADS. Without, it keeps to half of the cores.
-        common["ctx"] = "cpu"
-    return getattr(mx.io, case.iterator)(**{**common, **case.fixed, **options})
+        options["ctx"] = "cpu"
+    if is_random:
+        options.update(case.random, shuffle=True)
+    iterator = getattr(mx.io, case.iterator)(**options)
+
+    def begin_pass():
+        iterator.reset()
+        return (batch.data[0] for batch in iterator)
+
+    return begin_pass
 
 
-def one_pass(iterator):
+def one_pass(begin_pass):
     count = 0
-    iterator.reset()
-    for batch in iterator:
-        batch.data[0].wait_to_read()
-        count += batch.data[0].shape[0]
+    for images in begin_pass():
+        images.wait_to_read()
+        count += images.shape[0]
     return count
 
 
@@ -139,17 +193,19 @@ def peak_megabytes():
 
 
 def measure(side, case, folder, threads):
-    iterator, rates, costs = opened(side, case, folder, threads, shuffle=True, **case.random), [], []
-    one_pass(iterator)
+    begin_pass, rates, costs = opened(side, case, folder, threads, True), [], []
+    one_pass(begin_pass)
     end = time.perf_counter() + SECONDS_PER_ROUND
     while time.perf_counter() < end:
         start, used = time.perf_counter(), time.process_time()
-        count = one_pass(iterator)
+        count = one_pass(begin_pass)
         rates.append(count / (time.perf_counter() - start))
         costs.append(1000 * (time.process_time() - used) / count)
     print(json.dumps({"rate": rates, "cpu_ms": costs, "peak_mb": [peak_megabytes()]}))
     if not (saved := Path(folder, f"{side}.npy")).exists():
-        np.save(saved, opened(side, case, folder, threads).next().data[0].asnumpy())
+        begin_pass = opened(side, case, folder, threads, False)
+        first = next(begin_pass()).asnumpy()
+        np.save(saved, first * (255 * np.reshape(IMAGENET_STD, (3, 1, 1)) if isinstance(case, LoaderCase) else 1))
 
 
 def run_side(python, side, name, folder, threads):
@@ -167,7 +223,7 @@ def compare(name, mxnet_python, folder, threads, rounds):
     runs = {"oarlock": [], "mxnet": []}
     for _ in range(rounds):
         figures, log = run_side(mxnet_python, "mxnet", name, folder, threads)
-        used = int(re.search(r"use (\d+) threads", log)[1])
+        used = threads if isinstance(CASES[name], LoaderCase) else int(re.search(r"use (\d+) threads", log)[1])
         runs["mxnet"].append(figures)
         runs["oarlock"].append(run_side(sys.executable, "oarlock", name, folder, used)[0])
     saved = [Path(folder, f"{side}.npy") for side in runs]
@@ -189,6 +245,7 @@ def report(names, mxnet_python, threads, rounds):
         for name in names:
             used, (ours, theirs) = compare(name, mxnet_python, folder, threads, rounds)
             ratio = ours["rate"] / theirs["rate"]
+            threading = "" if isinstance(CASES[name], LoaderCase) else f", {used} thread{'s' * (used > 1)}"
             print(
                 f"| {CASES[name].work} | {used} | {ours['rate']:.0f} | {theirs['rate']:.0f} | {ratio:.2f}x "
                 f"| {ours['cpu_ms']:.3g} against {theirs['cpu_ms']:.3g} "
@@ -197,7 +254,7 @@ def report(names, mxnet_python, threads, rounds):
             )
             rows.append(
                 {
-                    "work": f"{CASES[name].work}, {used} thread{'s' * (used > 1)}",
+                    "work": CASES[name].work + threading,
                     "unit": "images/s",
                     "oarlock": ours["rate"],
                     "peers": {"MXNet": theirs["rate"]},

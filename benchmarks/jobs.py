@@ -151,10 +151,10 @@ def first_step():
 
 
 def demo_starts():
-    """The seconds to the first step of `oarlock demo`, from its start and from its submit, and whether it says why."""
+    """When `oarlock demo` submitted its job and made its first step, and whether it told of a wait."""
     from oarlock import _demo, _display
 
-    began, marks, show = time.time(), {"told": False}, _display.Display.show
+    marks, show = {"told": False}, _display.Display.show
 
     def noting(display, at, event):
         marks.setdefault("submitted", at.timestamp())
@@ -166,7 +166,7 @@ def demo_starts():
     _display.Display.show = noting
     with tempfile.TemporaryDirectory() as folder:
         _demo.run_demo(2, "cpu", Path(folder))
-    return {"whole": marks["stepped"] - began, "job": marks["stepped"] - marks["submitted"], "told": marks["told"]}
+    return marks
 
 
 def cold_start():
@@ -174,12 +174,14 @@ def cold_start():
         code = "import jobs, json; print('\\n' + json.dumps(jobs.demo_starts()))"
         paths = os.pathsep.join(filter(None, [str(frame.ROOT / "benchmarks"), os.environ.get("PYTHONPATH")]))
         environment = {**os.environ, "NUMBA_CACHE_DIR": cache, "PYTHONPATH": paths}
+        began = time.time()
         done = subprocess.run(
             [sys.executable, "-c", code], env=environment, capture_output=True, text=True, timeout=frame.SIDE_SECONDS
         )
         if done.returncode:
             sys.exit(f"The demo failed:\n{done.stderr[-4000:]}")
-        return json.loads(done.stdout.splitlines()[-1])
+        marks = json.loads(done.stdout.splitlines()[-1])
+        return {**marks, "whole": marks["stepped"] - began, "job": marks["stepped"] - marks["submitted"]}
 
     cold, warm = [], []
     for _ in range(3):
@@ -188,13 +190,12 @@ def cold_start():
             warm.append(run(cache))
     if any(each["told"] for each in warm):
         sys.exit("The demo told of compiling, though its kernels were in the cache.")
-    for work, key, most in (
-        ("submit to first step", "job", 10),
-        ("to first step, with the cluster's start", "whole", 0),
-    ):
-        own, cached = (statistics.median(each[key] for each in runs) for runs in (cold, warm))
-        target = (f"under {most} s", own < most) if most else ()
-        yield row(f"Cold start of the demo, no kernel compiled: {work}", "s", own, {"kernels cached": cached}, *target)
+    whole, job, cached = (
+        statistics.median(each[key] for each in runs) for runs, key in ((cold, "whole"), (cold, "job"), (warm, "whole"))
+    )
+    yield row("Cold start: from `oarlock demo` to its first step", "s", whole, None, "under 10 s", whole < 10)
+    yield row("Cold start: of that, from the submit on", "s", job)
+    yield row("From `oarlock demo` to its first step, with its kernels cached", "s", cached)
 
 
 WORKS = {

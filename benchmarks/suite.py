@@ -29,7 +29,8 @@ COMPARISONS = {
     "exchange": ["exchange.py", "gloo"],
     "hosts": ["hosts.py"],
     "overhead": ["jobs.py", "overhead"],
-    "start": ["jobs.py", "start", "cold"],
+    "start": ["jobs.py", "start"],
+    "cold": ["jobs.py", "cold"],
     "records": ["image_records.py"],
 }
 GROWTH = {"growth": ["growth.py"], "kvstore": ["exchange.py", "workers"]}

@@ -8,6 +8,7 @@ from PIL import Image
 
 import oarlock_mx as mx
 from oarlock_engine.data import byte_pixels, codec, jpeg, pixels, png
+from oarlock_engine.data.generators import Generators
 from oarlock_engine.support import imaging
 from tests.support.data_files import damaged
 
@@ -128,3 +129,12 @@ def test_a_crop_from_a_record_is_normalised(tmp_path, dtype):
     batch = mx.io.ImageRecordIter(path_imgrec=tmp_path / "a.rec", batch_size=1, **options).next()
     expected = (by_pillow(encoded())[22:31, 13:24][:, ::-1] - [0, 100, 0]) * [2, 2, 0.5]
     np.testing.assert_array_equal(batch.data[0].asnumpy()[0], expected.transpose(2, 0, 1).astype(dtype), strict=True)
+
+
+def test_generators_give_numpys_numbers_one_by_one_and_all_at_once():
+    seeds = np.random.default_rng(0).integers(2**63, size=200).tolist()
+    expected = [np.random.default_rng(seed).random(5) for seed in seeds]
+    np.testing.assert_array_equal([rng.random(5) for rng in Generators.from_seeds(seeds)], expected)
+    np.testing.assert_array_equal(Generators.from_seeds(seeds).first_numbers(5), expected)
+    keyed = Generators.from_keys(np.array([0, 1, 2**64 - 1, *seeds], np.uint64))
+    np.testing.assert_array_equal(keyed.first_numbers(3), [rng.random(3) for rng in keyed])

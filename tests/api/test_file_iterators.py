@@ -285,6 +285,8 @@ def test_prefetching_gives_up_on_a_stuck_iterator_and_says_where_it_is():
 def test_unfinished_iterators_do_not_hold_up_the_exit_and_pillow_waits_for_its_use(tmp_path):
     program = f"""
 import sys, threading, oarlock_mx as mx
+from oarlock_engine.support.notices import send_notices_to
+send_notices_to(None)
 assert "PIL" not in sys.modules
 images = mx.io.ImageRecordIter(path_imgrec={image_records(tmp_path)[0]!r}, data_shape=(3, 8, 8), batch_size=1)
 images.next()

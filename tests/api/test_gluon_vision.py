@@ -99,12 +99,26 @@ def test_subclasses_and_hooks_of_transforms_still_get_each_image_in_turn():
     np.testing.assert_allclose(batch.asnumpy()[:, 0, 0, 0], np.random.RandomState(0).random(3), rtol=1e-6)
 
 
-def test_each_image_of_a_loaders_batch_is_flipped_or_not_by_itself():
-    mx.random.seed(0)
-    images = mx.gluon.data.ArrayDataset(mx.nd.array([picture(0)] * 64, dtype="uint8"))
-    (batch,) = DataLoader(images.transform_first(T.RandomFlipLeftRight()), 64)
-    kept, flipped = ((batch.asnumpy() == each).all(axis=(1, 2, 3)) for each in (picture(0), picture(0)[:, ::-1]))
-    assert (kept ^ flipped).all() and 16 < flipped.sum() < 48
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_each_image_of_a_loaders_batch_draws_what_it_would_alone(monkeypatch, hybridized):
+    monkeypatch.setattr("oarlock_mx.gluon.data._batch_transforms._VALUES_AT_A_TIME", 1000)
+    images = mx.gluon.data.ArrayDataset(mx.nd.array([picture(0)] * 16, dtype="uint8"))
+    last = [T.RandomFlipLeftRight(), T.ToTensor(), T.Normalize(), T.RandomFlipTopBottom()]
+    steps = T.Compose([T.RandomResizedCrop(8), T.RandomColorJitter(0.4, 0, 0.4, 0.1), T.RandomLighting(9), *last])
+    steps.hybridize(hybridized)
+
+    def batch(**options):
+        mx.random.seed(0)
+        return next(iter(DataLoader(images.transform_first(steps), 16, **options))).asnumpy()
+
+    np.testing.assert_array_equal(batch(), batch(batchify_fn=lambda samples: mx.nd.stack(*samples)), strict=True)
+
+
+def test_a_step_may_fill_the_same_array_for_each_sample():
+    image = mx.nd.zeros((2, 2, 3))
+    steps = T.Compose([mx.gluon.nn.Lambda(lambda number: mx.nd.full(image.shape, number, out=image)), T.Cast("uint8")])
+    (batch,) = DataLoader(mx.gluon.data.SimpleDataset(range(3)).transform_first(steps), 3)
+    assert batch.asnumpy()[:, 0, 0, 0].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])

@@ -34,8 +34,8 @@ print("\n".join(map(str, range(3))))
 raise KeyError("no \x1b[2J such thing")
 """
 SUMMARY_KEYS = (
-    "id name kind state detail priority workers min_workers running_workers shards checkpoint_step restarts "
-    "submitted_at started_at ended_at progress last_epoch failure"
+    "id name kind state detail waiting priority workers min_workers running_workers shards checkpoint_step "
+    "restarts submitted_at started_at ended_at progress last_epoch failure"
 )
 
 

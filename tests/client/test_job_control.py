@@ -5,6 +5,7 @@ import pytest
 
 import oarlock
 import oarlock_mx as mx
+from oarlock_engine.support import notices
 from tests.support import jobs
 from tests.support.custom_operators import passing_through
 from tests.support.ray_cluster import eventually
@@ -74,3 +75,20 @@ def test_a_failed_job_goes_on_once_its_cause_is_mended_and_reads_each_row_once(c
     job.resume().wait(timeout=120, progress=False)
     rows = list(map(int, seen.read_text().split()))
     assert rows != sorted(rows) == list(range(20))
+
+
+def test_a_job_says_what_it_waits_for_once_and_until_it_goes_on(client, tmp_path, capsys):
+    reason, turned = "Waiting for the tide.", tmp_path / "turned"
+
+    def visit(phase, number, data):
+        if (phase, number) == ("forward", 1):
+            notices.tell_of_wait(reason)
+            notices.tell_of_wait(reason)
+            eventually(turned.exists)
+
+    job = client.submit(jobs.classifier(passing_through(visit)), train=jobs.rows(), batch_size=8, workers=1)
+    eventually(lambda: job.status().waiting == reason)
+    turned.touch()
+    job.wait(timeout=120)
+    assert list(job.events()).count(oarlock.Waiting(reason=reason)) == 1
+    assert reason in capsys.readouterr().err and not job.status().waiting

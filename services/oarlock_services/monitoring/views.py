@@ -98,7 +98,7 @@ class Views:
             ("validation", epoch.validation) if epoch.validation else ("train", progress.metrics or epoch.train)
         )
         return {
-            **{name: getattr(job, name) for name in ("id", "name", "kind", "detail", "priority")},
+            **{name: getattr(job, name) for name in ("id", "name", "kind", "detail", "waiting", "priority")},
             **{name: getattr(job, name) for name in ("workers", "min_workers", "running_workers")},
             **{name: getattr(job, name).seconds for name in ("submitted_at", "started_at", "ended_at")},
             **{name: getattr(progress, name) for name in ("step", "steps", "epochs", "rows_per_second")},

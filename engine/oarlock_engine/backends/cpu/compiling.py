@@ -108,6 +108,7 @@ def spans(count: int, elements: int) -> list[tuple[int, int]]:
 
 
 def together(works: Sequence[Work]) -> Work:
+    """Each on a thread of its own. A loop that is bound through this may be compiled before its turn."""
     if works and isinstance(first := works[0], functools.partial) and isinstance(first.func, Loop):
         first.func.expect(first.args)
     if len(works) == 1:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from oarlock_engine.backends.cpu import filtering, winograd
-from oarlock_engine.backends.cpu.compiling import compiled
+from oarlock_engine.backends.cpu.compiling import compiled, together
 from oarlock_engine.backends.cpu.matrices import NO_BIAS, MatrixProduct
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, Shape, channels_last
@@ -34,9 +34,8 @@ def sum_rows(rows: Array, total: Array, accumulate: bool) -> None:
 def _bias_gradient(rows: Array, operands: Operands) -> list[Work]:
     if len(operands.input_grads) < 3 or operands.input_grads[2] is None:
         return []
-    return [
-        functools.partial(sum_rows, rows.reshape(-1, rows.shape[-1]), operands.input_grads[2], operands.accumulate[2])
-    ]
+    arguments = rows.reshape(-1, rows.shape[-1]), operands.input_grads[2], operands.accumulate[2]
+    return [together([functools.partial(sum_rows, *arguments)])]
 
 
 def _pixel_rows(array: Array) -> Array:

@@ -53,7 +53,7 @@ function showJob(job) {
   show(byId("job-name"), nameOf(job));
   show(
     byId("job"),
-    html("p", { class: "state" }, badge(job.state), !job.failure && job.detail),
+    html("p", { class: "state" }, badge(job.state), !job.failure && (job.waiting || job.detail)),
     html("dl", {}, facts.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),
     job.failure && failure(job.failure),
   );
