@@ -45,6 +45,7 @@ FORKED = [
     ),
     Case("_contrib_FocalLoss", (2, 4, 3), LABELS, out_grad=True).loss(focal(has_heads=True)),
     Case("_contrib_BBoxNorm", (2, 8, 2), LABELS).loss(lambda data, labels: np.sum(data * heads(data.shape)) / 4),
+    Case("_contrib_BroadcastScale", (2, 3, 2, 4), (1, 3, 1, 1)),
     Case("_contrib_GenAnchor", uniform(2, 1, 2, 3), **ANCHORS),
     Case(
         "_contrib_GenProposalRetina",
