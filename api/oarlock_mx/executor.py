@@ -57,6 +57,7 @@ class Executor:
                 raise MXNetError(f"An array for {name!r} is on {array.context}, but the executor has it on {own}.")
             if (array.shape, array.dtype) != (bound[name].shape, bound[name].dtype):
                 raise MXNetError(f"The gradient of {name!r} must have its shape {bound[name].shape} and its dtype.")
+            array._is_bound = True
 
         dtypes = {name: array._stored.dtype for name, array in bound.items()}
         specs = infer_specs(graph, {name: array.shape for name, array in bound.items()}, dtypes)

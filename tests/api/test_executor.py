@@ -52,6 +52,18 @@ def test_a_smaller_executor_shares_memory_and_a_larger_one_only_weights(ctx):
     assert larger.arg_dict["fc_weight"] is executor.arg_dict["fc_weight"]
 
 
+def test_only_a_bound_array_can_be_reshaped_to_its_first_elements(ctx):
+    data = mx.nd.arange(6).reshape(3, 2)
+    with pytest.raises(ValueError):
+        data.reshape((2, 2))
+    (x * 2).bind(ctx, [data])
+    smaller = (x * 2).bind(ctx, [data.reshape((2, 2))])
+    data[0] = 7
+    assert smaller.forward()[0].asnumpy().tolist() == [[14, 14], [4, 6]]
+    with pytest.raises(ValueError):
+        data.reshape((4, 2))
+
+
 def test_debug_str_shows_that_gradients_take_memory():
     def megabytes(grad_req):
         text = x.tanh().tanh().tanh().tanh().simple_bind(mx.cpu(), grad_req, x=(2**19,)).debug_str()

@@ -39,7 +39,17 @@ _STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr"
 class NDArray(Operand):
     """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. It has at least one axis."""
 
-    __slots__ = ("__weakref__", "_context", "_is_private", "_is_truth", "_memory", "_source", "_stored", "_writes_seen")
+    __slots__ = (
+        "__weakref__",
+        "_context",
+        "_is_bound",
+        "_is_private",
+        "_is_truth",
+        "_memory",
+        "_source",
+        "_stored",
+        "_writes_seen",
+    )
     _broadcasts = True
     stype = "default"
     writable = True
@@ -50,6 +60,7 @@ class NDArray(Operand):
         """For reading only."""
         self._is_private = is_private
         self._is_truth = is_truth
+        self._is_bound = False
         self._context = context
         self._source: _tape.Source | None = None
         self._memory: _tape.Memory | None = None
@@ -219,12 +230,19 @@ class NDArray(Operand):
         self._device.synchronize()
 
     def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
-        """A view with another shape, given as a tuple or as separate numbers, with Reshape's special codes."""
+        """A view with another shape, given as a tuple or as separate numbers, with Reshape's special codes.
+
+        An array that was given to an executor may be reshaped to fewer elements, which are its first.
+        """
         if shape:
             kwargs["shape"] = shape[0] if len(shape) == 1 else shape
         try:
             return self._view("Reshape", kwargs)
         except MXNetError as error:
+            lengths = np.atleast_1d(kwargs.get("shape", 0))
+            # Classes copied from an early Module bind a smaller batch to the start of a larger one's arrays.
+            if self._is_bound and (lengths > 0).all() and lengths.prod() < self.size:
+                return self.reshape(-1)[: int(lengths.prod())].reshape(**kwargs)
             raise ReshapeError(str(error)) from None
 
     def flatten(self, inplace: bool = False) -> "NDArray":
