@@ -166,3 +166,12 @@ def test_a_symbol_block_keeps_batch_norm_in_float32_beside_half_precision(ctx, t
     assert_close(imported(x).asnumpy(), net(x).asnumpy(), 0)
     net.cast("float32")
     assert_close(net(x).asnumpy(), expected)
+
+
+def test_a_symbol_block_takes_inputs_that_cannot_be_float32(ctx):
+    data = sym.var("data")
+    net = gluon.SymbolBlock(data + sym.var("bias", shape=(2,), dtype="float64"), data)
+    net.initialize(mx.init.One(), force_reinit=True)
+    net.params["bias"].set_data(nd.ones(2, dtype="float64"))
+    found = net(nd.array([1, 2], dtype="float64"))
+    assert (found.dtype, found.asnumpy().tolist()) == (np.float64, [2, 3])

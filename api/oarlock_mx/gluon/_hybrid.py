@@ -263,14 +263,18 @@ class SymbolBlock(HybridBlock):
             for entry, dtype in infer_dtypes(given._graph, {}).items()
             if entry.name in graph.variables
         }
-        dtypes = infer_dtypes(graph, declared, FLOAT32)
+        try:
+            dtypes = infer_dtypes(graph, declared, FLOAT32)
+        except MXNetError:
+            # Its inputs are not float32, and only a call will say what they are.
+            dtypes = infer_dtypes(graph, declared)
         names = [name for name in [*graph.argument_names, *graph.aux_names] if name not in self._inputs]
         for key, name in _without_common_start(names).items():
             node = graph.variables[name]
             self._reg_params[key] = self._params._existing(name) or self._params.get(
                 name,
                 grad_req="null" if name in graph.aux_names else "write",
-                dtype=dtypes[Entry(node)].type,
+                dtype=dtypes.get(Entry(node), FLOAT32).type,
                 allow_deferred_init=True,
                 **_declared_settings(node),
             )
