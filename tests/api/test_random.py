@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import oarlock_mx as mx
+from oarlock_engine.ir import keys
 from oarlock_mx import nd
 
 DRAWS = 20_000
@@ -25,6 +26,12 @@ def test_uniform():
     sample = nd.random.uniform(-1, 3, DRAWS)
     assert fits(sample, stats.uniform(-1, 4))
     assert -1 <= sample.min().asscalar() < sample.max().asscalar() < 3
+
+
+@pytest.mark.parametrize("draw", [lambda: nd.random.uniform(shape=4), lambda: nd.random.uniform_like(nd.ones(4))])
+def test_a_uniform_draw_has_a_finite_logarithm(draw, monkeypatch):
+    monkeypatch.setattr(keys, "uniform", lambda xp, key, shape: xp.zeros(shape, np.float32))
+    assert np.isfinite(draw().log().asnumpy()).all()
 
 
 def test_normal():

@@ -8,7 +8,7 @@ from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, Array, DType, Shape
 from oarlock_engine.ir.operator import Arrays, Call, Operator
 from oarlock_engine.operators.math.tables import define
 from oarlock_engine.operators.math.unary import special_functions
-from oarlock_engine.operators.random.sampling import Draw, DrawForEach, require_float
+from oarlock_engine.operators.random.sampling import Draw, DrawForEach, require_float, unit_draws
 from oarlock_engine.support.errors import EngineError
 
 _RULES: dict[str, Callable[[float], bool]] = {
@@ -101,7 +101,7 @@ def _family(name: str, words: str, draw: Callable[..., Array], **parameters: tup
 
 # fmt: off
 _like("uniform", "Uniform values",
-      lambda call, low, high: low + (high - low) * keys.uniform(call.xp, call.key, call.outputs[0].shape),
+      lambda call, low, high: low + (high - low) * unit_draws(call),
       low=(0.0, "a number"), high=(1.0, "a number"))
 _like("normal", "Normal values",
       lambda call, loc, scale: loc + scale * keys.normal(call.xp, call.key, call.outputs[0].shape),

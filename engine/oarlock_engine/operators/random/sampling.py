@@ -16,9 +16,13 @@ from oarlock_engine.operators.shape.creation import Source, requested_shape
 from oarlock_engine.support.errors import EngineError
 
 
+def unit_draws(call: Call) -> Array:
+    """Uniform in (0, 1). Programs take the logarithm, and a bare float32 draw is 0 once in 17 million."""
+    return call.xp.maximum(keys.uniform(call.xp, call.key, call.outputs[0].shape), np.float32(2.0**-25))
+
+
 def _uniform(call: Call, low: Array | float, high: Array | float) -> Array:
-    shape, dtype = call.outputs[0]
-    return low + (high - low) * keys.uniform(call.xp, call.key, shape).astype(widened(dtype), copy=False)
+    return low + (high - low) * unit_draws(call).astype(widened(call.outputs[0].dtype), copy=False)
 
 
 def _normal(call: Call, mean: Array | float, deviation: Array | float) -> Array:
