@@ -6,6 +6,7 @@ Numba's disk cache notices edits only to a loop's own file. After editing what l
 import contextlib
 import functools
 import itertools
+import logging
 import os
 import queue
 import threading
@@ -25,6 +26,10 @@ LEAST_COMPILED = 2**12
 """On fewer elements, NumPy is quick enough that a loop which merely saves passes is not worth its compiling."""
 PRODUCTS_PER_ELEMENT = 32
 """How many multiplications take as long as touching one element of memory."""
+
+# Many programs set the root logger to DEBUG, at which Numba writes out every statement that it compiles.
+if (_numba_log := logging.getLogger("numba")).level == logging.NOTSET:
+    _numba_log.setLevel(logging.WARNING)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
