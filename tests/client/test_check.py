@@ -192,6 +192,11 @@ def test_implicit_relative_imports_are_noted_only_in_a_python_2_project(tmp_path
     assert places(tmp_path, found) == [("lib/__init__.py", 2, "note"), ("train.py", 1, "problem")]
 
 
+def test_an_implicit_relative_import_of_an_extension_is_still_noted_after_2to3(tmp_path):
+    write(tmp_path, {"bbox/__init__.py": "", "bbox/bbox.pyx": "", "bbox/transform.py": "from bbox import iou\n"})
+    assert ("bbox/transform.py", 1, "note") in places(tmp_path, findings(tmp_path, 0))
+
+
 def test_a_notebook_is_reported_by_cell(tmp_path):
     cells = [
         ("markdown", "print 'prose'"),

@@ -119,4 +119,6 @@ def _implicit_relative_imports(source: Source, names: Names) -> Iterator[Obstacl
         if module not in ("", "mxnet", source.path.stem, *sys.stdlib_module_names) and is_sibling:
             remedy = "Unless its folder is on sys.path, write `from . import name` or `from .name import ...`."
             statement = use.node.parent or use.node
-            yield source.finding(statement, Kind.PYTHON_2, f"An implicit relative import of {module}", remedy, False)
+            # 2to3 does not see an extension, so this one outlasts the rest of a project's Python 2.
+            kind = Kind.COMPILED if (folder / f"{module}.pyx").exists() else Kind.PYTHON_2
+            yield source.finding(statement, kind, f"An implicit relative import of {module}", remedy, False)
