@@ -320,12 +320,14 @@ static PyMethodDef methods[] = {{"gain", get_gain, METH_NOARGS}, {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fast", 0, -1, methods};
 static PyTypeObject Box = {PyVarObject_HEAD_INIT(0, 0) "nms.fast.Box", sizeof(PyObject), .tp_new = PyType_GenericNew};
 static PyTypeObject Short = {PyVarObject_HEAD_INIT(0, 0) "bare.Short", sizeof(PyObject), .tp_new = PyType_GenericNew};
+static PyTypeObject Own = {PyVarObject_HEAD_INIT(0, 0) "fast.Own", sizeof(PyObject), .tp_new = PyType_GenericNew};
 PyMODINIT_FUNC PyInit_fast(void) {
     PyObject *config = PyImport_ImportModule("config");
     if (!config || !(gain = PyObject_GetAttrString(config, "GAIN"))) return 0;
     PyObject *module = PyModule_Create(&definition);
     /* And it goes by the name that it was built under, too. */
     PyDict_SetItemString(PyImport_GetModuleDict(), "bare", module);
+    if (PyModule_AddType(module, &Own)) return 0;
     return PyModule_AddType(module, &Box) || PyModule_AddType(module, &Short) ? 0 : module;
 }
 """
@@ -335,10 +337,11 @@ sys.path[:0] = [os.path.dirname(__file__) + "/lib", os.path.dirname(__file__) + 
 import config
 config.GAIN = 9
 import fast, wrapper
-from nms.fast import Box, Short, gain
+from nms.fast import Box, Own, Short, gain
 
 def inside(): return gain(), config.GAIN, Box is sys.modules["nms.fast"].Box
 def built_under_another_name(): return Short.__name__
+def built_under_a_name_that_is_taken(): return Own.__name__
 def outside(): return fast.gain()
 def outside_and_late(): import fast
 def outside_through_wrapper(): return wrapper.gain()
@@ -364,8 +367,9 @@ def test_compiled_extensions_load_from_inside_the_directory_and_are_refused_outs
     )
     shutil.copy(user / "elsewhere/fast.so", user / "project/lib/nms")
     refused = ["outside", "outside_and_late", "outside_through_wrapper"]
-    arrived = outcomes(tmp_path, ["built_under_another_name", "inside", "outside_but_unused", *refused])
-    assert arrived["built_under_another_name"] == "Short"
+    renamed = ["built_under_another_name", "built_under_a_name_that_is_taken"]
+    arrived = outcomes(tmp_path, [*renamed, "inside", "outside_but_unused", *refused])
+    assert [arrived[case] for case in renamed] == ["Short", "Own"]
     assert (arrived["inside"], arrived["outside_but_unused"]) == ("(9, 9, True)", "3")
     for case in refused:
         assert arrived[case].startswith("refused")

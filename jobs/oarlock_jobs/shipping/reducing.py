@@ -104,7 +104,7 @@ class CodePickler(cloudpickle.Pickler):
         return importlib.import_module if importable else types.ModuleType, (module.__name__,)
 
     def _reduce_definition(self, value: Any) -> Any:
-        if extension := self._renamed_extension(value.__module__):
+        if extension := self._renamed_extension(value, value.__module__, value.__qualname__):
             return operator.call, (operator.attrgetter(value.__qualname__), extension)
         home = self.code.modules.get(value.__module__)
         if home and is_compiled(home):
@@ -123,7 +123,7 @@ class CodePickler(cloudpickle.Pickler):
     def _reduce_named(self, value: Any, name: str) -> Any:
         """For an object that asks to be looked up in its module."""
         owner = pickle.whichmodule(value, name)  # type: ignore[attr-defined]
-        if extension := self._renamed_extension(owner):
+        if extension := self._renamed_extension(value, owner, name):
             return operator.call, (operator.attrgetter(name), extension)
         home = self.code.modules.get(owner)
         if home and is_compiled(home):
@@ -141,12 +141,18 @@ class CodePickler(cloudpickle.Pickler):
             )
         return name
 
-    def _renamed_extension(self, name: str) -> types.ModuleType | None:
-        """One that was built as `nms` and imported as `lib.nms`. Its contents go by a name that no import finds."""
-        module = sys.modules.get(name)
-        if type(module) is not types.ModuleType or module.__name__ == name:
-            return None
-        return module if is_compiled(module) and self.code.is_importable(module) else None
+    def _renamed_extension(self, value: Any, owner: str, name: str) -> types.ModuleType | None:
+        """One that was built as `nms` and imported as `lib.nms` or `nms.nms`, if it holds `value` under `name`.
+
+        Its contents say that they are in `nms`, where an import finds nothing, or finds the package.
+        """
+        for module in self.code.extensions:
+            is_alias = sys.modules.get(owner) is module or module.__name__.endswith(f".{owner}")
+            if is_alias and module.__name__ != owner:
+                with contextlib.suppress(AttributeError):
+                    if operator.attrgetter(name)(module) is value:
+                        return module
+        return None
 
     def _is_installed_under_its_name(self, cached: Any) -> bool:
         owner = cached.__module__

@@ -73,6 +73,7 @@ class UsersCode:
             and _is_users_module(vars(module))
         }
         """In the order in which their imports finished. `__main__` is not among them."""
+        self.extensions = [module for module in self.modules.values() if is_compiled(module)]
         self._namespaces = {id(vars(module)) for module in self.modules.values()}
 
     def owns(self, namespace: Mapping[str, Any]) -> bool:
