@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.operators.case import Case, given, heads, spread
+from tests.operators.case import Case, Draw, given, heads, spread
 from tests.operators.cases.detection import RPN, corners, fixed, proposals, uniform
 from tests.operators.cases.regions import MAPS, PADDED, ROIS, SCORE_MAPS
 
@@ -15,6 +15,7 @@ SAMPLING = {"num_classes": 3, "batch_images": 2, "fg_thresh": 0.4, "bg_thresh_hi
 SIZES = [[30, 40, 1], [32, 25, 1.2]]
 HEADS = (uniform(2, 8, 4, 5), uniform(2, 16, 4, 5, low=-0.3, high=0.3), given(SIZES))
 ANCHORS = {key: RPN[key] for key in ("scales", "ratios", "feature_stride")}
+FACTORS = np.reshape([0.5, -2, 3], (1, 3, 1, 1))
 POOLED = {"spatial_scale": 0.5, "output_dim": 2}
 
 
@@ -45,7 +46,9 @@ FORKED = [
     ),
     Case("_contrib_FocalLoss", (2, 4, 3), LABELS, out_grad=True).loss(focal(has_heads=True)),
     Case("_contrib_BBoxNorm", (2, 8, 2), LABELS).loss(lambda data, labels: np.sum(data * heads(data.shape)) / 4),
-    Case("_contrib_BroadcastScale", (2, 3, 2, 4), (1, 3, 1, 1)),
+    Case("_contrib_BroadcastScale", (2, 3, 2, 4), Draw(lambda rng: FACTORS)).loss(
+        lambda data, scaler: np.sum(data * FACTORS * heads(data.shape))
+    ),
     Case("_contrib_GenAnchor", uniform(2, 1, 2, 3), **ANCHORS),
     Case(
         "_contrib_GenProposalRetina",
