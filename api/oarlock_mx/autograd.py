@@ -107,9 +107,10 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> list[NDArray]:
-    """The gradients of `variables`, as new arrays. Their `grad` is left alone."""
-    if create_graph:
-        raise MXNetError(refusal("create_graph=True, for higher-order gradients,"))
+    """The gradients of `variables`, as new arrays. Their `grad` is left alone.
+
+    `create_graph` keeps the record, but a backward through the results is refused.
+    """
     asked = _listed("variables", variables)
     with _tape.modes(False, train_mode):
         found, steps = _tape.gradients(*_paired(heads, head_grads))
@@ -122,9 +123,16 @@ def grad(
         values, device = found[array._source], array._device
         copy = device.zeros(array.shape, array._stored.dtype) if values is None else device.array(values)
         results.append(NDArray(copy, array.context))
-    if not retain_graph:
+    if not (create_graph if retain_graph is None else retain_graph):
         _tape.release(steps)
+    if create_graph:
+        with _tape.modes(True):
+            _tape.record_step(asked, results, _refuse_higher_order)
     return results
+
+
+def _refuse_higher_order(grads: Arrays) -> Arrays:
+    raise MXNetError(refusal("A higher-order gradient, through what create_graph=True gave,"))
 
 
 class Function:

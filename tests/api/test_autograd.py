@@ -120,8 +120,12 @@ def test_refusals_name_their_cause():
     x = variable([1, 2])
     with autograd.record():
         y, z = x * x, Wrong()(x)
+    (slope,) = autograd.grad(y, x, create_graph=True)
+    assert slope.asnumpy().tolist() == [2, 4]
+    with autograd.record():
+        penalized = y + slope * slope
     with pytest.raises(mx.MXNetError, match="higher-order"):
-        autograd.grad(y, x, create_graph=True)
+        penalized.backward()
     with pytest.raises(mx.MXNetError, match="not computed from variable 0"):
         autograd.grad(y, variable([1]))
     with pytest.raises(mx.MXNetError, match=r"head gradient of shape \(3,\)"):
