@@ -242,3 +242,21 @@ def test_arrays_take_what_toolkits_pass():
 def test_moving_a_parameter_that_is_not_initialized_is_a_value_error():
     with pytest.raises(ValueError, match="'weight' is not initialized"):
         gluon.Parameter("weight", shape=(1,)).reset_ctx(mx.cpu(1))
+
+
+def test_a_loss_scaler_sums_and_then_updates_by_an_array_that_may_be_nan():
+    class Skipping(mx.optimizer.Optimizer):
+        def update(self, index, weight, grad, state):
+            if nd.contrib.isfinite(self.rescale_grad).asscalar():
+                weight -= grad * self.rescale_grad
+
+    weight = gluon.Parameter("weight", shape=(1,))
+    weight.initialize(mx.init.One(), [mx.cpu(0), mx.cpu(1)])
+    trainer = gluon.Trainer([weight], Skipping(), update_on_kvstore=False)
+    assert trainer._kvstore_params["update_on_kvstore"] is False
+    for size in (np.nan, 4):
+        with mx.autograd.record():
+            mx.autograd.backward([copy * 1 for copy in weight.list_data()])
+        trainer.allreduce_grads()
+        trainer.update(nd.array([size]))
+    assert [copy.asscalar() for copy in weight.list_data()] == [0.5, 0.5]

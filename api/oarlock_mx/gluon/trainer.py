@@ -54,6 +54,8 @@ class Trainer:
         self._optimizer = optimizer
         optimizer.param_dict = dict(enumerate(self._params))
         self._scale = optimizer.rescale_grad
+        self._kvstore_params = {"kvstore": kvstore, "update_on_kvstore": bool(update_on_kvstore)}
+        """GluonNLP's scripts ask it whether they may sum and update in two calls."""
         self._kvstore = kvstores.create(kvstore) if isinstance(kvstore, str) else kvstore
         if compression_params and self._kvstore is not None:
             self._kvstore.set_gradient_compression(compression_params)
@@ -226,7 +228,8 @@ class Trainer:
         ]
 
     def _check_update(self, batch_size: float, ignore_stale_grad: bool) -> None:
-        if not batch_size > 0:
+        # Loss scalers pass an array, which is NaN after an overflow, and the optimizer then skips the step.
+        if not isinstance(batch_size, NDArray) and not batch_size > 0:
             raise ValueError(f"batch_size must be positive, not {batch_size}.")
         for parameter in () if ignore_stale_grad else self._params:
             if parameter.grad_req != "null" and not all(variable.fresh for variable in _variables(parameter)):
