@@ -16,6 +16,7 @@ import numba
 import numpy as np
 import pytest
 
+from oarlock_mx import nd
 from oarlock_mx._legacy import restore_removed_names
 
 # The values are NumPy 1.23's.
@@ -65,6 +66,13 @@ def test_old_module_paths_and_setting_items(restored):
     values[1, 1] = np.array([7.0])
     np.save(file := io.BytesIO(), values, fix_imports=True)
     assert np.load(io.BytesIO(file.getvalue())).tolist() == [[0, 5], [6, 7]]
+
+
+def test_rows_of_arrays_and_numbers_are_summed_as_objects(restored):
+    words, count = np.sum([(nd.array([3]), 1), (nd.array([4]), 2)], axis=0)
+    assert (words.asscalar(), count) == (7, 3)
+    with pytest.raises(ValueError, match="axis"):
+        np.sum([1, 2], axis=1)
 
 
 def test_python(restored):

@@ -157,6 +157,16 @@ def _savable(rows: Any) -> Any:
         return np.fromiter(rows, object, len(rows))
 
 
+def _summing_ragged_rows(function: Any, /, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """NumPy 1 added rows of unlike items as objects. GluonNLP's scripts count words so, with NDArrays and numbers."""
+    try:
+        return function(a, *args, **kwargs)
+    except ValueError as error:
+        if not isinstance(a, list | tuple) or "inhomogeneous" not in str(error):
+            raise
+    return function(np.array(a, object), *args, **kwargs)
+
+
 def _itemset(array: np.ndarray, *arguments: Any) -> None:
     *index, value = arguments
     if len(index) == 1 and isinstance(index[0], tuple):
@@ -205,6 +215,7 @@ def restore(patches: Patches) -> None:
     patches.add(vars(np), _names())
     _restore_modules(patches)
     _restore_keywords(patches)
+    patches.adapt(vars(np)["sum"].__wrapped__, _summing_ragged_rows)
     for name, method in _METHODS.items():
         # Early releases of NumPy 2 have properties of these names, which only raise.
         if not callable(vars(np.ndarray).get(name)):
