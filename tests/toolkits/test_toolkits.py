@@ -37,18 +37,18 @@ def test_gluonts_trains_predicts_and_serializes(run, tmp_path):
     np.testing.assert_allclose(loaded, trained, rtol=1e-4)
 
 
-def test_sockeye_trains_and_translates(run, tmp_path):
+def test_sockeye_trains_on_two_workers_and_translates(run, tmp_path):
     random = np.random.RandomState(0)
     lines = [" ".join(map(str, random.randint(0, 5, random.randint(1, 4)))) for _ in range(100)]
     (tmp_path / "train").write_text("\n".join(lines) + "\n")
     (tmp_path / "check").write_text("\n".join(lines[:5]) + "\n")
     options = """
-        -s train -t train -vs check -vt check -o model --use-cpu --shared-vocab --num-layers 1 --num-embed 8
+        -s train -t train -vs check -vt check -o model --shared-vocab --num-layers 1 --num-embed 8
         --transformer-model-size 8 --transformer-attention-heads 2 --transformer-feed-forward-num-hidden 8
         --batch-size 20 --batch-type sentence --initial-learning-rate 0.02 --max-updates 20 --checkpoint-interval 10
-        --decode-and-evaluate 0
+        --decode-and-evaluate 0 --device-ids 0 1 --disable-device-locking
     """
-    run.oarlock("-m", "sockeye.train", *options.split())
+    run.on_two_workers("-m", "sockeye.train", *options.split())
     checkpoints = (tmp_path / "model/metrics").read_text().splitlines()
     first, last = (float(line.split("perplexity-train=")[1].split()[0]) for line in checkpoints)
     assert last < first

@@ -2,7 +2,7 @@
 
 "record" writes weights and results to the folder. "compare" starts from those weights, holds its results to the
 recorded ones, and writes its own files. "read" loads those. MXNet trains the video models only with
-MXNET_MKLDNN_ENABLED=0.
+MXNET_MKLDNN_ENABLED=0, and runs DCNv2 only on a GPU.
 """
 
 import sys
@@ -12,6 +12,7 @@ import warnings
 import gluoncv
 import mxnet as mx
 import numpy as np
+from gluoncv.model_zoo import action_recognition
 from mxnet import autograd, gluon, nd
 
 
@@ -25,6 +26,8 @@ def clips(frames, size):
 
 BARE = {"pretrained_base": False}
 SEGMENTS = {**BARE, "crop_size": 48}
+ACTIONS = {**BARE, "nclass": 5, "num_segments": 2}
+"""For the 2-D action models' classes. The zoo's functions for them work only with downloaded weights."""
 FEW_REGIONS = {
     **{f"rpn_{mode}_{when}_nms": 16 for mode in ("train", "test") for when in ("pre", "post")},
     "classes": ["a", "b"],
@@ -53,6 +56,8 @@ MODELS = {
     "faster_rcnn": (images(64, 1), FEW_REGIONS),
     "custom_mask_rcnn_fpn": (images(64, 1), {**PYRAMID, "mask_channels": 8, "rcnn_max_dets": 4}),
     "center_net_resnet18_v1b_voc": (images(64), BARE),
+    "center_net_resnet18_v1b_dcnv2_voc": (images(64), BARE),
+    "center_net_dla34_dcnv2_voc": (images(64), BARE),
     "fcn_resnet50_voc": (images(48), SEGMENTS),
     "psp_resnet50_ade": (images(48), SEGMENTS),
     "deeplab_resnet50_ade": (images(48), SEGMENTS),
@@ -98,6 +103,10 @@ MODELS = {
     "alpha_pose_resnet101_v1b_coco": (images(64), BARE),
     "doublehead_rcnn": (images(64, 1), FEW_REGIONS),
     "deeplab_v3b_plus_wideresnet_citys": (images(48), SEGMENTS),
+    "ActionRecResNetV1b": (images(64, 4), {**ACTIONS, "depth": 18}),
+    "ActionRecVGG16": (images(32, 4), ACTIONS),
+    "ActionRecInceptionV1": (images(224), ACTIONS),
+    "ActionRecInceptionV3": (images(299), ACTIONS),
     "c3d_kinetics400": ([(1, 3, 16, 112, 112)], {}),
     "i3d_inceptionv1_kinetics400": (clips(8, 64), BARE),
     "i3d_slow_resnet101_f16s4_kinetics700": (clips(4, 32), BARE),
@@ -144,7 +153,10 @@ def region_detector(name, **options):
 def built(name):
     shapes, options = MODELS[name]
     with mx.name.NameManager():
-        net = (region_detector if name.endswith("rcnn") else gluoncv.model_zoo.get_model)(name, **options)
+        if name.startswith("ActionRec"):
+            net = getattr(getattr(action_recognition, name.lower().replace("rec", "rec_")), name)(**options)
+        else:
+            net = (region_detector if name.endswith("rcnn") else gluoncv.model_zoo.get_model)(name, **options)
     if "rcnn" in name:
         # It is made at its first use, and is in the files from then on.
         assert net.target_generator is not None
