@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -105,3 +106,13 @@ def missing_attribute(module: str) -> Callable[[str], Any]:
         raise AttributeError(refusal(f"{module}.{name}"))
 
     return refuse
+
+
+def package_attribute(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, for the functions that MXNet defines there and Oarlock elsewhere in its package."""
+
+    def find(name: str) -> Any:
+        names = vars(sys.modules[module.rpartition(".")[0]])
+        return names[name] if callable(names.get(name)) and name[0] != "_" else missing_attribute(module)(name)
+
+    return find

@@ -260,3 +260,10 @@ def test_a_loss_scaler_sums_and_then_updates_by_an_array_that_may_be_nan():
         trainer.allreduce_grads()
         trainer.update(nd.array([size]))
     assert [copy.asscalar() for copy in weight.list_data()] == [0.5, 0.5]
+
+
+def test_functions_are_found_in_the_modules_where_mxnet_defines_them():
+    from oarlock_mx.ndarray.ndarray import zeros
+
+    assert (zeros, nd.ndarray.maximum, mx.sym.symbol.hypot) == (nd.zeros, nd.maximum, mx.sym.hypot)
+    assert not hasattr(nd.ndarray, "__path__") and not hasattr(nd.ndarray, "nothing")

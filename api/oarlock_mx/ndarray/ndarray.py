@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from oarlock_engine.remote.device import Handle, QueuedDevice
 from oarlock_engine.remote.interpreter import values as values_of
 from oarlock_engine.runtime.eager import EagerCall
 from oarlock_mx import _precision, _tape
-from oarlock_mx._calling import split_arguments
+from oarlock_mx._calling import package_attribute, split_arguments
 from oarlock_mx._operand import Operand, is_number
 from oarlock_mx._placing import calling, device_for, place_of
 from oarlock_mx.base import MXNetError, ReshapeError
@@ -546,3 +546,7 @@ def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     for result, target in zip(results, targets):
         result.copyto(target)
     return out
+
+
+if not TYPE_CHECKING:
+    __getattr__ = package_attribute(__name__)

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
 from oarlock_engine.ir import legacy_shapes
@@ -16,7 +16,7 @@ from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import executor
-from oarlock_mx._calling import split_arguments
+from oarlock_mx._calling import package_attribute, split_arguments
 from oarlock_mx._operand import Operand, is_number
 from oarlock_mx.attribute import _scopes
 from oarlock_mx.base import MXNetError, NotImplementedForSymbol
@@ -398,3 +398,7 @@ def load(fname: str | os.PathLike[str]) -> Symbol:
 
 def load_json(json_str: str) -> Symbol:
     return Symbol(graph_from_json(json_str, "The symbol's JSON"))
+
+
+if not TYPE_CHECKING:
+    __getattr__ = package_attribute(__name__)
