@@ -8,8 +8,9 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from oarlock_engine.backends.lookup import backend_for, portable_backend
 from oarlock_engine.ir.arrays import Array, DType, MaybeArray, Spec, widened
-from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.operators.math.sums import accumulator
 from oarlock_engine.remote.calls import queue_backward
@@ -294,8 +295,9 @@ def backward(
 
 
 def _write(device: Device, rows: Sequence[Sequence[Any]]) -> None:
+    written = [(target, 0 if grad is None else grad) for target, grad, request in rows if request == "write"]
+    # The host has no better way, and its backend would load Numba.
+    (portable_backend if device is HOST else backend_for)(device).copy_all(written)
     for target, grad, request in rows:
-        if request == "write":
-            target[...] = 0 if grad is None else grad
-        else:
+        if request == "add":
             target += grad

@@ -24,11 +24,12 @@ def simulation(gpu):
 @pytest.fixture
 def new_process(tmp_path, monkeypatch):
     """Calling it forgets all that a process knows of kernels. The cache on disk starts empty, and stays."""
-    from oarlock_engine.backends.cuda import cudnn
+    from oarlock_engine.backends.cuda import cublas_lt, cudnn
 
     def forget():
         tuned_backend.cache_clear()
-        cudnn.product.cache_clear()
+        for cached in (cudnn.product, cublas_lt.biased_product, cublas_lt.relu_keeps_nan):
+            cached.cache_clear()
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     forget()

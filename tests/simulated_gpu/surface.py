@@ -20,6 +20,7 @@ MODULES = [
     "cupyx.scipy.special",
     "nvmath",
     "nvmath.bindings.cublas",
+    "nvmath.bindings.cublasLt",
 ]
 
 

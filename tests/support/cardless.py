@@ -38,24 +38,28 @@ def import_real(name, in_place_of):
     return module
 
 
-class Convolution(NamedTuple):
-    """A call of a plan. A tensor's role is "image", "weight" or "response"."""
+class PlanCall(NamedTuple):
+    """In a convolution, a tensor's role is "image", "weight" or "response". In attention it is the front end's name."""
 
     handle: object
     engine: int
     unknown: str
     tensors: dict
     pointers: dict
-    windows: dict
+    settings: dict
     workspace: int
     workspace_bytes: int
 
 
 _ROLES = {"image": "image", "DX": "image", "loss": "response", "Y": "response", "DW": "weight"}
+_ATTENTION = {"SDPA": "attention", "SDPA_BWD": "attention gradient"}
 
 
 def import_cudnn(in_place_of, current_device, execute):
-    """The real front end, which checks graphs and lists and builds their plans. Only running one goes to `execute`."""
+    """The real front end, which checks graphs and lists and builds their plans. Only running one goes to `execute`.
+
+    It lists no plan for attention without a driver, so such a graph is only checked, and is then said to have one.
+    """
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     for library in ("cudart", "nvrtc", "cublasLt"):
@@ -72,12 +76,31 @@ def import_cudnn(in_place_of, current_device, execute):
         def execute_plan_at_index(self, *arguments, **options):
             given = signature.bind(self, *arguments, **options).arguments
             (node,), index = self.nodes, given["index"]
-            tensors = {_ROLES.get(port, "weight"): tensor for port, tensor in {**node.inputs, **node.outputs}.items()}
+            ports = {
+                port: tensor for port, tensor in (node.inputs | node.outputs).items() if tensor in given["tensor_dict"]
+            }
+            attention = _ATTENTION.get(node.node_type.name)
+            tensors = ports if attention else {_ROLES.get(port, "weight"): tensor for port, tensor in ports.items()}
             pointers = {role: given["tensor_dict"][tensor] for role, tensor in tensors.items()}
-            engine, unknown = self.get_engine_and_knobs_at_index(index)[0], _ROLES[next(iter(node.outputs))]
+            engine, unknown = (
+                self.get_engine_and_knobs_at_index(index)[0],
+                attention or _ROLES[next(iter(node.outputs))],
+            )
             workspace = given["workspace"], self.get_workspace_size_plan_at_index(index)
-            execute(Convolution(given["handle"], engine, unknown, tensors, pointers, dict(node.params), *workspace))
+            execute(PlanCall(given["handle"], engine, unknown, tensors, pointers, dict(node.params), *workspace))
 
+    def for_attention(name, answer):
+        def method(graph, *arguments):
+            is_attention = graph.nodes[0].node_type.name in _ATTENTION and not os.environ.get("CUDNN_HAS_DRIVER")
+            return answer if is_attention else getattr(real, name)(graph, *arguments)
+
+        setattr(pygraph, name, method)
+
+    for name in ("create_execution_plans", "deselect_numeric_notes", "check_support", "build_plan_at_index"):
+        for_attention(name, None)
+    for_attention("get_execution_plan_count", 1)
+    for_attention("get_engine_and_knobs_at_index", (0, {}))
+    for_attention("get_workspace_size_plan_at_index", 4096)
     cudnn.pygraph = pygraph
     cudnn.create_handle = lambda: cudnn.Handle(None, current_device(), 0)
     return cudnn

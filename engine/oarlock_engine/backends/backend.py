@@ -69,6 +69,12 @@ class Backend:
         with self.device.active():
             self.device.copy(target, feed.normalized() if isinstance(feed, ByteImages) else feed)
 
+    def copy_all(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+        """Fill each target from its source, in any order."""
+        with self.device.active():
+            for target, source in pairs:
+                target[...] = source
+
     def run_loop(self, name: str, inputs: Arrays, outputs: Arrays, *settings: Any) -> None:
         # Loading Numba takes half a second, which a program without such loops need not pay.
         from oarlock_engine.backends.cpu import greedy

@@ -81,6 +81,8 @@ class Kernel(abc.ABC, Generic[Op]):
     """It honours `Operands.accumulate`. Otherwise the planner does the adding."""
     only_saves_a_copy: bool = False
     """The portable kernel is as quick, but for moving its results into place, which an imperative call does not."""
+    rounds_inputs: ClassVar[bool] = False
+    """It takes float32 inputs for a half-precision output, so they need no casts of their own."""
     takes_second_grad: bool = False
     """It adds `Operands.second_grad` as it reads, which saves the planner a pass over memory."""
 
@@ -113,6 +115,10 @@ class Kernel(abc.ABC, Generic[Op]):
     def joins_chains(cls, op: Operator, result: Spec) -> bool:
         """For the kernel of `Chain`: whether it can have this operator, giving this result, as a link."""
         return False
+
+    def reference(self, call: Call) -> "Kernel[Any] | None":
+        """For one whose library draws the random numbers: the portable kernel, given those of this call."""
+        return None
 
     @abc.abstractmethod
     def bind_forward(self, operands: Operands) -> Work: ...

@@ -49,11 +49,10 @@ class Trial:
 
     def complaint(self, kernel: Kernel[Any]) -> str | None:
         """What is wrong with the kernel's results, if anything."""
-        expected = self._expected
-        work, results = self._prepare(kernel)
-        with self._device.active(), meeting_at(None):
-            work()
-        for name, actual in results.items():
+        with self._device.active():
+            reference = kernel.reference(self._call())
+        expected = self._results_of(reference) if reference else self._expected
+        for name, actual in self._results_of(kernel).items():
             error = relative_error(self._device, actual, expected[name])
             if not error <= self._tolerance:
                 return f"its {name} differs from the portable kernel's by {error:.2g} of its size"
@@ -61,7 +60,14 @@ class Trial:
 
     @functools.cached_property
     def _expected(self) -> dict[str, Array]:
-        work, results = self._prepare(PortableKernel(self._site))
+        return self._results_of(PortableKernel(self._site))
+
+    def _call(self) -> Call:
+        site, key = self._site, self._device.array(np.array([7], np.uint64))
+        return Call(site.device, Backend(site.device), site.inputs, site.outputs, site.is_train, site.needs_grad, key)
+
+    def _results_of(self, kernel: Kernel[Any]) -> dict[str, Array]:
+        work, results = self._prepare(kernel)
         with self._device.active(), meeting_at(None):
             work()
         return results
@@ -89,15 +95,7 @@ class Trial:
             return made
 
         with device.active():
-            call = Call(
-                device,
-                Backend(device),
-                site.inputs,
-                site.outputs,
-                site.is_train,
-                site.needs_grad,
-                device.array(np.array([7], np.uint64)),
-            )
+            call = self._call()
             inputs, outputs = copies(self._inputs, kernel.input_layouts), fresh(site.outputs, kernel.output_layouts)
             saved, names = fresh(kernel.saved), op.input_names()
             kept = [Operands(call, inputs, outputs, saved, fresh(kernel.forward_scratch))]

@@ -6,13 +6,14 @@ from oarlock_engine.backends.backend import KernelTable
 from oarlock_engine.compiler.patterns.attention import merge_attention
 from oarlock_engine.compiler.patterns.batch_norm import extend_batch_norm, merge_batch_norm
 from oarlock_engine.compiler.patterns.chains import merge_chain
-from oarlock_engine.compiler.patterns.layers import merge_activated_dense, merge_residual_norm
+from oarlock_engine.compiler.patterns.layers import merge_activated_dense, merge_residual_norm, merge_rounding
 from oarlock_engine.compiler.patterns.losses import merge_picked_log_softmax
 from oarlock_engine.compiler.patterns.merging import Merger
 from oarlock_engine.compiler.tasks import NodeTask, TaskList
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm
+from oarlock_engine.operators.nn.dense import FullyConnected
 from oarlock_engine.operators.nn.fused_layers import ActivatedDense, ResidualNorm
 from oarlock_engine.operators.nn.fused_loss import PickedLogSoftmax
 from oarlock_engine.operators.sequence.fused_attention import Attention
@@ -24,6 +25,7 @@ PATTERNS: list[tuple[type[Operator], Callable[[Merger, NodeTask], None]]] = [
     (PickedLogSoftmax, merge_picked_log_softmax),
     (ResidualNorm, merge_residual_norm),
     (ActivatedDense, merge_activated_dense),
+    (FullyConnected, merge_rounding),
     (Chain, merge_chain),
 ]
 """In the order in which they are looked for, each on a device that has a kernel for its operator."""

@@ -1,4 +1,4 @@
-"""An update rule as one launch for each set of buffers."""
+"""An update rule as one launch for a set of flat buffers, or for many weights that lie apart."""
 
 import functools
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ from oarlock_engine.optim.updates import Buffers, PortableUpdate, Rates, traced
 
 _LANES = 4
 _CHUNK = 4 * THREADS * _LANES
+_MOST_ADDRESSES = 192
+"""Of arrays, among a launch's arguments."""
 _NEVER_SKIP = (1.0, 0.0)
 
 
@@ -24,15 +26,15 @@ def _uploaded(device: Device, values: tuple[float, ...], dtype: DType) -> Array:
 
 
 @functools.cache
-def _source(lines: tuple[str, ...], results: tuple[tuple[int, str], ...], scalars: int) -> str:
+def _source(lines: tuple[str, ...], results: tuple[tuple[int, str], ...], scalars: int, sets: int) -> str:
     columns = range(len(results) + 1)
     reads = (f"const float x{column} = values[{column}][lane];" for column in columns)
     writes = (f"values[{column}][lane] = {value};" for column, value in results)
-    parameters = [*(f"float* __restrict__ a{at}" for at in columns), *(f"float s{at}" for at in range(scalars))]
-    arrays, formula = ", ".join(f"a{at}" for at in columns), " ".join([*reads, *lines, *writes])
-    return assemble(
-        "updates", LANES=_LANES, CHUNK=_CHUNK, PARAMETERS=", ".join(parameters), ARRAYS=arrays, FORMULA=formula
-    )
+    arrays = [f"float* a{number}_{at}" for number in range(sets) for at in columns]
+    parameters = ", ".join([*arrays, *(f"float s{at}" for at in range(scalars))])
+    chosen = ", ".join("".join(f"set == {n} ? a{n}_{at} : " for n in range(1, sets)) + f"a0_{at}" for at in columns)
+    formula = " ".join([*reads, *lines, *writes])
+    return assemble("updates", LANES=_LANES, CHUNK=_CHUNK, PARAMETERS=parameters, ARRAYS=chosen, FORMULA=formula)
 
 
 class CudaUpdate(PortableUpdate):
@@ -42,12 +44,16 @@ class CudaUpdate(PortableUpdate):
         super().__init__(device, buffers)
         table: list[int] = []
         self._launches = []
-        for each in buffers:
-            first, blocks = len(table) // 3, 0
-            for start, stop in each.bounds():
-                table += [blocks, start, stop]
-                blocks += -(-(stop - start) // _CHUNK)
-            self._launches.append(((max(blocks, 1),), (first, len(table) // 3, *each.arrays)))
+        width = len(buffers[0].arrays)
+        self._sets = sets = 1 if len(buffers) == 1 else _MOST_ADDRESSES // width
+        for group in (buffers[start : start + sets] for start in range(0, len(buffers), sets)):
+            first, blocks = len(table) // 4, 0
+            for number, each in enumerate(group):
+                for start, stop in each.bounds():
+                    table += [blocks, start, stop, number]
+                    blocks += -(-(stop - start) // _CHUNK)
+            arrays = [array for each in group for array in each.arrays] + [None] * (width * (sets - len(group)))
+            self._launches.append(((max(blocks, 1),), (first, len(table) // 4, *arrays)))
         self._table = _uploaded(device, tuple(table), INT64)
 
     @classmethod
@@ -59,7 +65,7 @@ class CudaUpdate(PortableUpdate):
         # The verdict stays on the GPU, so what follows from it is worked out there.
         rescale, number = rule.rescale * Term(trace, "unscale"), rule.number - Term(trace, "skipped")
         results = traced(rule._replace(rescale=rescale, number=number), trace)
-        source = _source(tuple(trace.lines), tuple(results), len(trace.scalars))
+        source = _source(tuple(trace.lines), tuple(results), len(trace.scalars), self._sets)
         settings = _uploaded(
             device, tuple(value for pair in zip(rates.factors, rates.decays) for value in pair), FLOAT32
         )

@@ -6,10 +6,12 @@ from null_gpu.card import card
 
 from tests.support.cardless import import_cudnn
 
+_ITEM_SIZES = {"HALF": 2, "BFLOAT16": 2, "FLOAT": 4, "INT32": 4, "INT64": 8}
+
 
 def _count(call):
     sizes = {
-        role: math.prod(tensor.get_dim()) * (4 if tensor.get_data_type().name == "FLOAT" else 2)
+        role: math.prod(tensor.get_dim()) * _ITEM_SIZES[tensor.get_data_type().name]
         for role, tensor in call.tensors.items()
     }
     for address, size in (*zip(call.pointers.values(), sizes.values()), (call.workspace, call.workspace_bytes)):

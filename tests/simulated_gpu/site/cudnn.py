@@ -3,6 +3,7 @@
 import itertools
 import os
 
+import attending
 import numpy as np
 from convolving import FILLERS, Geometry
 from cupy._array import BFLOAT16
@@ -14,7 +15,7 @@ from cupy.simulation import HazardError
 
 from tests.support.cardless import import_cudnn
 
-_DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BFLOAT16": BFLOAT16}
+_DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BFLOAT16": BFLOAT16, "INT32": np.int32, "INT64": np.int64}
 _ALIGNMENT = 16
 """What the front end promises the library of every pointer."""
 _first_engines = {}
@@ -35,10 +36,13 @@ def _execute(call):
     if call.workspace_bytes:
         layout = [call.workspace_bytes], [1], "B"
         blocks["workspace"], arrays["workspace"] = view_at(call.workspace, *layout, "cuDNN's workspace", _ALIGNMENT)
+    if call.unknown in attending.FILLERS:
+        submit(lambda: attending.FILLERS[call.unknown](call.settings, arrays), blocks.values())
+        return
     for first, second in itertools.combinations(arrays, 2):
         if {first, second} & {call.unknown, "workspace"} and np.may_share_memory(arrays[first], arrays[second]):
             raise HazardError(f"cuDNN's {first} overlaps its {second}.")
-    target, geometry = arrays[call.unknown], Geometry(*(call.windows[name] for name in Geometry._fields))
+    target, geometry = arrays[call.unknown], Geometry(*(call.settings[name] for name in Geometry._fields))
 
     def convolve():
         known = {role: as_tensor_cores_take(arrays[role]) for role in call.tensors if role != call.unknown}

@@ -1,19 +1,25 @@
 """A GPU's table of kernels, none of which is trusted until it has matched its reference on the card."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 from oarlock_engine.backends.backend import Backend, Check, KernelTable
-from oarlock_engine.backends.cuda import byte_images, greedy, system
+from oarlock_engine.backends.cuda import byte_images, greedy, pieces, system
+from oarlock_engine.backends.cuda.attention import CublasAttention, CudnnAttention
 from oarlock_engine.backends.cuda.batch_norm import CudaBatchNorm, CudaPooledBatchNorm
+from oarlock_engine.backends.cuda.convolution import CudnnConvolution
 from oarlock_engine.backends.cuda.deformable import CudaDeformable
+from oarlock_engine.backends.cuda.dense import CublasDense, CublasLtDense
 from oarlock_engine.backends.cuda.elementwise import CudaDropout, CudaElementwise
+from oarlock_engine.backends.cuda.embedding import CudaEmbedding
 from oarlock_engine.backends.cuda.formulas import FORMULAS
 from oarlock_engine.backends.cuda.launching import TUNED_DTYPES
-from oarlock_engine.backends.cuda.layers import CublasFullyConnected, CudnnConvolution
+from oarlock_engine.backends.cuda.layer_norm import CudaLayerNorm
 from oarlock_engine.backends.cuda.pooling import CudaPooling
-from oarlock_engine.backends.cuda.products import CublasProduct
+from oarlock_engine.backends.cuda.products import CublasInterleaved, CublasProduct
+from oarlock_engine.backends.cuda.recurrent import CublasRecurrent
 from oarlock_engine.backends.cuda.regions import CudaRegionAverage, CudaROIPooling
 from oarlock_engine.backends.cuda.softmax import CudaSoftmax, CudaSoftmaxLoss
 from oarlock_engine.backends.kernel import Kernel, Site
@@ -27,12 +33,15 @@ from oarlock_engine.ir.registry import OPERATORS
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.math.sketches import Transform
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
+from oarlock_engine.operators.nn.fused_layers import ActivatedDense, ResidualNorm
+from oarlock_engine.operators.sequence.attention import Interleaved
+from oarlock_engine.operators.sequence.fused_attention import Attention
 
 _WITH_LOOPS = {
     OPERATORS[f"_contrib_{name}"]
     for name in ("MultiBoxTarget", "MultiBoxDetection", "Proposal", "MultiProposal", "box_nms", "bipartite_matching")
 } | {OPERATORS[name] for name in ("_contrib_Proposal_v3", "MultiProposal", "MultiProposalTarget")}
-_LOOPS, _IMAGES = "Box suppression and matching", "Normalising images"
+_LOOPS, _IMAGES, _COPIES = "Box suppression and matching", "Normalising images", "Copying many arrays"
 
 KERNELS: KernelTable = {
     FusedBatchNorm: [CudaBatchNorm],
@@ -41,7 +50,15 @@ KERNELS: KernelTable = {
     Chain: [CudaElementwise],
     OPERATORS["Convolution"]: [CudnnConvolution],
     OPERATORS["Deconvolution"]: [CudnnConvolution],
-    OPERATORS["FullyConnected"]: [CublasFullyConnected],
+    OPERATORS["FullyConnected"]: [CublasLtDense, CublasDense],
+    ActivatedDense: [CublasLtDense, CublasDense],
+    Attention: [CudnnAttention, CublasAttention],
+    **{op: [CublasInterleaved] for op in OPERATORS.values() if issubclass(op, Interleaved)},
+    OPERATORS["RNN"]: [CublasRecurrent],
+    OPERATORS["LayerNorm"]: [CudaLayerNorm],
+    ResidualNorm: [CudaLayerNorm],
+    OPERATORS["Embedding"]: [CudaEmbedding],
+    **{OPERATORS[name]: [pieces.CudaJoin] for name in ("Concat", "_rnn_param_concat", "stack")},
     **{OPERATORS[name]: [CublasProduct] for name in ("dot", "batch_dot")},
     OPERATORS["Pooling"]: [CudaPooling],
     OPERATORS["ROIPooling"]: [CudaROIPooling],
@@ -84,6 +101,7 @@ class CudaBackend(Backend):
         self._checks = {
             _LOOPS: functools.partial(greedy.complaint, device),
             _IMAGES: functools.partial(byte_images.complaint, device),
+            _COPIES: functools.partial(pieces.complaint, device),
         }
 
     def trusts(self, work: str, check: Check) -> bool:
@@ -100,6 +118,15 @@ class CudaBackend(Backend):
                 byte_images.normalize(target, feed)
         else:
             super().load(target, feed)
+
+    def copy_all(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+        together = [len(pairs) > 1 and pieces.takes(self.device, *pair) for pair in pairs]
+        if not (any(together) and self._trusts_own(_COPIES)):
+            return super().copy_all(pairs)
+        with self.device.active():
+            rows = [(target.reshape(1, -1), source.reshape(1, -1)) for target, source in compress(pairs, together)]
+            pieces.copying(rows)()
+        return super().copy_all([pair for pair, is_done in zip(pairs, together) if not is_done])
 
     def run_loop(self, name: str, inputs: Arrays, outputs: Arrays, *settings: Any) -> None:
         if self._trusts_own(_LOOPS):

@@ -1,20 +1,18 @@
 """Matrix products through cuBLAS. CuPy's own calls refuse to be captured in a graph, and nvmath-python's do not."""
 
 import functools
-import math
 from typing import Any
 
 import cupy
 import numpy as np
 
-from oarlock_engine.backends.kernel import Work
-from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, CupyArray, Spec
+from oarlock_engine.backends.kernel import Work, in_turn
+from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, CupyArray, DType, Spec
 
 WORKSPACE = Spec((2**25,), np.dtype("uint8"))
 """The size that NVIDIA advises for an H100. Without one of ours, a captured product may allocate inside its graph."""
-_DATA_TYPES = {FLOAT32: 0, FLOAT16: 2, BFLOAT16: 14}
+DATA_TYPES = {FLOAT32: 0, FLOAT16: 2, BFLOAT16: 14}
 """The numbers of CUDA's cudaDataType."""
-_ONE, _ZERO = np.ones(1, FLOAT32), np.zeros(1, FLOAT32)
 
 
 @functools.cache
@@ -32,36 +30,64 @@ def version(device_index: int) -> int:
     return cublas.get_version(handle)
 
 
-def product(
-    left: CupyArray,
-    right: CupyArray,
-    result: CupyArray,
-    workspace: CupyArray,
-    transpose_left: bool = False,
-    transpose_right: bool = False,
-) -> Work:
-    """For contiguous matrices, or stacks of them.
+def compute_type(device_index: int, factors: DType) -> int:
+    """Sums are in float32, and float32 factors are rounded to TF32 on cards that have it."""
+    kinds = _library(device_index)[0].ComputeType
+    return kinds.COMPUTE_32F_FAST_TF32 if factors == FLOAT32 else kinds.COMPUTE_32F
 
-    Sums are in float32, and float32 factors are rounded to TF32 on cards that have it.
+
+def _steps(array: CupyArray) -> list[int]:
+    return [stride // array.itemsize for stride in array.strides]
+
+
+def _order(matrices: CupyArray) -> tuple[bool, int]:
+    """Whether they lie column by column, and the step from one row or column to the next."""
+    (rows, columns), (down, across) = matrices.shape[-2:], _steps(matrices)[-2:]
+    # The stride of an axis of length 1 means nothing.
+    if across == 1 or columns == 1:
+        return False, down if rows > 1 else columns
+    return True, across
+
+
+def _stack_step(matrices: CupyArray) -> int | None:
+    """From one matrix to the next, if that is the same all through the stack."""
+    axes = [(length, step) for length, step in zip(matrices.shape[:-2], _steps(matrices)) if length > 1]
+    if any(outer != length * inner for (_, outer), (length, inner) in zip(axes, axes[1:])):
+        return None
+    return axes[-1][1] if axes else 0
+
+
+def product(
+    left: CupyArray, right: CupyArray, result: CupyArray, workspace: CupyArray, scale: float = 1.0, adds: bool = False
+) -> Work:
+    """`result = scale * left @ right`, or with `adds`, `+=`. The result is of the factors' dtype, or float32.
+
+    They are matrices or equal stacks of them, and may be any views in which one of the last two axes is contiguous.
     """
+    if _order(result)[0]:
+        left, right, result = (matrices.swapaxes(-1, -2) for matrices in (right, left, result))
+    arrays, stack = (right, left, result), result.shape[:-2]
+    if None in (steps := [*map(_stack_step, arrays)]):
+        _, axis = min((length, axis) for axis, length in enumerate(stack) if length > 1)
+        parts = ((slice(None),) * axis + (index,) for index in range(stack[axis]))
+        return in_turn(*(product(left[at], right[at], result[at], workspace, scale, adds) for at in parts))
     cublas, handle = _library(result.device.id)
-    kind, is_stack = _DATA_TYPES[result.dtype], result.ndim > 2
-    compute = cublas.ComputeType.COMPUTE_32F_FAST_TF32 if result.dtype == FLOAT32 else cublas.ComputeType.COMPUTE_32F
     # cuBLAS is column-major, so it is asked for the transpose of the result: right's transpose times left's.
-    operations = [cublas.Operation.T if flag else cublas.Operation.N for flag in (transpose_right, transpose_left)]
-    sizes = (result.shape[-1], result.shape[-2], left.shape[-2 if transpose_left else -1])
+    operations = [cublas.Operation.T if _order(matrices)[0] else cublas.Operation.N for matrices in (right, left)]
+    sizes = (result.shape[-1], result.shape[-2], left.shape[-1])
     first, second, target = (
-        (matrix.data.ptr, kind, matrix.shape[-1], *[math.prod(matrix.shape[-2:])] * is_stack)
-        for matrix in (right, left, result)
+        (matrices.data.ptr, DATA_TYPES[matrices.dtype], _order(matrices)[1], *[step] * bool(stack))
+        for matrices, step in zip(arrays, steps)
     )
-    count = [math.prod(result.shape[:-2])] * is_stack
-    arguments = (*operations, *sizes, _ONE.ctypes.data, *first, *second, _ZERO.ctypes.data, *target, *count, compute)
-    gemm = cublas.gemm_strided_batched_ex if is_stack else cublas.gemm_ex
+    count = [result.size // (sizes[0] * sizes[1])] * bool(stack)
+    last = (*target, *count, compute_type(result.device.id, left.dtype), cublas.GemmAlgo.DEFAULT)
+    gemm, factors = cublas.gemm_strided_batched_ex if stack else cublas.gemm_ex, np.array([scale, adds], FLOAT32)
 
     def multiply() -> None:
         # Setting the stream also forgets the workspace.
         cublas.set_stream(handle, cupy.cuda.get_current_stream().ptr)
         cublas.set_workspace(handle, workspace.data.ptr, workspace.nbytes)
-        gemm(handle, *arguments, cublas.GemmAlgo.DEFAULT)
+        alpha = factors.ctypes.data
+        gemm(handle, *operations, *sizes, alpha, *first, *second, alpha + factors.itemsize, *last)
 
     return multiply

@@ -1,4 +1,4 @@
-"""The three products of a convolution, through the cuDNN front end."""
+"""The cuDNN front end, and the three products of a convolution through it."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ from oarlock_engine.operators.nn.windows import Windows
 from oarlock_engine.support.errors import raise_if_out_of_memory
 
 Unknown = Literal["responses", "image", "weight"]
-_DATA_TYPES = {FLOAT32: "FLOAT", FLOAT16: "HALF", BFLOAT16: "BFLOAT16"}
+DATA_TYPES = {FLOAT32: "FLOAT", FLOAT16: "HALF", BFLOAT16: "BFLOAT16"}
 _ROLES = ("image", "weight", "responses")
 _WORKSPACE_ALWAYS_ALLOWED = 2**29
 _PLANS_TIMED, _VARIANTS_TIMED = 8, 3
@@ -54,7 +54,7 @@ class Config(NamedTuple):
 
 
 @functools.cache
-def _library(device_index: int) -> tuple[Any, Any]:
+def library(device_index: int) -> tuple[Any, Any]:
     # The front end opens these by their bare names, which finds a wheel's copy only if it is loaded already.
     # PyTorch would have loaded them; CuPy does not.
     for name in ("cudart", "nvrtc", "cublasLt"):
@@ -68,7 +68,7 @@ def _library(device_index: int) -> tuple[Any, Any]:
 
 
 def versions(device_index: int) -> str:
-    cudnn, _ = _library(device_index)
+    cudnn, _ = library(device_index)
     return f"{cudnn.backend_version()} (front end {cudnn.__version__})"
 
 
@@ -81,10 +81,31 @@ def _geometry(shape: Shape) -> tuple[list[int], list[int]]:
     return lengths, strides
 
 
-def _describe(cudnn: Any, handle: Any, problem: Problem, unknown: Unknown) -> tuple[Any, dict[str, Any]]:
+def new_graph(device_index: int, dtype: DType) -> Any:
+    cudnn, handle = library(device_index)
+    kind, wide = getattr(cudnn.data_type, DATA_TYPES[dtype]), cudnn.data_type.FLOAT
+    return cudnn.pygraph(handle=handle, io_data_type=kind, intermediate_data_type=wide, compute_data_type=wide)
+
+
+def list_plans(device_index: int, graph: Any, *modes: str) -> None:
+    """Those that these modes of cuDNN's heuristics propose."""
+    graph.validate()
+    graph.build_operation_graph()
+    graph.create_execution_plans([getattr(library(device_index)[0].heur_mode, mode) for mode in modes])
+
+
+def keep_accurate_plans(device_index: int, graph: Any, deterministic: bool) -> None:
+    notes = library(device_index)[0].numerical_note
+    # Narrowed inputs would pass a trial, and then lose small gradients. Sums stay in float32, as in other kernels.
+    unwanted = [notes.DOWN_CONVERT_INPUTS, notes.REDUCED_PRECISION_REDUCTION]
+    graph.deselect_numeric_notes(unwanted + [notes.NONDETERMINISTIC] * deterministic)
+    graph.check_support()
+
+
+def _describe(problem: Problem, unknown: Unknown) -> tuple[Any, dict[str, Any]]:
     """The graph that computes one of the arrays from the other two, and its tensors by role."""
-    kind, wide = getattr(cudnn.data_type, _DATA_TYPES[problem.dtype]), cudnn.data_type.FLOAT
-    graph = cudnn.pygraph(handle=handle, io_data_type=kind, intermediate_data_type=wide, compute_data_type=wide)
+    graph = new_graph(problem.device_index, problem.dtype)
+    kind = getattr(library(problem.device_index)[0].data_type, DATA_TYPES[problem.dtype])
     geometry = {role: _geometry(getattr(problem, role)) for role in _ROLES}
     tensors = {
         role: graph.tensor(dim=lengths, stride=strides, data_type=kind, name=role)
@@ -108,44 +129,39 @@ def _describe(cudnn: Any, handle: Any, problem: Problem, unknown: Unknown) -> tu
 class BuiltPlan:
     """One plan, built."""
 
-    def __init__(self, problem: Problem, graph: Any, tensors: dict[str, Any], index: int) -> None:
-        self._problem, self._graph, self._tensors, self._index = problem, graph, tensors, index
+    def __init__(
+        self, device_index: int, graph: Any, tensors: dict[str, Any], index: int, largest_workspace: int
+    ) -> None:
+        self._device_index, self._graph, self._tensors, self._index = device_index, graph, tensors, index
         graph.build_plan_at_index(index)
         self.workspace_bytes: int = graph.get_workspace_size_plan_at_index(index)
-        if self.workspace_bytes > problem.largest_workspace:
+        if self.workspace_bytes > largest_workspace:
             raise KernelRefusedError(f"a plan wants a workspace of {self.workspace_bytes / 2**20:,.0f} MiB")
         engine, knobs = graph.get_engine_and_knobs_at_index(index)
         self.config = Config(engine, tuple(sorted((knob.name, value) for knob, value in knobs.items())))
 
     def bind(self, workspace: CupyArray, **arrays: CupyArray) -> Work:
-        cudnn, handle = _library(self._problem.device_index)
+        cudnn, handle = library(self._device_index)
         pointers = {tensor: arrays[role].data.ptr for role, tensor in self._tensors.items()}
 
-        def convolve() -> None:
+        def execute() -> None:
             cudnn.set_stream(handle=handle, stream=cupy.cuda.get_current_stream().ptr)
             self._graph.execute_plan_at_index(pointers, workspace.data.ptr, self._index, handle=handle)
 
-        return convolve
+        return execute
 
 
 def _listing(problem: Problem, unknown: Unknown, *modes: str) -> tuple[Any, dict[str, Any]]:
     """The graph and its tensors, with the plans that these modes of cuDNN's heuristics propose."""
-    cudnn, handle = _library(problem.device_index)
-    graph, tensors = _describe(cudnn, handle, problem, unknown)
-    graph.validate()
-    graph.build_operation_graph()
-    graph.create_execution_plans([getattr(cudnn.heur_mode, mode) for mode in modes])
+    graph, tensors = _describe(problem, unknown)
+    list_plans(problem.device_index, graph, *modes)
     return graph, tensors
 
 
 def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None) -> Iterator[BuiltPlan]:
     """In the order of cuDNN's own guess at their speed, with few variants of each engine. It gives one, or raises."""
     graph, tensors = _listing(problem, unknown, "A", "FALLBACK")
-    notes = _library(problem.device_index)[0].numerical_note
-    # Narrowed inputs would pass a trial, and then lose small gradients. Sums stay in float32, as in other kernels.
-    unwanted = [notes.DOWN_CONVERT_INPUTS, notes.REDUCED_PRECISION_REDUCTION]
-    graph.deselect_numeric_notes(unwanted + [notes.NONDETERMINISTIC] * problem.deterministic)
-    graph.check_support()
+    keep_accurate_plans(problem.device_index, graph, problem.deterministic)
     engines = [graph.get_engine_and_knobs_at_index(index)[0] for index in range(graph.get_execution_plan_count())]
     given: list[int] = []
     complaint = "it offers none"
@@ -153,7 +169,7 @@ def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None
         if given and given.count(engines[index]) >= (_VARIANTS_TIMED if engines[index] == given[0] else 1):
             continue
         try:
-            built = BuiltPlan(problem, graph, tensors, index)
+            built = BuiltPlan(problem.device_index, graph, tensors, index, problem.largest_workspace)
         except Exception as error:
             raise_if_out_of_memory(error)
             complaint = str(error)
@@ -166,12 +182,13 @@ def _offered(problem: Problem, unknown: Unknown, first_engine: int | None = None
 
 def _remade(problem: Problem, unknown: Unknown, config: Config) -> BuiltPlan | None:
     """None if the config does not suit this size. Beside the heuristics, this takes a fifth of the time."""
-    knob_type = _library(problem.device_index)[0].knob_type
+    knob_type = library(problem.device_index)[0].knob_type
     try:
         # The front end takes no plan of ours before it has listed some, and these are listed fastest.
         graph, tensors = _listing(problem, unknown, "FALLBACK")
         graph.create_execution_plan(config.engine, {getattr(knob_type, name): value for name, value in config.knobs})
-        return BuiltPlan(problem, graph, tensors, graph.get_execution_plan_count() - 1)
+        index = graph.get_execution_plan_count() - 1
+        return BuiltPlan(problem.device_index, graph, tensors, index, problem.largest_workspace)
     except Exception as error:
         raise_if_out_of_memory(error)
         return None

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import cupy
 
 from oarlock_engine.backends.cuda import cublas
+from oarlock_engine.backends.cuda.convolution import specimen_image
 from oarlock_engine.backends.cuda.launching import assemble, lanes_for, launch_over
-from oarlock_engine.backends.cuda.layers import specimen_image
 from oarlock_engine.backends.cuda.regions import ScatteringKernel
 from oarlock_engine.backends.kernel import Operands, Site, Work, in_turn
 from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, MaybeArray, Spec, channels_last
@@ -70,7 +70,7 @@ class CudaDeformable(ScatteringKernel[Deformable]):
         output, filters, works = _rows(operands.outputs[0]), _filters(operands.inputs[self.op.weight_index]), []
         for part, patches in self._parts(operands):
             works.append(self._launch("gather_patches", self._lanes, operands, part, operands.inputs[0], patches))
-            works.append(cublas.product(patches, filters, output[part], operands.scratch[1], transpose_right=True))
+            works.append(cublas.product(patches, filters.T, output[part], operands.scratch[1]))
         if not self.op.no_bias:
             works.append(functools.partial(cupy.add, output, operands.inputs[-1], out=output))
         return in_turn(*works)
@@ -86,7 +86,7 @@ class CudaDeformable(ScatteringKernel[Deformable]):
             if "weight" in wanted:
                 weight_grad, term = _filters(targets["weight"]), operands.scratch[2]
                 works.append(self._launch("gather_patches", self._lanes, operands, part, data, patches))
-                works.append(cublas.product(grad[part], patches, term, operands.scratch[1], transpose_left=True))
+                works.append(cublas.product(grad[part].T, patches, term, operands.scratch[1]))
                 works.append(functools.partial(cupy.add, weight_grad, term, out=weight_grad))
             if wanted - {"weight", "bias"}:
                 works.append(cublas.product(grad[part], filters, patches, operands.scratch[1]))

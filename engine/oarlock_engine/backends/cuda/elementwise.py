@@ -8,7 +8,6 @@ import numpy as np
 from oarlock_engine.backends.cuda.formulas import ChainSource, formula_of
 from oarlock_engine.backends.cuda.launching import TUNED_DTYPES, assemble, lanes_for, launch_over
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
-from oarlock_engine.ir import keys
 from oarlock_engine.ir.arrays import Array, Layout, Spec
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math.chain import Chain, Link
@@ -76,11 +75,8 @@ class CudaDropout(Kernel[DropoutOp]):
 
     def _dropping(self, source: Array, target: Array, key: Array) -> Work:
         lanes = lanes_for(source.size, [source, target])
-        constants = {
-            name: f"{getattr(keys, name)}ull" for name in ("GOLDEN_GAMMA", "FIRST_MULTIPLIER", "SECOND_MULTIPLIER")
-        }
         packs = source.size // lanes
-        code = assemble("dropout", T=source.dtype, LANES=lanes, **constants)
+        code = assemble("draws", "dropout", T=source.dtype, LANES=lanes)
         return launch_over(packs, code, "drop", source, target, key, np.int64(packs), self.op.p)
 
     def bind_forward(self, operands: Operands) -> Work:

@@ -10,6 +10,7 @@ import cupy
 import numpy as np
 
 from oarlock_engine.backends.kernel import Work
+from oarlock_engine.ir import keys
 from oarlock_engine.ir.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType, Spec
 
 SOURCES = Path(__file__).with_name("sources")
@@ -18,6 +19,7 @@ THREADS = 256
 """In every block; common.cu says the same."""
 _MOST_BLOCKS = 4096
 _WIDEST_ACCESS = 16
+_HASH_CONSTANTS = ("GOLDEN_GAMMA", "FIRST_MULTIPLIER", "SECOND_MULTIPLIER")
 
 TUNED_DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
 C_TYPES: dict[DType, str] = {
@@ -42,6 +44,8 @@ def _read(name: str) -> str:
 @functools.cache
 def assemble(*names: str, text: Any = "", **macros: Any) -> str:
     """The named sources and then `text`, after common.cu. A macro may be a dtype, a bool, an integer or C."""
+    if "draws" in names:
+        macros |= {name: f"{getattr(keys, name)}ull" for name in _HASH_CONSTANTS}
     values = {key: C_TYPES[value] if isinstance(value, np.dtype) else value for key, value in macros.items()}
     defines = [f"#define {key} {int(value) if isinstance(value, bool) else value}" for key, value in values.items()]
     return "\n".join([_read("common"), *defines, *map(_read, names), text])

@@ -38,7 +38,9 @@ class _SoftmaxKernel(Kernel[Any]):
         self._factor = factor
         types = {"T": site.inputs[0].dtype, "Label": site.inputs[-1].dtype}
         adds_in = "double" if classes > team * RUN else "float"
-        self._source = assemble("softmax", TEAM=team, Sum=adds_in, LOGARITHM=site.op.name == "log_softmax", **types)
+        self._source = assemble(
+            "teams", "softmax", TEAM=team, Sum=adds_in, LOGARITHM=site.op.name == "log_softmax", **types
+        )
 
     def _launch(self, name: str, arrays: list[Any], *scalars: Any) -> Work:
         return launch(self._source, name, self._grid, (THREADS,), *arrays, *self._sizes, *scalars)

@@ -1,4 +1,4 @@
-"""LayerNorm with the dropout and the addition before it, and FullyConnected with its activation."""
+"""LayerNorm with the dropout and the addition before it, and FullyConnected with its activation and casts."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from oarlock_engine.compiler.patterns.merging import (
     is_single_precision,
 )
 from oarlock_engine.compiler.tasks import NodeTask, Slot
+from oarlock_engine.ir.arrays import FLOAT32
 from oarlock_engine.operators.nn.dense import FullyConnected
 from oarlock_engine.operators.nn.fused_layers import ActivatedDense, ResidualNorm
 from oarlock_engine.operators.nn.normalization import LayerNormOp
@@ -51,3 +52,18 @@ def merge_activated_dense(merger: Merger, task: NodeTask) -> None:
     reader = merger.only_reader(task)
     if reader and (is_relu(reader.op) or getattr(reader.op, "act_type", None) == "gelu"):
         merger.merge([task, reader], ActivatedDense(task.op, reader.op), task.inputs)
+
+
+def merge_rounding(merger: Merger, task: NodeTask) -> None:
+    """The casts to half precision that only this task reads, if its kernel can do them."""
+    if not any(kernel.rounds_inputs for kernel in merger.kernels.get(type(task.op), ())):
+        return
+    casts = {
+        slot: cast
+        for slot in task.inputs
+        if (cast := merger.maker(slot)) and is_precision_cast(cast) and len(merger.readers[slot]) == 1
+        if cast.inputs[0].spec.dtype == FLOAT32
+    }
+    if casts:
+        inputs = [casts[slot].inputs[0] if slot in casts else slot for slot in task.inputs]
+        merger.merge([task], task.op, inputs, casts.values())

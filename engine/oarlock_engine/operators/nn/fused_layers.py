@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from oarlock_engine.ir.arrays import Array, DType
 from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, PartialShapes, Shapes
@@ -66,6 +67,10 @@ class ActivatedDense(Operator):
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return self.dense.output_shapes(shapes)
+
+    def trial_inputs(self, shapes: Shapes, rng: Any) -> dict[int, Array]:
+        # Exact in every precision, so that rounding never decides on which side of 0 a sum falls.
+        return {at: rng.integers(-32, 33, shape) / 64 for at, shape in enumerate(shapes)}
 
     def backward_reads(self) -> BackwardReads:
         return self._reading("grad", "inputs", *["output"] * bool(self.activation.backward_reads().outputs))

@@ -107,12 +107,13 @@ class Attention(Operator):
         return [self.stored_shape(self.output)]
 
     def trial_inputs(self, shapes: Shapes, rng: Any) -> dict[int, Array]:
-        highs = {"mask": 1, "lengths": self.extents.k}
-        return {
-            at: rng.integers(0, highs[name], shapes[at], endpoint=True)
-            for at, name in enumerate(self.input_names())
-            if name in highs
-        }
+        names, made = self.input_names(), {}
+        if "mask" in names:
+            made["mask"] = rng.integers(0, 2, shapes[names.index("mask")])
+        if "lengths" in names:
+            made["lengths"] = lengths = rng.integers(1, self.extents.k, shapes[names.index("lengths")], endpoint=True)
+            lengths.flat[1:2] = 0
+        return {names.index(name): values for name, values in made.items()}
 
     def place(self, role: str) -> tuple[int, Shape]:
         """An operand's first element in its array, and its step along each of its `AXES`, in elements."""

@@ -161,6 +161,7 @@ class Recurrent(Operator):
     no_gradient = any_dtype = ("sequence_length",)
     reads = ("grad", "inputs")
     is_random = True
+    precision = "half"
 
     def __post_init__(self) -> None:
         if min(self.state_size, self.num_layers) < 1 or not 0 <= self.p < 1:
@@ -233,6 +234,14 @@ class Recurrent(Operator):
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return [(*shapes[0][:2], self._output_size * len(self._directions)), *shapes[2:]][: len(self.output_names())]
+
+    def trial_inputs(self, shapes: Shapes, rng: Any) -> dict[int, Array]:
+        # Large weights would magnify rounding, and so would a ReLU's input near 0.
+        is_relu, (steps, batch, features) = self.mode == "rnn_relu", shapes[0]
+        made = {1: rng.uniform(-1, 1, shapes[1]) * (0.2 if is_relu else 1) / math.sqrt(self.state_size)}
+        for weights in self.unpacked(made[1], features) if is_relu else ():
+            weights.input_bias[...] = rng.choice([-2, 2], weights.input_bias.shape)
+        return made | ({len(shapes) - 1: np.arange(batch) % (steps + 1)} if self.use_sequence_length else {})
 
     def _cell(self, xp: Any) -> Any:
         if self.lstm_state_clip_min is None:

@@ -14,9 +14,11 @@ from null_gpu import runtime
 from null_gpu.card import card
 
 _CUDA = ("cuda.bindings.cyruntime", "cuda.bindings.cydriver")
-_MATHEMATICS = ("cycublas", "cycusolverDn", "cycusolver")
+_MATHEMATICS = ("cycublas", "cycublasLt", "cycusolverDn", "cycusolver")
 _NOT_SUPPORTED = 801
-_WIDE = re.compile(r"\*|size_t|int64|long|Stream_t|Event_t|Graph_t|Exec_t|[Hh]andle_t|CU(stream|function|module)")
+_WIDE = re.compile(
+    r"\*|size_t|int64|long|Stream_t|Event_t|Graph_t|Exec_t|[Hh]andle_t|(Desc|Layout|Preference)_t|CU(stream|function|module)"
+)
 
 _api = ctypes.PyDLL(None)
 _api.PyCapsule_GetName.argtypes, _api.PyCapsule_GetName.restype = [ctypes.py_object], ctypes.c_char_p

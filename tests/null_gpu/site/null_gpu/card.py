@@ -21,6 +21,7 @@ class Work:
     waits: int = 0
     """The times that the main thread left the card with nothing to compute."""
     uploaded: int = 0
+    downloaded: int = 0
     timings: int = 0
     compilations: int = 0
 

@@ -16,7 +16,7 @@ IGNORED = """
     cudaSetDevice cudaGetLastError cudaStreamDestroy cudaStreamWaitEvent cudaEventQuery cudaStreamQuery cudaHostRegister
     cudaHostUnregister cudaGraphDestroy cudaGraphExecDestroy cuModuleUnload cuFuncSetAttribute
 """
-_events, _graphs, _pinned = {}, {}, {}
+_events, _graphs, _pinned, _matrix_bytes = {}, {}, {}, {}
 functions = {}
 """The module and the name of each kernel, by its handle."""
 blas_streams = {}
@@ -38,7 +38,7 @@ cudaGetDeviceCount = _answering(1)
 cudaGetDevice = cuCtxGetDevice = _answering(0)
 cudaDriverGetVersion = cudaRuntimeGetVersion = getLocalRuntimeVersion = _answering(12090)
 cudaStreamCreateWithFlags = cudaStreamCreateWithPriority = cudaEventCreateWithFlags = _new_handle
-cuCtxGetCurrent = cuModuleLoadData = cublasCreate = cusolverDnCreate = _new_handle
+cuCtxGetCurrent = cuModuleLoadData = cublasCreate = cublasLtCreate = cusolverDnCreate = _new_handle
 
 
 def cuInit(flags):
@@ -104,6 +104,7 @@ def cudaMemcpyAsync(target, source, size, kind, stream):
         if not any(start <= target < start + len(memory) for start, memory in list(_pinned.items())):
             card.wait()
     card.work.uploaded += size * (not reads)
+    card.work.downloaded += size * (not writes)
     return card.launch("copy" if reads and writes else "transfer", size * (reads + writes), stream)
 
 
@@ -207,12 +208,33 @@ def cublasSetStream(handle, stream):
 
 
 def cublasGemmStridedBatchedEx(handle, turns_a, turns_b, m, n, k, alpha, *rest):
-    _, kind, lda, _, _, _, ldb, _, _, _, _, ldc, _, batches = rest[:14]
+    _, kind, lda, _, _, _, ldb, _, beta, _, result_kind, ldc, _, batches = rest[:14]
     if lda < max(k if turns_a else m, 1) or ldb < max(n if turns_b else k, 1) or ldc < max(m, 1):
         return _CUBLAS_INVALID_VALUE
-    return card.launch("cublas", batches * (m * k + k * n + m * n) * _ITEM_SIZES[kind], blas_streams.get(handle, 0))
+    passes = 2 if ctypes.c_float.from_address(beta).value else 1
+    moved = (m * k + k * n) * _ITEM_SIZES[kind] + passes * m * n * _ITEM_SIZES[result_kind]
+    return card.launch("cublas", batches * moved, blas_streams.get(handle, 0))
 
 
-def cublasGemmEx(handle, turns_a, turns_b, m, n, k, alpha, a, kind, lda, b, _b, ldb, beta, c, _c, ldc, *_):
-    operands = (a, kind, lda, 0, b, kind, ldb, 0, beta, c, kind, ldc, 0, 1)
+def cublasGemmEx(handle, turns_a, turns_b, m, n, k, alpha, a, kind, lda, b, _b, ldb, beta, c, result_kind, ldc, *_):
+    operands = (a, kind, lda, 0, b, kind, ldb, 0, beta, c, result_kind, ldc, 0, 1)
     return cublasGemmStridedBatchedEx(handle, turns_a, turns_b, m, n, k, alpha, *operands)
+
+
+cublasLtMatmulDescCreate = cublasLtMatmulPreferenceCreate = _new_handle
+
+
+def cublasLtMatrixLayoutCreate(layout, kind, rows, columns, step):
+    _matrix_bytes[handle := next(card.handles)] = rows * columns * _ITEM_SIZES[kind]
+    return _CUBLAS_INVALID_VALUE if step < rows else _put(layout, handle, ctypes.c_void_p)
+
+
+def cublasLtMatmulAlgoGetHeuristic(*arguments):
+    _put(arguments[-1], 1)
+
+
+def cublasLtMatmul(handle, call, alpha, a, a_layout, b, b_layout, beta, c, _c, d, d_layout, algo, space, size, stream):
+    spans = [(a, _matrix_bytes[a_layout]), (b, _matrix_bytes[b_layout]), (d, _matrix_bytes[d_layout])]
+    if not all(card.holds(*span) for span in (*spans, (space, size))):
+        return _CUBLAS_INVALID_VALUE
+    return card.launch("cublaslt", sum(size for _, size in spans), stream)

@@ -24,8 +24,16 @@ KERNEL sum_gradient(const T* __restrict__ grad, float* __restrict__ partials, in
     leave_partial_sums(sums, unused, partials, channels);
 }
 
-KERNEL finish_gradient(const float* partials, T* bias_grad, int parts, int channels) {
+template <class Bias> INLINE void finish(const float* partials, Bias* bias_grad, int parts, int channels, int adds) {
     double sum, unused;
     const int channel = add_partial_sums(partials, parts, channels, sum, unused);
-    if (channel >= 0) narrow(bias_grad[channel], (float)sum);
+    if (channel >= 0) narrow(bias_grad[channel], (float)sum + (adds ? widen(bias_grad[channel]) : 0.f));
+}
+
+KERNEL finish_gradient(const float* partials, T* bias_grad, int parts, int channels, int adds) {
+    finish(partials, bias_grad, parts, channels, adds);
+}
+
+KERNEL finish_wide_gradient(const float* partials, float* bias_grad, int parts, int channels, int adds) {
+    finish(partials, bias_grad, parts, channels, adds);
 }

@@ -39,6 +39,12 @@ INLINE float widen(float16 value) { return (float)__builtin_bit_cast(_Float16, v
 INLINE void narrow(float16& target, float value) { target.bits = __builtin_bit_cast(unsigned short, (_Float16)value); }
 #endif
 
+// A label, an index or a length, in any dtype.
+template <class Number> INLINE int64 whole(Number value) { return (int64)value; }
+INLINE int64 whole(float16 value) { return (int64)widen(value); }
+INLINE int64 whole(bfloat16 value) { return (int64)widen(value); }
+INLINE int64 clamped(int64 value, int64 highest) { return value < 0 ? 0 : value > highest ? highest : value; }
+
 // N neighbouring elements, moved by one instruction. Their address must be a multiple of their size.
 template <class Element, int N> struct alignas(sizeof(Element) * N) Pack { Element at[N]; };
 

@@ -1,5 +1,5 @@
 // Softmax along the middle axis of (rows, classes, positions), and the gradients that go with it.
-// Needs T, Label, LOGARITHM and TEAM: the number of neighbouring threads, a power of two, that share one softmax.
+// Needs teams.cu, T, Label, LOGARITHM and TEAM: the number of neighbouring threads, a power of two, that share one softmax.
 // Sum is the type in which a thread adds up its own classes.
 
 struct Member {
@@ -16,23 +16,6 @@ struct Member {
 #define FOR_OWN_CLASSES(number, at) \
     for (int64 number = me.rank, at = me.first + number * positions; number < classes && !me.is_idle; \
          number += TEAM, at += (int64)TEAM * positions)
-
-template <int SIZE, bool MAXIMUM> INLINE float over_team(float value) {
-    __shared__ float shared[THREADS];
-    if (SIZE == 1) return value;
-    shared[threadIdx.x] = value;
-    __syncthreads();
-    for (int half = SIZE / 2; half > 0; half /= 2) {
-        if (threadIdx.x % SIZE < half) {
-            const float other = shared[threadIdx.x + half];
-            shared[threadIdx.x] = value = MAXIMUM ? fmaxf(value, other) : value + other;
-        }
-        __syncthreads();
-    }
-    value = shared[threadIdx.x / SIZE * SIZE];
-    __syncthreads();
-    return value;
-}
 
 KERNEL softmax(const T* __restrict__ data, T* __restrict__ output, int64 count, int classes, int positions, float factor) {
     const Member me(count, classes, positions);
@@ -60,14 +43,10 @@ KERNEL softmax_gradient(const T* __restrict__ output, const T* __restrict__ grad
     }
 }
 
-template <class Number> INLINE int64 class_of(Number label) { return (int64)label; }
-INLINE int64 class_of(float16 label) { return (int64)widen(label); }
-INLINE int64 class_of(bfloat16 label) { return (int64)widen(label); }
-
 // For one block.
 KERNEL count_valid(const Label* __restrict__ labels, float* __restrict__ valid, int64 count, int64 ignored) {
     int own = 0;
-    FOR_EACH(index, count) own += class_of(labels[index]) != ignored;
+    FOR_EACH(index, count) own += whole(labels[index]) != ignored;
     const float total = over_team<THREADS, false>((float)own);
     if (threadIdx.x == 0) *valid = fmaxf(total, 1.f);
 }
@@ -77,7 +56,7 @@ KERNEL loss_gradient(const T* __restrict__ output, const Label* __restrict__ lab
                      int64 ignored, int ignores, float own_target, float other_target) {
     const Member me(count, classes, positions);
     if (me.is_idle) return;
-    const int64 label = class_of(labels[me.softmax]);
+    const int64 label = whole(labels[me.softmax]);
     if (divides_by_valid) scale /= *valid;
     FOR_OWN_CLASSES(number, at) {
         const float gradient = (widen(output[at]) - (number == label ? own_target : other_target)) * scale;

@@ -56,6 +56,17 @@ inline float __fmul_rn(float x, float y) { volatile float product = x * y; retur
 // Threads take turns only at barriers, so a plain addition is atomic.
 inline float atomicAdd(float* total, float term) { const float old = *total; *total = old + term; return old; }
 
+// Stricter than CUDA's: every thread of the block must take part, and not only those of the warp.
+inline float __shfl_xor_sync(unsigned, float value, int mask) {
+    // Two sets are used in turn, so one barrier is enough. A block's statics start with every bit set.
+    static float offered[2][1024];
+    static unsigned char turns[1024];
+    const unsigned own = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x, set = turns[own]++ % 2;
+    offered[set][own] = value;
+    __syncthreads();
+    return offered[set][own ^ mask % 32];
+}
+
 // The linker defines these.
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[], __bss_start[], _end[];
 

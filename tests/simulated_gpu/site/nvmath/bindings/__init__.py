@@ -1,3 +1,3 @@
-from nvmath.bindings import cublas
+from nvmath.bindings import cublas, cublasLt
 
-__all__ = ["cublas"]
+__all__ = ["cublas", "cublasLt"]

@@ -140,6 +140,8 @@ def gemm_strided_batched_ex(
     blocks, (left, right, result) = zip(*matrices)
     workspace_block, workspace = context.workspace or (None, np.empty(0))
     pairs = [(result, left), (result, right), *((workspace, matrix) for matrix in (left, right, result))]
+    if _repeats(result):
+        raise HazardError("The results in a stack overlap each other.")
     if any(np.may_share_memory(*pair) for pair in pairs):
         raise HazardError("cuBLAS was given a result or a workspace that overlaps another of its arrays.")
     left, right = left.mT if transa else left, right.mT if transb else right
@@ -150,6 +152,11 @@ def gemm_strided_batched_ex(
         result[...] = product + kept * result.astype(np.float32) if kept else product
 
     submit(multiply, [block for block in (*blocks, workspace_block) if block])
+
+
+def _repeats(array):
+    axes = sorted((stride, length) for stride, length in zip(array.strides, array.shape) if length > 1)
+    return any(stride < inner * length for (inner, length), (stride, _) in itertools.pairwise([(1, 1), *axes]))
 
 
 def _matrix(name, pointer, shape, strides, data_type):

@@ -1,4 +1,4 @@
-"""The layers with weights: a library does the products, and our kernels the bias."""
+"""Convolution and Deconvolution: cuDNN does the products, and our kernels the bias."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,75 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.backends.cuda import cublas, cudnn
-from oarlock_engine.backends.cuda.launching import TUNED_DTYPES, Columns, assemble
+from oarlock_engine.backends.cuda import cudnn
+from oarlock_engine.backends.cuda.bias import Bias
+from oarlock_engine.backends.cuda.launching import TUNED_DTYPES
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Tuning, Work, in_turn
 from oarlock_engine.ir.arrays import Array, Layout, Shape, Spec
 from oarlock_engine.operators.nn.convolution import Convolution, Deconvolution
-from oarlock_engine.operators.nn.dense import FullyConnected
 
 Filter = Convolution | Deconvolution
-
-
-class _LayerKernel(Kernel[Any]):
-    @classmethod
-    def serves(cls, site: Site[Any]) -> bool:
-        return site.inputs[0].dtype in TUNED_DTYPES and site.outputs[0].size < 2**31 and site.inputs[0].size < 2**31
-
-    def __init__(self, site: Site[Any], channels: int) -> None:
-        super().__init__(site)
-        self._columns = Columns(site.outputs[0], channels)
-        self.backward_scratch = [self._columns.partials]
-        self.reads = self.reads._replace(inputs=tuple(index for index in (0, 1) if site.needs_grad[1 - index]))
-        self._source = assemble("columns", "bias", T=site.outputs[0].dtype, LANES=self._columns.lanes)
-
-    def _adding_bias(self, operands: Operands) -> list[Work]:
-        return [
-            self._columns.over_rows(self._source, "add_bias", operands.outputs[0], bias) for bias in operands.inputs[2:]
-        ]
-
-    def _summing_bias(self, operands: Operands) -> list[Work]:
-        if not any(self.site.needs_grad[2:]):
-            return []
-        columns, grad, partials = self._columns, operands.output_grads[0], operands.scratch[0]
-        return [
-            columns.over_rows(self._source, "sum_gradient", grad, partials),
-            columns.over_channels(
-                self._source, "finish_gradient", partials, operands.input_grads[2], columns.parts, columns.channels
-            ),
-        ]
-
-
-class CublasFullyConnected(_LayerKernel):
-    name = "cublas"
-
-    @classmethod
-    def specimen(cls, site: Site[FullyConnected]) -> Site[FullyConnected]:
-        # What cuBLAS and our kernels do depends on a length's alignment.
-        depth, width = (64 + length % 8 for length in reversed(site.inputs[1].shape))
-        return site.resized((24, depth), op=dataclasses.replace(site.op, num_hidden=width))
-
-    def __init__(self, site: Site[FullyConnected]) -> None:
-        super().__init__(site, site.op.num_hidden)
-        self.input_layouts = [Layout.PLAIN] * len(site.inputs)
-        self._matrix = site.op.matrix_shape(site.inputs[0].shape)
-        self.forward_scratch, self.backward_scratch = [cublas.WORKSPACE], [*self.backward_scratch, cublas.WORKSPACE]
-
-    def bind_forward(self, operands: Operands) -> Work:
-        data, weight = operands.inputs[0].reshape(self._matrix), operands.inputs[1]
-        output = operands.outputs[0].reshape(-1, self.op.num_hidden)
-        product = cublas.product(data, weight, output, operands.scratch[-1], transpose_right=True)
-        return in_turn(product, *self._adding_bias(operands))
-
-    def bind_backward(self, operands: Operands) -> Work:
-        (data, weight), (data_grad, weight_grad) = operands.inputs[:2], operands.input_grads[:2]
-        grad, workspace = operands.output_grads[0].reshape(-1, self.op.num_hidden), operands.scratch[-1]
-        works = self._summing_bias(operands)
-        if weight_grad is not None:
-            works.append(cublas.product(grad, data.reshape(self._matrix), weight_grad, workspace, transpose_left=True))
-        if data_grad is not None:
-            works.append(cublas.product(grad, weight, data_grad.reshape(self._matrix), workspace))
-        return in_turn(*works)
 
 
 def specimen_image(op: Any, data: Shape) -> Shape:
@@ -103,8 +42,12 @@ def _problem(site: Site[Filter]) -> tuple[cudnn.Problem, dict[str, cudnn.Unknown
     return problem, {product: roles[product] for product, needed in wanted.items() if needed}
 
 
-class CudnnConvolution(_LayerKernel):
+class CudnnConvolution(Kernel[Filter]):
     name = "cudnn"
+
+    @classmethod
+    def serves(cls, site: Site[Filter]) -> bool:
+        return site.inputs[0].dtype in TUNED_DTYPES and site.outputs[0].size < 2**31 and site.inputs[0].size < 2**31
 
     @classmethod
     def specimen(cls, site: Site[Filter]) -> Site[Filter]:
@@ -123,7 +66,9 @@ class CudnnConvolution(_LayerKernel):
             yield best | changes
 
     def __init__(self, site: Site[Filter]) -> None:
-        super().__init__(site, site.op.num_filter)
+        super().__init__(site)
+        self._bias = Bias(site.outputs[0], site.op.num_filter)
+        self.reads = self.reads._replace(inputs=tuple(index for index in (0, 1) if site.needs_grad[1 - index]))
         self.input_layouts, self.output_layouts = [Layout.CHANNELS_LAST] * len(site.inputs), [Layout.CHANNELS_LAST]
         self._roles, (problem, unknowns) = _roles(site.op), _problem(site)
         configs = {product: cudnn.Config.from_json(fields) for product, fields in site.tuning.items()}
@@ -132,7 +77,7 @@ class CudnnConvolution(_LayerKernel):
         }
         sizes = {product: max(chosen.workspace_bytes, 1) for product, chosen in self._products.items()}
         self.forward_scratch = [Spec((sizes.pop("output"),), np.dtype("uint8"))]
-        self.backward_scratch = [*self.backward_scratch, Spec((max(sizes.values(), default=1),), np.dtype("uint8"))]
+        self.backward_scratch = [self._bias.partials, Spec((max(sizes.values(), default=1),), np.dtype("uint8"))]
 
     def _bind(self, product: str, operands: Operands, data: Array, weight: Array, output: Array) -> Work:
         arrays = {self._roles["data"]: data, self._roles["output"]: output, "weight": weight}
@@ -141,13 +86,14 @@ class CudnnConvolution(_LayerKernel):
     def bind_forward(self, operands: Operands) -> Work:
         return in_turn(
             self._bind("output", operands, operands.inputs[0], operands.inputs[1], operands.outputs[0]),
-            *self._adding_bias(operands),
+            *(self._bias.add(operands.outputs[0], bias) for bias in operands.inputs[2:]),
         )
 
     def bind_backward(self, operands: Operands) -> Work:
         (data, weight), (data_grad, weight_grad) = operands.inputs[:2], operands.input_grads[:2]
-        grad = operands.output_grads[0]
-        works = self._summing_bias(operands)
+        grad, partials, works = operands.output_grads[0], operands.scratch[0], []
+        if any(self.site.needs_grad[2:]):
+            works += [self._bias.start_sum(grad, partials), self._bias.finish_sum(partials, operands.input_grads[2])]
         if weight_grad is not None:
             works.append(self._bind("weight", operands, data, weight_grad, grad))
         if data_grad is not None:
