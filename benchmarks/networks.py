@@ -103,6 +103,48 @@ def faster_rcnn(mx):
     return mx.sym.Group([objects, box_loss(offsets, "anchors"), kinds, boxes])
 
 
+BERT_WORDS = 30522
+
+
+def bert(mx, length=512, layers=12, width=768, heads=12, predicts_words=False):
+    """BERT-base as GluonNLP 0.10 arranges it, with time first and the heads' projections interleaved.
+
+    It also takes each token's `sentence`, and each row's `length`. It classifies a row, or else each of its tokens.
+    """
+    F, var = mx.sym, mx.sym.Variable
+
+    def dense(net, units):
+        return F.FullyConnected(net, num_hidden=units, flatten=False)
+
+    def normed(net, residual):
+        return F.LayerNorm(F.Dropout(dense(net, width), 0.1) + residual, eps=1e-12)
+
+    def attend(net, name):
+        weights = [var(f"{name}_{role}_weight", shape=(width, width)).reshape((heads, -1, width)) for role in "qkv"]
+        biases = [var(f"{name}_{role}_bias", shape=(width,)).reshape((heads, -1)) for role in "qkv"]
+        weight, bias = F.concat(*weights, dim=1).reshape((-1, width)), F.stack(*biases, axis=1).reshape(-1)
+        projected = F.FullyConnected(net, weight, bias, num_hidden=3 * width, flatten=False)
+        scores = F.contrib.interleaved_matmul_selfatt_qk(projected, heads=heads)
+        of_heads = F.broadcast_axis(F.expand_dims(of_queries, 1), axis=1, size=heads).reshape((-1, length))
+        chances = F.Dropout(F.softmax(scores, of_heads, use_length=True), 0.1)
+        return F.contrib.interleaved_matmul_selfatt_valatt(projected, chances, heads=heads)
+
+    net = F.Embedding(var("data"), input_dim=BERT_WORDS, output_dim=width)
+    net = (net + F.Embedding(var("sentence"), input_dim=2, output_dim=width)).transpose((1, 0, 2))
+    places, lengths = F.contrib.arange_like(net, axis=0), var("length")
+    of_queries = F.cast(F.broadcast_add(lengths.reshape((-1, 1)), F.zeros_like(places).reshape((1, -1))), "int32")
+    net = F.broadcast_add(net, F.expand_dims(F.Embedding(places, input_dim=length, output_dim=width), 1))
+    net = F.LayerNorm(F.Dropout(net, 0.1), eps=1e-12)
+    for layer in range(layers):
+        net = normed(attend(net, f"attention{layer}"), net)
+        net = normed(F.LeakyReLU(dense(net, 4 * width), act_type="gelu"), net)
+    net = F.SequenceMask(net, lengths, use_sequence_length=True).transpose((1, 0, 2))
+    if predicts_words:
+        return F.SoftmaxOutput(dense(net, BERT_WORDS), preserve_shape=True, name="softmax")
+    pooled = F.tanh(dense(F.slice(net, (0, 0, 0), (None, 1, None)).reshape((-1, width)), width))
+    return F.SoftmaxOutput(dense(F.Dropout(pooled, 0.1), 2), name="softmax")
+
+
 def resnext50(mx):
     return resnet50(mx, groups=32, widening=2)
 

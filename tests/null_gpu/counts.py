@@ -1,4 +1,4 @@
-"""What bfloat16 model jobs ask of an H100, against their budgets: `make gpu-counts`. See docs/gpu.md.
+"""What bfloat16 model jobs and scripts ask of an H100, against their budgets: `make gpu-counts`. See docs/gpu.md.
 
 Each row trains in a process of its own, with no kernel choice cached, on the real libraries over the null GPU.
 """
@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import oarlock_mx as mx
-from benchmarks import networks
+from benchmarks import gpu_scripts, networks
 from oarlock_engine.backends.trial import Trial
 from oarlock_engine.ir.byte_images import ByteImages
 from oarlock_engine.parallel.exchange import SoloExchange
@@ -25,6 +25,8 @@ from tests.support.cardless import ROOT
 from tests.support.training import fit
 
 GIB = 2**30
+_CONVOLUTIONS, _JOBS_GB = 53, 84.8
+"""Of ResNet-50, and what its model job moves."""
 _FULL_BATCHES, _SIZES, _SIZES_TO_SETTLE = 6, 50, 5
 
 
@@ -81,7 +83,7 @@ def train(net, rows, batch_size, **options):
     # A tuned kernel that gives way warns.
     with mx.gpu(), warnings.catch_warnings(action="error", category=UserWarning):
         settings = {"dtype": "bfloat16", "optimizer_params": {"momentum": 0.9}, "initializer": mx.init.Zero()}
-        fit(net, rows, batch_size, exchange=Watching, **settings, **options)
+        fit(net, rows, batch_size, exchange=Watching, **settings | options)
     steps = [
         {"work": work, "trials": now[1] - before[1] + work.timings, "seconds": now[2] - before[2], "held": now[3]}
         for before, now in itertools.pairwise(marks)
@@ -93,7 +95,8 @@ def train(net, rows, batch_size, **options):
 def figures(step, peak):
     work = step["work"]
     counts = {"launches": work.launches.total(), "graphs": work.graphs, "waits": work.waits}
-    sizes = {"GB moved": work.moved.total() / 1e9, "steady GiB": step["held"] / GIB, "peak GiB": peak / GIB}
+    sizes = {"GB moved": work.moved.total() / 1e9, "MB to the host": work.downloaded / 1e6}
+    sizes |= {"steady GiB": step["held"] / GIB, "peak GiB": peak / GIB}
     details = {name: [work.launches[name], moved / 1e9] for name, moved in work.moved.most_common()}
     return counts | sizes | {"peak over steady": peak / step["held"], "details": details}
 
@@ -127,6 +130,34 @@ def detector():
     }
 
 
+def language_model(batch_size, length, metrics, **sizes):
+    rows = _FULL_BATCHES * batch_size
+    tokens, lengths = np.zeros((rows, length), "f"), np.full(rows, length, "f")
+    labels = tokens if sizes.get("predicts_words") else np.zeros(rows, "f")
+    data = {"data": tokens, "sentence": tokens, "length": lengths, "softmax_label": labels}
+    net = networks.bert(mx, length, **sizes)
+    steps, peak = train(net, data, batch_size, metrics=metrics, optimizer="adam", optimizer_params={})
+    return figures(steps[-1], peak)
+
+
+def script(make_step, net, **options):
+    """A steady step of ResNet-50 at batch 256, and then the read of its metric."""
+    from null_gpu.card import card
+
+    images, labels = np.zeros((256, 3, 224, 224), "f"), np.zeros(256, "f")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        step, metric = make_step(net, images, labels, mx.init.Zero(), **options)
+        for _ in range(_FULL_BATCHES):
+            before = card.work.copy()
+            step()
+    work = card.work - before
+    metric.get()
+    found = figures({"work": work, "held": card.held}, card.peak)
+    in_cudnn = sum(count for name, count in work.launches.items() if name.startswith("cudnn"))
+    # The first layer's input needs no gradient.
+    return found | {"products not in cuDNN": 3 * _CONVOLUTIONS - 1 - in_cudnn}
+
+
 ROWS = {
     "VGG-16, batch 128": (lambda: classifier(networks.vgg16, 128), 16, {"later trials": 0}),
     "ResNet-50, batch 256": (
@@ -138,6 +169,31 @@ ROWS = {
         detector,
         80,
         {"later trials": 0, "growth for each pixel": 1.05, "growth after the largest size": 1.05},
+    ),
+    "BERT-base, 32 x 512": (
+        lambda: language_model(32, 512, "accuracy"),
+        80,
+        {"launches": 700, "graphs": 1, "waits": 0, "GB moved": 60},
+    ),
+    "One layer of BERT that predicts words, 64 x 128": (
+        lambda: language_model(64, 128, [mx.metric.Perplexity(), mx.metric.Accuracy(-1)], layers=1, predicts_words=True),
+        80,
+        {"graphs": 1, "waits": 0, "MB to the host": 1},
+    ),
+    "ResNet-50, hybridized Gluon": (
+        lambda: script(gpu_scripts.gluon_step, gpu_scripts.resnet50(), hybridizes=True),
+        80,
+        {"graphs": 3, "waits": 0, "GB moved": round(1.1 * _JOBS_GB, 1)},
+    ),
+    "ResNet-50, imperative Gluon": (
+        lambda: script(gpu_scripts.gluon_step, gpu_scripts.resnet50(), hybridizes=False),
+        80,
+        {"launches": 900, "waits": 0, "products not in cuDNN": 0},
+    ),
+    "ResNet-50, a script's Module": (
+        lambda: script(gpu_scripts.module_step, networks.resnet50(mx)),
+        80,
+        {"graphs": 1, "waits": 0},
     ),
 }
 """How each is counted, the GiB of its card, and the most that its figures may be."""

@@ -216,11 +216,11 @@ class CudnnAttention(_AttentionKernel):
         kept, chance = self._mask(call), self._probability
         dropped = 1 - kept.mean()
         if abs(dropped - chance) > 5 * math.sqrt(chance * (1 - chance) / kept.size) + 1 / kept.size:
-            raise KernelRefusedError(f"it dropped {dropped:.0%} of the weights instead of {chance:.0%}")
-        op = dataclasses.replace(self.op, dropout=_GivenMask(p=chance, kept=call.device.array(kept, FLOAT32)))
+            raise KernelRefusedError(f"it dropped {float(dropped):.0%} of the weights instead of {chance:.0%}")
+        op = dataclasses.replace(self.op, dropout=_GivenMask(p=chance, kept=kept))
         return PortableKernel(dataclasses.replace(self.site, op=op))
 
-    def _mask(self, call: Call) -> np.ndarray:
+    def _mask(self, call: Call) -> Array:
         """With equal scores and the rows of an identity for values, the output is the weights themselves."""
         op, site, device, (*_, keys, _, width) = self.op, self.site, call.device, self.op.extents
         inputs, (output,), saved, scratch = (
@@ -233,5 +233,5 @@ class CudnnAttention(_AttentionKernel):
         for start in range(0, keys, width):
             device.copy(op.operand("value", inputs), np.eye(keys, width, -start, FLOAT32))
             work()
-            columns.append(op.operand("output", [device.to_host(output).astype(FLOAT32)]))
-        return np.concatenate(columns, axis=3)[..., :keys] > 0
+            columns.append(op.operand("output", [output.astype(FLOAT32)]))
+        return (device.xp.concatenate(columns, axis=3)[..., :keys] > 0).astype(FLOAT32)

@@ -57,7 +57,7 @@ def complaint(device: Device) -> str | None:
     pairs = [(device.zeros(each.shape, FLOAT32), device.array(each)) for each in values]
     with device.active():
         copying(pairs)()
-    is_right = all(np.array_equal(device.to_host(target), each) for (target, _), each in zip(pairs, values))
+    is_right = all(np.array_equal(*map(device.to_host, pair)) for pair in pairs)
     return None if is_right else "its copies differ from their sources"
 
 
