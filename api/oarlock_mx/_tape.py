@@ -4,18 +4,20 @@ import collections
 import contextlib
 import contextvars
 import dataclasses
+import itertools
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oarlock_engine.backends.lookup import backend_for, portable_backend
-from oarlock_engine.ir.arrays import Array, DType, MaybeArray, Spec, widened
+from oarlock_engine.ir.arrays import HALF_DTYPES, Array, DType, MaybeArray, Spec, widened
 from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.ir.operator import Arrays
+from oarlock_engine.operators.math.binary import ElementwiseAdd
 from oarlock_engine.operators.math.sums import accumulator
 from oarlock_engine.remote.calls import queue_backward
 from oarlock_engine.remote.device import Handle
-from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, Backward, Kept
+from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, Backward, EagerCall, Kept
 from oarlock_mx.base import MXNetError
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 recording = contextvars.ContextVar("autograd_recording", default=False)
 training = contextvars.ContextVar("autograd_training", default=False)
+_ADD = ElementwiseAdd()
 
 
 @contextlib.contextmanager
@@ -194,6 +197,12 @@ def gradients(
     steps, variables = _behind(sources)
     sums: dict[Source, tuple[Device, Array, int]] = {}
     """Each with its device, and the number of its terms."""
+    uses: collections.Counter[Source | None] = collections.Counter()
+
+    def has_two_terms(source: Source) -> bool:
+        if not uses:
+            uses.update(itertools.chain(sources, *(step.sources for step in steps)))
+        return uses[source] == 2
 
     def add(source: Source, grad: Any) -> None:
         device, (_, dtype) = _place(source)
@@ -203,7 +212,9 @@ def gradients(
             device = grad.device
         grad = device.take(grad)
         if total is not None:
-            wide = Spec(grad.shape, accumulator(widened(dtype), terms + 1))
+            # One addition rounds once in any case, so it needs no wider total.
+            is_narrow = dtype in HALF_DTYPES and has_two_terms(source)
+            wide = Spec(grad.shape, dtype if is_narrow else accumulator(widened(dtype), terms + 1))
             grad = device.run(_added, device.take(total), grad, dtype, wide.dtype, gives=wide)
         elif grad.dtype != dtype:
             grad = device.array(grad, dtype)
@@ -243,6 +254,9 @@ def _ones(device: Device, spec: Spec) -> Array:
 
 
 def _added(device: Device, total: Array, grad: Array, dtype: DType, wide: DType) -> Array:
+    if device is not HOST and total.dtype == grad.dtype == dtype == wide:
+        # CuPy's own sum would lose a channels-last layout.
+        return EagerCall(_ADD, device, [total, grad]).take_outputs()[0]
     return total.astype(wide, copy=False) + grad.astype(dtype, copy=False)
 
 

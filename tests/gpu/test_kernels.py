@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.backends.cuda.formulas import FORMULAS
+from oarlock_engine.backends.chains import FORMULAS
 from oarlock_engine.backends.kernel import Site
 from oarlock_engine.backends.lookup import tuned_backend
 from oarlock_engine.backends.trial import Trial
@@ -108,8 +108,8 @@ def test_dropout_drops_what_the_cpu_drops_in_an_array_larger_than_the_grid():
 
 @pytest.mark.parametrize("name", FORMULAS)
 def test_a_traced_formula_matches_its_operator(name, gpu):
-    family = {"softrelu": "Activation", "leaky": "LeakyReLU", "elu": "LeakyReLU", "gelu": "LeakyReLU"}.get(name)
-    own = {"clip": {"a_min": -0.5, "a_max": 1}, "Cast": {"dtype": FLOAT32}, "_power_scalar": {"scalar": 3}}
+    family = "Activation" if name == "softrelu" else "LeakyReLU" if name in ("leaky", "elu", "selu", "gelu") else None
+    own = {"clip": {"a_min": -0.5, "a_max": 1}, "_power_scalar": {"scalar": 3}}
     op = find_operator(family or name).parse({"act_type": name} if family else own.get(name, {}))
     specs = (Spec((5, 8), FLOAT32),) * len(op.input_names())
     site = Site(op, gpu, specs, specs[:1], (Layout.PLAIN,) * len(specs), True, (True,) * len(specs))

@@ -221,3 +221,12 @@ def test_recurrent_passes_its_trial_in_half_precision(attributes, gpu):
     inputs, outputs = (tuple(Spec(shape, BFLOAT16) for shape in each) for each in (shapes, op.output_shapes(shapes)))
     site = Site(op, gpu, inputs, outputs, (Layout.PLAIN,) * len(inputs), True, tuple(op.differentiable_inputs()))
     assert tuned_backend(gpu).dispatch(site, "RNN").name == "cublas"
+
+
+@pytest.mark.parametrize("other", [(1, 8, 1, 1), (3, 1, 5, 1), (12,), (8, 5, 1), (1,), (3, 8, 1, 12)])
+@pytest.mark.parametrize("is_channels_last", [False, True])
+def test_a_chain_that_broadcasts_is_one_kernel(other, is_channels_last, gpu):
+    x = F.Pooling(var("x"), kernel=(1, 1), pool_type="avg") if is_channels_last else var("x")
+    symbol = F.tanh(F.broadcast_add(F.broadcast_mul(x, var("scale")), var("shift")))
+    kernels = check(symbol, {"x": (3, 8, 5, 12), "scale": other, "shift": (3, 8, 1, 1)}, gpu, grad_req="add")
+    assert kernels["elementwise chain", "cuda"] == kernels.total() - is_channels_last == 1

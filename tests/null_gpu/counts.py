@@ -176,7 +176,9 @@ ROWS = {
         {"launches": 700, "graphs": 1, "waits": 0, "GB moved": 60},
     ),
     "One layer of BERT that predicts words, 64 x 128": (
-        lambda: language_model(64, 128, [mx.metric.Perplexity(), mx.metric.Accuracy(-1)], layers=1, predicts_words=True),
+        lambda: language_model(
+            64, 128, [mx.metric.Perplexity(), mx.metric.Accuracy(-1)], layers=1, predicts_words=True
+        ),
         80,
         {"graphs": 1, "waits": 0, "MB to the host": 1},
     ),

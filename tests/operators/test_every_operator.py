@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import oarlock_mx as mx
+from oarlock_engine.backends.chains import FORMULAS
 from oarlock_engine.backends.cpu import compiling
-from oarlock_engine.backends.cpu.formulas import FORMULAS
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.ir.arrays import BFLOAT16
 from oarlock_engine.ir.devices import HOST

@@ -140,7 +140,10 @@ class EagerCall:
         for at, kept in self.kept_outputs.items():
             outputs[at] = kept.array
         with drawing(draws):
-            if kernel is None or op.passes_gradient:
+            if _passes_gradient(op, call):
+                passed = [given[0] if needed else None for needed in call.needs_grad]
+                return self._run("backward", len(inputs), list, passed)
+            if kernel is None:
                 return self._run("backward", len(inputs), run_backward, op, call, given, inputs, outputs)
             return self._run("backward", len(inputs), self._tuned_backward, kernel, given, inputs, outputs)
 
@@ -181,6 +184,11 @@ class EagerCall:
                 what = self._op.title if phase == "forward" else f"The backward of {self._op.title}"
                 shapes = ", ".join(str(spec.shape) for spec in self._call.inputs)
                 raise NodeError(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}") from error
+
+
+def _passes_gradient(op: Operator, call: Call) -> bool:
+    """`a + b` on arrays is `broadcast_add`, though it seldom broadcasts."""
+    return op.passes_gradient or (op.name == "broadcast_add" and call.inputs[0] == call.inputs[1])
 
 
 def _tuned_kernel(op: Operator, call: Call, inputs: Arrays) -> Kernel[Any] | None:

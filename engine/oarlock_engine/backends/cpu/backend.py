@@ -4,13 +4,13 @@ from typing import Any
 
 import oarlock_engine.operators  # noqa: F401 (registers them)
 from oarlock_engine.backends.backend import Backend, KernelTable
+from oarlock_engine.backends.chains import FORMULAS
 from oarlock_engine.backends.cpu.attention import BlockedAttention
 from oarlock_engine.backends.cpu.batch_norm import RowwiseBatchNorm
 from oarlock_engine.backends.cpu.cross_entropy import RowwiseCrossEntropy
 from oarlock_engine.backends.cpu.dropout import HashedDropout
 from oarlock_engine.backends.cpu.elementwise import LanewiseChain
 from oarlock_engine.backends.cpu.embedding import RowwiseEmbedding
-from oarlock_engine.backends.cpu.formulas import FORMULAS
 from oarlock_engine.backends.cpu.jitter import PlanarJitter
 from oarlock_engine.backends.cpu.layer_norm import RowwiseLayerNorm
 from oarlock_engine.backends.cpu.layers import (

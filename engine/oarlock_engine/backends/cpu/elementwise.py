@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.backends.chains import Stored, links_of
 from oarlock_engine.backends.cpu.compiling import is_worth_compiling, spans, together
 from oarlock_engine.backends.cpu.formulas import CONSTANT, FULL, REPEATED, ChainLoops, has_formula
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, Shape, Spec, channels_last
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math.binary import ADD, MULTIPLY, SUBTRACT
-from oarlock_engine.operators.math.chain import Chain, Link
+from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.shape.broadcasting import sum_to_shape
 
 _loops = functools.lru_cache(1024)(ChainLoops)
@@ -22,11 +23,6 @@ _loops = functools.lru_cache(1024)(ChainLoops)
 def in_memory_order(array: Array, layout: Layout) -> Array:
     """A flat view."""
     return (channels_last(array) if layout is Layout.CHANNELS_LAST and array.ndim > 2 else array).reshape(-1)
-
-
-def _as_stored(shape: Shape, rank: int, layout: Layout) -> Shape:
-    shape = (1,) * (rank - len(shape)) + shape
-    return (shape[0], *shape[2:], shape[1]) if layout is Layout.CHANNELS_LAST and rank > 2 else shape
 
 
 def _rows(shapes: Sequence[Shape], whole: Shape) -> tuple[int, list[str], Array]:
@@ -60,16 +56,10 @@ class LanewiseChain(Kernel[Operator]):
 
     def __init__(self, site: Site[Operator]) -> None:
         super().__init__(site)
-        (output,), rank = site.outputs, len(site.outputs[0].shape)
-        full = [layout for spec, layout in zip(site.inputs, site.layouts) if spec.shape == output.shape]
-        # An input with fewer axes has no channels-last order of its own, unless it has only one to speak of.
-        can_turn = all(len(spec.shape) == rank or spec.size == max(spec.shape, default=1) for spec in site.inputs)
-        self._layout = Layout.CHANNELS_LAST if Layout.CHANNELS_LAST in full and can_turn else Layout.PLAIN
+        (output,), (self._layout, self._whole, self._shapes) = site.outputs, Stored.of(site)
         self.input_layouts, self.output_layouts = [self._layout] * len(site.inputs), [self._layout]
-        self._whole, *self._shapes = (_as_stored(spec.shape, rank, self._layout) for spec in (output, *site.inputs))
         self._width, manners, self._offsets = _rows(self._shapes, self._whole)
-        links = site.op.links if isinstance(site.op, Chain) else (Link(site.op, tuple(range(len(site.inputs)))),)
-        self._loops = _loops(links, site.needs_grad, tuple(manners))
+        self._loops = _loops(links_of(site), site.needs_grad, tuple(manners))
         self.reads = self._loops.reads
         self.only_saves_a_copy = getattr(site.op, "operation", None) in (ADD, SUBTRACT, MULTIPLY)
         self._summed = [at for at, manner in enumerate(manners) if manner != FULL and site.needs_grad[at]]

@@ -7,20 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.backends.chains import formula_of
 from oarlock_engine.backends.cpu.generated import generated_loop
 from oarlock_engine.ir.expression import Language, Term, Trace
 from oarlock_engine.ir.operator import BackwardReads, Operator
 from oarlock_engine.operators.math.chain import Link
 from oarlock_engine.operators.math.tracing import traced_gradients, traced_value
 
-FORMULAS = (
-    *("relu", "sigmoid", "tanh", "softrelu", "softsign", "leaky", "elu", "selu", "gelu", "hard_sigmoid"),
-    *("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "square", "reciprocal", "negative", "abs", "clip", "erf"),
-    *(f"{form}_{name}" for form in ("elemwise", "broadcast") for name in ("add", "sub", "mul", "div")),
-    *(f"_{name}_scalar" for name in ("plus", "minus", "rminus", "mul", "div", "rdiv", "power", "maximum", "minimum")),
-    "smooth_l1",
-)
-"""The operators and kinds of activation that use only what a `Trace` has."""
 FULL, REPEATED, CONSTANT = "full", "repeated", "constant"
 """How an input lies: as the output does; along its rows, of which it has fewer; or as one value for each row."""
 _ON_LANES = Language("{} = {}", "lanes.where({}, {}, {})", "functions.{}", "abs")
@@ -28,8 +21,8 @@ _WHOLE_POWERS = (2, 3, 4)
 
 
 def has_formula(op: Operator) -> bool:
-    name = getattr(op, "act_type", op.name)
-    return name in FORMULAS and (name != "_power_scalar" or getattr(op, "scalar") in _WHOLE_POWERS)  # noqa: B009
+    name = formula_of(op)
+    return name is not None and (name != "_power_scalar" or getattr(op, "scalar") in _WHOLE_POWERS)  # noqa: B009
 
 
 class _LaneTrace(Trace):

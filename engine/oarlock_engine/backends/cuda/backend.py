@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 from oarlock_engine.backends.backend import Backend, Check, KernelTable
+from oarlock_engine.backends.chains import FORMULAS
 from oarlock_engine.backends.cuda import byte_images, greedy, pieces, system
 from oarlock_engine.backends.cuda.attention import CublasAttention, CudnnAttention
 from oarlock_engine.backends.cuda.batch_norm import CudaBatchNorm, CudaPooledBatchNorm
@@ -14,7 +15,6 @@ from oarlock_engine.backends.cuda.deformable import CudaDeformable
 from oarlock_engine.backends.cuda.dense import CublasDense, CublasLtDense
 from oarlock_engine.backends.cuda.elementwise import CudaDropout, CudaElementwise
 from oarlock_engine.backends.cuda.embedding import CudaEmbedding
-from oarlock_engine.backends.cuda.formulas import FORMULAS
 from oarlock_engine.backends.cuda.launching import TUNED_DTYPES
 from oarlock_engine.backends.cuda.layer_norm import CudaLayerNorm
 from oarlock_engine.backends.cuda.pooling import CudaPooling
@@ -72,6 +72,7 @@ KERNELS: KernelTable = {
     OPERATORS["SoftmaxOutput"]: [CudaSoftmaxLoss],
     **{OPERATORS[name]: [CudaSoftmax] for name in ("softmax", "softmin", "log_softmax", "SoftmaxActivation")},
     **{OPERATORS[name]: [CudaElementwise] for name in (*FORMULAS, "Activation", "LeakyReLU") if name in OPERATORS},
+    **{OPERATORS[name]: [CudaElementwise] for name in ("Cast", "amp_cast")},
 }
 
 

@@ -202,6 +202,7 @@ def _pairwise(family: type[Pairwise], operation: Operation, names: str, manner: 
         operation=operation,
         reads=tuple(name for gradient in operation.gradients.values() for name in gradient.reads),
         no_gradient=() if operation.gradients else SIDES,
+        precision="follows" if operation is ADD else "given",
     )
 
 
