@@ -59,10 +59,10 @@ def oarlock_step(name, shape, sgd=OPTIMIZER, bfloat16=False):
     updater = WeightUpdater(optimizer, parallel)
 
     def step(batch):
-        outputs = group.forward_backward([ShardBatch(0, batch, RandomStream(0))], [0])
+        outputs = group.forward_backward([ShardBatch(0, batch, RandomStream(0))], lambda _, arrays: arrays[0].copy())
         parallel.sum_gradients()
         updater.update()
-        return outputs[0][0]()
+        return outputs[0]
 
     return step
 

@@ -59,7 +59,7 @@ class Predictor:
         scores.reset()
         for feeds in itertools.chain([first], batches):
             outputs = binding.run(feeds)
-            scores.record(scores.note(feeds, [outputs[index] for index in scores.wanted]))
+            scores.record(scores.start_note(feeds, outputs)())
         return scores.values()
 
     def _start(self, data: Any, batch_size: int, context: Context) -> tuple["_Binding", Iterator[Feeds]]:

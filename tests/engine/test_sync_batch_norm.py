@@ -128,8 +128,8 @@ def on_two_workers(net, steps):
         for rows in steps:
             feeds = {shard: {"data": np.full((1, 1), rows[shard], "f")} for shard in shards if shard < len(rows)}
             try:
-                fetches = group.predict([ShardBatch(*each, RandomStream(0)) for each in feeds.items()], [0], True)
-                outcomes.append([wait().item() for (wait,) in fetches])
+                batches = [ShardBatch(*each, RandomStream(0)) for each in feeds.items()]
+                outcomes.append(group.predict(batches, lambda _, outputs: outputs[0].item(), True))
             except EngineError as error:
                 outcomes.append(error)
         return outcomes, [aux["norm_moving_mean"].item() for aux in replica.aux.values()]

@@ -130,7 +130,7 @@ def test_a_chain_is_one_kernel_with_the_gradient_of_its_parts():
         return kernels, [executor.outputs[0].asnumpy(), executor.grad_dict["x"].asnumpy()]
 
     kernels, results = run(mx.gpu())
-    assert kernels == ["cuda", "cuda"]
+    assert kernels == ["cuda"]
     assert_close(results, run(mx.cpu())[1])
 
 

@@ -22,6 +22,7 @@ from tests.support.compare import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 F, var = mx.sym, mx.sym.Variable
+IN_FLOAT32 = Mode()
 
 
 def completed(symbol, values):
@@ -34,7 +35,7 @@ def completed(symbol, values):
     }
 
 
-def run(symbol, values, device, fixed=(), mode=Mode(), grad_req="write", seed=3):
+def run(symbol, values, device, fixed=(), mode=IN_FLOAT32, grad_req="write", seed=3):
     """The outputs and then the gradients, and how often each operator ran on each kernel."""
     rng, values = np.random.default_rng(1), {name: device.array(each) for name, each in values.items()}
     grads = {name: device.array(np.ones(each.shape, FLOAT32)) for name, each in values.items() if name not in fixed}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.ir.arrays import Array
 from oarlock_mx._registry import Registry
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -134,7 +135,17 @@ def host_copies(arrays: Any) -> list[np.ndarray]:
     return [] if arrays is None else [np.atleast_1d(np.asarray(array)) for array in _listed(arrays)]
 
 
-def paired(metric: EvalMetric, labels: Sequence[np.ndarray], preds: Sequence[np.ndarray]) -> list[tuple[Any, Any]]:
+def as_stored(arrays: Any) -> list[Array]:
+    """The same, but an array that is on a GPU stays there."""
+    listed = () if arrays is None else _listed(arrays)
+    return [array._stored if is_on_gpu(array) else np.atleast_1d(np.asarray(array)) for array in listed]
+
+
+def is_on_gpu(array: object) -> bool:
+    return isinstance(array, NDArray) and array._device.kind == "gpu"
+
+
+def paired(metric: EvalMetric, labels: Sequence[Array], preds: Sequence[Array]) -> list[tuple[Any, Any]]:
     if len(labels) != len(preds):
         raise ValueError(
             f"Metric {metric.name!r} needs a label for each output, but got {len(labels)} label(s) and {len(preds)} "

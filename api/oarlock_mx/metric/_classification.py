@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.ir.arrays import Array
 from oarlock_mx.metric._base import Names, register
-from oarlock_mx.metric._shapes import are_measurements, classes, rows_of_scores
-from oarlock_mx.metric._tallied import AveragedMetric, TalliedMetric
+from oarlock_mx.metric._rows import RowMetric, label_ranks
+from oarlock_mx.metric._shapes import are_measurements, best_classes, classes, lines_up, whole
+from oarlock_mx.metric._tallied import AveragedMetric
 
 
-class Accuracy(TalliedMetric):
+class Accuracy(RowMetric):
     """The share of labels whose class scores highest along `axis`. Scores with a NaN are wrong.
 
     An output with one value for each label holds classes or, beside labels of 0 and 1, the probability of 1. One-hot or
     soft labels may stand beside probabilities. Any other label with a fraction has no class, and makes the value NaN.
     """
+
+    _reading = staticmethod(best_classes)
 
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
@@ -23,7 +27,19 @@ class Accuracy(TalliedMetric):
         self.axis = axis
         super().__init__(name, output_names, label_names, axis=axis)
 
+    @property
+    def _class_axis(self) -> int:
+        return self.axis
+
+    def _has_scores(self, label: Array, pred: Array) -> bool:
+        return not lines_up(label.shape, pred.shape)
+
+    def _tally_rows(self, label: np.ndarray, numbers: np.ndarray, class_count: int) -> tuple[Any, ...]:
+        return np.count_nonzero((numbers == whole(label)) & (numbers >= 0)), label.size
+
     def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
+        if self._has_scores(label, pred):
+            return super()._tally_pair(label, pred)
         # This is `fit`'s default metric, so a regression meets it unasked, and must still train.
         if are_measurements(label, pred, self.axis):
             return math.nan, label.size
@@ -31,8 +47,10 @@ class Accuracy(TalliedMetric):
         return np.count_nonzero((chosen == actual) & has_choice), actual.size
 
 
-class TopKAccuracy(TalliedMetric):
+class TopKAccuracy(RowMetric):
     """The share of labels among the `top_k` highest scores. As in `Accuracy`, a tie goes to the earlier class."""
+
+    _reading = staticmethod(label_ranks)
 
     def __init__(
         self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
@@ -45,16 +63,8 @@ class TopKAccuracy(TalliedMetric):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"name": self.name.removesuffix(f"_{self.top_k}")}
 
-    def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        scores = rows_of_scores(self.name, label, pred, 1).astype(np.float64)
-        given = label.astype(np.float64).reshape(-1, 1)
-        is_class = (given >= 0) & (given < scores.shape[1])
-        wanted = np.where(is_class, given, 0).astype(np.intp)
-        own = np.take_along_axis(scores, wanted, axis=1)
-        ahead = np.where(np.arange(scores.shape[1]) < wanted, scores >= own, scores > own).sum(axis=1, keepdims=True)
-        return np.count_nonzero(
-            (ahead < self.top_k) & is_class & ~np.isnan(scores).any(axis=1, keepdims=True)
-        ), label.size
+    def _tally_rows(self, label: np.ndarray, numbers: np.ndarray, class_count: int) -> tuple[Any, ...]:
+        return np.count_nonzero(numbers < self.top_k), label.size
 
 
 class _BinaryMetric(AveragedMetric):

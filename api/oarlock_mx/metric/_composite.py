@@ -1,10 +1,11 @@
 """Several metrics as one, and `create`, which makes a metric of whatever stands for one."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from oarlock_mx.metric._base import EvalMetric, Names, name_value_pairs, register, registry
 from oarlock_mx.metric._custom import CustomMetric
+from oarlock_mx.metric._tallied import is_built_in
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
@@ -87,3 +88,13 @@ def flattened(metric: EvalMetric) -> Iterator[EvalMetric]:
             yield from flattened(member)
     else:
         yield metric
+
+
+def global_values_as_of_now(metric: EvalMetric) -> Callable[[], list[tuple[Any, Any]]]:
+    """`get_global_name_value`. Built-in metrics wait for a GPU only if the result is called."""
+    members = list(flattened(metric))
+    twins = [member._as_it_stands() for member in members if is_built_in(member)]
+    if len(twins) < len(members):
+        values = metric.get_global_name_value()
+        return lambda: values
+    return lambda: [pair for twin in twins for pair in twin.get_global_name_value()]

@@ -5,26 +5,26 @@ from typing import Any
 import numpy as np
 
 from oarlock_mx.metric._base import Names, register
-from oarlock_mx.metric._shapes import rows_of_scores
-from oarlock_mx.metric._tallied import TalliedMetric
+from oarlock_mx.metric._rows import RowMetric, label_scores
 
 _UNLABELLED = -1  # What SoftmaxOutput ignores, unless it is told another label.
 _LOWEST_PROBABILITY = 1e-10
 
 
-class _LikelihoodMetric(TalliedMetric):
-    def _likelihoods(self, label: np.ndarray, pred: np.ndarray, axis: int, ignored: int | None) -> np.ndarray:
+class _LikelihoodMetric(RowMetric):
+    _reading = staticmethod(label_scores)
+
+    def _likelihoods(self, label: np.ndarray, numbers: np.ndarray, class_count: int, ignored: int | None) -> np.ndarray:
         """The probability of each label that is not `ignored`."""
-        probabilities = rows_of_scores(self.name, label, pred, axis)
         label = label.astype(np.float64)
         rows = np.flatnonzero(label != ignored)
-        classes, class_count = label.reshape(-1)[rows], probabilities.shape[1]
+        classes = label.reshape(-1)[rows]
         strays = classes[~((classes >= 0) & (classes < class_count))]
         if strays.size:
             raise ValueError(
                 f"Metric {self.name!r} got the label {strays[0]:g} for an output of {class_count} classes."
             )
-        return probabilities[rows, classes.astype(np.intp)].astype(np.float64)
+        return numbers[rows]
 
 
 class _LogLoss(_LikelihoodMetric):
@@ -32,8 +32,8 @@ class _LogLoss(_LikelihoodMetric):
         self.eps = eps
         super().__init__(name, output_names, label_names, eps=eps)
 
-    def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        likelihoods = self._likelihoods(label, pred, 1, _UNLABELLED)
+    def _tally_rows(self, label: np.ndarray, numbers: np.ndarray, class_count: int) -> tuple[Any, ...]:
+        likelihoods = self._likelihoods(label, numbers, class_count, _UNLABELLED)
         return -np.log(likelihoods + self.eps).sum(), likelihoods.size
 
 
@@ -71,8 +71,12 @@ class Perplexity(_LikelihoodMetric):
         self.axis = axis
         super().__init__(name, output_names, label_names, ignore_label=ignore_label, axis=axis)
 
-    def _tally_pair(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, ...]:
-        likelihoods = self._likelihoods(label, pred, self.axis, self.ignore_label)
+    @property
+    def _class_axis(self) -> int:
+        return self.axis
+
+    def _tally_rows(self, label: np.ndarray, numbers: np.ndarray, class_count: int) -> tuple[Any, ...]:
+        likelihoods = self._likelihoods(label, numbers, class_count, self.ignore_label)
         return -np.log(np.maximum(likelihoods, _LOWEST_PROBABILITY)).sum(), likelihoods.size
 
     def _value_of_totals(self, total: Any, count: Any) -> float:

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_mx.metric._base import Names, host_copies, register
+from oarlock_engine.ir.arrays import Array
+from oarlock_mx.metric._base import Names, register
+from oarlock_mx.metric._fetching import Arriving, Fetch, arriving
 from oarlock_mx.metric._shapes import lines_up, mismatch
 from oarlock_mx.metric._tallied import AveragedMetric, PooledMetric, TalliedMetric
 
@@ -101,7 +103,11 @@ class Loss(TalliedMetric):
         super().__init__(name, output_names, label_names)
 
     def update(self, labels: Any, preds: Any) -> None:
-        self._absorb(self._tally([], host_copies(preds)))
+        super().update([], preds)
+
+    def _start_tally(self, labels: list[Array], preds: list[Array], fetch: Fetch = arriving) -> Arriving:
+        outputs = [*map(fetch, preds)]
+        return lambda: self._tally([], [wait() for wait in outputs])
 
     def _tally(self, labels: list[np.ndarray], preds: list[np.ndarray]) -> np.ndarray:
         with np.errstate(all="ignore"):

@@ -1,6 +1,10 @@
 """Reading an output beside its label: as class scores, as classes, or as the probability of class 1."""
 
+from typing import Any
+
 import numpy as np
+
+from oarlock_engine.ir.arrays import Array
 
 _SUM_TOLERANCE = 1e-2
 """How far from 1 a row of probabilities may add up, which must allow for half precision."""
@@ -20,28 +24,36 @@ def lines_up(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
 
 def rows_of_scores(metric: str, label: np.ndarray, pred: np.ndarray, axis: int) -> np.ndarray:
     """`pred`, whose classes lie along `axis`, as a matrix with a row for each value of `label`."""
-    scores = np.moveaxis(pred, axis, -1) if -pred.ndim <= axis < pred.ndim else None
-    if scores is None or scores.shape[-1] < 2 or not lines_up(label.shape, scores.shape[:-1]):
+    check_scores(metric, label, pred, axis)
+    return np.moveaxis(pred, axis, -1).reshape(label.size, -1)
+
+
+def check_scores(metric: str, label: Array, pred: Array, axis: int) -> None:
+    others = list(pred.shape)
+    if not -pred.ndim <= axis < pred.ndim or others.pop(axis) < 2 or not lines_up(label.shape, tuple(others)):
         raise mismatch(metric, label, pred, f"one label for each set of two or more class scores along axis {axis}")
-    return scores.reshape(label.size, -1)
+
+
+def best_classes(xp: Any, scores: Array, labels: object = None) -> Array:
+    """Of each row, or -1 for one with a NaN, which is what argmax finds there."""
+    chosen = scores.argmax(axis=1)
+    return xp.where(xp.isnan(scores[xp.arange(len(scores)), chosen]), -1, chosen)
 
 
 def classes(metric: str, label: np.ndarray, pred: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Vectors of the true classes, of the chosen ones, and of whether a choice was made: a NaN makes none."""
     if not lines_up(label.shape, pred.shape):
-        scores = rows_of_scores(metric, label, pred, axis)
-        chosen = scores.argmax(axis=1)
-        # Where a row has a NaN, that is what argmax finds.
-        return _whole(label), chosen, ~np.isnan(scores[np.arange(len(scores)), chosen])
+        chosen = best_classes(np, rows_of_scores(metric, label, pred, axis))
+        return whole(label), chosen, chosen >= 0
     is_number = ~np.isnan(pred).reshape(-1)
     values = pred.reshape(-1)[is_number]
-    if (values == _whole(values)).all():
-        return _whole(label), _whole(pred), is_number
+    if (values == whole(values)).all():
+        return whole(label), whole(pred), is_number
     if _is_distribution(label.reshape(pred.shape), axis):
         if _is_distribution(pred, axis):
             return classes(metric, label.reshape(pred.shape).argmax(axis=axis), pred, axis)
     elif np.isin(label, (-1, 0, 1)).all() and ((values >= 0) & (values <= 1)).all():
-        return _whole(label), (pred > 0.5).astype(np.int64).reshape(-1), is_number
+        return whole(label), (pred > 0.5).astype(np.int64).reshape(-1), is_number
     rule = (
         "class scores, whole classes, or probabilities beside labels of 0 and 1 (to score a regression, choose 'mse')"
     )
@@ -52,10 +64,10 @@ def are_measurements(label: np.ndarray, pred: np.ndarray, axis: int) -> bool:
     """Whether the labels are a regression's, which have no classes at all."""
     if not lines_up(label.shape, pred.shape) or _is_distribution(label.reshape(pred.shape), axis):
         return False
-    return bool((np.abs(label.reshape(-1) - _whole(label)) > 0).any()) if label.dtype.kind not in "iub" else False
+    return bool((np.abs(label.reshape(-1) - whole(label)) > 0).any()) if label.dtype.kind not in "iub" else False
 
 
-def _whole(values: np.ndarray) -> np.ndarray:
+def whole(values: np.ndarray) -> np.ndarray:
     """Flat, and without fractions. Integers do not pass through floats, which would round them."""
     return (values if values.dtype.kind in "iub" else np.trunc(values.astype(np.float64))).reshape(-1)
 

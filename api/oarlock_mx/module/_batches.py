@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_engine.ir.arrays import widened
 from oarlock_mx import metric as metrics
 from oarlock_mx.context import cpu
 from oarlock_mx.executor_manager import _split_rows
 from oarlock_mx.io import DataDesc
+from oarlock_mx.metric._base import is_on_gpu
 from oarlock_mx.metric._composite import flattened
 from oarlock_mx.metric._tallied import is_built_in
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -72,15 +74,28 @@ class Cut(NamedTuple):
         return part_of(array, axis, range(kept * array.shape[axis] // len(rows)))
 
 
-def score_shard(
-    metric: Any, labels: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], by_head: Sequence[str]
-) -> None:
-    """A built-in metric gets the labels in the order of their heads, and a user's as the iterator gives them."""
+def as_scored(array: Any) -> Any:
+    """An NDArray on a GPU stays there."""
+    return array if is_on_gpu(array) else on_host(array)
+
+
+def score_shard(metric: Any, labels: Mapping[str, Any], outputs: Mapping[str, Any], by_head: Sequence[str]) -> None:
+    """A built-in metric gets the labels in the order of their heads, and a user's as the iterator gives them.
+
+    The arrays are `as_scored`. Only a built-in metric sees them on a GPU.
+    """
+
+    def given(array: Any, member: Any) -> NDArray:
+        if is_on_gpu(array) and is_built_in(member):
+            return array
+        values = np.asarray(array)
+        return NDArray(values.astype(widened(values.dtype), order="C"), host)
+
     with cpu() as host:
         for member in flattened(metric) if isinstance(metric, metrics.EvalMetric) else [metric]:
             order = by_head if is_built_in(member) and sorted(by_head) == sorted(labels) else list(labels)
-            own_labels = {name: NDArray(np.array(labels[name]), host) for name in order}
-            own_outputs = {name: NDArray(np.array(array), host) for name, array in outputs.items()}
+            own_labels = {name: given(labels[name], member) for name in order}
+            own_outputs = {name: given(array, member) for name, array in outputs.items()}
             if hasattr(member, "update_dict"):
                 member.update_dict(own_labels, own_outputs)
             else:

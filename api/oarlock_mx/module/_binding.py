@@ -8,8 +8,8 @@ import numpy as np
 from cachetools import LRUCache
 
 from oarlock_engine.ir import legacy_shapes
-from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, FLOAT32, Array, DType, Shape, Spec, widened
-from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, FLOAT32, Array, DType, Shape, Spec
+from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.ir.graph import Entry, Graph
 from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.ir.uses import heads_of_labels
@@ -17,7 +17,7 @@ from oarlock_engine.parallel.replica import HostArrays
 from oarlock_engine.remote.device import QueuedDevice
 from oarlock_mx.base import MXNetError
 from oarlock_mx.io import DataDesc
-from oarlock_mx.module._batches import Cut, on_host, part_of, score_shard
+from oarlock_mx.module._batches import Cut, as_scored, on_host, part_of, score_shard
 from oarlock_mx.module._lent import LentArrays
 from oarlock_mx.module._runner import Wiring
 from oarlock_mx.module._shares import ByShard, Results
@@ -214,9 +214,9 @@ class Binding:
         ]
         axes = {name: inputs.axes.get(name, 0) for name in names}
         if pre_sliced:
-            parts = {shard: dict(zip(names, map(on_host, own))) for shard, own in enumerate(labels)}
+            parts = {shard: dict(zip(names, map(as_scored, own))) for shard, own in enumerate(labels)}
         else:
-            parts = cut.parts(dict(zip(names, map(on_host, labels or ()))), axes)
+            parts = cut.parts(dict(zip(names, map(as_scored, labels or ()))), axes)
         by_head = [label for label, _ in heads_of_labels(inputs.graph, names)]
         # Where time comes before the batch and an output has merged the two, its filler cannot be told apart.
         trims = (
@@ -224,17 +224,24 @@ class Binding:
             if inputs.data
             else False
         )
-        for (shard, rows), outputs in zip(cut.rows.items(), self._results["outputs"].on_host if self._results else ()):
+        for (shard, rows), outputs in zip(cut.rows.items(), self._outputs_to_score()):
             if rows.start >= cut.real_rows:
                 continue
 
-            def real(array: np.ndarray, axis: int, shard: int = shard) -> np.ndarray:
-                kept = cut.without_filler(shard, array, axis) if trims else array
-                return kept.astype(widened(kept.dtype), copy=False)
+            def real(array: Any, axis: int, shard: int = shard) -> Any:
+                return cut.without_filler(shard, array, axis) if trims else array
 
             named = zip(inputs.graph.output_names, outputs, inputs.output_axes)
             own_labels = {name: real(array, axes[name]) for name, array in parts[shard].items()}
             score_shard(metric, own_labels, {name: real(array, axis) for name, array, axis in named}, by_head)
+
+    def _outputs_to_score(self) -> Sequence[Sequence[Any]]:
+        if not self._results:
+            return ()
+        if self.weights.first.device.kind != "gpu":
+            return self._results["outputs"].on_host
+        contexts = [self.weights.contexts[shard] for shard in self.cut.rows]
+        return [[NDArray(array, context) for array in own] for own, context in zip(self.outputs(), contexts)]
 
     def _start(self, method: str, feeds: Mapping[int, HostArrays], *modes: bool) -> list[Any]:
         self.weights.before_forward()
@@ -281,9 +288,10 @@ class Binding:
         return arrays
 
     def _as_fed(self, array: Any) -> Any:
-        """On the host, to be cut up. With one context, an array that is queued need not be waited for."""
-        is_queued = isinstance(array, NDArray) and isinstance(array._device, QueuedDevice)
-        return array._stored if is_queued and self.inputs.shards == 1 else on_host(array)
+        """On the host, to be cut up. With one context, an array that is queued or on its GPU need not be waited for."""
+        device = array._device if isinstance(array, NDArray) else HOST
+        stays = isinstance(device, QueuedDevice) or (device is not HOST and device is self.weights.first.device)
+        return array._stored if stays and self.inputs.shards == 1 else on_host(array)
 
     def _receive(self, held: Sequence[tuple[Device, Any]]) -> None:
         self._results["outputs"] = Results(held, "outputs", self._result_specs, self._fed_shapes)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.ir.devices import HOST
 from oarlock_engine.ir.graph import Entry
 from oarlock_engine.support.errors import refusal
 from oarlock_mx.context import cpu
@@ -52,7 +53,7 @@ class GroupView:
     @property
     def arg_dict(self) -> dict[str, NDArray]:
         self._weights.lend_parameters()
-        inputs = {name: NDArray(values, cpu()) for name, values in self._binding.first_feeds.items()}
+        inputs = {name: NDArray(HOST.take(values), cpu()) for name, values in self._binding.first_feeds.items()}
         return inputs | self._lent("parameters", list(self._weights.arg_params))
 
     @property

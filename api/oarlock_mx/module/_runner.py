@@ -1,6 +1,7 @@
 """One worker's share of a Module, in the process that has its device."""
 
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +13,17 @@ from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import Connect, DataParallel, UpdateState, WeightGroup
-from oarlock_engine.parallel.group import ExecutorGroup, Fetches, ShardBatch
+from oarlock_engine.parallel.group import ExecutorGroup, ShardBatch
 from oarlock_engine.parallel.replica import HostArrays, Replica
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.program import Arena
 from oarlock_engine.runtime.randomness import RandomStream
+from oarlock_engine.runtime.transfers import inbox_for
 
 Feeds = Mapping[int, Mapping[str, Array]]
 """The inputs of each shard that has rows."""
-Fetched = dict[str, dict[int, Fetches]]
-"""The "outputs" and the input "gradients" of each shard, on their way to the host."""
+Computed = dict[str, dict[int, list[Array]]]
+"""The "outputs" and the input "gradients" of each shard, which stay on the device until the script reads them."""
 
 
 class Seeds(NamedTuple):
@@ -53,14 +55,15 @@ class ShardRunner:
     ) -> None:
         self.parallel = DataParallel(device, layout, connect(device, layout))
         self.replica = Replica(self.parallel, shards, {name: np.zeros(*specs[name]) for name in specs}, aux_names)
-        self._groups: dict[int, tuple[ExecutorGroup, range]] = {}
+        self._groups: dict[int, ExecutorGroup] = {}
         self._arenas: dict[int, Arena] = {}
         self._batches: list[ShardBatch] = []
+        self._inbox = inbox_for(device)
 
     def bind(self, number: int, wiring: Wiring) -> None:
         planner = Planner(wiring.graph, self.replica.device, wiring.dtypes)
         group = ExecutorGroup(planner, self.replica, None, wiring.accumulated, wiring.watched_inputs, self._arenas)
-        self._groups[number] = group, range(len(planner.graph.outputs))
+        self._groups[number] = group
 
     def unbind(self, numbers: Sequence[int]) -> None:
         for number in numbers:
@@ -91,20 +94,22 @@ class ShardRunner:
     def route(self) -> str:
         return self.parallel.exchange.route
 
-    def forward(self, number: int, feeds: Feeds, seeds: Seeds, is_train: bool, keeps_values: bool) -> Fetched:
-        group, wanted = self._groups[number]
-        outputs = (group.forward if keeps_values else group.predict)(self._as_batches(feeds, seeds), wanted, is_train)
+    def forward(self, number: int, feeds: Feeds, seeds: Seeds, is_train: bool, keeps_values: bool) -> Computed:
+        group = self._groups[number]
+        with self._staged(feeds, seeds) as batches:
+            outputs = (group.forward if keeps_values else group.predict)(batches, self._copies, is_train)
         return {"outputs": dict(zip(feeds, outputs))}
 
-    def backward(self, number: int, head_grads: Mapping[int, Sequence[Array | None]]) -> Fetched:
-        group, _ = self._groups[number]
+    def backward(self, number: int, head_grads: Mapping[int, Sequence[Array | None]]) -> Computed:
+        group = self._groups[number]
         group.backward(self._batches, [head_grads.get(batch.shard, ()) for batch in self._batches])
         return {"gradients": {batch.shard: grads for batch, grads in zip(self._batches, group.input_grads)}}
 
-    def forward_backward(self, number: int, feeds: Feeds, seeds: Seeds) -> Fetched:
-        group, wanted = self._groups[number]
-        # A script may well skip the update, or take another step before it.
-        outputs = group.forward_backward(self._as_batches(feeds, seeds), wanted, sends=False)
+    def forward_backward(self, number: int, feeds: Feeds, seeds: Seeds) -> Computed:
+        group = self._groups[number]
+        with self._staged(feeds, seeds) as batches:
+            # A script may well skip the update, or take another step before it.
+            outputs = group.forward_backward(batches, self._copies, sends=False)
         return {"outputs": dict(zip(feeds, outputs)), "gradients": dict(zip(feeds, group.input_grads))}
 
     def gather_gradients(self) -> None:
@@ -146,10 +151,19 @@ class ShardRunner:
     def load_optimizer_states(self, states: Mapping[str, Sequence[np.ndarray]]) -> None:
         self.parallel.load(UpdateState(states))
 
-    def _as_batches(self, feeds: Feeds, seeds: Seeds) -> list[ShardBatch]:
+    def _copies(self, shard: int, outputs: list[Array]) -> list[Array]:
+        return [self.replica.device.array(output) for output in outputs]
+
+    @contextlib.contextmanager
+    def _staged(self, feeds: Feeds, seeds: Seeds) -> Iterator[list[ShardBatch]]:
+        """Inputs from the host travel while a GPU is still busy with the step before."""
+
         def stream(shard: int) -> RandomStream:
             users: Any = seeds.users if shard or seeds.first_has_its_own else None
             return RandomStream(seeds.own, shard, user_seeds=users and tuple(derive_key(each, shard) for each in users))
 
-        self._batches = [ShardBatch(shard, arrays, stream(shard)) for shard, arrays in feeds.items()]
-        return self._batches
+        on_host = [{name: a for name, a in own.items() if isinstance(a, np.ndarray)} for own in feeds.values()]
+        with self._inbox.stage(on_host) as staged:
+            pairs = zip(feeds.items(), staged)
+            self._batches = [ShardBatch(shard, {**own, **moved}, stream(shard)) for (shard, own), moved in pairs]
+            yield self._batches

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import Array, Spec
-from oarlock_engine.ir.devices import Device
+from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import UpdateState
 from oarlock_engine.parallel.exchange import Exchange, SoloExchange
@@ -17,7 +17,7 @@ from oarlock_mx import _placing
 from oarlock_mx._launch import current_launch
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
-from oarlock_mx.module._runner import Fetched, ShardRunner
+from oarlock_mx.module._runner import Computed, ShardRunner
 
 ByShard = list[list[np.ndarray]]
 
@@ -114,16 +114,16 @@ class Results:
 
     @functools.cached_property
     def on_host(self) -> ByShard:
-        return _by_shard([device.ask(_arrived, fetched, self._role) for device, fetched in self._held])
+        return _by_shard([device.ask(_arrived, computed, self._role) for device, computed in self._held])
 
     def on_devices(self) -> list[list[Array]]:
-        """For reading only. This waits only for the first batch of each shape."""
+        """For reading only. This waits for no GPU, and for a worker only at the first batch of each shape."""
         if (specs := self._known_specs.get(self._key)) is None:
-            answers = [device.ask(_specs, fetched, self._role) for device, fetched in self._held]
+            answers = [device.ask(_specs, computed, self._role) for device, computed in self._held]
             specs = self._known_specs[self._key] = [answer() for answer in answers]
         found = {
-            shard: device.run(_taken, fetched, self._role, shard, gives=list(own))
-            for (device, fetched), of_worker in zip(self._held, specs)
+            shard: device.run(_taken, computed, self._role, shard, gives=list(own))
+            for (device, computed), of_worker in zip(self._held, specs)
             for shard, own in of_worker.items()
         }
         return [found[shard] for shard in sorted(found)]
@@ -134,13 +134,13 @@ def _by_shard(answers: Sequence[Callable[[], dict[int, Any]]]) -> list[Any]:
     return [found[shard] for shard in sorted(found)]
 
 
-def _arrived(device: Device, fetched: Fetched, role: str) -> dict[int, list[np.ndarray]]:
-    return {shard: [wait() for wait in waits] for shard, waits in fetched[role].items()}
+def _arrived(device: Device, computed: Computed, role: str) -> dict[int, list[np.ndarray]]:
+    return {shard: [*map(HOST.take, arrays)] for shard, arrays in computed[role].items()}
 
 
-def _specs(device: Device, fetched: Fetched, role: str) -> dict[int, list[Spec]]:
-    return {shard: [*map(Spec.of, arrays)] for shard, arrays in _arrived(device, fetched, role).items()}
+def _specs(device: Device, computed: Computed, role: str) -> dict[int, list[Spec]]:
+    return {shard: [*map(Spec.of, arrays)] for shard, arrays in computed[role].items()}
 
 
-def _taken(device: Device, fetched: Fetched, role: str, shard: int) -> list[Array]:
-    return [device.take(wait()) for wait in fetched[role][shard]]
+def _taken(device: Device, computed: Computed, role: str, shard: int) -> list[Array]:
+    return computed[role][shard]

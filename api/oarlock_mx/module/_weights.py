@@ -51,7 +51,7 @@ class Weights:
         dtype = FLOAT64 if any(arguments[name].dtype == FLOAT64 for name in trained) else FLOAT32
         self.layout = FlatLayout({name: arguments[name].shape for name in trained}, dtype)
         specs = {name: Spec(spec.shape, widened(spec.dtype)) for name, spec in arguments.items()} | dict(aux)
-        self._contexts = contexts
+        self.contexts = contexts
         self.shares = open_shares(contexts, specs, list(aux), self.layout, meets)
         self.first = self.shares[0]
         """The one whose arrays the script sees."""
@@ -90,7 +90,7 @@ class Weights:
     def start(self, method: str, number: int, by_shard: Mapping[int, Any], *arguments: Any) -> list[tuple[Device, Any]]:
         """Each worker gets only the entries of its own shards. Its answer stays on its device."""
         self._before_write()
-        held, is_alone = [], len(self._contexts) == 1
+        held, is_alone = [], len(self.contexts) == 1
         for share in self.shares:
             device = share.current_device()
             own = {shard: by_shard[shard] for shard in share.shards if shard in by_shard}
@@ -107,12 +107,12 @@ class Weights:
         return held
 
     def next_seeds(self) -> Seeds:
-        own, first = current_stream().next_key(), self._contexts[0]
+        own, first = current_stream().next_key(), self.contexts[0]
         if not self._has_operators:
             return Seeds(own)
         if first.device_id and current_launch().device_kind is not None:
             return Seeds(own, _placing.user_seeds(first), first_has_its_own=True)
-        if len(self._contexts) == 1:
+        if len(self.contexts) == 1:
             return Seeds(own)
         call, (numpys, pythons) = next(self._calls), generators_digests()
         return Seeds(own, (derive_key(numpys, call), derive_key(pythons, call)))

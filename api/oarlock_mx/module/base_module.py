@@ -13,6 +13,7 @@ from oarlock_mx import metric as metrics
 from oarlock_mx._launch import current_launch
 from oarlock_mx.initializer import Uniform
 from oarlock_mx.io import DataBatch, DataDesc
+from oarlock_mx.metric._composite import global_values_as_of_now
 from oarlock_mx.model import BatchEndParam
 from oarlock_mx.module._batches import descriptions
 from oarlock_mx.ndarray.creation import array, concatenate, load, save
@@ -137,7 +138,6 @@ class BaseModule:
             began = time.monotonic()
             eval_metric.reset()
             self._begin_epoch(epoch - begin_epoch, train_data)
-            trained: list[Any] = []
             nbatch = None
             for nbatch, data_batch in enumerate(train_data):
                 if monitor is not None:
@@ -149,7 +149,7 @@ class BaseModule:
                 if monitor is not None:
                     monitor.toc_print()
                 # Taken before the callbacks, since a progress log resets a metric that keeps no global totals.
-                trained = eval_metric.get_global_name_value()
+                latest = global_values_as_of_now(eval_metric)
                 for callback in _as_list(batch_end_callback):
                     callback(BatchEndParam(epoch=epoch, nbatch=nbatch, eval_metric=eval_metric, locals=locals()))
             if nbatch is None:
@@ -159,6 +159,7 @@ class BaseModule:
                     else "Its reset() must make it start again."
                 )
                 raise ValueError(f"train_data gave no batches in epoch {epoch}. {advice}")
+            trained = latest()
             seconds = time.monotonic() - began
             self._log_scores(epoch, "Train", trained)
             self.logger.info("Epoch[%d] Time cost=%.3f", epoch, seconds)

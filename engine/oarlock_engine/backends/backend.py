@@ -69,8 +69,8 @@ class Backend:
         with self.device.active():
             self.device.copy(target, feed.normalized() if isinstance(feed, ByteImages) else feed)
 
-    def copy_all(self, pairs: Sequence[tuple[Array, Array]]) -> None:
-        """Fill each target from its source, in any order."""
+    def copy_all(self, pairs: Sequence[tuple[Array, Any]]) -> None:
+        """Fill each target from its source, an array or a number, in any order."""
         with self.device.active():
             for target, source in pairs:
                 target[...] = source

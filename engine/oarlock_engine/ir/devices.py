@@ -3,6 +3,7 @@
 import abc
 import functools
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -150,6 +151,8 @@ class CudaDevice(Device):
 
         self.index = index
         self.xp = cupy
+        self._abandoned: list[tuple[Any, np.ndarray]] = []
+        """Fetches that nobody will wait for. Their pinned memory must not be reused while it is being written."""
 
     def active(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self.index)
@@ -172,6 +175,8 @@ class CudaDevice(Device):
         import cupyx
 
         with self.active():
+            while self._abandoned and self._abandoned[0][0].done:
+                del self._abandoned[0]
             pinned = cupyx.empty_pinned(array.shape, array.dtype)
             array.get(out=pinned, blocking=False)
             arrived = self.xp.cuda.Event(disable_timing=True)
@@ -179,8 +184,10 @@ class CudaDevice(Device):
 
         def wait() -> np.ndarray:
             arrived.synchronize()
+            abandon.detach()
             return pinned
 
+        abandon = weakref.finalize(wait, self._abandoned.append, (arrived, pinned))
         return wait
 
     def time(self, work: Callable[[], object]) -> float:

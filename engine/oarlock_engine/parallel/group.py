@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from oarlock_engine.compiler.planner import LOSS_SCALE, Planner
 from oarlock_engine.compiler.tasks import NodeTask
 from oarlock_engine.ir.arrays import Array
@@ -28,8 +26,8 @@ def split_evenly(count: int, parts: int) -> list[range]:
     return [range(part * size + min(part, longer), (part + 1) * size + min(part + 1, longer)) for part in range(parts)]
 
 
-Fetches = list[Callable[[], np.ndarray]]
-"""Outputs on their way to the host. Calling one waits for it."""
+Keep = Callable[[int, list[Array]], T]
+"""Is given a shard's number and its outputs, which the next shard overwrites, and makes of them what is wanted."""
 
 
 class ShardBatch(NamedTuple):
@@ -104,52 +102,50 @@ class ExecutorGroup:
         self._later = tuple((name, "add") for name in gradients) + inputs
         self._kernels: Sequence[tuple[NodeTask, str]] = ()
         self._graphs = 0
-        self.input_grads: list[Fetches] = []
-        """Of the latest backward, for each shard."""
+        self.input_grads: list[list[Array]] = []
+        """Copies of those of the latest backward, for each shard."""
 
-    def forward_backward(
-        self, batches: Sequence[ShardBatch], wanted: Sequence[int], sends: bool = True
-    ) -> list[Fetches]:
-        """Leave the sum of these shards' gradients in the exchange, and start fetching each one's `wanted` outputs.
+    def forward_backward(self, batches: Sequence[ShardBatch], keep: Keep[T], sends: bool = True) -> list[T]:
+        """Leave the sum of these shards' gradients in the exchange, and give what `keep` makes of their outputs.
 
         It `sends` finished buckets early only if the exchange's `pull` is sure to come next.
         """
         # A bucket that is sent early belongs to the exchange's next round, which a meeting would take.
         sends = sends and self._lockstep is None
 
-        def step(position: int, batch: ShardBatch) -> tuple[Fetches, Fetches]:
+        def step(position: int, batch: ShardBatch) -> tuple[T, list[Array]]:
             executor = self._executor(batch.shard, position if self._lockstep else 0)
             on_bucket = self._replica.parallel.exchange.push if sends and batch is batches[-1] else lambda number: None
             program = executor.step(batch.feeds, True, self._grad_req(position), on_bucket)
             self._replica.trained_shards.add(batch.shard)
             self._kernels, self._graphs = program.plan.kernels, getattr(program.whole_step, "graphs", 0)
-            return self._fetch(program, wanted), self._fetch_input_grads(program)
+            return keep(batch.shard, _outputs(program)), self._input_grads(program)
 
         with self._summing_gradients(batches):
             results = self._run(step, batches, is_train=True)
         self.input_grads = [grads for _, grads in results]
         return [outputs for outputs, _ in results]
 
-    def predict(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool = False) -> list[Fetches]:
-        def step(position: int, batch: ShardBatch) -> Fetches:
+    def predict(self, batches: Sequence[ShardBatch], keep: Keep[T], is_train: bool = False) -> list[T]:
+        def step(position: int, batch: ShardBatch) -> T:
             executor = self._executor(batch.shard, position if self._lockstep and is_train else 0)
-            return self._fetch(executor.step(batch.feeds, is_train), wanted)
+            return keep(batch.shard, _outputs(executor.step(batch.feeds, is_train)))
 
         return self._run(step, batches, is_train)
 
-    def forward(self, batches: Sequence[ShardBatch], wanted: Sequence[int], is_train: bool) -> list[Fetches]:
-        def forward(position: int, batch: ShardBatch) -> Fetches:
+    def forward(self, batches: Sequence[ShardBatch], keep: Keep[T], is_train: bool) -> list[T]:
+        def forward(position: int, batch: ShardBatch) -> T:
             outputs = self._executor(batch.shard, position).forward(batch.feeds, is_train, self._grad_req(position))
             self._replica.trained_shards.update([batch.shard] * is_train)
-            return [self.device.fetch(outputs[index]) for index in wanted]
+            return keep(batch.shard, outputs)
 
         return self._run(forward, batches, is_train)
 
     def backward(self, batches: Sequence[ShardBatch], head_grads: Sequence[Sequence[Array | None]]) -> None:
         """`batches` are those of the latest `forward`."""
 
-        def backward(position: int, batch: ShardBatch) -> Fetches:
-            return self._fetch_input_grads(self._executors[batch.shard].backward(head_grads[position]))
+        def backward(position: int, batch: ShardBatch) -> list[Array]:
+            return self._input_grads(self._executors[batch.shard].backward(head_grads[position]))
 
         with self._summing_gradients(batches):
             self.input_grads = self._run(backward, batches, is_train=True)
@@ -199,8 +195,9 @@ class ExecutorGroup:
             for array in apart:
                 total += array
 
-    def _fetch(self, program: Program, wanted: Sequence[int]) -> Fetches:
-        return [self.device.fetch(program.array(program.plan.outputs[index])) for index in wanted]
+    def _input_grads(self, program: Program) -> list[Array]:
+        return [self.device.array(program.array(value)) for value in program.plan.feed_grads.values()]
 
-    def _fetch_input_grads(self, program: Program) -> Fetches:
-        return [self.device.fetch(program.array(value)) for value in program.plan.feed_grads.values()]
+
+def _outputs(program: Program) -> list[Array]:
+    return [program.array(value) for value in program.plan.outputs]

@@ -1,15 +1,16 @@
 """Metrics over shards. Every worker writes a note for each shard; rank 0 records them all, in the shards' order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import FLOAT32, is_float, widened
+from oarlock_engine.ir.arrays import FLOAT32, Array, is_float, widened
 from oarlock_engine.ir.uses import heads_of_labels
 from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_mx import metric as metrics
 from oarlock_mx.context import cpu
+from oarlock_mx.metric._fetching import Arriving, arriving
 from oarlock_mx.metric._tallied import is_built_in
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -28,9 +29,6 @@ class Scoreboard:
         self._built_in = [(metric, *self._pairing(metric)) for metric in chosen if is_built_in(metric)]
         self._users = [metric for metric in chosen if not any(metric is own for own, _, _ in self._built_in)]
         names = model.graph.output_names
-        used = {name for _, _, outputs in self._built_in for name in outputs}
-        self.wanted = [index for index, name in enumerate(names) if self._users or name in used]
-        """The outputs that must be copied to the host."""
         self.is_empty = True
         first = model.output_specs()[0].dtype
         self._label_dtype = widened(first) if is_float(first) else FLOAT32
@@ -67,23 +65,28 @@ class Scoreboard:
 
     def rehearse(self, feeds: Mapping[str, np.ndarray]) -> None:
         """Have each built-in metric refuse what it cannot compare, before there is anything to compare."""
-        self.note(feeds, [np.zeros(self._model.output_specs()[index].shape, FLOAT32) for index in self.wanted])
+        self.start_note(feeds, [np.broadcast_to(FLOAT32.type(0), spec.shape) for spec in self._model.output_specs()])()
 
-    def note(self, feeds: Mapping[str, np.ndarray], wanted_outputs: Sequence[np.ndarray]) -> Note:
-        names = self._model.graph.output_names
-        outputs = {
-            names[index]: array.astype(widened(array.dtype), copy=False)
-            for index, array in zip(self.wanted, wanted_outputs)
-        }
+    def start_note(self, feeds: Mapping[str, np.ndarray], outputs: Sequence[Array]) -> Callable[[], Note]:
+        """The outputs are on any device. They and the labels may change once this has returned, which is at once."""
+        named, started = dict(zip(self._model.graph.output_names, outputs)), dict[int, Arriving]()
+
+        def fetch(array: Array) -> Arriving:
+            if id(array) not in started:
+                started[id(array)] = arriving(array)
+            return started[id(array)]
+
         tallies = [
-            metric._tally([feeds[name] for name in labels], [outputs[name] for name in predictions])
+            metric._start_tally([feeds[name] for name in labels], [named[name] for name in predictions], fetch)
             for metric, labels, predictions in self._built_in
         ]
         if not self._users:
-            return Note(tallies, None)
+            return lambda: Note([tally() for tally in tallies], None)
         # In the outputs' dtype, since NDArrays of two dtypes cannot be compared.
         dtypes = {name: self._label_dtype if is_float(dtype) else dtype for name, dtype in self._model.dtypes.items()}
-        return Note(tallies, ({name: feeds[name].astype(dtypes[name]) for name in self._model.labels}, outputs))
+        labels = {name: feeds[name].astype(dtypes[name]) for name in self._model.labels}
+        whole = {name: fetch(array) for name, array in named.items()}
+        return lambda: Note([tally() for tally in tallies], (labels, {name: wait() for name, wait in whole.items()}))
 
     def record(self, note: Note) -> None:
         self.is_empty = False

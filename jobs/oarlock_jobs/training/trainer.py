@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import numpy as np
-
 from oarlock_engine.compiler.planner import Mode, Planner
 from oarlock_engine.data.read_ahead import prefetched
 from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, FLOAT64, as_dtype
@@ -16,7 +14,7 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import DataParallel, UpdateState
 from oarlock_engine.parallel.exchange import Exchange
-from oarlock_engine.parallel.group import ExecutorGroup, Fetches, ShardBatch, split_evenly
+from oarlock_engine.parallel.group import ExecutorGroup, Keep, ShardBatch, split_evenly
 from oarlock_engine.parallel.replica import Replica
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.probes.finite import FiniteGuard
@@ -25,7 +23,7 @@ from oarlock_engine.runtime.stopwatch import Stopwatch
 from oarlock_engine.runtime.transfers import Parts, inbox_for
 from oarlock_engine.support.errors import EngineError
 from oarlock_jobs.spec.arguments import custom_operators
-from oarlock_jobs.spec.data import ArraySource, Batch, Feeds, JobData, Purpose
+from oarlock_jobs.spec.data import ArraySource, Batch, JobData, Purpose
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.parameters import starting_values
 from oarlock_jobs.spec.recipe import Recipe
@@ -88,7 +86,7 @@ class TrainingLoop:
         self._updater = WeightUpdater(recipe.optimizer, self._parallel, Context(device.kind, device.index))
         self._inbox = inbox_for(device)
         self._scores = Scoreboard(model, recipe.metrics)
-        self._unscored: list[tuple[Feeds, Fetches]] = []
+        self._unscored: list[Callable[[], Note]] = []
         self._profiler = StepProfiler(settings.profile_steps, device, exchange, outputs)
         self._watch = Stopwatch()
         self.step = self._epochs_done = 0
@@ -208,10 +206,10 @@ class TrainingLoop:
         with staged as parts:
             self._watch.switch("compute")
             shards = self._shard_batches(batch, parts, Purpose.TRAINING, self.step)
-            outputs = self._group.forward_backward(shards, self._scores.wanted)
+            started = self._group.forward_backward(shards, self._noting(batch))
         self._watch.switch("metrics")
         with self._profiler.span("Metrics"):
-            earlier = self._earlier_notes(batch, outputs)
+            earlier = self._earlier_notes(started)
         self._watch.switch("exchange")
         self._exchange.word = self._checkpoints.request()
         with self._profiler.span("Exchanging gradients"):
@@ -236,10 +234,10 @@ class TrainingLoop:
         self._scores.reset()
         for number, (batch, staged) in enumerate(self._batches(dataset, False, epoch=0)):
             with staged as parts:
-                outputs = self._group.predict(
-                    self._shard_batches(batch, parts, Purpose.VALIDATION, number), self._scores.wanted
+                started = self._group.predict(
+                    self._shard_batches(batch, parts, Purpose.VALIDATION, number), self._noting(batch)
                 )
-            self._record(self._exchange.gather(self._earlier_notes(batch, outputs), to_all=False))
+            self._record(self._exchange.gather(self._earlier_notes(started), to_all=False))
         return self._final_metrics()
 
     def _batches(self, dataset: JobData, shuffle: bool, epoch: int, first: int = 0) -> Iterator[tuple[Batch, Staged]]:
@@ -272,15 +270,13 @@ class TrainingLoop:
             for shard, feeds in zip(batch.feeds, parts)
         ]
 
-    def _earlier_notes(self, batch: Batch | None, outputs: list[Fetches]) -> list[Note]:
-        """The notes on the batch before this one. A source may reuse its arrays, so this one's labels are copied."""
-        notes = [self._scores.note(labels, [wait() for wait in fetches]) for labels, fetches in self._unscored]
-        labels = (
-            [{name: np.array(feeds[name]) for name in self._recipe.model.labels} for feeds in batch.feeds.values()]
-            if batch
-            else []
-        )
-        self._unscored = list(zip(labels, outputs))
+    def _noting(self, batch: Batch) -> Keep[Callable[[], Note]]:
+        return lambda shard, outputs: self._scores.start_note(batch.feeds[shard], outputs)
+
+    def _earlier_notes(self, started: list[Callable[[], Note]]) -> list[Note]:
+        """The notes on the batch before the one whose notes have just been `started`."""
+        notes = [note() for note in self._unscored]
+        self._unscored = started
         return notes
 
     def _record(self, notes: list[list[Note]]) -> None:
@@ -289,7 +285,7 @@ class TrainingLoop:
         self.batches_done += 1
 
     def _score_the_rest(self) -> None:
-        self._record(self._exchange.gather(self._earlier_notes(None, []), to_all=False))
+        self._record(self._exchange.gather(self._earlier_notes([]), to_all=False))
 
     def _final_metrics(self) -> dict[str, float]:
         self._score_the_rest()

@@ -11,7 +11,7 @@ from oarlock_engine.backends.cuda import cublas, cudnn_attention
 from oarlock_engine.backends.cuda.launching import C_TYPES, THREADS, TUNED_DTYPES, assemble, launch, launch_over
 from oarlock_engine.backends.kernel import Kernel, KernelRefusedError, Operands, Site, Work, in_turn
 from oarlock_engine.backends.portable import PortableKernel
-from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, INT64, Array, DType, Layout, Spec
+from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, INT64, Array, DType, Layout, MaybeArray, Spec
 from oarlock_engine.ir.operator import Arrays, BackwardReads, Call
 from oarlock_engine.operators.nn.activations import DropoutOp
 from oarlock_engine.operators.sequence.fused_attention import AXES, Attention
@@ -33,7 +33,7 @@ def _is_wanted(site: Site[Attention], role: str) -> bool:
     return (packing := getattr(site.op, role)) is not None and site.needs_grad[packing.source]
 
 
-def _turned(matrices: Array) -> Array:
+def _turned(matrices: MaybeArray) -> Array:
     return matrices.swapaxes(2, 3)
 
 
@@ -123,7 +123,7 @@ class CublasAttention(_AttentionKernel):
         return in_turn(*works)
 
 
-def _sum_into(call: Call, target: Array, terms: Array) -> None:
+def _sum_into(call: Call, target: Array, terms: MaybeArray) -> None:
     call.xp.copyto(target, sum_to_shape(terms.astype(FLOAT32, copy=False), target.shape), casting="unsafe")
 
 
@@ -136,7 +136,7 @@ class _GivenMask(DropoutOp):
 
 
 class CudnnAttention(_AttentionKernel):
-    """The scores never reach memory. cuDNN draws the dropout itself, in both directions, with the call's key as seed."""
+    """The scores never reach memory. cuDNN draws the dropout itself, in both directions, from the call's key."""
 
     name = "cudnn"
 
@@ -156,7 +156,7 @@ class CudnnAttention(_AttentionKernel):
 
     def __init__(self, site: Site[Attention]) -> None:
         super().__init__(site)
-        op, (output,), has_backward = site.op, site.outputs, any(site.needs_grad)
+        op, has_backward = site.op, any(site.needs_grad)
         roles = (*_PROJECTIONS, "output", *["bias"] * bool(op.bias))
         problem = cudnn_attention.Problem(
             site.device.index,
@@ -218,7 +218,8 @@ class CudnnAttention(_AttentionKernel):
         if abs(dropped - chance) > 5 * math.sqrt(chance * (1 - chance) / kept.size) + 1 / kept.size:
             raise KernelRefusedError(f"it dropped {float(dropped):.0%} of the weights instead of {chance:.0%}")
         op = dataclasses.replace(self.op, dropout=_GivenMask(p=chance, kept=kept))
-        return PortableKernel(dataclasses.replace(self.site, op=op))
+        site: Site[Any] = dataclasses.replace(self.site, op=op)
+        return PortableKernel(site)
 
     def _mask(self, call: Call) -> Array:
         """With equal scores and the rows of an identity for values, the output is the weights themselves."""

@@ -120,7 +120,7 @@ class CudaBackend(Backend):
         else:
             super().load(target, feed)
 
-    def copy_all(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+    def copy_all(self, pairs: Sequence[tuple[Array, Any]]) -> None:
         together = [len(pairs) > 1 and pieces.takes(self.device, *pair) for pair in pairs]
         if not (any(together) and self._trusts_own(_COPIES)):
             return super().copy_all(pairs)

@@ -1,6 +1,7 @@
 """Matrix products through cuBLAS. CuPy's own calls refuse to be captured in a graph, and nvmath-python's do not."""
 
 import functools
+import itertools
 from typing import Any
 
 import cupy
@@ -52,7 +53,7 @@ def _order(matrices: CupyArray) -> tuple[bool, int]:
 def _stack_step(matrices: CupyArray) -> int | None:
     """From one matrix to the next, if that is the same all through the stack."""
     axes = [(length, step) for length, step in zip(matrices.shape[:-2], _steps(matrices)) if length > 1]
-    if any(outer != length * inner for (_, outer), (length, inner) in zip(axes, axes[1:])):
+    if any(outer != length * inner for (_, outer), (length, inner) in itertools.pairwise(axes)):
         return None
     return axes[-1][1] if axes else 0
 

@@ -45,7 +45,7 @@ def _describe(problem: Problem, backward: bool) -> tuple[Any, dict[str, Any]]:
     given["statistics"] = ([batch, heads, queries, 1], [heads * queries, queries, 1, 1], kinds.FLOAT)
     given |= dict.fromkeys(("query_lengths", "key_lengths"), ([batch, 1, 1, 1], [1] * 4, kinds.INT32))
     given |= dict.fromkeys(("seed", "offset"), ([1] * 4, [1] * 4, kinds.INT64))
-    graph, tensors = cudnn.new_graph(problem.device_index, problem.tensors[0].dtype), {}
+    graph, tensors = cudnn.new_graph(problem.device_index, problem.tensors[0].dtype), dict[str, Any]()
 
     def read(role: str) -> Any:
         lengths, steps, kind = given[role]

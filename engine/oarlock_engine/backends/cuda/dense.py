@@ -62,7 +62,7 @@ class CublasDense(Kernel[Any]):
     def _rounding(self, operands: Operands) -> list[Work]:
         if not self._rounded:
             return []
-        pairs = [
+        pairs: list[tuple[Any, Any, Any]] = [
             (operands.inputs[at], target, np.int64(target.size)) for at, target in zip(self._rounded, operands.saved)
         ]
         packs = max(target.size for _, target, _ in pairs) // 4

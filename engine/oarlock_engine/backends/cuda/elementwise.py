@@ -23,7 +23,7 @@ _chain_source = functools.lru_cache(1024)(ChainSource)
 
 
 def _merged_axes(stored: Stored) -> tuple[list[int], tuple[Moves, ...]]:
-    """Neighbouring axes that the same inputs have are one. The output's lengths along those, and each input's `Moves`."""
+    """Neighbouring axes that the same inputs have are one. Gives their lengths, and each input's `Moves`."""
     axes = (axis for axis in zip(stored.output, *stored.inputs) if axis[0] > 1)
     groups = itertools.groupby(axes, lambda axis: tuple(length > 1 for length in axis[1:]))
     merged = [(math.prod(axis[0] for axis in group), moves) for moves, group in groups]

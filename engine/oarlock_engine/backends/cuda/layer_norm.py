@@ -72,7 +72,7 @@ class CudaLayerNorm(Kernel[Any]):
     def bind_backward(self, operands: Operands) -> Work:
         data, gamma, _, residual = (*operands.inputs, None)[:4]
         of_data, of_gamma, of_beta, of_residual = (*operands.input_grads, None)[:4]
-        (partials,), grads = operands.scratch or [None], (operands.output_grads[0], operands.second_grad)
+        partials, grads = next(iter(operands.scratch), None), (operands.output_grads[0], operands.second_grad)
         arrays = (data, residual, gamma, *grads, *operands.saved, of_data, of_residual, partials)
         scalars = (*self._dropout(operands), *self._sizes)
         work = launch(self._source, "normalize_gradient", (self._parts,), self._block, *arrays, *scalars)

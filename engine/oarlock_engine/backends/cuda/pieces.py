@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock_engine.backends.cuda.launching import THREADS, TUNED_DTYPES, assemble, launch
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
-from oarlock_engine.ir.arrays import FLOAT32, Array, Layout
+from oarlock_engine.ir.arrays import FLOAT32, Array, CupyArray, Layout
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.shape.slicing import Concat, Stack
 
@@ -24,7 +24,7 @@ def copying(pairs: Sequence[tuple[Array, Array]]) -> Work:
     return in_turn(*(_launch(pairs[start : start + room], room) for start in range(0, len(pairs), room)))
 
 
-def _launch(pairs: Sequence[tuple[Array, Array]], room: int) -> Work:
+def _launch(pairs: Sequence[tuple[CupyArray, CupyArray]], room: int) -> Work:
     def step(matrix: Array) -> int:
         return matrix.strides[0] if len(matrix) > 1 else 0
 
@@ -57,7 +57,7 @@ def complaint(device: Device) -> str | None:
     pairs = [(device.zeros(each.shape, FLOAT32), device.array(each)) for each in values]
     with device.active():
         copying(pairs)()
-    is_right = all(np.array_equal(*map(device.to_host, pair)) for pair in pairs)
+    is_right = all(np.array_equal(device.to_host(target), device.to_host(source)) for target, source in pairs)
     return None if is_right else "its copies differ from their sources"
 
 

@@ -137,7 +137,7 @@ class CublasRecurrent(Kernel[Recurrent]):
 
     def bind_forward(self, operands: Operands) -> Work:
         op, (data, parameters, *first), (output, *last) = self.op, operands.inputs, operands.outputs
-        (sweeps, between, lengths), works = self._saved(operands), []
+        (sweeps, between, lengths), works = self._saved(operands), list[Work]()
         inputs, weights = self._layer_inputs(operands, between), op.unpacked(parameters, data.shape[2])
 
         def copy(target: Array, source: Array) -> None:

@@ -1,4 +1,4 @@
-"""A column-major product with a bias and a ReLU, over raw pointers. SIMULATED_CUBLASLT may be "refuse" or "loses-nan"."""
+"""A column-major product with a bias and a ReLU, over pointers. SIMULATED_CUBLASLT may be "refuse" or "loses-nan"."""
 
 import ctypes
 import enum
