@@ -1,7 +1,8 @@
 """Training speed and peak memory on one GPU, for Oarlock or for PyTorch. It prints one line of JSON.
 
-Both sides train the same network in bfloat16 with float32 weights and SGD with momentum, and both bring each batch from
-pinned host memory while the one before it trains. PyTorch runs channels-last, with autocast and cudnn.benchmark.
+Both sides train the same network in bfloat16 with float32 weights: by SGD with momentum on images, by Adam on words.
+Each batch comes through pinned host memory while the one before it trains, except in Gluon, whose script copies it.
+PyTorch runs channels-last, with autocast and cudnn.benchmark. Oarlock runs a model job, or one of three scripts.
 """
 
 import argparse
@@ -13,14 +14,49 @@ from pathlib import Path
 import networks
 import numpy as np
 
-WORK = {"resnet50": ((256, 3, 224, 224), 1000), "resnet20": ((128, 3, 32, 32), 10)}
+IMAGES = {"resnet50": ((256, 3, 224, 224), 1000), "resnet20": ((128, 3, 32, 32), 10)}
+WORDS = {"bert": ((32, 512), networks.BERT_WORDS), "lstm": ((32, 35), 1000)}
+SCRIPTS = ("hybridized", "imperative", "module")
 WARM_UP_STEPS = 8
 OPTIMIZER = {"lr": 0.01, "momentum": 0.9, "weight_decay": 1e-4}
+ADAM_RATE = 1e-5
 
 
-def oarlock_side(name, images, labels):
+def batch_of(name, rows):
+    """The inputs by name, with the labels last."""
+    rng, ((usual, *shape), count) = np.random.default_rng(0), (IMAGES | WORDS)[name]
+    shape = (rows := rows or usual, *shape)
+    if name in IMAGES:
+        return {"data": rng.standard_normal(shape, np.float32), "softmax_label": rng.integers(0, count, rows)}
+    if name == "lstm":
+        return {"data": rng.integers(0, count, shape), "softmax_label": rng.integers(0, count, shape)}
+    tokens = {"data": rng.integers(0, count, shape), "sentence": rng.integers(0, 2, shape)}
+    # Rows are full, since only one side would skip their padding.
+    return tokens | {"length": np.full(rows, shape[1]), "softmax_label": rng.integers(0, 2, rows)}
+
+
+def _used_bytes():
     import cupy
 
+    free, total = cupy.cuda.Device().mem_info
+    return total - free
+
+
+def script_side(kind, batch):
+    import gpu_scripts
+
+    import oarlock_mx as mx
+
+    if kind == "module":
+        step, _ = gpu_scripts.module_step(networks.resnet50(mx), *batch.values(), mx.init.Xavier())
+    else:
+        step, _ = gpu_scripts.gluon_step(
+            gpu_scripts.resnet50(), *batch.values(), mx.init.Xavier(), kind == "hybridized"
+        )
+    return step, mx.gpu()._device.synchronize, _used_bytes, dict
+
+
+def oarlock_side(name, batch):
     import oarlock_mx as mx
     from oarlock_engine.parallel.exchange import SoloExchange
     from oarlock_jobs.spec import arguments
@@ -30,15 +66,17 @@ def oarlock_side(name, images, labels):
 
     class SameBatch:
         def __len__(self):
-            return len(images) * 10**5
+            return rows * 10**5
 
         def read(self, indices, rng):
-            return {"data": images, "softmax_label": labels}
+            return batch
 
-    settings = Settings(batch_size=len(images), epochs=1, seed=0, workers=1, shards=1, shuffle=False, dtype="bfloat16")
+    rows = len(batch["data"])
+    settings = Settings(batch_size=rows, epochs=1, seed=0, workers=1, shards=1, shuffle=False, dtype="bfloat16")
     options = {"learning_rate": OPTIMIZER["lr"], "momentum": OPTIMIZER["momentum"], "wd": OPTIMIZER["weight_decay"]}
-    symbol, device = networks.WORK[name][0](mx), mx.gpu()._device
-    recipe = arguments.recipe(symbol, SameBatch(), None, settings, "sgd", options, mx.init.Xavier(), "accuracy")
+    optimizer = ("sgd", options) if name in IMAGES else ("adam", {"learning_rate": ADAM_RATE})
+    symbol, device = getattr(networks, name)(mx), mx.gpu()._device
+    recipe = arguments.recipe(symbol, SameBatch(), None, settings, *optimizer, mx.init.Xavier(), mx.metric.Accuracy(-1))
     layout = gradient_layout(recipe)
     trainer = TrainingLoop(
         recipe, device, SoloExchange(device, layout), lambda report: None, CheckpointStore(Path()), Path()
@@ -49,22 +87,24 @@ def oarlock_side(name, images, labels):
         kernels = {f"{operator}: {kernel}": count for (operator, kernel), count in trainer._group.kernels().items()}
         return {"parameters": sum(part.stop - part.start for part in layout.slices.values()), "kernels": kernels}
 
-    def used_bytes():
-        free, total = cupy.cuda.Device().mem_info
-        return total - free
-
-    return lambda: trainer._train(*next(batches)), device.synchronize, used_bytes, details
+    return lambda: trainer._train(*next(batches)), device.synchronize, _used_bytes, details
 
 
-def torch_side(name, images, labels, compiled):
+def torch_side(name, batch, compiled):
     import torch
+    import torch_gluon_networks
     import torch_networks
 
     torch.backends.cudnn.benchmark = True
-    model = getattr(torch_networks, name)().cuda().to(memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), fused=True, **OPTIMIZER)
+    layout = torch.channels_last if name in IMAGES else torch.preserve_format
+    model = getattr(torch_networks if name in IMAGES else torch_gluon_networks, name)().cuda().to(memory_format=layout)
+    if name in IMAGES:
+        optimizer = torch.optim.SGD(model.parameters(), fused=True, **OPTIMIZER)
+    else:
+        optimizer = torch.optim.Adam(model.parameters(), ADAM_RATE, fused=True)
+    arrays = [np.ascontiguousarray(array.T if name == "lstm" else array) for array in batch.values()]
     forward = torch.compile(model) if compiled else model
-    host, copying = [torch.from_numpy(array).pin_memory() for array in (images, labels)], torch.cuda.Stream()
+    host, copying = [torch.from_numpy(array).pin_memory() for array in arrays], torch.cuda.Stream()
 
     def upload():
         with torch.cuda.stream(copying):
@@ -75,11 +115,12 @@ def torch_side(name, images, labels, compiled):
     def step():
         nonlocal upcoming
         torch.cuda.current_stream().wait_stream(copying)
-        batch, upcoming = upcoming, upload()
-        for array in batch:
+        (first, *others, labels), upcoming = upcoming, upload()
+        for array in (first, *others, labels):
             array.record_stream(torch.cuda.current_stream())
         with torch.autocast("cuda", torch.bfloat16):
-            loss = torch.nn.functional.cross_entropy(forward(batch[0].to(memory_format=torch.channels_last)), batch[1])
+            scores = forward(first.to(memory_format=layout), *others)
+            loss = torch.nn.functional.cross_entropy(scores.flatten(0, -2), labels.flatten())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -98,16 +139,12 @@ def torch_side(name, images, labels, compiled):
     return step, torch.cuda.synchronize, used_bytes, details
 
 
-def measure(side, name, batch, seconds):
-    shape, classes = WORK[name]
-    rng = np.random.default_rng(0)
-    images = rng.standard_normal((batch or shape[0], *shape[1:]), np.float32)
-    labels = rng.integers(0, classes, len(images))
-    parts = (
-        oarlock_side(name, images, labels)
-        if side == "oarlock"
-        else torch_side(name, images, labels, side == "compiled")
-    )
+def measure(side, name, rows, seconds):
+    batch = batch_of(name, rows)
+    if side in SCRIPTS:
+        parts = script_side(side, batch)
+    else:
+        parts = oarlock_side(name, batch) if side == "oarlock" else torch_side(name, batch, side == "compiled")
     step, synchronize, used_bytes, details = parts
     began = time.perf_counter()
     # The whole card's use, context and tuning included. It is watched only now, since that would slow the timed steps.
@@ -128,9 +165,9 @@ def measure(side, name, batch, seconds):
         step()
         steps += 1
     synchronize()
-    speed = steps * len(images) / (time.perf_counter() - began)
+    speed = steps * len(batch["data"]) / (time.perf_counter() - began)
     return {
-        "images_per_second": speed,
+        "rows_per_second": speed,
         "peak_mib": max(used_bytes(), *uses) / 2**20,
         "warm_up_seconds": warm_up,
         **details(),
@@ -139,9 +176,11 @@ def measure(side, name, batch, seconds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("side", choices=["oarlock", "eager", "compiled"])
-    parser.add_argument("network", choices=WORK)
+    parser.add_argument("side", choices=["oarlock", *SCRIPTS, "eager", "compiled"])
+    parser.add_argument("network", choices=IMAGES | WORDS)
     parser.add_argument("--batch", type=int)
     parser.add_argument("--seconds", type=float, default=4)
     args = parser.parse_args()
+    if args.side in SCRIPTS and args.network != "resnet50":
+        parser.error("The scripts train only resnet50.")
     print(json.dumps(measure(args.side, args.network, args.batch, args.seconds)), flush=True)

@@ -106,10 +106,10 @@ def faster_rcnn(mx):
 BERT_WORDS = 30522
 
 
-def bert(mx, length=512, layers=12, width=768, heads=12, predicts_words=False):
+def bert(mx, length=512, layers=12, width=768, heads=12):
     """BERT-base as GluonNLP 0.10 arranges it, with time first and the heads' projections interleaved.
 
-    It also takes each token's `sentence`, and each row's `length`. It classifies a row, or else each of its tokens.
+    It also takes each token's `sentence`, and each row's `length`.
     """
     F, var = mx.sym, mx.sym.Variable
 
@@ -139,10 +139,18 @@ def bert(mx, length=512, layers=12, width=768, heads=12, predicts_words=False):
         net = normed(attend(net, f"attention{layer}"), net)
         net = normed(F.LeakyReLU(dense(net, 4 * width), act_type="gelu"), net)
     net = F.SequenceMask(net, lengths, use_sequence_length=True).transpose((1, 0, 2))
-    if predicts_words:
-        return F.SoftmaxOutput(dense(net, BERT_WORDS), preserve_shape=True, name="softmax")
     pooled = F.tanh(dense(F.slice(net, (0, 0, 0), (None, 1, None)).reshape((-1, width)), width))
     return F.SoftmaxOutput(dense(F.Dropout(pooled, 0.1), 2), name="softmax")
+
+
+def lstm(mx, words=1000, width=200):
+    """That of gluon_networks.py, with the batch first."""
+    net = mx.sym.Embedding(mx.sym.Variable("data").transpose(), input_dim=words, output_dim=width)
+    start = mx.sym.zeros_like(net.slice_axis(axis=0, begin=0, end=2))
+    weights = mx.sym.Variable("lstm_weight", init=mx.init.Uniform())
+    net = mx.sym.RNN(net, weights, start, start, state_size=width, num_layers=2, mode="lstm").transpose((1, 0, 2))
+    net = mx.sym.FullyConnected(net, num_hidden=words, flatten=False)
+    return mx.sym.SoftmaxOutput(net, preserve_shape=True, name="softmax")
 
 
 def resnext50(mx):

@@ -71,7 +71,7 @@ class _Bert(nn.Module):
         self.pool, self.classify = nn.Linear(768, 768), nn.Linear(768, 2)
 
     def forward(self, tokens, sentences, lengths):
-        places = torch.arange(tokens.shape[1])
+        places = torch.arange(tokens.shape[1], device=tokens.device)
         x = self.norm(self.dropout(self.words(tokens) + self.sentences(sentences) + self.positions(places)))
         mask = (places < lengths[:, None])[:, None, None]
         for layer in self.layers:

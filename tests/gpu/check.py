@@ -26,7 +26,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ["engine", "api", "jobs", "proto", "workers", "services", "client"]
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-W", "error::UserWarning"]
-NETWORKS = ("resnet50", "resnet20")
+NETWORKS, SEQUENCES = ("resnet50", "resnet20"), ("bert", "lstm")
+SCRIPTS, PEERS = ("hybridized", "imperative", "module"), ("eager", "compiled")
 SERVICE = ("ray", "grpc_health", "grpc_reflection")
 PACK = ROOT / "offline" / f"site-{sys.version_info.major}.{sys.version_info.minor}.tar.xz"
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -60,7 +61,7 @@ def parts(flags):
     """In order of importance. All but the last have TF32 on, as jobs do, and so run the engines that jobs run."""
 
     def timed(side, network):
-        arguments, needs = ["benchmarks/gpu_throughput.py", side, network, *flags], ("torch",) * (side != "oarlock")
+        arguments, needs = ["benchmarks/gpu_throughput.py", side, network, *flags], ("torch",) * (side in PEERS)
         return Check(f"{network}, {side}", arguments, needs, seconds=300 if side == "compiled" else 150)
 
     shares = min(max((os.cpu_count() or 1) - 2, 1), 12)
@@ -86,6 +87,8 @@ def parts(flags):
         ],
         "operators": shared_out("Operators", ["tests/operators", "-k", "gpu"], shares),
         "compiled": [timed("compiled", network) for network in NETWORKS],
+        "sequences": [timed(side, network) for network in SEQUENCES for side in ("oarlock", *PEERS)],
+        "scripts": [timed(side, "resnet50") for side in SCRIPTS],
         "exact": shared_out("Tuned kernels without TF32", kernels, -(-shares // 2), NVIDIA_TF32_OVERRIDE="0"),
     }
 
@@ -129,12 +132,14 @@ def figures(outcomes):
         for outcome in outcomes
         if outcome.verdict == "ok" and (found := re.findall(r"^\{.*\}$", outcome.output, re.MULTILINE))
     }
-    lines = ["| run | images/s | against eager | peak MiB | parameters | warm-up (s) |", "|---|---|---|---|---|---|"]
+    lines = ["| run | rows/s | against eager | against `torch.compile` | peak MiB | parameters | warm-up (s) |"]
+    lines.append("|---" * 7 + "|")
     for title, result in results.items():
-        speed, eager = result["images_per_second"], results.get(f"{title.partition(',')[0]}, eager")
-        ratio = f"{speed / eager['images_per_second']:.2f}x" if eager else ""
-        memory, parameters, warm_up = result["peak_mib"], result["parameters"], result["warm_up_seconds"]
-        lines.append(f"| {title} | {speed:,.0f} | {ratio} | {memory:,.0f} | {parameters:,} | {warm_up:.0f} |")
+        speed, peers = result["rows_per_second"], (results.get(f"{title.partition(',')[0]}, {peer}") for peer in PEERS)
+        ratios = (f"{speed / peer['rows_per_second']:.2f}x" if peer else "" for peer in peers)
+        parameters = f"{result['parameters']:,}" if "parameters" in result else ""
+        cells = (f"{speed:,.0f}", *ratios, f"{result['peak_mib']:,.0f}", parameters, f"{result['warm_up_seconds']:.0f}")
+        lines.append(f"| {title} | {' | '.join(cells)} |")
     return lines
 
 

@@ -130,12 +130,13 @@ def detector():
     }
 
 
-def language_model(batch_size, length, metrics, **sizes):
+def language_model(net, batch_size, length, predicts_words):
     rows = _FULL_BATCHES * batch_size
     tokens, lengths = np.zeros((rows, length), "f"), np.full(rows, length, "f")
-    labels = tokens if sizes.get("predicts_words") else np.zeros(rows, "f")
-    data = {"data": tokens, "sentence": tokens, "length": lengths, "softmax_label": labels}
-    net = networks.bert(mx, length, **sizes)
+    data = {"data": tokens, "sentence": tokens, "length": lengths}
+    data = {name: data[name] for name in data if name in net.list_arguments()}
+    data["softmax_label"] = tokens if predicts_words else np.zeros(rows, "f")
+    metrics = [mx.metric.Perplexity(), mx.metric.Accuracy(-1)]
     steps, peak = train(net, data, batch_size, metrics=metrics, optimizer="adam", optimizer_params={})
     return figures(steps[-1], peak)
 
@@ -171,16 +172,14 @@ ROWS = {
         {"later trials": 0, "growth for each pixel": 1.05, "growth after the largest size": 1.05},
     ),
     "BERT-base, 32 x 512": (
-        lambda: language_model(32, 512, "accuracy"),
+        lambda: language_model(networks.bert(mx), 32, 512, False),
         80,
         {"launches": 700, "graphs": 1, "waits": 0, "GB moved": 60},
     ),
-    "One layer of BERT that predicts words, 64 x 128": (
-        lambda: language_model(
-            64, 128, [mx.metric.Perplexity(), mx.metric.Accuracy(-1)], layers=1, predicts_words=True
-        ),
+    "LSTM over 30,000 words, 32 x 35": (
+        lambda: language_model(networks.lstm(mx, words=30_000), 32, 35, True),
         80,
-        {"graphs": 1, "waits": 0, "MB to the host": 1},
+        {"graphs": 1, "waits": 0, "MB to the host": 0.1},
     ),
     "ResNet-50, hybridized Gluon": (
         lambda: script(gpu_scripts.gluon_step, gpu_scripts.resnet50(), hybridizes=True),

@@ -20,6 +20,7 @@ ON_GPUS = [
     "imperative-context=1",
     "trainer-hybrid=True-each=True-custom=True",
     "large_push",
+    "metrics_of_many_classes",
     "sync_batch_norm-hybrid=True",
     "trainer-optimizer=own",
     "executors-on_store=True",

@@ -31,6 +31,7 @@ from oarlock_mx._snapshots import NotThereError, Restorer, Snapshots
 from oarlock_mx.context import Context
 from oarlock_mx.lr_scheduler import LRScheduler
 from oarlock_mx.metric import EvalMetric
+from oarlock_mx.metric._tallied import TalliedMetric
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.operator import CustomOp
 from oarlock_mx.optimizer import Optimizer
@@ -113,6 +114,8 @@ class JobSnapshots(Snapshots):
             return "shared", *self._shared[id(value)]
         if _is_code(value):
             return "code", *_name_of(value)
+        if isinstance(value, TalliedMetric):
+            value._settle()
         try:
             if not isinstance(value, STATELESS):
                 return super().take(value, name, within)

@@ -18,7 +18,7 @@ def test_the_demo_runs_on_its_tuned_kernels_through_the_service(dtype, monkeypat
         job.wait(progress=False)
         assert [line.text for line in job.logs() if "not used" in line.text] == []
         kernels = {kernel for used in job.status().kernels.values() for kernel in used}
-        assert kernels == {"cudnn", "cublas", "cuda", "python", "cuda graph"}
+        assert kernels == {"cudnn", "cublaslt", "cuda", "python", "cuda graph"}
 
 
 def test_attention_is_one_graph_of_half_precision_products():

@@ -232,6 +232,14 @@ def large_push():
     return [copy[::1000] for copy in copies]
 
 
+@scenario()
+def metrics_of_many_classes():
+    metric = mx.metric.create(["acc", "ce", mx.metric.TopKAccuracy(9000)])
+    for ctx in GPUS:
+        metric.update([nd.arange(32, ctx=ctx) * 1000], [nd.random.uniform(shape=(32, 2**15), ctx=ctx)])
+    return [nd.array(metric.get()[1])]
+
+
 @scenario({"hybrid": False}, {"hybrid": True})
 def sync_batch_norm(hybrid):
     results, ((data, label),) = [], batches(1)
