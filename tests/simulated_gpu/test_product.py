@@ -1,5 +1,6 @@
 """The GPU path on the strict stand-in, and its sources through the real NVRTC: `make test-simulated`."""
 
+import itertools
 import pickle
 import subprocess
 import sys
@@ -33,6 +34,7 @@ SUITES = {
     "api and training": ["tests/api", "tests/workers", "-k", "gpu"],
     "tuned path": ["tests/gpu", "--ignore=tests/gpu/test_demo.py"],
 }
+WITHOUT_PRODUCTS = "formula or chain or pooling or test_detection or test_regions"
 
 
 @pytest.fixture(scope="module")
@@ -54,14 +56,18 @@ def simulated(tmp_path_factory):
     return run
 
 
-def run_suite(simulated, name):
+@pytest.fixture(scope="module")
+def suites(simulated):
+    """Each one's finished process. Two run at a time."""
     # A tuned kernel that gives way warns, and must not pass for one that works.
-    return simulated("-m", "pytest", "-q", "--tb=short", "-W", "error::UserWarning", *SUITES[name])
+    command = ["-m", "pytest", "-q", "--tb=short", "-W", "error::UserWarning"]
+    with ThreadPoolExecutor(2) as threads:
+        return dict(zip(SUITES, threads.map(lambda arguments: simulated(*command, *arguments), SUITES.values())))
 
 
 @pytest.mark.parametrize("name", SUITES)
-def test_the_suite_passes_on_the_strict_device(name, simulated):
-    done = run_suite(simulated, name)
+def test_the_suite_passes_on_the_strict_device(name, suites):
+    done = suites[name]
     assert done.returncode == 0, done.stdout[-20_000:] + done.stderr[-5_000:]
 
 
@@ -82,21 +88,27 @@ def test_the_gpu_check_trains_the_demo_and_writes_its_report(simulated, tmp_path
     assert "| The demo | ok |" in report.read_text()
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_every_source_compiles(architecture, simulated):
+@pytest.mark.usefixtures("suites")
+def test_every_source_compiles(simulated):
+    """Each file for both architectures, and its other variants for one or the other."""
     from tests.simulated_gpu.nvrtc import compile_for
 
-    for name in SUITES:
-        run_suite(simulated, name)
-    sources = [path.read_text() for path in simulated.sources.iterdir()]
+    architectures = ("sm_80", "sm_90")
+    sources = [path.read_text() for path in sorted(simulated.sources.iterdir())]
+    wanted = set(zip(sources, itertools.cycle(architectures)))
     for path in (ROOT / "engine/oarlock_engine/backends/cuda/sources").glob("*.cu"):
-        assert any(path.read_text() in source for source in sources), f"No test ran {path.name}."
+        text = path.read_text()
+        found = [source for source in sources if text in source]
+        assert found, f"No test ran {path.name}."
+        wanted.update(itertools.product(found[:1], architectures))
     with ThreadPoolExecutor(2) as threads:
-        assert all(threads.map(lambda source: compile_for(source, architecture), sources))
+        assert all(threads.map(lambda pair: compile_for(*pair), wanted))
 
 
 def test_the_tuned_path_passes_with_tf32_as_on_a_card(simulated):
-    done = simulated("-m", "pytest", "-q", "--tb=short", *SUITES["tuned path"], tf32=1)
+    done = simulated(
+        "-m", "pytest", "-q", "--tb=short", *SUITES["tuned path"], "-k", f"not ({WITHOUT_PRODUCTS})", tf32=1
+    )
     assert done.returncode == 0, done.stdout[-20_000:]
 
 

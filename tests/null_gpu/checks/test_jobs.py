@@ -31,3 +31,12 @@ def test_attention_is_one_graph_of_half_precision_products():
         kernels = fit(net, (np.zeros((48, 8, 16), "f"), np.zeros(48)), 8, dtype="bfloat16").kernels
     assert (kernels["batch_dot", "cublas"], kernels["dot", "cublas"], kernels["step", "cuda graph"]) == (2, 1, 1)
     assert (card.work - before).graphs >= 3
+
+
+def test_a_modules_fit_waits_only_for_the_batches_that_it_logs():
+    net, waits = mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=2), name="softmax"), []
+    callbacks = [mx.callback.Speedometer(8, 10), lambda _: waits.append(card.work.waits)]
+    batches = mx.io.NDArrayIter(np.zeros((120, 16), "f"), np.zeros(120), 8)
+    module = mx.mod.Module(net, context=mx.gpu())
+    module.fit(batches, eval_metric=["acc", "ce"], batch_end_callback=callbacks, num_epoch=1)
+    assert [batch for batch in range(4, 15) if waits[batch] > waits[batch - 1]] == [10]
