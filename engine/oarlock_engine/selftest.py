@@ -18,8 +18,13 @@ from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.operators.math.chain import PREVIOUS, Chain, Link
+from oarlock_engine.operators.nn.activations import DropoutOp
 from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
+from oarlock_engine.operators.nn.dense import FullyConnected
+from oarlock_engine.operators.nn.fused_layers import ActivatedDense, ResidualNorm
+from oarlock_engine.operators.nn.normalization import LayerNormOp
 from oarlock_engine.operators.nn.pooling import Pooling
+from oarlock_engine.operators.sequence.fused_attention import Attention, Extents, Packing
 from oarlock_engine.optim.updates import tuned_update, update_complaint
 from oarlock_engine.runtime.executor import GraphExecutor
 
@@ -65,6 +70,34 @@ def _families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Sp
         yield "deformable convolution", _operator("_contrib_DeformableConvolution", **filters), moved, [images]
 
 
+def _sequence_families(dtype: DType) -> Iterator[tuple[str, Operator, list[Spec], list[Spec]]]:
+    attention = Attention(
+        extents=Extents(b=3, h=2, q=24, k=24, w=64, v=64),
+        query=Packing(0, "qbhpw", 0, 3),
+        key=Packing(0, "kbhpw", 1, 3),
+        value=Packing(0, "kbhpv", 2, 3),
+        output=Packing(0, "qbhv"),
+        scale=0.125,
+        lengths=Packing(1, "b"),
+        dropout=DropoutOp(p=0.1),
+    )
+    gelu = ActivatedDense(FullyConnected(num_hidden=24), _operator("LeakyReLU", act_type="gelu"))
+    for family, op, first in (
+        ("attention", attention, None),
+        ("layer norm", ResidualNorm(LayerNormOp(), DropoutOp(p=0.1)), (13, 768)),
+        ("matrix product with GELU", gelu, (8, 32)),
+        ("embedding", _operator("Embedding", input_dim=11, output_dim=20), (3, 23)),
+        ("recurrent layer", _operator("RNN", mode="lstm", state_size=16, num_layers=2), (3, 5, 12)),
+    ):
+        shapes: Any = op.expected_shapes([first, *[None] * (len(op.input_names()) - 1)])
+        yield (
+            family,
+            op,
+            [Spec(each, dtype) for each in shapes],
+            [Spec(each, dtype) for each in op.output_shapes(shapes)],
+        )
+
+
 def _graph_complaint(device: Device) -> str | None:
     """A step that calls cuDNN, cuBLAS, our own kernels and CuPy's must be captured whole."""
     layers = [
@@ -93,7 +126,8 @@ def _graph_complaint(device: Device) -> str | None:
 def _checks(device: Device) -> Iterator[tuple[str, Check]]:
     backend = tuned_backend(device)
     for dtype in (FLOAT32, FLOAT16, BFLOAT16) if device.kind == "gpu" else (FLOAT32,):
-        for family, op, inputs, outputs in _families(dtype):
+        # A CPU's take long to compile, and the test suite vouches for them.
+        for family, op, inputs, outputs in (*_families(dtype), *(() if device is HOST else _sequence_families(dtype))):
             layouts, needs_grad = (Layout.PLAIN,) * len(inputs), tuple(op.differentiable_inputs())
             site = Site(op, device, tuple(inputs), tuple(outputs), layouts, True, needs_grad)
             for kernel in (each for each in backend.kernels.get(type(op), ()) if each.serves(site)):

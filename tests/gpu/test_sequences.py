@@ -118,6 +118,13 @@ def test_attention_on_cudnn(form, masking, sizes, fixed, gpu):
     assert check(*attention(form, masking, **sizes), gpu, ("length", *fixed), BFLOAT16)["attention", "cudnn"] == 1
 
 
+@pytest.mark.parametrize("half", [None, BFLOAT16], ids=str)
+def test_one_array_as_queries_keys_and_values(half, gpu):
+    x = var("x")
+    symbol = F.batch_dot(F.softmax(F.batch_dot(x, x, transpose_b=True) / 8), x)
+    assert check(symbol, {"x": (3, 9, 8)}, gpu, half=half)["attention", "cudnn" if half else "cublas"] == 1
+
+
 def test_cudnns_dropout_follows_the_key(gpu):
     symbol, values = attention("self", "length", dropout=0.3)
     values, mode = completed(symbol, values), Mode(BFLOAT16, deterministic=True)

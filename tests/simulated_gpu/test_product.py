@@ -74,7 +74,8 @@ def test_the_suite_passes_on_the_strict_device(name, suites):
 def test_the_doctor_tries_every_family_on_every_card(simulated):
     done = simulated("-m", "oarlock", "doctor")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("ok      convolution, bfloat16 (cudnn)") == done.stdout.count("ok      CUDA graphs") == 2
+    for check in ("convolution, bfloat16 (cudnn)", "attention, bfloat16 (cudnn)", "CUDA graphs"):
+        assert done.stdout.count(f"ok      {check}") == 2
 
 
 def test_the_gpu_check_trains_the_demo_and_writes_its_report(simulated, tmp_path):

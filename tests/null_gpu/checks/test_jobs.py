@@ -29,7 +29,7 @@ def test_attention_is_one_graph_of_half_precision_products():
     before = card.work.copy()
     with mx.gpu():
         kernels = fit(net, (np.zeros((48, 8, 16), "f"), np.zeros(48)), 8, dtype="bfloat16").kernels
-    assert (kernels["batch_dot", "cublas"], kernels["dot", "cublas"], kernels["step", "cuda graph"]) == (2, 1, 1)
+    assert (kernels["attention", "cudnn"], kernels["dot", "cublas"], kernels["step", "cuda graph"]) == (1, 1, 1)
     assert (card.work - before).graphs >= 3
 
 
