@@ -152,7 +152,9 @@ class EagerCall:
         call, device = self._call, self._call.device
         inputs[:] = [_as_taken(device, *each) for each in zip(inputs, call.inputs, kernel.input_layouts)]
         results, self._saved = _fresh(device, call.outputs, kernel.output_layouts), _fresh(device, kernel.saved)
-        kernel.bind_forward(Operands(call, inputs, results, self._saved, _fresh(device, kernel.forward_scratch)))()
+        # Library calls hold only addresses, so the operands must outlive them.
+        operands = Operands(call, inputs, results, self._saved, _fresh(device, kernel.forward_scratch))
+        kernel.bind_forward(operands)()
         return results
 
     def _tuned_backward(self, kernel: Kernel[Any], grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
