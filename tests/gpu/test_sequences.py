@@ -186,10 +186,11 @@ def test_a_nan_survives_a_layers_relu(fault, gpu, simulation, new_process, monke
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_an_embedding_that_is_tied_to_a_layer(deterministic, gpu):
+@pytest.mark.parametrize("tokens", [(5, 61), (3, 9)])
+def test_an_embedding_that_is_tied_to_a_layer(tokens, deterministic, gpu):
     rows = F.Embedding(var("words"), table := var("table"), 40, 24)
     symbol = F.FullyConnected(rows, table, no_bias=True, num_hidden=40, flatten=False)
-    values = completed(symbol, {"words": np.random.default_rng(0).integers(-2, 45, (5, 61)) // 3 * 3})
+    values = completed(symbol, {"words": np.random.default_rng(0).integers(-2, 45, tokens) // 3 * 3})
     found, kernels = run(symbol, values, gpu, ["words"], Mode(deterministic=deterministic))
     assert kernels["Embedding", "cuda"] == 1
     assert_close(found, run(symbol, values, HOST, ["words"])[0])

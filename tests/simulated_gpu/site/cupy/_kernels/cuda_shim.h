@@ -55,6 +55,7 @@ inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 inline float __fmul_rn(float x, float y) { volatile float product = x * y; return product; }
 // Threads take turns only at barriers, so a plain addition is atomic.
 inline float atomicAdd(float* total, float term) { const float old = *total; *total = old + term; return old; }
+inline double atomicAdd(double* total, double term) { const double old = *total; *total = old + term; return old; }
 
 // Stricter than CUDA's: every thread of the block must take part, and not only those of the warp.
 inline float __shfl_xor_sync(unsigned, float value, int mask) {
