@@ -107,7 +107,7 @@ def test_deterministic_mode_times_nothing_and_repeats_to_the_bit(new_process, tr
 
 
 def test_deterministic_mode_adds_scattered_gradients_on_the_host(gpu):
-    net = mx.sym.MakeLoss(mx.sym.Embedding(mx.sym.Variable("data"), input_dim=3, output_dim=2, name="words"))
+    net = mx.sym.MakeLoss(mx.sym.take(mx.sym.Variable("words_weight"), mx.sym.Variable("data")))
     grads = {"words_weight": gpu.zeros((3, 2), "f")}
     executor = GraphExecutor(
         Planner(net._graph, gpu, {}, Mode(deterministic=True)), {"words_weight": gpu.zeros((3, 2), "f")}, grads

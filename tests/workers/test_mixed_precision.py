@@ -80,7 +80,7 @@ def test_a_step_that_overflows_is_skipped_as_if_it_never_happened(optimizer, ctx
         if optimizer == "own"
         else {"optimizer": optimizer}
     )
-    (broken, weight), (_, expected) = (weight_after(linear(), data, 0.5, **settings) for data in ([1, 5000, 2], [1, 2]))
+    (broken, weight), (_, expected) = (weight_after(linear(), data, 0.5, **settings) for data in ([1, 1e5, 2], [1, 2]))
     assert (broken.skipped_steps, broken.loss_scale) == (1, loss_scaling.FIRST_SCALE / 2)
     assert weight == pytest.approx(expected, rel=1e-5)
 
