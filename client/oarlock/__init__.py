@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from oarlock._job import Job, Result
     from oarlock._local import local
     from oarlock._model import Model
-    from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange, Waiting
+    from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange, User, Waiting
     from oarlock_jobs.custom_ops.checking.checking import check_op
     from oarlock_jobs.custom_ops.checking.report import OpReport
     from oarlock_jobs.custom_ops.functions.decorator import custom_op
@@ -35,6 +35,7 @@ __all__ = [
     "Result",
     "ServiceError",
     "StateChange",
+    "User",
     "Waiting",
     "check_op",
     "connect",
@@ -50,7 +51,8 @@ _LOADED_ON_USE = {
     **dict.fromkeys(["Client", "connect"], "oarlock._client"),
     **dict.fromkeys(["Job", "Result"], "oarlock._job"),
     **dict.fromkeys(
-        ["EpochResult", "Failure", "JobStatus", "LogLine", "Progress", "StateChange", "Waiting"], "oarlock._records"
+        ["EpochResult", "Failure", "JobStatus", "LogLine", "Progress", "StateChange", "User", "Waiting"],
+        "oarlock._records",
     ),
     "local": "oarlock._local",
     "install_as_mxnet": "oarlock._installing",

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
+from oarlock import _records
 from oarlock._connection import Connection, Tls, transfer_seconds
 from oarlock._defaults import DEFAULT_ADDRESS, default_address, default_state
 from oarlock._errors import JobNotFound, JobRefused, ServiceError
 from oarlock._job import Job
+from oarlock._records import User
 from oarlock_proto.v1 import training_pb2 as pb
 
 if TYPE_CHECKING:
+    from oarlock._environment import Requirements
     from oarlock._packing import Upload
 
 _CONNECT_SECONDS = 10.0
@@ -60,6 +63,8 @@ class Client:
         name: str = "",
         request_id: str | None = None,
         code_dir: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        requirements: "Requirements" = None,
     ) -> Job:
         """Check a model job, upload it, and return once the server has stored it. Raises `JobRefused` if it is wrong.
 
@@ -68,13 +73,14 @@ class Client:
         and `shards` to `workers`. docs/jobs.md describes every argument.
         """
         # Imported late, so that commands which submit nothing start quickly.
+        from oarlock._environment import job_environment
         from oarlock._packing import pack
         from oarlock_jobs.spec import arguments
         from oarlock_jobs.spec.recipe import Settings, require_count
         from oarlock_mx.base import MXNetError
 
         if workers is None:
-            workers = max(self._connection.call("GetCluster", pb.GetClusterRequest()).max_workers, 1)
+            workers = max(self._cluster().max_workers, 1)
             workers = min(workers, shards) if isinstance(shards, int) and shards > 0 else workers
         with contextlib.ExitStack() as files:
             try:
@@ -99,7 +105,7 @@ class Client:
                 )
                 arguments.set_params(recipe, params, allow_missing, allow_extra)
                 recipe.check()
-                upload = pack(recipe, name, priority, code_dir, files)
+                upload = pack(recipe, name, priority, code_dir, job_environment(env, requirements), files)
                 upload.request.min_workers = min_workers or 0
             except (ValueError, TypeError, MXNetError) as error:
                 # Where the user's own code raised it, that traceback is worth keeping.
@@ -115,23 +121,30 @@ class Client:
         workers: int | None = None,
         shards: int | None = None,
         replicas: int = 1,
+        restartable: bool = False,
         stop_at_nan: bool = False,
         priority: int = 0,
         name: str = "",
         request_id: str | None = None,
         code_dir: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        requirements: "Requirements" = None,
     ) -> Job:
         """Run an MXNet program on the service, in a copy of `code_dir`: by default, the current directory.
 
         `workers` defaults to `replicas`, and `shards`, the GPUs that the script is shown, to a replica's workers.
+        A `restartable` script gives way, and outlives a lost worker or server, by starting again among its files.
         """
+        from oarlock._environment import job_environment
         from oarlock._packing import pack_script
 
         if isinstance(arguments, str):
             raise JobRefused(f"arguments must be a list of words, such as {arguments.split()}, not one string.")
         with contextlib.ExitStack() as files:
             try:
-                job = pb.ScriptJob(is_module=is_module, arguments=list(arguments), replicas=replicas)
+                job = pb.ScriptJob(
+                    is_module=is_module, arguments=list(arguments), replicas=replicas, restartable=bool(restartable)
+                )
                 request = pb.JobRequest(
                     name=name,
                     priority=priority,
@@ -140,7 +153,7 @@ class Client:
                     stop_at_nan=bool(stop_at_nan),
                     script=job,
                 )
-                upload = pack_script(request, script, code_dir, files)
+                upload = pack_script(request, script, code_dir, job_environment(env, requirements), files)
             except (ValueError, TypeError) as error:
                 raise JobRefused(str(error)) from None
             return self._send(upload, request_id)
@@ -166,10 +179,37 @@ class Client:
         """Every job that the server has, the newest first."""
         return [Job(self._connection, job.id) for job in self._listing()]
 
+    def add_user(self, name: str, *, read_only: bool = False, max_workers: int | None = None) -> str:
+        """Gives the user's token, which the server does not keep. Only the server's own token manages users."""
+        return self._add_user(name, read_only, max_workers)[1]
+
+    def update_user(self, name: str, *, read_only: bool | None = None, max_workers: int | None = None) -> User:
+        """What is not given stays as it was. `max_workers=0` lifts the limit."""
+        found = (each for each in self.users() if each.name.casefold() == name.casefold())
+        if (earlier := next(found, None)) is None:
+            raise JobRefused(f"There is no user {name[:80]!r}.")
+        read_only = earlier.read_only if read_only is None else read_only
+        changed = _user(name, read_only, earlier.max_workers if max_workers is None else max_workers)
+        return _records.user(self._connection.call("UpdateUser", changed))
+
+    def users(self) -> list[User]:
+        return [*map(_records.user, self._connection.call("ListUsers", pb.ListUsersRequest()).users)]
+
+    def remove_user(self, name: str) -> User:
+        """Their token stops working at once. Their jobs stay as they are."""
+        return _records.user(self._connection.call_once("RemoveUser", pb.RemoveUserRequest(name=name)))
+
     def close(self) -> None:
         """A local cluster stops, and its jobs are gone. Those of a standing server go on."""
         self._connection.close()
         self._on_close()
+
+    def _add_user(self, name: str, read_only: bool, max_workers: int | None) -> tuple[User, str]:
+        added = self._connection.call_once("AddUser", _user(name, read_only, max_workers))
+        return _records.user(added.user), added.token
+
+    def _cluster(self) -> pb.Cluster:
+        return self._connection.call("GetCluster", pb.GetClusterRequest())
 
     def _listing(self) -> Iterator[pb.Job]:
         """A page at a time, without files and tracebacks."""
@@ -183,7 +223,12 @@ class Client:
     def _send(self, upload: "Upload", request_id: str | None) -> Job:
         if not isinstance(request_id, str | None):
             raise JobRefused(f"request_id must be a string, not {request_id!r}.")
-        upload.request.request_id = request_id or uuid.uuid4().hex
+        request = upload.request
+        is_recent = request.environment or request.requirements or request.script.restartable
+        # An older server would pass over the fields that it does not know.
+        if is_recent and not self._cluster().HasField("caller"):
+            raise JobRefused(f"The server at {self.address} is too old for env, requirements and restartable.")
+        request.request_id = request_id or uuid.uuid4().hex
         connection, seconds = self._connection, transfer_seconds(upload.size)
         stored = connection.persisting(lambda: connection.call_once("SubmitJob", upload.messages(), seconds))
         return Job(connection, stored.id)
@@ -196,6 +241,13 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<oarlock.Client {self.address}>"
+
+
+def _user(name: str, read_only: bool, max_workers: int | None) -> pb.User:
+    try:
+        return pb.User(name=name, read_only=bool(read_only), max_workers=max_workers)
+    except (TypeError, ValueError):
+        raise JobRefused(f"A user has a name, and a whole number as max_workers: {name!r}, {max_workers!r}.") from None
 
 
 def connect(

@@ -35,6 +35,7 @@ _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
 ]
 _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.RESOURCE_EXHAUSTED)
+_READS = ("Get", "List", "Stream", "Download")
 
 
 def transfer_seconds(size: int) -> float:
@@ -145,12 +146,13 @@ class Connection:
             code, details = error.code(), error.details()
             if code is grpc.StatusCode.NOT_FOUND:
                 raise JobNotFound(details) from None
-            if code in _REFUSALS and method in ("SubmitJob", "ResumeJob", "DeleteJob"):
+            if code is grpc.StatusCode.PERMISSION_DENIED or (code in _REFUSALS and not method.startswith(_READS)):
                 raise JobRefused(details) from None
             if code is grpc.StatusCode.UNAUTHENTICATED:
                 raise ServiceError(
                     f"{self.address} {'refused the token' if self._has_token else 'needs a token'}. Set OARLOCK_TOKEN, "
-                    "or token= in Python, to the server's: by default, it is in the file 'token' in its state folder."
+                    "or token= in Python, to yours, from `oarlock user add`, or to the server's own: by default, that "
+                    "is in the file 'token' in its state folder."
                 ) from None
             if code is grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise _LateError(f"{self.address} did not finish {method} in time.") from None

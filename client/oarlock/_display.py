@@ -46,8 +46,9 @@ class Pace:
 class QueuePoller:
     """Tells what a queued job waits for. That changes without an event, so it has to be asked for."""
 
-    def __init__(self, ask: Callable[[], JobStatus], tell: Callable[[str], object]) -> None:
-        self._ask, self._tell = ask, tell
+    def __init__(self, ask: Callable[[], JobStatus], tell: Callable[[str], object], has_events: bool = True) -> None:
+        """One who `has_events` calls `look_again` when the job is queued again, and tells of its other waits."""
+        self._ask, self._tell, self._has_events = ask, tell, has_events
         self._may_be_queued = True
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._poll, name="oarlock queue poller", daemon=True)
@@ -68,14 +69,16 @@ class QueuePoller:
                 # The stream that this runs beside reports a lost server. A closed channel raises ValueError.
                 self.look_again()
                 continue
-            if status.state != "queued":
-                told = ""
-                continue
-            self.look_again()
-            if status.detail != told and not self._closing.is_set():
-                told = status.detail
+            if status.state == "queued":
+                news = f"Job {status.id} is queued. {status.detail}"
+            else:
+                news = "" if self._has_events else status.waiting
+            if status.state == "queued" or not self._has_events:
+                self.look_again()
+            if news and news != told and not self._closing.is_set():
                 with contextlib.suppress(OSError):
-                    self._tell(_text.safe_line(f"Job {status.id} is queued. {told}"))
+                    self._tell(_text.safe_line(news))
+            told = news
 
     def __enter__(self) -> Self:
         self._thread.start()

@@ -10,7 +10,9 @@ class ServiceError(OarlockError):
 
 
 class JobRefused(OarlockError, ValueError):
-    """The job is wrong, can never run on this cluster, or is in no state for what was asked. Nothing was changed."""
+    """The job is wrong, can never run on this cluster, or is in no state for what was asked; or the token does not
+    allow that. Nothing was changed.
+    """
 
 
 class JobNotFound(OarlockError, LookupError):

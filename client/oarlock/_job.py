@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 from oarlock import _download, _records
 from oarlock._connection import CALL_SECONDS, Connection, transfer_seconds
 from oarlock._defaults import default_address
-from oarlock._errors import JobCancelled, JobFailed, JobRefused, OarlockError, ServiceError
+from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, OarlockError, ServiceError
 from oarlock._records import EpochResult, Event, JobStatus, LogLine, StateChange
 from oarlock_proto.v1 import training_pb2 as pb
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from oarlock._model import Model
 
 _WEIGHTS_FILE = re.compile(r"(model|checkpoint)-(\d+)\.params")
+_LISTINGS = 10
 _SCRIPTS_HAVE_NO_MODEL = "A script job has only the files that it wrote. Download them, and call oarlock.Model.load."
 
 
@@ -61,7 +62,7 @@ class Job:
         self.id = id
 
     def status(self) -> JobStatus:
-        return _records.job_status(self._fetch())
+        return _records.job_status(self._fetch(with_files=True))
 
     def events(self, follow: bool = True) -> Iterator[Event]:
         """Each `StateChange`, `Progress`, `EpochResult` and `Waiting` from the start; with `follow`, to the end."""
@@ -87,16 +88,32 @@ class Job:
         workers: int | None = None,
         min_workers: int | None = None,
         priority: int | None = None,
+        arguments: Sequence[str] | None = None,
+        restartable: bool | None = None,
     ) -> Self:
-        """Queue a model job that has ended, to go on from its last checkpoint. `epochs` counts from the job's start.
+        """Queue a job that has ended. What is not given stays as it was.
+
+        A model job goes on from its last checkpoint, and `epochs` counts from its start. A script starts again among
+        its stored files, with `arguments` in place of all its own.
 
         Raises `JobRefused` if it has not ended, has nothing left to train, or does not fit the cluster.
         """
+        changes: dict[str, Any] = {
+            "epochs": epochs,
+            "workers": workers,
+            "min_workers": min_workers,
+            "priority": priority,
+        }
         try:
-            changes = {"epochs": epochs, "workers": workers, "min_workers": min_workers, "priority": priority}
             request = pb.ResumeJobRequest(job_id=self.id, **changes)
         except (TypeError, ValueError):
             raise JobRefused(f"resume takes whole numbers, and only priority may be negative: {changes}.") from None
+        if restartable is not None:
+            request.restartable = bool(restartable)
+        if arguments is not None:
+            if isinstance(arguments, str) or not all(isinstance(word, str) for word in arguments):
+                raise JobRefused(f'arguments must be a list of strings, such as ["--lr", "0.1"], not {arguments!r}.')
+            request.arguments.CopyFrom(pb.Arguments(words=arguments))
         self._call_once("ResumeJob", request)
         return self
 
@@ -128,12 +145,13 @@ class Job:
         """Write the job's files into `folder`, each whole or not at all.
 
         They are the model, the last checkpoint of a job that ended early, or what a script wrote; and
-        TensorBoard's file, in a folder of its own. Raises `JobFailed` if the job ended early with nothing but that.
+        TensorBoard's file, in a folder of its own. Raises `JobFailed` if the job ended early with nothing but that. A
+        job that has not ended gives what is stored so far.
 
         If the folder has other content under their names, or another job's weights that would be taken for this one's,
         it raises `FileExistsError` and changes nothing. With `overwrite`, such weights are renamed to `*.replaced`.
         """
-        job = self._fetch()
+        job = self._fetch(with_files=True)
         if all(self._is_for_tensorboard(file.name) for file in job.files):
             job = self._succeeded()
         return self._save(job, Path(folder), overwrite)
@@ -143,10 +161,18 @@ class Job:
 
     def _save(self, job: pb.Job, folder: Path, overwrite: bool) -> list[Path]:
         # A local cluster's jobs go with it, which the error may bring about.
-        return _download.save(job, folder, self._copy, overwrite, not self._connection.is_to_standing_server)
+        is_last_chance = not self._connection.is_to_standing_server
+        for _ in range(_LISTINGS):
+            if _records.state_name(job.state) in _records.ENDED_STATES:
+                return _download.save(job, folder, self._copy, overwrite, is_last_chance)
+            # A running job replaces its files, and deletes its old checkpoints.
+            with contextlib.suppress(JobNotFound):
+                return _download.save(job, folder, self._receive, overwrite, is_last_chance)
+            job = self._fetch(with_files=True)
+        raise OarlockError(f"Job {self.id} removes its files faster than they can be downloaded. Wait for it to end.")
 
-    def _fetch(self) -> pb.Job:
-        return self._connection.call("GetJob", pb.GetJobRequest(job_id=self.id))
+    def _fetch(self, with_files: bool = False) -> pb.Job:
+        return self._connection.call("GetJob", pb.GetJobRequest(job_id=self.id, with_files=with_files))
 
     def _call_once(self, method: str, request: Any) -> None:
         """A second call would fail because the first had worked, so the server is waited for beforehand."""
@@ -158,6 +184,10 @@ class Job:
         for chunk in self._connection.follow("StreamLogs", request, None):
             for line in chunk.text.removesuffix("\n").split("\n"):
                 yield LogLine(worker=chunk.worker, text=line)
+
+    def _end_of_log(self) -> int:
+        collections.deque(self._lines(request := pb.StreamLogsRequest(job_id=self.id)), 0)
+        return request.after
 
     def _timed_events(self, follow: bool, timeout: float | None) -> Iterator[tuple[datetime, Event]]:
         request = pb.StreamEventsRequest(job_id=self.id, follow=follow)
@@ -233,16 +263,20 @@ class Job:
             return symbol.getvalue().decode(), read_named_params(buffer, latest[0])
 
     def _copy(self, file: pb.FileInfo, target: BinaryIO) -> None:
+        self._receive(file, target)
+        if target.tell() != file.size:
+            raise ServiceError(f"{file.name} should have {file.size} bytes, but the server sent {target.tell()}.")
+
+    def _receive(self, file: pb.FileInfo, target: BinaryIO) -> None:
         request = pb.DownloadFileRequest(job_id=self.id, name=file.name)
 
         def copy_from_start() -> None:
             target.seek(0)
+            target.truncate()
             for chunk in self._connection.stream_once("DownloadFile", request, transfer_seconds(file.size)):
                 target.write(chunk.data)
 
         self._connection.persisting(copy_from_start)
-        if target.tell() != file.size:
-            raise ServiceError(f"{file.name} should have {file.size} bytes, but the server sent {target.tell()}.")
 
     def __repr__(self) -> str:
         return f"<oarlock.Job {self.id}>"

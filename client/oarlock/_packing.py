@@ -18,6 +18,7 @@ from oarlock_jobs.shipping import pickling
 from oarlock_jobs.spec import arguments, job_spec
 from oarlock_jobs.spec.data import ArraySource, JobData
 from oarlock_jobs.spec.described import describe
+from oarlock_jobs.spec.environment import JobEnvironment, local_paths
 from oarlock_jobs.spec.recipe import Recipe, require_count
 from oarlock_proto.v1 import training_pb2 as pb
 
@@ -27,8 +28,12 @@ _CHUNK = 2**20
 class Upload:
     """Arrays are read a piece at a time as they are sent, so one that is mapped from disk is never loaded whole."""
 
-    def __init__(self, cleanup: contextlib.ExitStack) -> None:
-        self.request = pb.JobRequest(python_version=f"{sys.version_info.major}.{sys.version_info.minor}")
+    def __init__(self, environment: JobEnvironment, cleanup: contextlib.ExitStack) -> None:
+        self.request = pb.JobRequest(
+            python_version=f"{sys.version_info.major}.{sys.version_info.minor}",
+            environment=environment.variables,
+            requirements=environment.requirements,
+        )
         self.objects: dict[str, Any] = {}
         self._cleanup = cleanup
         self._contents: list[Callable[[], Iterator[bytes]]] = []
@@ -99,12 +104,17 @@ def _option(value: Any) -> pb.Option:
 
 
 def pack(
-    recipe: Recipe, name: str, priority: int, code_dir: str | os.PathLike[str] | None, cleanup: contextlib.ExitStack
+    recipe: Recipe,
+    name: str,
+    priority: int,
+    code_dir: str | os.PathLike[str] | None,
+    environment: JobEnvironment,
+    cleanup: contextlib.ExitStack,
 ) -> Upload:
     require_count("priority", priority, -(2**31))
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {name!r}.")
-    upload, settings = Upload(cleanup), recipe.settings
+    upload, settings = Upload(environment, cleanup), recipe.settings
     upload.add_file(job_spec.SYMBOL_FILE, lambda file: file.write(recipe.symbol.tojson().encode()))
     params, initializer = arguments.portable_start(recipe)
     if params:
@@ -139,7 +149,8 @@ def pack(
     if upload.objects:
         pickled, has_users_code = pickling.dump(upload.objects, folder)
         upload.add_file(job_spec.OBJECTS_FILE, lambda file: file.write(_installing.for_workers(pickled)))
-    if has_users_code or code_dir is not None:
+    installs_from_folder = not all(map(os.path.isabs, local_paths(environment.requirements)))
+    if has_users_code or installs_from_folder or code_dir is not None:
         upload.add_file(
             job_spec.CODE_FILE, lambda file: _code_archive.write_archive(file, folder, code_dir is not None)
         )
@@ -150,9 +161,10 @@ def pack_script(
     request: pb.JobRequest,
     script: str | os.PathLike[str],
     code_dir: str | os.PathLike[str] | None,
+    environment: JobEnvironment,
     cleanup: contextlib.ExitStack,
 ) -> Upload:
-    upload, folder = Upload(cleanup), Path(code_dir or ".").resolve()
+    upload, folder = Upload(environment, cleanup), Path(code_dir or ".").resolve()
     upload.request.MergeFrom(request)
     upload.request.script.script = os.fspath(script)
     if not request.script.is_module:

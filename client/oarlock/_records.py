@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
+from oarlock_proto.settings import settings_of
 from oarlock_proto.v1 import training_pb2 as pb
 
 ENDED_STATES = ("succeeded", "failed", "cancelled")
@@ -70,6 +72,14 @@ class Failure:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class User:
+    name: str
+    read_only: bool
+    max_workers: int | None
+    added_at: datetime
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class JobStatus:
     """`state` is "queued", "starting", "running", "succeeded", "failed" or "cancelled", and `detail` says more."""
 
@@ -100,6 +110,15 @@ class JobStatus:
     """For each operator, how many of its nodes each kernel runs. The names are for people, and may change."""
     waiting: str = ""
     """The reason of the latest `Waiting`, until the job goes on."""
+    owner: str | None = None
+    """None for a job that was submitted with the server's own token."""
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """What it is, by the names of the arguments of `submit` or `submit_script`."""
+    env: list[str] = dataclasses.field(default_factory=list)
+    """The names of its variables."""
+    requirements: list[str] = dataclasses.field(default_factory=list)
+    running_seconds: float = 0.0
+    """How long it has held workers, over all its attempts."""
 
 
 Event = StateChange | Progress | EpochResult | Waiting
@@ -176,4 +195,18 @@ def job_status(job: pb.Job) -> JobStatus:
         files={file.name: file.size for file in job.files},
         kernels=kernels,
         waiting=job.waiting,
+        owner=job.owner or None,
+        settings=settings_of(job),
+        env=list(job.environment),
+        requirements=job.requirements.splitlines(),
+        running_seconds=job.running_seconds,
+    )
+
+
+def user(message: pb.User) -> User:
+    return User(
+        name=message.name,
+        read_only=message.read_only,
+        max_workers=message.max_workers or None,
+        added_at=message.added_at.ToDatetime(UTC),
     )

@@ -19,6 +19,8 @@ from oarlock_services.rpc.front_end import FrontEnd
 from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.settings import ServerSettings, StartupError
 from oarlock_services.store.database import JobStore
+from oarlock_services.store.users import Users
+from oarlock_workers.cluster import hiding
 from oarlock_workers.cluster import ray_cluster as clusters
 
 SERVICE_NAME = training_pb2.DESCRIPTOR.services_by_name["Training"].full_name
@@ -47,11 +49,11 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, cluster
     with contextlib.ExitStack() as stack:
         try:
             store = stack.enter_context(contextlib.closing(JobStore(state)))
-            token = token or access.stored_token(state)
+            tokens = access.Tokens(token or access.stored_token(state), Users(store))
         except OSError as error:
             raise StartupError(f"Cannot keep jobs in {state}: {error.strerror}.") from None
         calls = limits.streams + _CALLS_BESIDES_STREAMS
-        threads, interceptor = ThreadPoolExecutor(calls, "call"), access.TokenInterceptor(token)
+        threads, interceptor = ThreadPoolExecutor(calls, "call"), access.TokenInterceptor(tokens)
         server = grpc.server(threads, interceptors=[interceptor], options=_OPTIONS, maximum_concurrent_rpcs=calls)
         try:
             listen = settings.listen
@@ -60,14 +62,14 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, cluster
             raise StartupError(f"Cannot listen on {settings.listen}. Is another server using that port?") from None
         web_port = stack.enter_context(listener.bound(*dashboard)) if dashboard else None
 
-        cluster = stack.enter_context(contextlib.closing(_cluster(settings)))
-        dispatcher = Dispatcher(store, cluster, limits)
+        cluster = stack.enter_context(contextlib.closing(_cluster(settings, state, store.files.lent)))
+        dispatcher = Dispatcher(store, cluster, limits, tokens.users)
         # Jobs end before the streams do, so that those who are watching learn why.
         stack.callback(lambda: server.stop(grace=1).wait())
         # A local cluster's jobs are deleted with it, so they need no checkpoint.
         stack.callback(dispatcher.close, 0 if is_local else _SHUTDOWN_GRACE)
 
-        front_end = FrontEnd(store, dispatcher, cluster, limits)
+        front_end = FrontEnd(store, dispatcher, cluster, limits, tokens)
         training_pb2_grpc.add_TrainingServicer_to_server(front_end, server)
         checks = health.HealthServicer()
         checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
@@ -77,17 +79,24 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, cluster
         server.start()
         if dashboard and web_port:
             views, registry = Views(store, dispatcher, cluster.device), prometheus.registry(store, dispatcher)
-            app = routes.application(views, registry, token)
+            app = routes.application(views, registry, tokens)
             stack.enter_context(listener.serving(app, web_port, tls.for_http if tls else None))
             scheme = "https" if tls else "http"
             logging.info("The dashboard is at %s://%s:%s/", scheme, dashboard[0], web_port.getsockname()[1])
         yield f"{host}:{port}", cluster
 
 
-def _cluster(settings: ServerSettings) -> clusters.RayCluster:
+def _cluster(settings: ServerSettings, state: Path, lent: Path) -> clusters.RayCluster:
     try:
         if settings.ray_address:
             return clusters.join(settings.ray_address, settings.device, settings.max_workers)
-        return clusters.start_local(settings.workers, settings.device, keeps_standby=True)
+        wrapper: list[str] = []
+        # The jobs of `local()` are its one user's.
+        if settings.parent_socket is None:
+            try:
+                wrapper = hiding.wrapper([state, *map(Path, filter(None, [settings.tls_key]))], [lent])
+            except hiding.CannotHideError as error:
+                logging.warning("Jobs can read %s, since this host does not let it be hidden: %s", state, error)
+        return clusters.start_local(settings.workers, settings.device, keeps_standby=True, wrapper=wrapper)
     except clusters.ClusterError as error:
         raise StartupError(str(error)) from None

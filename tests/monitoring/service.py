@@ -9,8 +9,10 @@ from oarlock_jobs.spec.limits import Limits
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring import listener, prometheus, routes
 from oarlock_services.monitoring.views import Views
+from oarlock_services.rpc.access import Tokens
 from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.store.database import JobStore
+from oarlock_services.store.users import Users
 from oarlock_workers.cluster.ray_cluster import RayCluster
 from tests.support.ray_cluster import TOKEN
 
@@ -47,9 +49,10 @@ def record_step(store, job_id, step, loss=1.0, metric="loss"):
 def idle_service(folder):
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(contextlib.closing(open_store(folder)))
-        dispatcher = Dispatcher(store, EmptyCluster("cpu"), Limits())
+        dispatcher = Dispatcher(store, EmptyCluster("cpu"), Limits(), users := Users(store))
         stack.callback(dispatcher.close, 0)
-        app = routes.application(Views(store, dispatcher, "cpu"), prometheus.registry(store, dispatcher), TOKEN)
+        tokens = Tokens(TOKEN, users)
+        app = routes.application(Views(store, dispatcher, "cpu"), prometheus.registry(store, dispatcher), tokens)
         bound = stack.enter_context(listener.bound("127.0.0.1", 0))
         stack.enter_context(listener.serving(app, bound, None))
         port = bound.getsockname()[1]

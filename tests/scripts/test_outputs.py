@@ -110,11 +110,12 @@ class Rig:
         self._record = folder / "working.json"
         zipfile.ZipFile(folder / "code.zip", "w").close()
         place = WorkerLocation("node", socket.gethostname(), (0, 0), *[None] * 4, "no such mark", folder / "work")
-        self.outputs().begin({0: place})
+        self.outputs().begin({0: place}, 1)
         working_folder.create(folder / "work", folder / "code.zip")
+        self.outputs().restore(lambda: False)
 
     def outputs(self):
-        return ScriptOutputs(self._record, self.stored, lambda: self.room)
+        return ScriptOutputs(self._record, self.stored, lambda: self.room, "tensorboard-*/*")
 
     def write(self, name, text):
         (self.code / name).write_text(text)

@@ -8,12 +8,12 @@ from oarlock_services.scheduling.failure_policy import AttemptHistory, decide
 
 LOSS = Failed("It died.\nMore.", 1, "Its stack.", is_loss=True)
 MISTAKE = Failed("It raised.", 1)
-CUT_OFF = "The server stopped while the script was running. Submit it again."
+CUT_OFF = "The server stopped while the script was running. `oarlock resume` starts it again among its files."
 
 
 def after(outcome, is_script=False, losses=0, retries=2, **history):
     history = AttemptHistory(**{"has_started": True, "pause_reason": "Giving way."} | history)
-    return decide(outcome, history, is_script=is_script, losses=losses, retries=retries)
+    return decide(outcome, history, can_pause=not is_script, losses=losses, retries=retries)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.scheduling.attempt import Attempt
 from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.settings import StartupError
+from oarlock_services.store.users import Users
 from tests.monitoring.service import EmptyCluster, add_job, open_store
 
 
@@ -22,7 +23,7 @@ def store(tmp_path):
 
 def stores_a_new_checkpoint(store, job_id, position):
     attempt = Attempt(store, job_id, 1)
-    with attempt.receiving(position):
+    with attempt._receiving(position):
         pass
     return attempt.history.has_checkpointed
 
@@ -39,7 +40,7 @@ def test_storing_the_same_checkpoint_again_earns_no_more_retries(store):
 def test_a_job_can_end_whatever_was_done_to_its_folder(harm, store):
     job_id = add_job(store)
     harm(store.files.of(job_id).folder)
-    dispatcher = Dispatcher(store, EmptyCluster("cpu"), Limits())
+    dispatcher = Dispatcher(store, EmptyCluster("cpu"), Limits(), Users(store))
     try:
         dispatcher.cancel(job_id)
     finally:

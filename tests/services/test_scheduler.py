@@ -7,18 +7,18 @@ from oarlock_services.scheduling.scheduler import Claim, Scheduler
 
 
 class Queue(Scheduler):
-    def __init__(self, capacity):
+    def __init__(self, capacity, limits=None):
         super().__init__()
-        self.capacity = capacity
+        self.capacity, self.limits = capacity, limits or {}
         self._tickets = itertools.count()
 
-    def add(self, name, workers, priority=0, least=None, script=False):
-        sizes = {"workers": workers, "min_workers": least or workers}
+    def add(self, name, workers, priority=0, least=None, script=False, owner=""):
+        sizes = {"owner": owner, "workers": workers, "min_workers": least or workers}
         self.enqueue(Claim(job_id=name, priority=priority, ticket=next(self._tickets), can_pause=not script, **sizes))
         return self
 
     def step(self):
-        decisions = self.decide(self.capacity)
+        decisions = self.decide(self.capacity, self.limits)
         return decisions.start, list(decisions.pause)
 
     def reason(self, name):
@@ -74,11 +74,42 @@ def test_a_job_that_the_cluster_has_become_too_small_for_holds_nobody_up():
     assert queue.reason("large") == "Needs 4 workers, and the cluster now has 2."
 
 
+def test_users_take_turns_on_one_worker_whoever_queued_first():
+    queue, order = Queue(1), []
+    for name in ("a1", "a2", "a3", "b1", "b2", "c1"):
+        queue.add(name, 1, script=True, owner=name[0])
+    while started := queue.step()[0]:
+        order += started
+        queue.forget(order[-1])
+    assert order == ["a1", "b1", "c1", "a2", "b2", "a3"]
+
+
+def test_a_user_who_has_every_worker_gives_up_a_fair_share_but_not_to_a_lower_priority():
+    queue = Queue(4)
+    for number in range(6):
+        queue.add(f"a{number}", 1, owner="a")
+    assert len(settle(queue)) == 4
+    for number in range(6):
+        queue.add(f"b{number}", 1, owner="b").add(f"c{number}", 1, -1, owner="c")
+    assert {claim.job_id for claim in settle(queue)} == {"a0", "a1", "b0", "b1"}
+
+
+def test_a_limit_holds_up_only_its_owner_whose_urgent_job_still_goes_first():
+    queue = (
+        Queue(8, {"a": 3}).add("elastic", 4, least=1, owner="a").add("next", 1, owner="a").add("other", 5, owner="b")
+    )
+    assert queue.step() == ({"elastic": 3, "other": 5}, [])
+    assert queue.reason("next") == "a may hold 3 workers at a time."
+    queue.forget("other")
+    assert queue.add("urgent", 2, 1, owner="a").step() == ({}, ["elastic"])
+    assert {claim.job_id: claim.held for claim in settle(queue)} == {"urgent": 2, "elastic": 1}
+
+
 JOBS = st.tuples(st.integers(1, 4), st.integers(-1, 1), st.integers(1, 4), st.booleans())
 
 
-def add(queue, name, workers, priority, least, script):
-    queue.add(name, workers, priority, None if script else min(least, workers), script)
+def add(queue, name, workers, priority, least, script, owner=""):
+    queue.add(name, workers, priority, None if script else min(least, workers), script, owner)
 
 
 def settle(queue):
@@ -86,6 +117,8 @@ def settle(queue):
     for _ in range(30):
         queue.step()
         assert queue.busy_workers <= queue.capacity
+        for owner, limit in queue.limits.items():
+            assert sum(claim.held for claim in queue.claims.values() if claim.owner == owner) <= limit
         leaving = [claim for claim in queue.claims.values() if claim.is_leaving]
         assert all(claim.can_pause for claim in leaving)
         if not leaving:
@@ -94,12 +127,14 @@ def settle(queue):
     raise AssertionError("Jobs go on pausing.")
 
 
-@settings(max_examples=150)
-@given(st.lists(JOBS, max_size=12), st.randoms(use_true_random=False))
-def test_every_job_ends_and_the_cluster_is_never_overbooked(jobs, random):
-    queue = Queue(4)
-    for number, job in enumerate(jobs):
-        add(queue, str(number), *job)
+@settings(max_examples=300)
+@given(
+    st.lists(st.tuples(JOBS, st.sampled_from("abc")), max_size=12), st.integers(4, 7), st.randoms(use_true_random=False)
+)
+def test_every_job_ends_and_neither_the_cluster_nor_a_limit_is_overbooked(jobs, capacity, random):
+    queue = Queue(capacity, {"a": 4})
+    for number, (job, owner) in enumerate(jobs):
+        add(queue, str(number), *job, owner)
         settle(queue)
     while running := settle(queue):
         assert all(claim.min_workers <= claim.held <= claim.workers for claim in running)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,6 +10,7 @@ from oarlock import _text
 from oarlock._cli import json_form
 from oarlock._cli.conventions import CommandError, Exit, address_option, connected, json_option, overwrite_option
 from oarlock._cli.inspection import follow_to_the_end
+from oarlock._cli.scripts import see_through
 from oarlock._client import Client
 from oarlock._job import Job
 from oarlock._records import ENDED_STATES
@@ -28,7 +30,7 @@ def _found(client: Client, ids: Sequence[str]) -> list[Job]:
 def cancel(jobs: Sequence[str], as_json: bool, address: str | None) -> None:
     """Stop jobs, and free their workers.
 
-    A model job keeps its last checkpoint, to be resumed or downloaded. A job that has ended stays as it is.
+    A job keeps its last checkpoint or its files, to be resumed or downloaded. A job that has ended stays as it is.
 
     \b
     oarlock cancel 3f2a 9c41
@@ -47,30 +49,52 @@ def cancel(jobs: Sequence[str], as_json: bool, address: str | None) -> None:
             click.echo(f"Cancelled job {job.id}." if is_news else f"Job {job.id} had already ended: {state}.")
 
 
-@click.command()
+class _NotingDashes(click.Command):
+    """A bare `--` asks for no arguments, and click would drop it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        before_dashes = args[: args.index("--")] if "--" in args else []
+        rest = super().parse_args(ctx, args)
+        ctx.meta["has_dashes"] = ctx.params.get("job") in before_dashes
+        return rest
+
+
+@click.command(cls=_NotingDashes)
 @click.argument("job")
-@click.option("--epochs", type=click.IntRange(1), metavar="N", help="In all, those already trained included.")
+@click.argument("arguments", metavar="[-- ARGUMENTS...]", nargs=-1)
+@click.option("--epochs", type=click.IntRange(1), metavar="N", help="A model job's, with those already trained.")
+@click.option("--restartable/--no-restartable", default=None, help="For a script, as in submit.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Up to the job's shards.")
 @click.option("--min-workers", type=click.IntRange(1), metavar="N", help="The fewest that it may run on.")
 @click.option("--priority", type=int, metavar="N", help="Higher starts first.")
 @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait for it.")
 @click.option("--json", "as_json", is_flag=True, help="Print the job as JSON, and do not wait for it.")
 @address_option
-def resume(job: str, detach: bool, as_json: bool, address: str | None, **changes: int | None) -> None:
-    """Go on from the last checkpoint of a model job that has ended, and watch it.
+def resume(
+    job: str, arguments: Sequence[str], detach: bool, as_json: bool, address: str | None, **changes: Any
+) -> None:
+    """Go on with a job that has ended, and watch it.
 
-    What is not given stays as it was.
+    A model job goes on from its last checkpoint. A script starts again among its stored files, and what follows `--`
+    replaces all its arguments. What is not given stays as it was.
 
     \b
     oarlock resume 3f2a
     oarlock resume 3f2a --epochs 20 --workers 2 --detach
+    oarlock resume 9c41 -- --load-epoch 12 --num-epochs 20
     """
+    if not (has_dashes := click.get_current_context().meta["has_dashes"]) and arguments:
+        raise click.UsageError("resume takes one job. A script's new arguments go after `--`.")
     with connected(address) as client:
-        resumed = client.job(job).resume(**changes)
+        resumed = client.job(job)
+        earlier_log = resumed._end_of_log() if not (as_json or detach) and resumed._fetch().kind == "script" else None
+        resumed.resume(arguments=arguments if has_dashes else None, **changes)
         if as_json:
             json_form.echo(json_form.status(resumed.status()))
         elif detach:
             click.echo(resumed.id)
+        elif earlier_log is not None:
+            see_through(resumed, earlier_log)
         else:
             follow_to_the_end(resumed)
 
@@ -82,7 +106,7 @@ def resume(job: str, detach: bool, as_json: bool, address: str | None, **changes
 @json_option
 @address_option
 def download(job: str, folder: Path | None, overwrite: bool, as_json: bool, address: str | None) -> None:
-    """Save a job's model, its last checkpoint, or what its script wrote.
+    """Save a job's model, its last checkpoint, or what its script wrote. It need not have ended.
 
     FOLDER is the job's id unless you give one. The files' paths are printed.
 
@@ -95,9 +119,10 @@ def download(job: str, folder: Path | None, overwrite: bool, as_json: bool, addr
         if not status.files:
             when = f"Its state is {status.state}." if status.state in ENDED_STATES else f"It is still {status.state}."
             raise CommandError(f"Job {status.id} has no files. {when}", Exit.REFUSED)
-        paths = found._save(found._fetch(), folder or Path(status.id), overwrite)
+        paths = found._save(found._fetch(with_files=True), folder or Path(status.id), overwrite)
     if status.kind == "model" and all(found._is_for_tensorboard(name) for name in status.files):
-        click.echo(f"Job {status.id} left no model and no checkpoint, only its curves for TensorBoard.", err=True)
+        has = "left" if status.ended_at else "has"
+        click.echo(f"Job {status.id} {has} no model and no checkpoint, only its curves for TensorBoard.", err=True)
     elif status.state != "succeeded":
         click.echo(f"The state of job {status.id} is {status.state}, so these are not its final files.", err=True)
     if as_json:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange, Waiting
+from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange, User, Waiting
 
 if TYPE_CHECKING:
     from oarlock_jobs.porting.findings import Obstacle
@@ -27,6 +27,9 @@ def summary(job: JobStatus) -> Json:
         "id": job.id,
         "name": job.name,
         "kind": job.kind,
+        "owner": job.owner,
+        "settings": _plain(job.settings),
+        "env": job.env,
         "state": job.state,
         "detail": job.detail,
         "waiting": job.waiting,
@@ -40,6 +43,7 @@ def summary(job: JobStatus) -> Json:
         "submitted_at": _time(job.submitted_at),
         "started_at": job.started_at and _time(job.started_at),
         "ended_at": job.ended_at and _time(job.ended_at),
+        "running_seconds": job.running_seconds,
         "progress": job.progress and _progress(job.progress),
         "last_epoch": job.last_epoch and _epoch(job.last_epoch),
         "failure": job.failure and {"message": job.failure.message, "worker": job.failure.worker},
@@ -48,6 +52,7 @@ def summary(job: JobStatus) -> Json:
 
 def status(job: JobStatus) -> Json:
     whole: Json = summary(job) | {"files": [{"name": name, "bytes": size} for name, size in job.files.items()]}
+    whole["requirements"] = job.requirements
     if job.failure:
         whole["failure"]["traceback"] = job.failure.traceback
     return whole
@@ -64,6 +69,15 @@ def event(at: datetime, event: Event) -> Json:
         case Waiting():
             kind, fields = "waiting", {"reason": event.reason}
     return {"type": kind, "time": _time(at), **fields}
+
+
+def user(found: User) -> Json:
+    return {
+        "name": found.name,
+        "read_only": found.read_only,
+        "max_workers": found.max_workers,
+        "added_at": _time(found.added_at),
+    }
 
 
 def log_line(line: LogLine) -> Json:
@@ -117,3 +131,11 @@ def _number(value: float) -> float | None:
 
 def _numbers(values: Mapping[str, float]) -> Json:
     return {name: _number(value) for name, value in values.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_plain, value)]
+    return _number(value) if isinstance(value, float) else value

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -21,6 +21,7 @@ from oarlock._cli.conventions import (
 )
 from oarlock._errors import JobFailed
 from oarlock._job import Job
+from oarlock_proto.v1 import training_pb2 as pb
 
 
 def _script_command(function: Callable[..., None]) -> click.Command:
@@ -69,7 +70,29 @@ def run(**settings: Any) -> None:
     become([sys.executable, "-P", "-m", "oarlock_workers.scripts.launcher", json.dumps(settings)], os.environ)
 
 
+def _variables(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    variables = {}
+    for name, has_value, value in (each.partition("=") for each in given):
+        if not has_value and name not in os.environ:
+            raise click.BadParameter(f"{name[:80]} is not set here. Set it, or give NAME=VALUE.")
+        variables[name] = value if has_value else os.environ[name]
+    return variables
+
+
 @_script_command
+@click.option(
+    "--restartable",
+    is_flag=True,
+    help="Give way, and outlive a lost worker or server, by starting again among the script's stored files.",
+)
+@click.option(
+    "--env",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    callback=_variables,
+    help="A variable for the job, by default with the value that it has here. May be repeated.",
+)
+@click.option("--requirements", metavar="FILE", help="A pip requirements file, to install for the job.")
 @click.option("--name", default="", help="A name for people.")
 @click.option("--priority", type=int, default=0, help="Higher starts first.")
 @click.option(
@@ -110,19 +133,20 @@ def submit(
         elif detach:
             click.echo(job.id)
         else:
-            with job._detaching():
-                _see_through(job, output, overwrite)
+            click.echo(f"Submitted job {job.id}. It goes on if you leave.", err=True)
+            see_through(job, 0, output, overwrite)
 
 
-def _see_through(job: Job, output: str | None, overwrite: bool) -> None:
+def see_through(job: Job, earlier_log: int, output: str | None = None, overwrite: bool = False) -> None:
+    """Show a script's output, from after that chunk of its log, until it ends."""
     from oarlock._display import QueuePoller
 
-    click.echo(f"Submitted job {job.id}. It goes on if you leave.", err=True)
-    with QueuePoller(job._status_now, lambda line: click.echo(line, err=True)):
-        for line in job.logs(follow=True):
+    poller = QueuePoller(job._status_now, lambda line: click.echo(line, err=True), has_events=False)
+    with job._detaching(), poller:
+        for line in job._lines(pb.StreamLogsRequest(job_id=job.id, after=earlier_log, follow=True)):
             print_log_line(line)
     if output:
-        with contextlib.suppress(JobFailed):
+        with job._detaching(), contextlib.suppress(JobFailed):
             count = len(job.download(output, overwrite=overwrite))
             click.echo(f"Saved {count} file{'s' * (count != 1)} in {output}", err=True)
     try:

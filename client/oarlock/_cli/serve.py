@@ -1,7 +1,7 @@
 """`oarlock serve`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,13 @@ def _limit(flag: str, field: str, default: float, unit: str, help: str, least: i
 )
 @click.option("--tls-key", type=click.Path(exists=True, dir_okay=False), help="Its private key.")
 @click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback, although nothing is encrypted.")
+@click.option(
+    "--pass-env",
+    metavar="NAME",
+    multiple=True,
+    help="Let jobs have this variable of the server's. May be repeated, and may have * in it.",
+)
+@_limit("--grace", "grace_seconds", 30.0, "SECONDS", "From SIGTERM to SIGKILL, for a script that gives way.")
 @_limit("--step-deadline", "step_seconds", 600.0, "SECONDS", "A step that takes longer counts as a lost worker.")
 @_limit("--checkpoint-interval", "checkpoint_seconds", 300.0, "SECONDS", "Between a model job's checkpoints.")
 @_limit("--max-retries", "retries", 3, "N", "After lost workers, with no new checkpoint between them.", least=0)
@@ -64,7 +71,7 @@ def _limit(flag: str, field: str, default: float, unit: str, help: str, least: i
 @_limit("--max-nesting", "graph_nesting", 16, "N", "Of control flow in a model job's graph.", least=0)
 @_limit("--max-queue", "queued_jobs", 10_000, "N", "Jobs that wait.")
 @_limit("--max-streams", "streams", 512, "N", "Of events, logs and downloads, open at once.")
-def serve(state: Path, **settings: Any) -> None:
+def serve(state: Path, pass_env: Sequence[str], **settings: Any) -> None:
     """Run the service until it is stopped.
 
     Clients need its token: OARLOCK_TOKEN if that is set, or else the one in the state folder's file 'token'.
@@ -73,6 +80,8 @@ def serve(state: Path, **settings: Any) -> None:
     oarlock serve --workers 4 --state /var/lib/oarlock
     oarlock serve --ray 10.0.0.5:6379
     """
+    from oarlock._environment import standing_servers
+
     if settings["workers"] and settings["ray_address"]:
         raise click.UsageError("--workers starts a Ray of its own, so it cannot be combined with --ray.")
     if settings["max_workers"] and not settings["ray_address"]:
@@ -81,4 +90,4 @@ def serve(state: Path, **settings: Any) -> None:
     with without_traceback():
         token = pipe_holding(os.environ.get("OARLOCK_TOKEN", "").strip())
     command = server_command(state=str(state), token_descriptor=token, limits=limits, **settings)
-    become(command, server_environment())
+    become(command, standing_servers(server_environment(), pass_env))

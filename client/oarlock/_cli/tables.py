@@ -1,18 +1,20 @@
-"""Jobs, laid out for people."""
+"""Jobs and users, laid out for people."""
 
 import os
+import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import click
 from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
 from oarlock import _text
-from oarlock._records import ENDED_STATES, JobStatus
+from oarlock._records import ENDED_STATES, JobStatus, User
 
 _COLOURS = {"queued": "yellow", "starting": "cyan", "running": "cyan", "succeeded": "green", "failed": "red"}
 _HEADINGS = ("ID", "NAME", "STATE", "WORKERS", "AGE", "EPOCH", "DETAIL")
@@ -23,6 +25,9 @@ _MOST_FILES = 10
 def print_jobs(jobs: Sequence[JobStatus]) -> None:
     """A line for each. Only a terminal has its names and details cut to fit."""
     rows = [list(_HEADINGS), *([_text.safe_line(cell) or "-" for cell in _row(job)] for job in jobs)]
+    if any(job.owner for job in jobs):
+        for row, owner in zip(rows, ["OWNER", *(job.owner or "-" for job in jobs)]):
+            row.insert(3, _text.safe_line(owner))
     widths = [max(map(cell_len, column)) for column in zip(*rows)]
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - widths[0] - sum(widths[2:-1]) - 2 * len(widths[1:])
@@ -32,6 +37,16 @@ def print_jobs(jobs: Sequence[JobStatus]) -> None:
         cells = [_fitted(cell, width) for cell, width in zip(row, widths)]
         cells[2] = _coloured(cells[2], row[2])
         click.echo("  ".join(cells).rstrip())
+
+
+def print_users(users: Sequence[User]) -> None:
+    rows = [["NAME", "ACCESS", "MAX WORKERS", "ADDED"]]
+    for user in users:
+        access, added = "read-only" if user.read_only else "member", f"{user.added_at.astimezone():%Y-%m-%d}"
+        rows.append([_text.safe_line(user.name), access, str(user.max_workers or "-"), added])
+    widths = [max(map(cell_len, column)) for column in zip(*rows)]
+    for row in rows:
+        click.echo("  ".join(map(_fitted, row, widths)).rstrip())
 
 
 def print_status(job: JobStatus) -> None:
@@ -70,6 +85,10 @@ def _facts(job: JobStatus) -> list[tuple[str, str]]:
     facts = [
         ("Job", f"{job.id} ({job.kind})"),
         ("Name", job.name),
+        ("Owner", job.owner or ""),
+        *_what_it_is(job.settings),
+        ("Variables", " ".join(job.env)),
+        ("Requires", ", ".join(job.requirements[:_MOST_FILES]) + ", ..." * (len(job.requirements) > _MOST_FILES)),
         ("State", job.state),
         ("Runs on" if job.state == "running" else "Detail", "" if job.failure else job.detail),
         ("Waiting", job.waiting),
@@ -79,6 +98,7 @@ def _facts(job: JobStatus) -> list[tuple[str, str]]:
         ("Submitted", _clock(job.submitted_at)),
         ("Started", _clock(job.started_at)),
         ("Ended", _clock(job.ended_at)),
+        ("Ran for", _text.duration(job.running_seconds) if job.started_at else ""),
         ("Restarts", str(job.restarts or "")),
     ]
     if progress := job.progress:
@@ -92,6 +112,29 @@ def _facts(job: JobStatus) -> list[tuple[str, str]]:
     if len(files) > _MOST_FILES:
         files[_MOST_FILES - 1 :] = [f"and {len(files) - _MOST_FILES + 1} more"]
     return facts + [("" if at else "Files", file) for at, file in enumerate(files)]
+
+
+def _what_it_is(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+    def part(name: str) -> str:
+        options = (f"{key}={value}" for key, value in settings[f"{name}_params"].items() if value is not None)
+        return "  ".join([settings[name] or "", *options])
+
+    if "script" in settings:
+        return [
+            ("Script", shlex.join([*["-m"] * settings["is_module"], settings["script"], *settings["arguments"]])),
+            ("Replicas", str(settings["replicas"]) * (settings["replicas"] > 1)),
+            ("Restartable", "yes" * settings["restartable"]),
+        ]
+    if not settings:
+        return []
+    return [
+        ("Optimizer", part("optimizer")),
+        ("Schedule", part("lr_scheduler")),
+        ("Batch size", str(settings["batch_size"])),
+        ("Epochs", str(settings["epochs"])),
+        ("Seed", str(settings["seed"])),
+        ("Precision", settings["dtype"] * (settings["dtype"] != "float32")),
+    ]
 
 
 def _clock(at: datetime | None) -> str:

@@ -9,7 +9,11 @@ class Limits:
     """For one step, and for loading the job."""
     start_seconds: float = 600
     """For placing the workers, and for each piece of a file on its way to or from them."""
+    install_seconds: float = 1800
+    """For a job's requirements, on each node."""
     checkpoint_seconds: float = 300
+    grace_seconds: float = 30
+    """From SIGTERM to SIGKILL, for a script that gives way."""
     retries: int = 3
     """After losses with no checkpoint between them."""
     log_bytes: int = 32 * 2**20

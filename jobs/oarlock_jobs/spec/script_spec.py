@@ -17,10 +17,15 @@ class ScriptSpec:
     shards: int
     replicas: int
     stop_at_nan: bool = False
+    is_restartable: bool = False
+    attempt: int = 0
+    """From 1 in a job."""
 
     def __post_init__(self) -> None:
         if not self.script:
             raise ValueError("The job names no script.")
+        if any("\0" in word for word in (self.script, *self.arguments)):
+            raise ValueError("A script's name and arguments cannot have a NUL in them.")
         if not all(1 <= count <= MOST_WORKERS for count in (self.workers, self.shards, self.replicas)):
             raise ValueError(f"workers, shards and replicas must each be from 1 to {MOST_WORKERS}.")
         if self.replicas > 1 and self.workers != self.replicas:

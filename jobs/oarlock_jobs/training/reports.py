@@ -62,6 +62,8 @@ class Failed:
     traceback: str = ""
     is_loss: bool = False
     """A worker, the kvstore or a node was lost or stalled, so another try may well succeed."""
+    is_out_of_memory: bool = False
+    """It was killed in the way that a full host kills, which the job itself may bring about again."""
 
 
 @dataclasses.dataclass(frozen=True)

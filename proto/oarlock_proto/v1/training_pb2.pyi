@@ -41,7 +41,14 @@ class FileChunk(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class JobRequest(_message.Message):
-    __slots__ = ("name", "priority", "workers", "shards", "files", "python_version", "model", "script", "request_id", "min_workers", "stop_at_nan")
+    __slots__ = ("name", "priority", "workers", "shards", "files", "python_version", "model", "script", "request_id", "min_workers", "stop_at_nan", "environment", "requirements")
+    class EnvironmentEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +60,8 @@ class JobRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     MIN_WORKERS_FIELD_NUMBER: _ClassVar[int]
     STOP_AT_NAN_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    REQUIREMENTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     priority: int
     workers: int
@@ -64,19 +73,23 @@ class JobRequest(_message.Message):
     request_id: str
     min_workers: int
     stop_at_nan: bool
-    def __init__(self, name: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., python_version: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ..., request_id: _Optional[str] = ..., min_workers: _Optional[int] = ..., stop_at_nan: bool = ...) -> None: ...
+    environment: _containers.ScalarMap[str, str]
+    requirements: str
+    def __init__(self, name: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., python_version: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ..., request_id: _Optional[str] = ..., min_workers: _Optional[int] = ..., stop_at_nan: bool = ..., environment: _Optional[_Mapping[str, str]] = ..., requirements: _Optional[str] = ...) -> None: ...
 
 class ScriptJob(_message.Message):
-    __slots__ = ("script", "is_module", "arguments", "replicas")
+    __slots__ = ("script", "is_module", "arguments", "replicas", "restartable")
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     IS_MODULE_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
     script: str
     is_module: bool
     arguments: _containers.RepeatedScalarFieldContainer[str]
     replicas: int
-    def __init__(self, script: _Optional[str] = ..., is_module: bool = ..., arguments: _Optional[_Iterable[str]] = ..., replicas: _Optional[int] = ...) -> None: ...
+    restartable: bool
+    def __init__(self, script: _Optional[str] = ..., is_module: bool = ..., arguments: _Optional[_Iterable[str]] = ..., replicas: _Optional[int] = ..., restartable: bool = ...) -> None: ...
 
 class ModelJob(_message.Message):
     __slots__ = ("train", "validation", "batch_size", "epochs", "seed", "shuffle", "optimizer", "initializer", "metrics", "dtype", "kvstore", "deterministic", "checkpoint_every", "profile_steps")
@@ -191,7 +204,7 @@ class OptionList(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind", "min_workers", "running_workers", "checkpoint_step", "restarts", "waiting")
+    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind", "min_workers", "running_workers", "checkpoint_step", "restarts", "waiting", "owner", "model", "script", "environment", "requirements", "running_seconds", "updated_at", "attempts")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -213,6 +226,14 @@ class Job(_message.Message):
     CHECKPOINT_STEP_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    REQUIREMENTS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_AT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     state: JobState
@@ -234,7 +255,15 @@ class Job(_message.Message):
     checkpoint_step: int
     restarts: int
     waiting: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ..., min_workers: _Optional[int] = ..., running_workers: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., restarts: _Optional[int] = ..., waiting: _Optional[str] = ...) -> None: ...
+    owner: str
+    model: ModelJob
+    script: ScriptJob
+    environment: _containers.RepeatedScalarFieldContainer[str]
+    requirements: str
+    running_seconds: float
+    updated_at: _timestamp_pb2.Timestamp
+    attempts: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ..., min_workers: _Optional[int] = ..., running_workers: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., restarts: _Optional[int] = ..., waiting: _Optional[str] = ..., owner: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ..., environment: _Optional[_Iterable[str]] = ..., requirements: _Optional[str] = ..., running_seconds: _Optional[float] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., attempts: _Optional[int] = ...) -> None: ...
 
 class KernelUses(_message.Message):
     __slots__ = ("uses",)
@@ -369,10 +398,12 @@ class LogChunk(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., worker: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
 
 class GetJobRequest(_message.Message):
-    __slots__ = ("job_id",)
+    __slots__ = ("job_id", "with_files")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    WITH_FILES_FIELD_NUMBER: _ClassVar[int]
     job_id: str
-    def __init__(self, job_id: _Optional[str] = ...) -> None: ...
+    with_files: bool
+    def __init__(self, job_id: _Optional[str] = ..., with_files: bool = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
     __slots__ = ("page_size", "page_token")
@@ -397,18 +428,28 @@ class CancelJobRequest(_message.Message):
     def __init__(self, job_id: _Optional[str] = ...) -> None: ...
 
 class ResumeJobRequest(_message.Message):
-    __slots__ = ("job_id", "epochs", "workers", "min_workers", "priority")
+    __slots__ = ("job_id", "epochs", "workers", "min_workers", "priority", "arguments", "restartable")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     MIN_WORKERS_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     epochs: int
     workers: int
     min_workers: int
     priority: int
-    def __init__(self, job_id: _Optional[str] = ..., epochs: _Optional[int] = ..., workers: _Optional[int] = ..., min_workers: _Optional[int] = ..., priority: _Optional[int] = ...) -> None: ...
+    arguments: Arguments
+    restartable: bool
+    def __init__(self, job_id: _Optional[str] = ..., epochs: _Optional[int] = ..., workers: _Optional[int] = ..., min_workers: _Optional[int] = ..., priority: _Optional[int] = ..., arguments: _Optional[_Union[Arguments, _Mapping]] = ..., restartable: bool = ...) -> None: ...
+
+class Arguments(_message.Message):
+    __slots__ = ("words",)
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, words: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DeleteJobRequest(_message.Message):
     __slots__ = ("job_id",)
@@ -453,13 +494,53 @@ class GetClusterRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Cluster(_message.Message):
-    __slots__ = ("device", "workers", "free_workers", "max_workers")
+    __slots__ = ("device", "workers", "free_workers", "max_workers", "caller", "hides_state")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     FREE_WORKERS_FIELD_NUMBER: _ClassVar[int]
     MAX_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    HIDES_STATE_FIELD_NUMBER: _ClassVar[int]
     device: str
     workers: int
     free_workers: int
     max_workers: int
-    def __init__(self, device: _Optional[str] = ..., workers: _Optional[int] = ..., free_workers: _Optional[int] = ..., max_workers: _Optional[int] = ...) -> None: ...
+    caller: User
+    hides_state: bool
+    def __init__(self, device: _Optional[str] = ..., workers: _Optional[int] = ..., free_workers: _Optional[int] = ..., max_workers: _Optional[int] = ..., caller: _Optional[_Union[User, _Mapping]] = ..., hides_state: bool = ...) -> None: ...
+
+class User(_message.Message):
+    __slots__ = ("name", "read_only", "max_workers", "added_at")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    MAX_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    ADDED_AT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    read_only: bool
+    max_workers: int
+    added_at: _timestamp_pb2.Timestamp
+    def __init__(self, name: _Optional[str] = ..., read_only: bool = ..., max_workers: _Optional[int] = ..., added_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class AddUserResponse(_message.Message):
+    __slots__ = ("user", "token")
+    USER_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    user: User
+    token: str
+    def __init__(self, user: _Optional[_Union[User, _Mapping]] = ..., token: _Optional[str] = ...) -> None: ...
+
+class ListUsersRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListUsersResponse(_message.Message):
+    __slots__ = ("users",)
+    USERS_FIELD_NUMBER: _ClassVar[int]
+    users: _containers.RepeatedCompositeFieldContainer[User]
+    def __init__(self, users: _Optional[_Iterable[_Union[User, _Mapping]]] = ...) -> None: ...
+
+class RemoveUserRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...

@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class TrainingStub(object):
     """Every call needs the metadata "authorization: Bearer TOKEN", and gives UNAUTHENTICATED without it.
-    A call that names a job gives NOT_FOUND if there is no such job.
+    A call that names a job gives NOT_FOUND if there is no such job. PERMISSION_DENIED: the token is read-only, or the job
+    is another user's. Any token may read any job.
     """
 
     def __init__(self, channel):
@@ -86,11 +87,32 @@ class TrainingStub(object):
                 request_serializer=oarlock__proto_dot_v1_dot_training__pb2.GetClusterRequest.SerializeToString,
                 response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.Cluster.FromString,
                 _registered_method=True)
+        self.AddUser = channel.unary_unary(
+                '/oarlock.v1.Training/AddUser',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.User.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.AddUserResponse.FromString,
+                _registered_method=True)
+        self.UpdateUser = channel.unary_unary(
+                '/oarlock.v1.Training/UpdateUser',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.User.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.User.FromString,
+                _registered_method=True)
+        self.ListUsers = channel.unary_unary(
+                '/oarlock.v1.Training/ListUsers',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.ListUsersRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.ListUsersResponse.FromString,
+                _registered_method=True)
+        self.RemoveUser = channel.unary_unary(
+                '/oarlock.v1.Training/RemoveUser',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.RemoveUserRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.User.FromString,
+                _registered_method=True)
 
 
 class TrainingServicer(object):
     """Every call needs the metadata "authorization: Bearer TOKEN", and gives UNAUTHENTICATED without it.
-    A call that names a job gives NOT_FOUND if there is no such job.
+    A call that names a job gives NOT_FOUND if there is no such job. PERMISSION_DENIED: the token is read-only, or the job
+    is another user's. Any token may read any job.
     """
 
     def SubmitJob(self, request_iterator, context):
@@ -123,8 +145,8 @@ class TrainingServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ResumeJob(self, request, context):
-        """Queues a model job that has ended, to go on from its last checkpoint. The errors are those of SubmitJob, and
-        FAILED_PRECONDITION if it has not ended, is a script, or has nothing left to train.
+        """Queues a job that has ended: a model job goes on from its last checkpoint, and a script starts again among its stored
+        files. The errors are those of SubmitJob, and FAILED_PRECONDITION if it has not ended, or has nothing left to train.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,6 +181,33 @@ class TrainingServicer(object):
 
     def GetCluster(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddUser(self, request, context):
+        """These need the server's own token. INVALID_ARGUMENT: the name is wrong, taken or unknown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateUser(self, request, context):
+        """Sets all of its fields. The token stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListUsers(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveUser(self, request, context):
+        """The token stops working at once. The user's jobs stay as they are.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -216,6 +265,26 @@ def add_TrainingServicer_to_server(servicer, server):
                     request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.GetClusterRequest.FromString,
                     response_serializer=oarlock__proto_dot_v1_dot_training__pb2.Cluster.SerializeToString,
             ),
+            'AddUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddUser,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.User.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.AddUserResponse.SerializeToString,
+            ),
+            'UpdateUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateUser,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.User.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.User.SerializeToString,
+            ),
+            'ListUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUsers,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.ListUsersRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.ListUsersResponse.SerializeToString,
+            ),
+            'RemoveUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveUser,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.RemoveUserRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.User.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'oarlock.v1.Training', rpc_method_handlers)
@@ -226,7 +295,8 @@ def add_TrainingServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Training(object):
     """Every call needs the metadata "authorization: Bearer TOKEN", and gives UNAUTHENTICATED without it.
-    A call that names a job gives NOT_FOUND if there is no such job.
+    A call that names a job gives NOT_FOUND if there is no such job. PERMISSION_DENIED: the token is read-only, or the job
+    is another user's. Any token may read any job.
     """
 
     @staticmethod
@@ -489,6 +559,114 @@ class Training(object):
             '/oarlock.v1.Training/GetCluster',
             oarlock__proto_dot_v1_dot_training__pb2.GetClusterRequest.SerializeToString,
             oarlock__proto_dot_v1_dot_training__pb2.Cluster.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/AddUser',
+            oarlock__proto_dot_v1_dot_training__pb2.User.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.AddUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/UpdateUser',
+            oarlock__proto_dot_v1_dot_training__pb2.User.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.User.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/ListUsers',
+            oarlock__proto_dot_v1_dot_training__pb2.ListUsersRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.ListUsersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/RemoveUser',
+            oarlock__proto_dot_v1_dot_training__pb2.RemoveUserRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.User.FromString,
             options,
             channel_credentials,
             insecure,

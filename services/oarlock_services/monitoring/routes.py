@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from oarlock_services.monitoring.views import Views
-from oarlock_services.rpc.access import is_authorized
+from oarlock_services.rpc.access import Tokens
 from oarlock_services.store.database import UnknownJobError
 
 ANSWER_SECONDS = 10.0
@@ -30,10 +30,10 @@ _HEADERS = {
 }
 
 
-def application(views: Views, registry: CollectorRegistry, token: str) -> web.Application:
+def application(views: Views, registry: CollectorRegistry, tokens: Tokens) -> web.Application:
     def guarded(answer: Callable[[web.Request], web.Response]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
-            if not is_authorized(request.headers.get("Authorization", ""), token):
+            if tokens.caller(request.headers.get("Authorization", "")) is None:
                 raise web.HTTPUnauthorized(
                     text="The token is missing or wrong.", headers={"WWW-Authenticate": "Bearer"}
                 )

@@ -1,4 +1,4 @@
-"""Who may call the server."""
+"""Who may call the server, and what each caller may change."""
 
 import hmac
 import ipaddress
@@ -9,11 +9,13 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import grpc
 
+from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.settings import StartupError
+from oarlock_services.store.users import Users, token_hash
 
 _OPEN_TO_ALL = "/grpc.health.v1.Health/Check"
 _MOST_OPEN_CALLS = 16
@@ -69,23 +71,54 @@ def check_listen_address(listen: str, may_leave_host: bool, flag: str = "--liste
     return host
 
 
-def is_authorized(header: str, token: str) -> bool:
-    return hmac.compare_digest(header.encode(errors="surrogateescape"), f"Bearer {token}".encode())
+class NotAllowedError(Exception):
+    pass
+
+
+class Tokens:
+    def __init__(self, own: str, users: Users) -> None:
+        self._own = token_hash(own)
+        self.users = users
+
+    def caller(self, header: str) -> pb.User | None:
+        """By an Authorization header. The server's own token gives a user with no name."""
+        if not header.startswith("Bearer "):
+            return None
+        token = header.removeprefix("Bearer ")
+        return pb.User() if hmac.compare_digest(token_hash(token), self._own) else self.users.with_token(token)
+
+
+def require_writer(caller: pb.User) -> None:
+    if caller.read_only:
+        raise NotAllowedError(f"The token of {caller.name} is read-only.")
+
+
+def require_owner(caller: pb.User, owner: str, what: str) -> None:
+    """`what` is such as "Job 3f2a91c0d6e4"."""
+    require_writer(caller)
+    if caller.name and caller.name.casefold() != owner.casefold():
+        whose = f"belongs to {owner}" if owner else "was submitted with the server's own token"
+        raise NotAllowedError(f"{what} {whose}, so {caller.name} cannot change it.")
+
+
+def require_server_token(caller: pb.User) -> None:
+    if caller.name:
+        raise NotAllowedError(f"Users are managed with the server's own token, and this one is {caller.name}'s.")
 
 
 class TokenInterceptor(grpc.ServerInterceptor):
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
         self._open_calls = threading.Semaphore(_MOST_OPEN_CALLS)
 
     def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
         given = dict(handler_call_details.invocation_metadata).get("authorization", "")
-        if is_authorized(given, self._token):
+        if self._tokens.caller(given) is not None:
             return continuation(handler_call_details)
         if handler_call_details.method == _OPEN_TO_ALL:
             return self._rationed(continuation(handler_call_details))
         # The streaming form serves every kind of call, and reads none of the request.
-        return grpc.stream_stream_rpc_method_handler(_refuse)
+        return grpc.stream_stream_rpc_method_handler(refuse)
 
     def _rationed(self, handler: Any) -> Any:
         """A call holds a thread until its request arrives, and those without the token must not hold them all."""
@@ -106,5 +139,5 @@ class TokenInterceptor(grpc.ServerInterceptor):
         return grpc.stream_unary_rpc_method_handler(answer, handler.request_deserializer, handler.response_serializer)
 
 
-def _refuse(requests: Any, context: grpc.ServicerContext) -> Any:
+def refuse(requests: Any, context: grpc.ServicerContext) -> NoReturn:
     context.abort(grpc.StatusCode.UNAUTHENTICATED, "The token is missing or wrong.")

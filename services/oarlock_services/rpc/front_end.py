@@ -1,7 +1,6 @@
 """The calls of `training.proto`."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -12,10 +11,11 @@ from oarlock_jobs.spec.admission import OverLimitError
 from oarlock_jobs.spec.limits import Limits
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_proto.v1.training_pb2_grpc import TrainingServicer
-from oarlock_services.rpc import uploads
+from oarlock_services.rpc import access, uploads
 from oarlock_services.rpc.intake import ImpossibleJobError, Intake
 from oarlock_services.scheduling.dispatcher import Dispatcher, WrongStateError
-from oarlock_services.store.database import DISK_ERRORS, ENDED, JobStore, UnknownJobError
+from oarlock_services.store.database import DISK_ERRORS, JobStore, UnknownJobError
+from oarlock_services.store.records import ENDED
 from oarlock_workers.cluster.ray_cluster import RayCluster
 
 Context = grpc.ServicerContext
@@ -37,6 +37,8 @@ def _as_status(context: Context) -> Iterator[None]:
         yield
     except UnknownJobError as error:
         abort(grpc.StatusCode.NOT_FOUND, error)
+    except access.NotAllowedError as error:
+        abort(grpc.StatusCode.PERMISSION_DENIED, error)
     except (ImpossibleJobError, WrongStateError) as error:
         abort(grpc.StatusCode.FAILED_PRECONDITION, error)
     except OverLimitError as error:
@@ -48,8 +50,11 @@ def _as_status(context: Context) -> Iterator[None]:
 
 
 class FrontEnd(TrainingServicer):
-    def __init__(self, store: JobStore, dispatcher: Dispatcher, cluster: RayCluster, limits: Limits) -> None:
+    def __init__(
+        self, store: JobStore, dispatcher: Dispatcher, cluster: RayCluster, limits: Limits, tokens: access.Tokens
+    ) -> None:
         self._store = store
+        self._tokens, self._users = tokens, tokens.users
         self._dispatcher = dispatcher
         self._cluster = cluster
         self._intake = Intake(store, dispatcher, cluster, limits)
@@ -58,21 +63,25 @@ class FrontEnd(TrainingServicer):
 
     def SubmitJob(self, request_iterator: Iterator[pb.SubmitJobRequest], context: Context) -> pb.Job:
         with _as_status(context), uploads.without_stalls(request_iterator, context.cancel) as parts:
-            return self._dispatcher.explained(self._intake.submit(parts))
+            access.require_writer(caller := self._caller(context))
+            return self._dispatcher.explained(self._intake.submit(parts, caller.name))
 
     def ResumeJob(self, request: pb.ResumeJobRequest, context: Context) -> pb.Job:
         with _as_status(context):
+            self._require_owner(context, request.job_id)
             self._intake.resume(request)
             return self._dispatcher.explained(self._store.job(request.job_id))
 
     def DeleteJob(self, request: pb.DeleteJobRequest, context: Context) -> pb.DeleteJobResponse:
         with _as_status(context):
+            self._require_owner(context, request.job_id)
             self._dispatcher.delete(request.job_id)
             return pb.DeleteJobResponse()
 
     def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.Job:
         with _as_status(context):
-            return self._dispatcher.explained(self._store.job(request.job_id))
+            read = self._store.job_with_files if request.with_files else self._store.job
+            return self._dispatcher.explained(read(request.job_id))
 
     def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
         if request.page_token and not (request.page_token.isdecimal() and len(request.page_token) < 20):
@@ -81,6 +90,10 @@ class FrontEnd(TrainingServicer):
         found = self._store.page(int(request.page_token) if request.page_token else None, size + 1)
         for _, job in found:
             job.ClearField("files")
+            job.ClearField("requirements")
+            if job.model.HasField("optimizer"):
+                job.model.optimizer.ClearField("lr_mult")
+                job.model.optimizer.ClearField("wd_mult")
             if job.HasField("failure"):
                 job.failure.ClearField("traceback")
         return pb.ListJobsResponse(
@@ -90,6 +103,7 @@ class FrontEnd(TrainingServicer):
 
     def CancelJob(self, request: pb.CancelJobRequest, context: Context) -> pb.Job:
         with _as_status(context):
+            self._require_owner(context, request.job_id)
             self._dispatcher.cancel(request.job_id)
             return self._store.job(request.job_id)
 
@@ -113,6 +127,8 @@ class FrontEnd(TrainingServicer):
                 changed.clear()
                 if not context.is_active():
                     return
+                # Its user may have been removed.
+                self._caller(context)
                 ended = self._store.job(request.job_id).state in ENDED
                 if messages := read(request.job_id, after):
                     yield from messages
@@ -132,18 +148,49 @@ class FrontEnd(TrainingServicer):
             self._streams.release()
 
     def DownloadFile(self, request: pb.DownloadFileRequest, context: Context) -> Iterator[pb.FileChunk]:
-        with _as_status(context), self._as_stream():
-            if not self._store.has_file(request.job_id, request.name):
-                context.abort(grpc.StatusCode.NOT_FOUND, f"Job {request.job_id} has no file {request.name[:80]!r}.")
-            with open(self._store.files.of(request.job_id).content_of(request.name) or os.devnull, "rb") as file:
-                while data := file.read(_CHUNK):
-                    yield pb.FileChunk(name=request.name, data=data)
+        with _as_status(context), self._as_stream(), self._store.open_output(request.job_id, request.name) as file:
+            while data := file.read(_CHUNK):
+                yield pb.FileChunk(name=request.name, data=data)
 
     def GetCluster(self, request: pb.GetClusterRequest, context: Context) -> pb.Cluster:
-        dispatcher = self._dispatcher
+        dispatcher, caller = self._dispatcher, self._caller(context)
         return pb.Cluster(
             device=self._cluster.device,
             workers=dispatcher.capacity,
             free_workers=dispatcher.free_workers,
-            max_workers=dispatcher.max_workers,
+            max_workers=min(dispatcher.max_workers, caller.max_workers or dispatcher.max_workers),
+            caller=caller,
+            hides_state=self._cluster.hides_state,
         )
+
+    def AddUser(self, request: pb.User, context: Context) -> pb.AddUserResponse:
+        with self._managing_users(context):
+            return pb.AddUserResponse(token=self._users.add(request), user=request)
+
+    def UpdateUser(self, request: pb.User, context: Context) -> pb.User:
+        with self._managing_users(context):
+            return self._users.update(request)
+
+    def ListUsers(self, request: pb.ListUsersRequest, context: Context) -> pb.ListUsersResponse:
+        with self._managing_users(context):
+            return pb.ListUsersResponse(users=self._users.listed())
+
+    def RemoveUser(self, request: pb.RemoveUserRequest, context: Context) -> pb.User:
+        with self._managing_users(context):
+            return self._users.remove(request.name)
+
+    @contextlib.contextmanager
+    def _managing_users(self, context: Context) -> Iterator[None]:
+        with _as_status(context):
+            access.require_server_token(self._caller(context))
+            yield
+
+    def _caller(self, context: Context) -> pb.User:
+        header = dict(context.invocation_metadata()).get("authorization", "")
+        if (caller := self._tokens.caller(str(header))) is None:
+            access.refuse(None, context)
+        return caller
+
+    def _require_owner(self, context: Context, job_id: str) -> None:
+        job = self._store.job(job_id)
+        access.require_owner(self._caller(context), job.owner, f"Job {job.id}")

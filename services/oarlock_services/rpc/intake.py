@@ -30,7 +30,7 @@ class Intake:
         self._cluster = cluster
         self._limits = limits
 
-    def submit(self, parts: Iterator[pb.SubmitJobRequest]) -> pb.Job:
+    def submit(self, parts: Iterator[pb.SubmitJobRequest], owner: str) -> pb.Job:
         """Whatever can be refused from the request alone is, before the upload."""
         first = next(parts, None)
         if first is None or not first.HasField("job"):
@@ -41,16 +41,17 @@ class Intake:
         if len(request.request_id) > _LONGEST_REQUEST_ID:
             raise ValueError(f"A request_id has at most {_LONGEST_REQUEST_ID} characters.")
         uploads.check_manifest(request.files)
-        if job := self._store.with_request_id(request.request_id):
+        if job := self._store.with_request_id(request.request_id, owner):
             self._require_same(job, request, parts)
         else:
             spec = translation.job_spec(request, request.workers)
-            self._check_fit(request)
+            translation.environment(request).check()
+            self._check_fit(request, owner)
             self._check_size(sum(file.size for file in request.files))
             with self._store.files.temporary() as folder:
                 uploads.receive(request.files, parts, folder)
                 check_job(spec, folder, self._limits)
-                job = self._store.add(request, folder)
+                job = self._store.add(request, folder, owner)
                 # It is still here if another call with this id was first.
                 if folder.exists():
                     self._compare(job, request, folder)
@@ -59,9 +60,11 @@ class Intake:
 
     def resume(self, changes: pb.ResumeJobRequest) -> None:
         job = self._dispatcher.require_ended(changes.job_id)
-        if job.kind != "model":
-            raise WrongStateError(f"Job {job.id} is a script, which keeps its own checkpoints. Submit it again.")
         request = self._store.request(job.id)
+        for field in ("arguments", "restartable") if job.kind == "model" else ("epochs", "min_workers"):
+            if changes.HasField(field):
+                kind = "a model job" if job.kind == "model" else "a script"
+                raise ValueError(f"Job {job.id} is {kind}, so it cannot be resumed with {field}.")
         only_lacks_its_end = job.state != pb.JOB_STATE_SUCCEEDED and changes.epochs in (0, request.model.epochs)
         if changes.HasField("epochs"):
             request.model.epochs = changes.epochs
@@ -71,10 +74,14 @@ class Intake:
             request.min_workers = changes.min_workers
         if changes.HasField("priority"):
             request.priority = changes.priority
+        if changes.HasField("arguments"):
+            request.script.arguments[:] = changes.arguments.words
+        if changes.HasField("restartable"):
+            request.script.restartable = changes.restartable
         translation.job_spec(request, request.workers)
-        if request.model.epochs <= (done := job.last_epoch.epoch) and not only_lacks_its_end:
+        if job.kind == "model" and request.model.epochs <= (done := job.last_epoch.epoch) and not only_lacks_its_end:
             raise WrongStateError(f"Job {job.id} has finished epoch {done}. Resume it with more epochs than that.")
-        self._check_fit(request)
+        self._check_fit(request, job.owner)
         self._dispatcher.resume(job.id, request)
 
     def _require_same(self, job: pb.Job, request: pb.JobRequest, parts: Iterator[pb.SubmitJobRequest]) -> None:
@@ -101,13 +108,18 @@ class Intake:
                 f"{difference}. Use another id, or delete that job."
             )
 
-    def _check_fit(self, request: pb.JobRequest) -> None:
+    def _check_fit(self, request: pb.JobRequest, owner: str) -> None:
         most, least = self._dispatcher.max_workers, request.min_workers or request.workers
         if least > most:
             advice = f" Submit with workers={most} and shards={request.shards} for the same result." if most else ""
             has = "can grow to" if self._cluster.autoscales else "has"
             raise ImpossibleJobError(
                 f"Job asks for {least} {self._cluster.device.upper()} workers; the cluster {has} {most}.{advice}"
+            )
+        if least > (allowed := self._dispatcher.users.worker_limits.get(owner.casefold(), least)):
+            raise ImpossibleJobError(
+                f"Job asks for {least} workers; {owner} may hold {allowed}. "
+                f"Submit with workers={allowed} and shards={request.shards} for the same result."
             )
         if request.model.kvstore == "nccl" and not self._cluster.has_a_card_for_each:
             raise ImpossibleJobError(
@@ -135,4 +147,4 @@ class Intake:
 
 def _content(request: pb.JobRequest) -> tuple[object, ...]:
     """What decides a job's result, apart from its files."""
-    return request.model, request.script, request.shards, request.stop_at_nan
+    return request.model, request.script, request.shards, request.stop_at_nan, translation.environment(request)

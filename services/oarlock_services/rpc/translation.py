@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from oarlock_jobs.spec.environment import JobEnvironment
 from oarlock_jobs.spec.job_spec import Component, DataSpec, JobSpec
 from oarlock_jobs.spec.recipe import Settings
 from oarlock_jobs.spec.script_spec import ScriptSpec
 from oarlock_jobs.training import reports
+from oarlock_proto.settings import options_of
 from oarlock_proto.v1 import training_pb2 as pb
 
 
@@ -16,7 +18,11 @@ def with_defaults(request: pb.JobRequest) -> pb.JobRequest:
     return request
 
 
-def job_spec(request: pb.JobRequest, workers: int) -> JobSpec | ScriptSpec:
+def environment(request: pb.JobRequest) -> JobEnvironment:
+    return JobEnvironment(dict(request.environment), request.requirements)
+
+
+def job_spec(request: pb.JobRequest, workers: int, attempt: int = 1) -> JobSpec | ScriptSpec:
     """For an attempt on so many `workers`. Raises ValueError for a request that is wrong in itself."""
     if request.min_workers > request.workers:
         raise ValueError(f"min_workers={request.min_workers} is more than workers={request.workers}.")
@@ -32,6 +38,8 @@ def job_spec(request: pb.JobRequest, workers: int) -> JobSpec | ScriptSpec:
             shards=request.shards,
             replicas=job.replicas or 1,
             stop_at_nan=request.stop_at_nan,
+            is_restartable=job.restartable,
+            attempt=attempt,
         )
     if not request.HasField("model"):
         raise ValueError("The request describes no job: set its `model` or its `script`.")
@@ -76,15 +84,7 @@ def _data(role: str, dataset: pb.Dataset, uploaded: set[str]) -> DataSpec:
 def _component(component: pb.Component, default_name: str = "") -> Component:
     if component.object_key and component.options:
         raise ValueError(f"Options cannot be given to the pickled object {component.object_key!r}.")
-    options = {name: _option(value) for name, value in component.options.items()}
-    return Component(component.name or default_name, options, component.object_key)
-
-
-def _option(option: pb.Option) -> Any:
-    kind = option.WhichOneof("value")
-    if kind == "items":
-        return [_option(item) for item in option.items.items]
-    return getattr(option, kind) if kind else None
+    return Component(component.name or default_name, options_of(component), component.object_key)
 
 
 def _metrics(values: Mapping[str, float]) -> list[pb.Metric]:

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from oarlock_jobs.spec.environment import JobEnvironment
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.training.checkpoint_store import CheckpointPosition
 from oarlock_jobs.training.reports import CannotGiveWay, Failed, LogText, Outcome, Report, Started, Stopped
@@ -17,6 +18,7 @@ from oarlock_services.rpc import translation
 from oarlock_services.scheduling.failure_policy import AttemptHistory
 from oarlock_services.store.database import DISK_ERRORS, JobStore
 from oarlock_workers.cluster.ray_cluster import RayCluster
+from oarlock_workers.group.job_kinds import JobStorage
 from oarlock_workers.group.supervisor import StopRequest
 from oarlock_workers.group.worker_group import WorkerGroup
 
@@ -34,8 +36,8 @@ class Attempt:
         self._workers = workers
         self._files = store.files.of(job_id)
         self._event_file = EventFile(store, job_id)
-        self.inputs, self.outputs = self._files.inputs, self._files.outputs
-        self.script_outputs = self._files.script_outputs()
+        self._environment = JobEnvironment()
+        self._epochs_before = 0
 
     def pause(self, reason: str, grace: float) -> None:
         self.history.pause_reason = reason
@@ -48,12 +50,22 @@ class Attempt:
     def run(self, cluster: RayCluster, capacity: int, limits: Limits) -> Outcome:
         store = self._store
         try:
-            store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
+            job = store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
             self._event_file.catch_up()
-            spec = translation.job_spec(store.request(self.job_id), self._workers)
+            request, self._epochs_before = store.request(self.job_id), job.last_epoch.epoch
+            spec = translation.job_spec(request, self._workers, job.attempts + 1)
+            self._environment = environment = translation.environment(request)
             log_bytes = max(limits.log_bytes - store.log_bytes(self.job_id), _LEAST_LOG_PER_WORKER * self._workers)
             own_limits = dataclasses.replace(limits, log_bytes=log_bytes)
-            return WorkerGroup(cluster, spec, own_limits, self, self._report, self._stop_request).run(capacity)
+            with self._files.lent() as (inputs, start):
+                storage = JobStorage(inputs, start, self._files.outputs, self._files.script_outputs(), self._receiving)
+                group = WorkerGroup(cluster, spec, environment, own_limits, storage, self._report, self._stop_request)
+                outcome = group.run(capacity)
+            if not isinstance(outcome, Failed):
+                return outcome
+            self.history.has_checkpointed |= storage.script_outputs.has_stored and not outcome.is_out_of_memory
+            message, stack = map(environment.redacted, (outcome.message, outcome.traceback))
+            return dataclasses.replace(outcome, message=message, traceback=stack)
         except DISK_ERRORS as error:
             logging.error("Job %s could not be stored: %s", self.job_id, error)
             return Failed(f"The server's disk is full or failing ({error}). What it had stored is intact.")
@@ -65,18 +77,17 @@ class Attempt:
 
     def clear_up(self) -> Outcome:
         """In place of `run`, after a server that died in it."""
-        self.script_outputs.end_processes()
-        return Stopped(self.script_outputs.finish())
-
-    def checkpoint(self) -> Path | None:
-        return self._files.checkpoint()
+        outputs = self._files.script_outputs()
+        outputs.end_processes()
+        return Stopped(outputs.finish())
 
     @contextlib.contextmanager
-    def receiving(self, position: CheckpointPosition) -> Iterator[Path]:
+    def _receiving(self, position: CheckpointPosition) -> Iterator[Path]:
         earlier = self._files.position()
         with self._files.receiving(position) as folder:
             yield folder
         self.history.has_checkpointed |= position != earlier
+        self._files.publish(is_finished=False)
         self._store.record(self.job_id, pb.Event(checkpoint=pb.Checkpoint(step=position.step)))
 
     def _stop(self, grace: float) -> None:
@@ -85,7 +96,7 @@ class Attempt:
 
     def _report(self, report: Report) -> None:
         if isinstance(report, LogText):
-            self._store.append_log(self.job_id, report.worker, report.text)
+            self._store.append_log(self.job_id, report.worker, self._environment.redacted(report.text))
         elif isinstance(report, CannotGiveWay):
             self.cannot_give_way = True
             self._stop_request.refuse()
@@ -95,5 +106,6 @@ class Attempt:
             self.history.has_started = True
             self._store.record(self.job_id, translation.state_event(pb.JOB_STATE_RUNNING, report.detail, self._workers))
         else:
-            self._store.record(self.job_id, translation.report_event(report))
+            job = self._store.record(self.job_id, translation.report_event(report))
+            self.history.has_checkpointed |= job.kind == "script" and job.last_epoch.epoch > self._epochs_before
             self._event_file.catch_up()

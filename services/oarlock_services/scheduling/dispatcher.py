@@ -6,6 +6,7 @@ import functools
 import logging
 import math
 import threading
+import time
 from collections.abc import Callable
 
 from oarlock_jobs.spec.limits import Limits
@@ -16,7 +17,9 @@ from oarlock_services.scheduling import failure_policy
 from oarlock_services.scheduling.attempt import Attempt
 from oarlock_services.scheduling.failure_policy import AttemptHistory, NextState
 from oarlock_services.scheduling.scheduler import Claim, Scheduler
-from oarlock_services.store.database import DISK_ERRORS, ENDED, JobStore, UnknownJobError
+from oarlock_services.store.database import DISK_ERRORS, JobStore, UnknownJobError
+from oarlock_services.store.records import ENDED, running_seconds
+from oarlock_services.store.users import Users
 from oarlock_workers.cluster import standby
 from oarlock_workers.cluster.ray_cluster import RayCluster
 
@@ -38,8 +41,9 @@ class WrongStateError(Exception):
 class Dispatcher:
     """Every change of a job's state happens under its lock, apart from those of an attempt under way."""
 
-    def __init__(self, store: JobStore, cluster: RayCluster, limits: Limits) -> None:
+    def __init__(self, store: JobStore, cluster: RayCluster, limits: Limits, users: Users) -> None:
         self._store = store
+        self.users = users
         self._cluster = cluster
         self._limits = limits
         self._scheduler = Scheduler()
@@ -89,7 +93,8 @@ class Dispatcher:
                 self._dispatch()
 
     def explained(self, job: pb.Job) -> pb.Job:
-        """`job`, saying what it waits for if it does."""
+        """`job`, saying what it waits for if it does, and with its running time up to now."""
+        job.running_seconds = running_seconds(job, time.time_ns())
         if job.state == pb.JOB_STATE_QUEUED and (claim := self._scheduler.claims.get(job.id)):
             reason = claim.reason if self._has_room else _NO_ROOM
             if self._cluster.autoscales and self.capacity < self._asked_for:
@@ -113,7 +118,6 @@ class Dispatcher:
         with self._lock:
             self.require_ended(job_id)
             self._store.reopen(job_id, request)
-            self._store.files.of(job_id).withdraw_unfinished()
             self.enqueue(job_id)
 
     def delete(self, job_id: str) -> None:
@@ -134,7 +138,9 @@ class Dispatcher:
         return job
 
     def close(self, grace: float) -> None:
-        """Model jobs get `grace` seconds to reach a checkpoint, and then wait for the next server. Scripts fail."""
+        """Model jobs get `grace` seconds to reach a checkpoint, and then wait for the next server, as do
+        restartable scripts. Other scripts fail.
+        """
         with self._lock:
             self._closing.set()
             attempts = list(self._attempts.values())
@@ -167,7 +173,8 @@ class Dispatcher:
             ticket=self._store.ticket(job.id),
             workers=job.workers,
             min_workers=job.min_workers,
-            can_pause=job.kind == "model",
+            can_pause=job.kind == "model" or job.script.restartable,
+            owner=job.owner.casefold(),
         )
 
     def _watch(self) -> None:
@@ -185,7 +192,7 @@ class Dispatcher:
             for attempt, outcome in unrecorded:
                 self._conclude(attempt, outcome)
             self._dispatch()
-            wanted = min(self._scheduler.wanted_workers, self.max_workers)
+            wanted = min(self._scheduler.wanted_workers(self.users.worker_limits), self.max_workers)
             # New processes would take cores from a job that is starting.
             tops_up = self._top_ups_left > 0 and all(each.history.has_started for each, _ in self._attempts.values())
             self._top_ups_left -= tops_up
@@ -201,13 +208,20 @@ class Dispatcher:
         for job_id, (attempt, _) in self._attempts.items():
             if attempt.cannot_give_way:
                 self._scheduler.pin(job_id)
-        decisions = self._scheduler.decide(self.capacity)
+        decisions = self._scheduler.decide(self.capacity, self.users.worker_limits)
         for job_id, reason in decisions.pause.items():
             # A step's own deadline bounds the wait.
             self._attempts[job_id][0].pause(reason, math.inf)
         for job_id, workers in decisions.start.items():
             attempt = Attempt(self._store, job_id, workers)
-            self._begin(attempt, functools.partial(attempt.run, self._cluster, self.capacity, self._limits))
+            self._begin(attempt, functools.partial(self._attempt, attempt, self.capacity))
+
+    def _attempt(self, attempt: Attempt, capacity: int) -> Outcome:
+        if attempt.job_id in self._unstored:
+            # It takes over the folders that an earlier attempt has left.
+            with self._storing:
+                self._unstored.discard(attempt.job_id)
+        return attempt.run(self._cluster, capacity, self._limits)
 
     def _begin(self, attempt: Attempt, work: Callable[[], Outcome]) -> None:
         thread = threading.Thread(target=self._run, args=(attempt, work), name=attempt.job_id, daemon=True)
@@ -223,10 +237,11 @@ class Dispatcher:
                     if job.state in ENDED and job.id in self._unstored:
                         outputs = (files := self._store.files.of(job.id)).script_outputs()
                         outputs.end_processes()
-                        problem = outputs.finish()
+                        outputs.finish()
+                        outputs.store_superseded()
                         if files.list_outputs() != list(job.files):
                             self._store.list_files_again(job.id)
-                        if not problem:
+                        if not files.has_working_folders():
                             self._unstored.discard(job.id)
 
     def _run(self, attempt: Attempt, work: Callable[[], Outcome]) -> None:
@@ -241,8 +256,8 @@ class Dispatcher:
 
     def _conclude(self, attempt: Attempt, outcome: Outcome) -> None:
         job_id, retries = attempt.job_id, self._limits.retries
-        is_script, losses = not self._scheduler.claims[job_id].can_pause, self._losses[job_id]
-        decision = failure_policy.decide(outcome, attempt.history, is_script=is_script, losses=losses, retries=retries)
+        can_pause, losses = self._scheduler.claims[job_id].can_pause, self._losses[job_id]
+        decision = failure_policy.decide(outcome, attempt.history, can_pause=can_pause, losses=losses, retries=retries)
         try:
             self._move(job_id, decision)
         except DISK_ERRORS as error:

@@ -6,14 +6,16 @@ from typing import NamedTuple
 from oarlock_jobs.training.reports import Failed, Finished, Outcome, Stopped
 from oarlock_proto.v1 import training_pb2 as pb
 
-_SCRIPT_CUT_OFF = "The server stopped while the script was running. Submit it again."
+_SCRIPT_CUT_OFF = "The server stopped while the script was running. `oarlock resume` starts it again among its files."
 
 
 @dataclasses.dataclass(kw_only=True)
 class AttemptHistory:
     has_started: bool = False
     has_checkpointed: bool = False
-    """At a later position than before: an attempt that starts from a checkpoint may write that one again."""
+    """At a later position than before: an attempt that starts from a checkpoint may write that one again. For a
+    script, it has finished a later epoch, or has stored files and was not ended for its use of memory.
+    """
     is_cancelled: bool = False
     pause_reason: str = "The cluster shrank while its workers were being placed."
 
@@ -26,9 +28,9 @@ class NextState(NamedTuple):
     """Of a job that is queued again: its attempts that were lost since its last new checkpoint."""
 
 
-def decide(outcome: Outcome, attempt: AttemptHistory, *, is_script: bool, losses: int, retries: int) -> NextState:
+def decide(outcome: Outcome, attempt: AttemptHistory, *, can_pause: bool, losses: int, retries: int) -> NextState:
     # A script's side effects are its own, so one that has begun is never run again unasked.
-    may_restart = not (is_script and attempt.has_started)
+    may_restart = can_pause or not attempt.has_started
     losses = 0 if attempt.has_checkpointed else losses
     if isinstance(outcome, Finished):
         return NextState(pb.JOB_STATE_SUCCEEDED)

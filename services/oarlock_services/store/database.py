@@ -1,41 +1,27 @@
-"""The job store's records, in SQLite. What a method has returned from is on disk.
-
-`user_version` is the version of the whole store's format, `job_files` included. Rows hold messages of the v1 protocol.
-"""
+"""The job store's records, in SQLite. What a method has returned from is on disk."""
 
 import collections
 import contextlib
 import functools
 import logging
+import os
 import secrets
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.settings import StartupError
+from oarlock_services.store import records
 from oarlock_services.store.job_files import StoredFiles
+from oarlock_services.store.records import ENDED, HOLDING_WORKERS
+from oarlock_services.store.schema import open_database
 
-FORMAT_VERSION = 1
-ENDED = (pb.JOB_STATE_SUCCEEDED, pb.JOB_STATE_FAILED, pb.JOB_STATE_CANCELLED)
 DISK_ERRORS = (OSError, sqlite3.OperationalError)
 T = TypeVar("T")
 
-_SETTINGS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;"
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE jobs (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, request_id TEXT UNIQUE,
-    state INTEGER NOT NULL, ticket INTEGER NOT NULL UNIQUE, job BLOB NOT NULL, request BLOB NOT NULL
-);
-CREATE INDEX jobs_by_state ON jobs (state);
-CREATE TABLE events (job TEXT NOT NULL, sequence INTEGER NOT NULL, message BLOB NOT NULL, PRIMARY KEY (job, sequence));
-CREATE TABLE logs (job TEXT NOT NULL, sequence INTEGER NOT NULL, message BLOB NOT NULL, PRIMARY KEY (job, sequence));
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 _HIDING = """
 PRAGMA temp_store = MEMORY;
 CREATE TEMP TABLE deleted (id TEXT PRIMARY KEY);
@@ -61,35 +47,50 @@ class JobStore:
                 f"{path} is missing, but {folder / 'jobs'} is not empty. Restore it; "
                 "or put an empty file there, to have the jobs taken back in without their logs and curves."
             )
-        self._writer, self._reader = _open(path), _open(path)
+        self._writer, self._reader = open_database(path), open_database(path)
         self._writing, self._reading = threading.Lock(), threading.Lock()
         self._watchers: dict[str, set[threading.Event]] = collections.defaultdict(set)
         self._watching, self._deleting = threading.Lock(), threading.Lock()
         self._reader.executescript(_HIDING)
         self.files = StoredFiles(folder)
         self.finish_deletions()
-        for name in sorted(self.files.names() - {job_id for (job_id,) in self._query("SELECT id FROM jobs")}):
+        for name in sorted(self.files.names() - {job_id for (job_id,) in self.query("SELECT id FROM jobs")}):
             self._take_back(name)
         for job in self.unfinished():
             if job.kind == "script":
                 self._catch_up(job)
+        for job in self.unfinished():
+            if job.state in HOLDING_WORKERS:
+                # It has not been running while there was no server.
+                job.updated_at.GetCurrentTime()
+                with contextlib.suppress(*DISK_ERRORS):
+                    self.write("UPDATE jobs SET job = ? WHERE id = ?", job.SerializeToString(), job.id)
 
     def close(self) -> None:
         with self._writing, self._reading:
             self._reader.close()
             self._writer.close()
 
-    def add(self, request: pb.JobRequest, uploaded: Path) -> pb.Job:
+    def query(self, query: str, *values: object) -> list[tuple]:
+        with self._reading:
+            return self._reader.execute(query, values).fetchall()
+
+    def write(self, statement: str, *values: object) -> None:
+        """For the tables that are not about one job."""
+        self._change("", lambda: self._writer.execute(statement, values), is_vital=True)
+
+    def add(self, request: pb.JobRequest, uploaded: Path, owner: str = "") -> pb.Job:
         """The new job; or the one that another call has just added with this `request_id`, and `uploaded` stays."""
-        job = pb.Job(id=secrets.token_hex(6), name=request.name, kind=request.WhichOneof("kind") or "")
+        job = pb.Job(id=secrets.token_hex(6), name=request.name, kind=request.WhichOneof("kind") or "", owner=owner)
         job.submitted_at.GetCurrentTime()
-        _take_sizes(job, request)
+        records.take_request(job, request)
 
         try:
             self.files.of(job.id).create(uploaded, request)
             return self._insert(job, request, pb.StateChange(state=pb.JOB_STATE_QUEUED))
         except BaseException as error:
-            if isinstance(error, sqlite3.IntegrityError) and (earlier := self.with_request_id(request.request_id)):
+            is_taken = isinstance(error, sqlite3.IntegrityError)
+            if is_taken and (earlier := self.with_request_id(request.request_id, owner)):
                 self.files.of(job.id).inputs.rename(uploaded)
                 self.files.of(job.id).remove()
                 return earlier
@@ -103,7 +104,7 @@ class JobStore:
             job = self.job(job_id)
             for field in ("failure", "ended_at", "files"):
                 job.ClearField(field)
-            _take_sizes(job, request)
+            records.take_request(job, request)
             row = (request.SerializeToString(), job_id)
             self._writer.execute(f"UPDATE jobs SET ticket = {_NEXT_TICKET}, request = ? WHERE id = ?", row)
             return self._apply(job, pb.Event(state=pb.StateChange(state=pb.JOB_STATE_QUEUED, detail="Resumed.")))
@@ -126,7 +127,8 @@ class JobStore:
         def update() -> pb.Job:
             job = self.job(job_id)
             job.ClearField("files")
-            job.files.extend(self.files.of(job_id).list_outputs())
+            # It may just have been resumed.
+            job.files.extend(self.files.of(job_id).list_outputs() if job.state in ENDED else ())
             self._writer.execute("UPDATE jobs SET job = ? WHERE id = ?", (job.SerializeToString(), job_id))
             return job
 
@@ -168,8 +170,21 @@ class JobStore:
     def job(self, job_id: str) -> pb.Job:
         return pb.Job.FromString(self._column("job", job_id))
 
-    def has_file(self, job_id: str, name: str) -> bool:
-        return name in _file_names(self._column("job", job_id))
+    def job_with_files(self, job_id: str) -> pb.Job:
+        """One that has not ended lists what is stored so far."""
+        if (job := self.job(job_id)).state not in ENDED:
+            job.files.extend(self.files.of(job.id).list_outputs())
+        return job
+
+    def open_output(self, job_id: str, name: str) -> BinaryIO:
+        """A link that leads to no other output is empty."""
+        has_ended, files = self._column("state", job_id) in ENDED, self.files.of(job_id)
+        if has_ended and name in _file_names(self._column("job", job_id)):
+            return open(files.content_of(name) or os.devnull, "rb")
+        with contextlib.suppress(FileNotFoundError):
+            if not has_ended and (path := files.content_of(name)):
+                return path.open("rb")
+        raise UnknownJobError(f"Job {job_id} has no file {name[:80]!r}.")
 
     def request(self, job_id: str) -> pb.JobRequest:
         return pb.JobRequest.FromString(self._column("request", job_id))
@@ -178,32 +193,32 @@ class JobStore:
         """Its place among the jobs of its priority."""
         return self._column("ticket", job_id)
 
-    def with_request_id(self, request_id: str) -> pb.Job | None:
-        rows = self._query("SELECT job FROM jobs WHERE request_id = ?", request_id)
+    def with_request_id(self, request_id: str, owner: str = "") -> pb.Job | None:
+        rows = self.query("SELECT job FROM jobs WHERE request_id = ?", _scoped(owner, request_id))
         return pb.Job.FromString(rows[0][0]) if rows else None
 
     def log_bytes(self, job_id: str) -> int:
-        return self._query("SELECT coalesce(sum(length(message)), 0) FROM logs WHERE job = ?", job_id)[0][0]
+        return self.query("SELECT coalesce(sum(length(message)), 0) FROM logs WHERE job = ?", job_id)[0][0]
 
     def last_log_sequence(self, job_id: str) -> int:
-        return self._query("SELECT max(sequence) FROM logs WHERE job = ?", job_id)[0][0] or 0
+        return self.query("SELECT max(sequence) FROM logs WHERE job = ?", job_id)[0][0] or 0
 
     def counts(self) -> dict[int, int]:
         """How many jobs are in each state."""
-        return dict(self._query("SELECT state, count(*) FROM jobs GROUP BY state"))
+        return dict(self.query("SELECT state, count(*) FROM jobs GROUP BY state"))
 
     def existing(self, job_ids: Iterable[str]) -> list[pb.Job]:
-        rows = (row for job_id in job_ids for row in self._query("SELECT job FROM jobs WHERE id = ?", job_id))
+        rows = (row for job_id in job_ids for row in self.query("SELECT job FROM jobs WHERE id = ?", job_id))
         return [pb.Job.FromString(job) for (job,) in rows]
 
     def unfinished(self) -> list[pb.Job]:
-        rows = self._query("SELECT job FROM jobs WHERE state NOT IN (?, ?, ?)", *ENDED)
+        rows = self.query("SELECT job FROM jobs WHERE state NOT IN (?, ?, ?) ORDER BY ticket", *ENDED)
         return [pb.Job.FromString(job) for (job,) in rows]
 
     def page(self, before: int | None, size: int) -> list[tuple[int, pb.Job]]:
         """Jobs with their numbers, the newest first."""
         limit = _LARGEST_INTEGER if before is None else min(before, _LARGEST_INTEGER)
-        rows = self._query("SELECT number, job FROM jobs WHERE number < ? ORDER BY number DESC LIMIT ?", limit, size)
+        rows = self.query("SELECT number, job FROM jobs WHERE number < ? ORDER BY number DESC LIMIT ?", limit, size)
         return [(number, pb.Job.FromString(job)) for number, job in rows]
 
     def events(self, job_id: str, after: int) -> list[pb.Event]:
@@ -231,7 +246,7 @@ class JobStore:
         def insert() -> pb.Job:
             self._writer.execute(
                 f"INSERT INTO jobs VALUES (NULL, ?, ?, 0, {_NEXT_TICKET}, '', ?)",
-                (job.id, request.request_id or None, request.SerializeToString()),
+                (job.id, _scoped(job.owner, request.request_id), request.SerializeToString()),
             )
             return self._apply(job, pb.Event(state=state))
 
@@ -248,8 +263,11 @@ class JobStore:
         if job is None or request is None or job.id != name:
             logging.warning("%s is of no job in the database. It is set aside, and never changed.", files.folder)
             return
-        if self.with_request_id(request.request_id):
+        if self.with_request_id(request.request_id, job.owner):
             request.request_id = ""
+        if not job.WhichOneof("submitted"):
+            records.take_request(job, request)
+        job.ClearField("updated_at")
         self._insert(job, request, pb.StateChange(state=job.state, detail=job.detail, workers=job.running_workers))
         logging.warning("Job %s was not in the database. It is taken back in, without its log and curves.", name)
 
@@ -259,6 +277,8 @@ class JobStore:
         if noted is None or noted.id != job.id or _age(noted) <= _age(job):
             return
         state = pb.StateChange(state=noted.state, detail=noted.detail, workers=noted.running_workers)
+        records.take_request(noted, self.request(job.id))
+        noted.ClearField("updated_at")
         self._noted(self._change(job.id, lambda: self._apply(noted, pb.Event(state=state))))
         logging.warning("The database was behind on job %s, whose state is now taken from its folder.", job.id)
 
@@ -278,28 +298,10 @@ class JobStore:
 
     def _apply(self, job: pb.Job, event: pb.Event) -> pb.Job:
         event.time.GetCurrentTime()
-        kind = event.WhichOneof("kind")
-        if kind in ("progress", "epoch", "state"):
-            job.waiting = ""
-        match kind:
-            case "waiting":
-                # Each worker tells of it.
-                if job.waiting == event.waiting.reason:
-                    return job
-                job.waiting = event.waiting.reason
-            case "progress":
-                job.progress.CopyFrom(event.progress)
-            case "epoch":
-                # A job that goes on from a checkpoint trains some epochs again, to the same result.
-                if job.kind == "model" and event.epoch.epoch <= job.last_epoch.epoch:
-                    return job
-                job.last_epoch.CopyFrom(event.epoch)
-            case "kernels":
-                job.kernels.CopyFrom(event.kernels)
-            case "checkpoint":
-                job.checkpoint_step = event.checkpoint.step
-            case "state":
-                _change_state(job, event)
+        if not records.take_event(job, event):
+            return job
+        if event.HasField("state"):
+            logging.info("Job %s: %s. %s", job.id, pb.JobState.Name(job.state).rpartition("_")[2].lower(), job.detail)
         self._append("events", job.id, event)
         row = (job.state, job.SerializeToString(), job.id)
         self._writer.execute("UPDATE jobs SET state = ?, job = ? WHERE id = ?", row)
@@ -313,35 +315,13 @@ class JobStore:
 
     def _after(self, table: str, job_id: str, after: int, count: int) -> list[bytes]:
         query = f"SELECT message FROM {table} WHERE job = ? AND sequence > ? ORDER BY sequence LIMIT ?"
-        return [message for (message,) in self._query(query, job_id, min(after, _LARGEST_INTEGER), count)]
+        return [message for (message,) in self.query(query, job_id, min(after, _LARGEST_INTEGER), count)]
 
     def _column(self, column: str, job_id: str) -> Any:
-        rows = self._query(f"SELECT {column} FROM jobs WHERE id = ?", job_id)
+        rows = self.query(f"SELECT {column} FROM jobs WHERE id = ?", job_id)
         if not rows:
             raise UnknownJobError(f"There is no job {job_id[:80]!r}.")
         return rows[0][0]
-
-    def _query(self, query: str, *values: object) -> list[tuple]:
-        with self._reading:
-            return self._reader.execute(query, values).fetchall()
-
-
-def _open(path: Path) -> sqlite3.Connection:
-    if not path.exists():
-        path.touch(0o600)
-    database = sqlite3.connect(path, check_same_thread=False)
-    try:
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise StartupError(f"{path} has format {version}, from a newer Oarlock. This one reads {FORMAT_VERSION}.")
-        database.executescript(_SETTINGS + _SCHEMA * (version == 0))
-        if not database.execute("PRAGMA auto_vacuum").fetchone()[0]:
-            # The file can shrink only once it is rewritten with this setting, for which the disk may have no room.
-            with contextlib.suppress(sqlite3.OperationalError):
-                database.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
-    except sqlite3.DatabaseError as error:
-        raise StartupError(f"{path} cannot be opened as a job store: {error}.") from None
-    return database
 
 
 @functools.lru_cache(4)
@@ -350,21 +330,10 @@ def _file_names(job: bytes) -> frozenset[str]:
     return frozenset(file.name for file in pb.Job.FromString(job).files)
 
 
-def _age(job: pb.Job) -> tuple[bool, bool]:
-    return job.state in ENDED, job.state != pb.JOB_STATE_QUEUED
+def _age(job: pb.Job) -> tuple[int, bool, bool]:
+    return job.restarts, job.state in ENDED, job.state != pb.JOB_STATE_QUEUED
 
 
-def _take_sizes(job: pb.Job, request: pb.JobRequest) -> None:
-    job.priority, job.shards = request.priority, request.shards
-    job.workers, job.min_workers = request.workers, request.min_workers or request.workers
-
-
-def _change_state(job: pb.Job, event: pb.Event) -> None:
-    job.state, job.detail, job.running_workers = event.state.state, event.state.detail, event.state.workers
-    logging.info("Job %s: %s. %s", job.id, pb.JobState.Name(job.state).rpartition("_")[2].lower(), job.detail)
-    if job.state == pb.JOB_STATE_STARTING and job.HasField("started_at"):
-        job.restarts += 1
-    elif job.state == pb.JOB_STATE_STARTING:
-        job.started_at.CopyFrom(event.time)
-    elif job.state in ENDED and not job.HasField("ended_at"):
-        job.ended_at.CopyFrom(event.time)
+def _scoped(owner: str, request_id: str) -> str | None:
+    """Each user has ids of their own."""
+    return f"{owner}\n{request_id}" if owner and request_id else request_id or None

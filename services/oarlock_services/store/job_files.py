@@ -5,8 +5,10 @@ jobs/ID/checkpoints/STEP-EPOCHS    the latest checkpoint
 jobs/ID/outputs                    what can be downloaded
 jobs/ID/request.pb, job.pb         as submitted, and as of its latest state: for a database that lacks the job
 jobs/ID/working.json               a script's working folders, until they are stored
+jobs/ID/folders.json               which of its outputs' folders stand for other nodes, or for lost attempts
 jobs/ID.deleted                    a job that is being deleted. Nothing else is ever cleared away.
 uploads/                           submissions and checkpoints under way, which a restart clears
+running/                           links to what running jobs read: all that their workers see of the store
 reserve                            space that is given up when the disk is full
 """
 
@@ -68,7 +70,18 @@ class JobFiles:
         return _read(pb.JobRequest, self.folder / "request.pb")
 
     def script_outputs(self) -> ScriptOutputs:
-        return ScriptOutputs(self._working, self.outputs, self._all.room)
+        return ScriptOutputs(self._working, self.outputs, self._all.room, f"tensorboard-*/*.{self.folder.name}")
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[tuple[Path, Path | None]]:
+        """Its inputs and its latest checkpoint, where workers on this host can read them."""
+        with tempfile.TemporaryDirectory(prefix=_UNDER_WAY, dir=self._all.lent, ignore_cleanup_errors=True) as folder:
+
+            def lend(source: Path) -> Path:
+                return shutil.copytree(source, Path(folder, source.name), copy_function=_link_or_copy)
+
+            checkpoint = self.checkpoint()
+            yield lend(self.inputs), checkpoint and lend(checkpoint)
 
     def has_working_folders(self) -> bool:
         return self._working.exists()
@@ -100,38 +113,33 @@ class JobFiles:
     def publish(self, is_finished: bool) -> list[pb.FileInfo]:
         """Put the latest checkpoint's pair among the outputs, and list those. Finished models stay for good."""
         self.outputs.mkdir(parents=True, exist_ok=True)
-        self.withdraw_unfinished()
         checkpoint = self.checkpoint()
+        for path in self.outputs.glob(f"{_UNFINISHED}-*") if checkpoint else ():
+            path.unlink()
         for path in checkpoint.glob("model-*") if checkpoint else ():
             target = self.outputs / (path.name if is_finished else path.name.replace("model", _UNFINISHED, 1))
             target.unlink(missing_ok=True)
-            try:
-                os.link(path, target)
-            except OSError:
-                shutil.copyfile(path, target)
+            _link_or_copy(path, target)
         _sync(self.outputs)
         return self.list_outputs()
 
-    def withdraw_unfinished(self) -> None:
-        for path in self.outputs.glob(f"{_UNFINISHED}-*") if self.checkpoint() else ():
-            path.unlink()
-
     def list_outputs(self) -> list[pb.FileInfo]:
         found = (Path(parent, name) for parent, *groups in os.walk(self.outputs) for name in itertools.chain(*groups))
-        return [
-            pb.FileInfo(
-                name=(name := path.relative_to(self.outputs).as_posix()),
-                size=content.stat().st_size if (content := self.content_of(name)) else 0,
-                link=os.fsencode(path.readlink()).decode(errors="backslashreplace") if path.is_symlink() else "",
-            )
-            for path in sorted(found)
-            if (path.is_symlink() or path.is_file()) and not path.match(".*.partial")
-        ]
+        listed = []
+        for path in sorted(found):
+            # Those of a running job come and go.
+            with contextlib.suppress(FileNotFoundError):
+                if (path.is_symlink() or path.is_file()) and not path.match(".*.partial"):
+                    name = path.relative_to(self.outputs).as_posix()
+                    size = content.stat().st_size if (content := self.content_of(name)) else 0
+                    link = os.fsencode(path.readlink()).decode(errors="backslashreplace") if path.is_symlink() else ""
+                    listed.append(pb.FileInfo(name=name, size=size, link=link))
+        return listed
 
     def content_of(self, name: str) -> Path | None:
         """An output's file. A link has one only if it leads to another output."""
         path = Path(os.path.realpath(self.outputs / name))
-        return path if path.is_relative_to(self.outputs.resolve()) and path.is_file() else None
+        return path if path.is_relative_to(self.outputs.resolve()) and os.path.isfile(path) else None
 
     def _folder_of(self, position: CheckpointPosition) -> Path:
         return self._checkpoints / f"{position.step}-{position.epochs_done}"
@@ -141,9 +149,10 @@ class StoredFiles:
     def __init__(self, state: Path) -> None:
         self._state = state
         self._reserve = state / "reserve"
-        for part in ("uploads", "jobs"):
+        self.lent = state / "running"
+        for part in ("uploads", "jobs", "running"):
             (state / part).mkdir(0o700, exist_ok=True)
-        for folder in state.glob(f"uploads/{_UNDER_WAY}*"):
+        for folder in (*state.glob(f"uploads/{_UNDER_WAY}*"), *self.lent.glob(f"{_UNDER_WAY}*")):
             shutil.rmtree(folder, ignore_errors=True)
         self.has_room()
 
@@ -203,6 +212,13 @@ def _read(kind: Any, path: Path) -> Any:
         return kind.FromString(path.read_bytes())
     except (OSError, DecodeError):
         return None
+
+
+def _link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def _sync(*paths: Path) -> None:

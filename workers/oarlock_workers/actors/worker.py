@@ -27,6 +27,7 @@ from oarlock_jobs.training.checkpoint import Checkpoint
 from oarlock_jobs.training.checkpoint_store import CheckpointPosition, CheckpointStore
 from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped, Waiting
 from oarlock_jobs.training.trainer import TrainingLoop, gradient_layout
+from oarlock_workers.actors import packages
 from oarlock_workers.actors.follower import Follower
 from oarlock_workers.actors.output_log import LogPiece, capture_output, read_output
 from oarlock_workers.actors.scratch import WorkerLocation, lock_folder
@@ -79,6 +80,20 @@ class Worker(Follower):
         process = (os.getpid(), psutil.Process().create_time())
         files = (folder, self._log, stacks, os.access(inputs, os.R_OK))
         return WorkerLocation(node, socket.gethostname(), process, *files, mark, self._working_folder)
+
+    def set_variables(self, variables: Mapping[str, str]) -> None:
+        os.environ.update(variables)
+        sys.path[:0] = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
+        if (threads := variables.get("OMP_NUM_THREADS", "")).isdecimal() and int(threads):
+            self._threads = int(threads)
+
+    def install(self, requirements: str, inputs: Path, seconds: float) -> Failed | None:
+        try:
+            packages.use(packages.install(requirements, inputs / CODE_FILE, seconds))
+        except (packages.InstallError, OSError) as error:
+            message = f"The job's requirements could not be installed on {socket.gethostname()}. {error}"
+            return Failed(_cut(message, _LONGEST_MESSAGE))
+        return None
 
     def receive(self, part: str, name: str, data: bytes) -> None:
         with (self._folder / part / name).open("ab") as file:

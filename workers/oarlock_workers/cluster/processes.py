@@ -26,8 +26,8 @@ def marked(mark: str, also: Collection[tuple[int, float]] = ()) -> Iterator[psut
                 yield process
 
 
-def end_marked(mark: str) -> None:
-    end(lambda: marked(mark), GRACE_SECONDS)
+def end_marked(mark: str, grace: float) -> None:
+    end(lambda: marked(mark), grace)
 
 
 def end(find: Find, grace: float) -> None:

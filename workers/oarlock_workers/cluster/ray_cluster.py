@@ -5,7 +5,7 @@ import logging
 import math
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import ray
 
@@ -33,6 +33,8 @@ class RayCluster:
     """Ray adds nodes on request, until there is room for `limit` workers."""
     keeps_standby: bool = False
     """Processes are started ahead of the jobs that will need them."""
+    hides_state: bool = False
+    """Workers cannot see the server's state folder."""
 
     @property
     def worker_resources(self) -> dict[str, float]:
@@ -83,9 +85,15 @@ def _object_store_bytes() -> int | None:
 
 
 def start_local(
-    workers: int | None, device: str, shows_output: bool = False, keeps_standby: bool = False
+    workers: int | None,
+    device: str,
+    shows_output: bool = False,
+    keeps_standby: bool = False,
+    wrapper: Sequence[str] = (),
 ) -> RayCluster:
-    """A Ray of our own. `local_ray.prepare_environment` must have been called."""
+    """A Ray of our own. `local_ray.prepare_environment` must have been called. `wrapper` is from `hiding`."""
+    if wrapper:
+        ray_internals.wrap_raylet(list(wrapper))
     gpus = 0 if device == "cpu" else gpu_count()
     device = _choose_device(device, gpus, why_no_gpu)
     cores = usable_cores()
@@ -106,7 +114,9 @@ def start_local(
     except Exception as error:
         ray.shutdown()
         raise ClusterError(f"Ray did not start, as can happen on a very busy host: {error}") from None
-    return RayCluster(device, share, max(1, cores // workers), workers, keeps_standby=keeps_standby)
+    return RayCluster(
+        device, share, max(1, cores // workers), workers, keeps_standby=keeps_standby, hides_state=bool(wrapper)
+    )
 
 
 def join(address: str, device: str, max_workers: int | None) -> RayCluster:

@@ -18,6 +18,19 @@ def disable_dashboard() -> None:
     Node.start_api_server = lambda self, **options: None  # type: ignore[method-assign]
 
 
+def wrap_raylet(wrapper: list[str]) -> None:
+    """Put these words before the command of the raylet, from which every worker descends."""
+    from ray._private import ray_constants, services
+
+    start = services.start_ray_process
+
+    def start_wrapped(command: list[str], process_type: str, *arguments: Any, **options: Any) -> Any:
+        is_raylet = process_type == ray_constants.PROCESS_TYPE_RAYLET
+        return start([*wrapper, *command] if is_raylet else command, process_type, *arguments, **options)
+
+    services.start_ray_process = start_wrapped
+
+
 def configure_for_one_host() -> None:
     # Despite its name, this keeps every socket on loopback on Linux too.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

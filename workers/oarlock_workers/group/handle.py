@@ -1,7 +1,7 @@
 """One worker, as its group sees it: polling it, and reaching its node once it no longer answers."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
@@ -43,7 +43,8 @@ class WorkerHandle:
         try:
             return ray.get(call)
         except ray.exceptions.OutOfMemoryError:
-            return Failed(f"{self} was ended because its host ran out of memory.", self.rank, is_loss=True)
+            message = f"{self} was ended because its host ran out of memory."
+            return Failed(message, self.rank, is_loss=True, is_out_of_memory=True)
         except ray.exceptions.RayError:
             return Failed(f"{self} died: it crashed, was killed, or lost its node.", self.rank, is_loss=True)
 
@@ -110,3 +111,7 @@ class WorkerHandle:
             text = output.data.decode(errors="replace")
             self.log_tail = (self.log_tail + text)[-_LOG_TAIL_LENGTH:]
             self._report(LogText(self.rank, text))
+
+
+def first_on_each_node(workers: Sequence[WorkerHandle]) -> list[WorkerHandle]:
+    return list({worker.location.node: worker for worker in reversed(workers)}.values())

@@ -5,30 +5,29 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from oarlock_jobs.spec.job_spec import JobSpec
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.training.checkpoint_store import CheckpointPosition
 from oarlock_jobs.training.reports import Failed, Finished, Outcome, Report, Started, Stopped
+from oarlock_workers.cluster.processes import GRACE_SECONDS
 from oarlock_workers.group.file_transfer import Wait, fetch_files, send_files
-from oarlock_workers.group.handle import WorkerHandle
+from oarlock_workers.group.handle import WorkerHandle, first_on_each_node
 from oarlock_workers.group.script_outputs import ScriptOutputs
+from oarlock_workers.group.supervisor import StopRequest
 from oarlock_workers.scripts.script_order import ScriptOrder
 
 
-class JobStorage(Protocol):
+class JobStorage(NamedTuple):
     """A job's files on the server."""
 
     inputs: Path
+    checkpoint: Path | None
     outputs: Path
     script_outputs: ScriptOutputs
-
-    def checkpoint(self) -> Path | None:
-        """The folder of the latest checkpoint."""
-
-    def receiving(self, position: CheckpointPosition) -> AbstractContextManager[Path]:
-        """An empty folder, which becomes the latest checkpoint if all goes well."""
+    receiving: Callable[[CheckpointPosition], AbstractContextManager[Path]]
+    """An empty folder, which becomes the latest checkpoint if all goes well."""
 
 
 class ModelJob:
@@ -45,10 +44,11 @@ class ModelJob:
         return {}
 
     @contextlib.contextmanager
-    def running(self, workers: Sequence[WorkerHandle], kvstore: Any, wait: Wait) -> Iterator[list[Any]]:
+    def running(
+        self, workers: Sequence[WorkerHandle], inputs: Sequence[Path], kvstore: Any, wait: Wait
+    ) -> Iterator[list[Any]]:
         """Start the job, and give the calls that last as long as it does, by rank."""
-        latest = self._storage.checkpoint()
-        inputs = send_files(self._storage.inputs, "inputs", workers, wait)
+        latest = self._storage.checkpoint
         starts = send_files(latest, "start", workers, wait) if latest else [None] * len(workers)
         yield [
             worker.actor.run.remote(self._spec, folder, start, kvstore, self._limits)
@@ -77,24 +77,36 @@ class ScriptJob:
 
     is_script = True
 
-    def __init__(self, order: ScriptOrder, storage: JobStorage, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self,
+        order: ScriptOrder,
+        limits: Limits,
+        storage: JobStorage,
+        report: Callable[[Report], None],
+        stop: StopRequest,
+    ) -> None:
         self.needs_kvstore = order.replicas > 1
         self.actor_options = order.actor_options
         self._order = order
-        self._inputs, self._outputs = storage.inputs, storage.script_outputs
+        self._outputs = storage.script_outputs
+        self._limits = limits
+        self._stop = stop
         self._report = report
 
     @contextlib.contextmanager
-    def running(self, workers: Sequence[WorkerHandle], kvstore: Any, wait: Wait) -> Iterator[list[Any]]:
-        order, inputs = self._order, send_files(self._inputs, "inputs", workers, wait)
-        firsts = {worker.location.node: worker for worker in reversed(workers)}.values()
-        self._outputs.begin({worker.rank: worker.location for worker in firsts})
+    def running(
+        self, workers: Sequence[WorkerHandle], inputs: Sequence[Path], kvstore: Any, wait: Wait
+    ) -> Iterator[list[Any]]:
+        order, stop, firsts = self._order, self._stop, first_on_each_node(workers)
+        self._outputs.begin({worker.rank: worker.location for worker in firsts}, order.attempt)
         unpacking = [worker.actor.make_working_folder.remote(inputs[worker.rank]) for worker in firsts]
         wait(unpacking, "The code was not unpacked")
+        self._outputs.restore(lambda: stop.is_asked)
         entering = [worker.actor.enter_working_folder.remote() for worker in workers]
         guarding = [worker.actor.stop_at_nan.remote() for worker in workers if order.stop_at_nan]
         wait(entering + guarding, "The workers did not start")
-        self._report(Started(f"{order.workers} {order.device.upper()} worker{'s' * (order.workers > 1)}"))
+        again = f", for attempt {order.attempt}" * (order.attempt > 1)
+        self._report(Started(f"{order.workers} {order.device.upper()} worker{'s' * (order.workers > 1)}{again}"))
         with self._outputs.storing_finished_files():
             try:
                 yield [
@@ -102,7 +114,8 @@ class ScriptJob:
                     for worker in workers[: order.replicas]
                 ]
             finally:
-                self._outputs.end_processes()
+                is_giving_way = stop.is_asked and stop.may_be_refused
+                self._outputs.end_processes(self._limits.grace_seconds if is_giving_way else GRACE_SECONDS)
 
     def store_checkpoint(self, first: WorkerHandle, wait: Wait) -> bool:
         return False

@@ -1,7 +1,7 @@
 """Copying what a script writes from its nodes to the job store: while it runs, when it ends, and if need be later.
 
 A record beside the job's files names each working folder until that has been stored and removed. So a later server,
-or a later try, can do what this one could not.
+or a later try, can do what this one could not. A script that starts again gets its stored files back.
 """
 
 import contextlib
@@ -9,14 +9,13 @@ import dataclasses
 import json
 import logging
 import os
-import shutil
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 
@@ -24,13 +23,15 @@ from oarlock_engine.support.atomic import replacing
 from oarlock_workers.actors.scratch import WorkerLocation
 from oarlock_workers.cluster import processes
 from oarlock_workers.cluster.nodes import find_node, on_node
+from oarlock_workers.group.stored_folder import StoredFile, StoredFolder
 from oarlock_workers.scripts import working_folder
-from oarlock_workers.scripts.working_folder import Stamp
+from oarlock_workers.scripts.working_folder import Piece, Stamp
 
 _CHUNK, _MOST_PIECES = 8 * 2**20, 500
 _CALL_SECONDS = 120.0
 _PAUSE_SECONDS = 1.0
 _ERRORS = (OSError, ray.exceptions.RayError)
+T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -46,17 +47,19 @@ class _WorkingFolder:
     stored: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The stamps of what the store has."""
     has_ended_well: bool = False
+    is_superseded: bool = False
+    """The script has started again without what is left in it, which is therefore stored apart."""
 
     @property
     def is_here(self) -> bool:
         return self.host == socket.gethostname() and os.access(self.folder, os.R_OK | os.W_OK | os.X_OK)
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: Any, seconds: float = _CALL_SECONDS) -> Any:
         if self.is_here:
             return function(*arguments)
         if (node := find_node(self.node, self.host)) is None:
             raise ConnectionError("its node is not in the cluster")
-        return ray.get(on_node(node, function, *arguments), timeout=_CALL_SECONDS)
+        return ray.get(on_node(node, function, *arguments), timeout=seconds)
 
 
 class _ChangedError(OSError):
@@ -64,19 +67,30 @@ class _ChangedError(OSError):
 
 
 class ScriptOutputs:
-    def __init__(self, record: Path, outputs: Path, room: Callable[[], int]) -> None:
-        """`room` gives the bytes that the store can still take."""
+    def __init__(self, record: Path, outputs: Path, room: Callable[[], int], servers_own: str) -> None:
+        """`room` gives the bytes that the store can still take. `servers_own` is as for `StoredFolder`."""
+        self.has_stored = False
+        """Whether the script has written anything since it began."""
+        self._stored = StoredFolder(record.with_name("folders.json"), outputs, servers_own)
         self._record = record
         self._outputs = outputs
         self._room = room
         self._sources: list[_WorkingFolder] = []
+        self._superseded: list[_WorkingFolder] = []
         self._interrupted = threading.Event()
         with contextlib.suppress(FileNotFoundError):
-            self._sources = [_WorkingFolder(**fields) for fields in json.loads(record.read_text())]
+            for source in (_WorkingFolder(**fields) for fields in json.loads(record.read_text())):
+                (self._superseded if source.is_superseded else self._sources).append(source)
 
-    def begin(self, locations: Mapping[int, WorkerLocation]) -> None:
+    def begin(self, locations: Mapping[int, WorkerLocation], attempt: int) -> None:
         """`locations` are of the first worker on each node, by its rank. Call this before their folders are made."""
-        self._sources += [
+        self.end_processes()
+        self.finish()
+        for source in self._sources:
+            self._stored.note_lost(apart := f"attempt-{attempt - 1}/")
+            self._superseded.append(dataclasses.replace(source, prefix=apart + source.prefix, is_superseded=True))
+        self.has_stored = False
+        self._sources = [
             _WorkingFolder(
                 location.node,
                 location.host,
@@ -86,6 +100,22 @@ class ScriptOutputs:
             )
             for rank, location in locations.items()
         ]
+        self._save()
+
+    def restore(self, is_called_off: Callable[[], bool]) -> None:
+        """Once the folders are made. Nothing is stored from one, or removed for lack of it there, until it is whole."""
+        placement = [source.prefix for source in self._sources]
+        for source in self._sources:
+            files = self._stored.files_for(source.prefix, placement)
+            for batch in _batches(_pieces(files), lambda piece: len(piece.data)):
+                if is_called_off():
+                    return
+                source.call(working_folder.write, Path(source.folder), batch)
+            outputs = [name for name in files if self._stored.has_file(source.prefix, name)]
+            stamps = source.call(working_folder.seal, Path(source.folder), outputs)
+            # Where another node's newer file took the place of its own, that is yet to be stored.
+            source.stored = {name: stamp for name, stamp in stamps.items() if files[name].prefix == source.prefix}
+        self._stored.note_placement(placement)
         self._save()
 
     @contextlib.contextmanager
@@ -109,23 +139,29 @@ class ScriptOutputs:
             thread.join()
             self._interrupted.clear()
 
-    def end_processes(self) -> None:
+    def end_processes(self, grace: float = processes.GRACE_SECONDS) -> None:
         def end(source: _WorkingFolder) -> None:
             with contextlib.suppress(*_ERRORS):
-                source.call(processes.end_marked, source.mark)
+                source.call(processes.end_marked, source.mark, grace, seconds=_CALL_SECONDS + grace)
 
         with ThreadPoolExecutor(max(len(self._sources), 1)) as threads:
             list(threads.map(end, self._sources))
 
     def finish(self, has_ended_well: bool = False) -> str:
         """Store the rest, once the script's processes have ended. Gives a message about what could not be stored."""
+        return self._finish(self._sources, has_ended_well)
+
+    def store_superseded(self) -> None:
+        self._finish(self._superseded, False)
+
+    def _finish(self, sources: list[_WorkingFolder], has_ended_well: bool) -> str:
         problems = []
-        for source in self._sources.copy():
+        for source in sources.copy():
             source.has_ended_well |= has_ended_well
             try:
                 if not (reason := self._store(source, is_final=True)):
                     source.call(working_folder.remove, Path(source.folder))
-                    self._sources.remove(source)
+                    sources.remove(source)
                     self._save()
                     continue
             except _ERRORS as error:
@@ -138,18 +174,18 @@ class ScriptOutputs:
 
     def discard(self) -> None:
         """For a job that is being deleted."""
-        for source in self._sources:
+        for source in (*self._sources, *self._superseded):
             try:
                 source.call(working_folder.remove, Path(source.folder))
             except _ERRORS as error:
                 logging.warning("%s on %s could not be removed: %s", source.folder, source.host, error)
 
     def _save(self) -> None:
-        if not self._sources:
+        if not (sources := [*self._sources, *self._superseded]):
             self._record.unlink(missing_ok=True)
             return
         with replacing(self._record) as file:
-            file.write(json.dumps([vars(source) for source in self._sources]).encode())
+            file.write(json.dumps([vars(source) for source in sources]).encode())
 
     def _store(self, source: _WorkingFolder, is_final: bool) -> str:
         """Gives the reason why some finished files are not stored, if there is one."""
@@ -160,17 +196,20 @@ class ScriptOutputs:
         new = {name: stamp for name, stamp in found.files.items() if list(stamp) != list(before.get(name, ()))}
         ready = [(name, stamp) for name, stamp in new.items() if is_final or name not in found.unfinished]
         try:
-            reason = self._copy(source, sorted(ready, key=lambda pair: pair[1].size), is_final)
+            reason = self._copy(source, sorted(ready, key=lambda pair: pair[1].size), found.programs, is_final)
             # What the script has deleted goes only once its successors are in: they may be all that it keeps.
             if not reason and (is_final or len(ready) == len(new)):
                 for name in before.keys() - found.files.keys():
                     self._remove(source, name)
         finally:
+            self.has_stored |= source.stored != before
             if source.stored != before or reason:
                 self._save()
         return reason
 
-    def _copy(self, source: _WorkingFolder, files: Sequence[tuple[str, Stamp]], is_final: bool) -> str:
+    def _copy(
+        self, source: _WorkingFolder, files: Sequence[tuple[str, Stamp]], programs: set[str], is_final: bool
+    ) -> str:
         wanted, reason, room = [], "", self._room()
         for name, stamp in files:
             if is_final and not source.has_ended_well and stamp.size < source.stored.get(name, [0])[0]:
@@ -187,11 +226,12 @@ class ScriptOutputs:
         chunks = self._chunks(source, wanted)
         for name, stamp in wanted:
             try:
-                with replacing(self._cleared_path(source, name)) as file:
+                with replacing(path := self._cleared_path(source, name)) as file:
                     # All of its chunks are taken, so that the next file starts at its own.
                     written = [None if data is None else file.write(data) for _, data in zip(_offsets(stamp), chunks)]
                     if None in written:
                         raise _ChangedError
+                working_folder.describe(path, stamp, name in programs)
                 source.stored[name] = stamp
             except _ChangedError:
                 reason = f"{name!r} cannot be read, or keeps changing"
@@ -221,17 +261,9 @@ class ScriptOutputs:
         return True
 
     def _chunks(self, source: _WorkingFolder, files: Sequence[tuple[str, Stamp]]) -> Iterator[bytes | None]:
-        """Small files share a call."""
-        batch: list[tuple[str, Stamp, int, int]] = []
-        size = 0
-        for name, stamp in files:
-            for offset in _offsets(stamp):
-                batch.append((name, stamp, offset, min(_CHUNK, stamp.size - offset)))
-                size += batch[-1][3]
-                if size >= _CHUNK or len(batch) >= _MOST_PIECES:
-                    yield from self._read(source, batch)
-                    batch, size = [], 0
-        yield from self._read(source, batch) if batch else ()
+        pieces = ((name, stamp, at, min(_CHUNK, stamp.size - at)) for name, stamp in files for at in _offsets(stamp))
+        for batch in _batches(pieces, lambda piece: piece[3]):
+            yield from self._read(source, batch)
 
     def _read(self, source: _WorkingFolder, pieces: Sequence[tuple[str, Stamp, int, int]]) -> list[bytes | None]:
         if self._interrupted.is_set():
@@ -246,18 +278,7 @@ class ScriptOutputs:
         return self._outputs / relative
 
     def _cleared_path(self, source: _WorkingFolder, name: str) -> Path:
-        """With real folders above it, and no link or folder in its location: an earlier output may have been either."""
-        path = self._path(source, name)
-        self._outputs.mkdir(exist_ok=True)
-        for folder in (self._outputs / each for each in reversed(path.relative_to(self._outputs).parents[:-1])):
-            if folder.is_symlink() or folder.is_file():
-                folder.unlink()
-            folder.mkdir(exist_ok=True)
-        if path.is_symlink():
-            path.unlink()
-        elif path.is_dir():
-            shutil.rmtree(path)
-        return path
+        return working_folder.cleared_path(self._outputs, self._path(source, name).relative_to(self._outputs))
 
     def _remove(self, source: _WorkingFolder, name: str) -> None:
         path = self._path(source, name)
@@ -270,3 +291,24 @@ class ScriptOutputs:
 
 def _offsets(stamp: Stamp) -> range:
     return range(0, max(stamp.size, 1), _CHUNK)
+
+
+def _pieces(files: Mapping[str, StoredFile]) -> Iterator[Piece]:
+    for name, stored in files.items():
+        with open(stored.path if stored.stamp.link is None else os.devnull, "rb") as file:
+            for offset in _offsets(stored.stamp):
+                yield Piece(name, stored.stamp, stored.is_program, offset, file.read(_CHUNK))
+
+
+def _batches(pieces: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Small files share a call."""
+    batch: list[T] = []
+    size = 0
+    for piece in pieces:
+        batch.append(piece)
+        size += size_of(piece)
+        if size >= _CHUNK or len(batch) >= _MOST_PIECES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

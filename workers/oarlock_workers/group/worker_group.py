@@ -6,21 +6,24 @@ import dataclasses
 import secrets
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from oarlock_jobs.spec.environment import JobEnvironment
 from oarlock_jobs.spec.job_spec import JobSpec
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.spec.script_spec import ScriptSpec
-from oarlock_jobs.training.reports import Failed, LogText, Outcome, Report, Stopped
+from oarlock_jobs.training.reports import Failed, LogText, Outcome, Report, Stopped, Waiting
 from oarlock_workers.actors.worker import WorkerActor
 from oarlock_workers.cluster.processes import DYING_SECONDS
 from oarlock_workers.cluster.ray_cluster import RayCluster
 from oarlock_workers.exchange.kvstore import KVStoreActor
-from oarlock_workers.group.handle import WorkerHandle
+from oarlock_workers.group.file_transfer import send_files
+from oarlock_workers.group.handle import WorkerHandle, first_on_each_node
 from oarlock_workers.group.job_kinds import JobStorage, ModelJob, ScriptJob
 from oarlock_workers.group.supervisor import End, Pause, ReleasePeers, Stall, StopRequest, Supervisor
 from oarlock_workers.scripts.script_order import ScriptOrder
@@ -44,6 +47,7 @@ class WorkerGroup:
         self,
         cluster: RayCluster,
         spec: JobSpec | ScriptSpec,
+        environment: JobEnvironment,
         limits: Limits,
         storage: JobStorage,
         report: Callable[[Report], None],
@@ -51,7 +55,9 @@ class WorkerGroup:
     ) -> None:
         self._cluster = cluster
         self._size = spec.workers
+        self._environment = environment
         self._limits = limits
+        self._is_restartable_script = isinstance(spec, ScriptSpec) and spec.is_restartable
         self._inputs = storage.inputs
         self._report = report
         self._stop = stop
@@ -63,7 +69,7 @@ class WorkerGroup:
             address = ray.get_runtime_context().gcs_address if spec.workers > 1 else None
             where: dict[str, Any] = {"device": cluster.device, "ray_address": address, "prefix": self._attempt}
             order = ScriptOrder(**vars(spec), **where, deadline=limits.step_seconds)
-            self._job: ModelJob | ScriptJob = ScriptJob(order, storage, report)
+            self._job: ModelJob | ScriptJob = ScriptJob(order, limits, storage, report, stop)
         else:
             self._job = ModelJob(spec, limits, storage)
 
@@ -79,12 +85,14 @@ class WorkerGroup:
                 lambda: self._stop.is_asked or self._cluster.capacity() < capacity,
             )
             self._start_actors(placement)
-            with self._job.running(self._workers, self._kvstore, self._wait_to_start) as calls:
+            inputs = send_files(self._inputs, "inputs", self._workers, self._wait_to_start)
+            self._set_environment(inputs)
+            with self._job.running(self._workers, inputs, self._kvstore, self._wait_to_start) as calls:
                 end = self._supervise(calls)
             outcome = self._collect(end.outcome) if end.is_orderly else self._salvage(end.outcome)
         except _EndedError as error:
             outcome = error.outcome
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, ConnectionError) as error:
             last_line = " ".join(str(error).strip().splitlines()[-1:])[:500]
             outcome = Failed(f"A worker was lost or could not start: {last_line}", traceback=str(error), is_loss=True)
         finally:
@@ -111,6 +119,25 @@ class WorkerGroup:
             WorkerHandle(rank, self._actors[rank], location, limits.log_bytes // self._size, self._report)
             for rank, location in enumerate(self._wait_to_start(setting_up, "The workers did not start"))
         ]
+
+    def _set_environment(self, inputs: list[Path]) -> None:
+        variables, requirements = self._environment.variables, self._environment.requirements
+        if variables:
+            setting = [worker.actor.set_variables.remote(variables) for worker in self._workers]
+            self._wait_to_start(setting, "The workers did not start")
+        if not requirements.strip():
+            return
+        self._report(Waiting("Installing its requirements."))
+        firsts, seconds = first_on_each_node(self._workers), self._limits.install_seconds
+        # The others find them installed.
+        for workers in (firsts, [worker for worker in self._workers if worker not in firsts]):
+            calls = [worker.actor.install.remote(requirements, inputs[worker.rank], seconds) for worker in workers]
+            # It may wait first for another job's install of the same.
+            results = _wait_for(calls, 2 * seconds, "The requirements were not installed", lambda: self._stop.is_asked)
+            for worker in workers:
+                worker.drain(_SALVAGE_SECONDS)
+            if failure := next(filter(None, results), None):
+                raise _EndedError(failure)
 
     def _kill_actors(self) -> None:
         for actor in self._actors:
@@ -187,6 +214,8 @@ class WorkerGroup:
                 worker.drain(max(began + _LAST_POLL_SECONDS - time.monotonic(), _TICK))
             except ray.exceptions.RayError:
                 silent.append(worker)
+        if self._is_restartable_script and isinstance(outcome, Failed) and not outcome.is_loss:
+            outcome = self._blamed_on_loss(outcome, silent)
 
         def wait(calls: list[Any], if_late: str) -> list[Any]:
             return _wait_for(calls, began + _SALVAGE_SECONDS - time.monotonic(), if_late, lambda: False)
@@ -196,6 +225,17 @@ class WorkerGroup:
                 self._job.store_results(self._workers[0], wait)
         return outcome
 
+    def _blamed_on_loss(self, failure: Failed, silent: list[WorkerHandle]) -> Failed:
+        """A script that loses another of its workers, or its kvstore, exits as it would for a mistake of its own."""
+        if silent:
+            return dataclasses.replace(failure, is_loss=_CRASH not in silent[0].examine())
+        try:
+            if self._kvstore is not None:
+                ray.get(self._kvstore.abort.remote(failure.message), timeout=_LAST_POLL_SECONDS)
+        except ray.exceptions.RayError:
+            return dataclasses.replace(failure, is_loss=True)
+        return failure
+
     def _explained(self, failure: Failed) -> Failed:
         """Release the workers that wait for the others, and find out where the one at fault was."""
         if self._kvstore is not None:
@@ -204,7 +244,8 @@ class WorkerGroup:
             return failure
         worker, stacks = self._workers[failure.worker], ""
         if failure.is_loss:
-            stacks = worker.examine()
+            # A script that was killed leaves a sound worker, whose stacks say nothing.
+            stacks = worker.examine() * (not failure.is_out_of_memory)
         else:
             with contextlib.suppress(ray.exceptions.RayError):
                 worker.drain(_LAST_POLL_SECONDS)

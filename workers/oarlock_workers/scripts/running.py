@@ -92,7 +92,8 @@ def _name_exception(error: BaseException, file: str | None) -> None:
 def _launcher_variables(order: ScriptOrder) -> dict[str, str]:
     """Those of MXNet's launcher, by which programs know that they are distributed. Ray stands for its scheduler."""
     host, _, port = (order.ray_address or "").rpartition(":")
-    values = {"ROLE": "worker", "NUM_WORKER": order.replicas, "NUM_SERVER": order.replicas, "NUM_ATTEMPT": 0}
+    values = {"ROLE": "worker", "NUM_WORKER": order.replicas, "NUM_SERVER": order.replicas}
+    values |= {"NUM_ATTEMPT": max(order.attempt - 1, 0)}
     values |= {"TASK_ID": order.replica, "WORKER_ID": order.replica, "PS_ROOT_URI": host, "PS_ROOT_PORT": port}
     return {f"DMLC_{name}": str(value) for name, value in values.items()}
 

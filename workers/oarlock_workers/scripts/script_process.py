@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from oarlock_jobs.spec.environment import ATTEMPT_VARIABLE
 from oarlock_jobs.training.reports import EpochReport, Failed
 from oarlock_workers.scripts.script_order import ScriptOrder
 
@@ -28,7 +29,7 @@ class ScriptProcess:
         self._epochs = epochs_file.open("rb")
 
     def run(self) -> Failed | None:
-        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+        environment = os.environ | {"PYTHONUNBUFFERED": "1", ATTEMPT_VARIABLE: str(self._order.attempt)}
         self._process = subprocess.Popen(
             self._order.command(), cwd=self._folder, env=environment, stdin=subprocess.DEVNULL, process_group=0
         )
@@ -37,7 +38,8 @@ class ScriptProcess:
         who = f"Replica {self._order.replica} of the script" if self._order.replicas > 1 else "The script"
         how = f"exited with status {status}" if status > 0 else f"was ended by {signal.strsignal(-status)}"
         exception = self._exception_file.read_text("utf-8", "replace") if self._exception_file.exists() else ""
-        return Failed(f"{who} {how}: {exception}" if exception else f"{who} {how}.", self._order.replica)
+        message, is_killed = f"{who} {how}: {exception}" if exception else f"{who} {how}.", status == -signal.SIGKILL
+        return Failed(message, self._order.replica, is_loss=is_killed, is_out_of_memory=is_killed)
 
     def is_frozen(self) -> bool:
         try:

@@ -1,7 +1,7 @@
 """The folder that a job's code runs in, on a node. A script's outlives its worker, its Ray and the server.
 
 code/          the job's directory, unpacked
-uploaded.json  what was in that at the start
+uploaded.json  what was in that at the start, apart from the outputs of earlier attempts
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +37,18 @@ class Listing(NamedTuple):
     """The files that the script has made or changed."""
     unfinished: set[str]
     """Those of them that are open for writing, or have only just been written."""
+    programs: set[str]
+    """Those that may be executed."""
+
+
+class Piece(NamedTuple):
+    """Of a stored file, on its way back into a working folder."""
+
+    name: str
+    stamp: Stamp
+    is_program: bool
+    offset: int
+    data: bytes
 
 
 def path_for(mark: str) -> Path:
@@ -47,8 +59,48 @@ def create(folder: Path, archive_file: Path) -> None:
     folder.mkdir(0o700)
     (folder / "code").mkdir()
     unpack(archive_file, folder / "code")
+
+
+def write(folder: Path, pieces: Sequence[Piece]) -> None:
+    """Files keep their times, by which scripts choose their latest checkpoint."""
+    for name, stamp, is_program, offset, data in pieces:
+        path = folder / "code" / name
+        if not offset:
+            cleared_path(folder / "code", Path(name)).unlink(missing_ok=True)
+        if stamp.link is not None:
+            path.symlink_to(stamp.link)
+            continue
+        with path.open("ab") as file:
+            file.write(data)
+        describe(path, stamp, is_program)
+
+
+def describe(path: Path, stamp: Stamp, is_program: bool) -> None:
+    path.chmod(0o700 if is_program else 0o600)
+    os.utime(path, ns=(stamp.changed_ns, stamp.changed_ns))
+
+
+def seal(folder: Path, outputs: Collection[str]) -> dict[str, Stamp]:
+    """Now that it is ready. What is in it, apart from `outputs`, is no output unless it changes. Gives their stamps."""
+    stamps = dict(stamps_in((folder / "code").resolve()))
+    restored = {name: stamps.pop(name) for name in outputs if name in stamps}
     with replacing(folder / "uploaded.json") as file:
-        file.write(json.dumps(dict(_stamps((folder / "code").resolve()))).encode())
+        file.write(json.dumps(stamps).encode())
+    return restored
+
+
+def cleared_path(root: Path, relative: Path) -> Path:
+    """With real folders above it, and no link or folder in its place: an earlier file may have been either."""
+    root.mkdir(exist_ok=True)
+    for folder in (root / each for each in reversed(relative.parents[:-1])):
+        if folder.is_symlink() or folder.is_file():
+            folder.unlink()
+        folder.mkdir(exist_ok=True)
+    if (path := root / relative).is_symlink():
+        path.unlink()
+    elif path.is_dir():
+        shutil.rmtree(path)
+    return path
 
 
 def listing(folder: Path, mark: str) -> Listing | None:
@@ -58,14 +110,14 @@ def listing(folder: Path, mark: str) -> Listing | None:
     except FileNotFoundError:
         return None
     code = (folder / "code").resolve()
-    files = {name: stamp for name, stamp in _stamps(code) if list(stamp) != uploaded.get(name)}
+    files = {name: stamp for name, stamp in stamps_in(code) if list(stamp) != uploaded.get(name)}
     written: set[str] = set()
     for process in processes.marked(mark):
         with contextlib.suppress(psutil.Error):
             written.update(os.path.relpath(file.path, code) for file in process.open_files() if file.mode != "r")
     now = time.time_ns()
     recent = {name for name, stamp in files.items() if 0 <= now - stamp.changed_ns < _SETTLING_SECONDS * 1e9}
-    return Listing(files, recent | written & files.keys())
+    return Listing(files, recent | written & files.keys(), {name for name in files if os.access(code / name, os.X_OK)})
 
 
 def read(folder: Path, pieces: Sequence[tuple[str, Stamp, int, int]]) -> list[bytes | None]:
@@ -86,7 +138,7 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _stamps(code: Path) -> Iterator[tuple[str, Stamp]]:
+def stamps_in(code: Path) -> Iterator[tuple[str, Stamp]]:
     for parent, folders, names in os.walk(code):
         folders[:] = [name for name in folders if name != "__pycache__"]
         for path in (Path(parent, name) for name in (*folders, *names)):
