@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import oarlock
-from tests.recovery.service import result
+from tests.recovery.service import result, story
 from tests.support import jobs
 from tests.support.ray_cluster import eventually, served_client
 
@@ -40,6 +40,16 @@ def test_every_job_is_there_with_its_history_log_and_files(stored, tmp_path):
         result(stored["script"])
     assert [line.text for line in stored["script"].logs()] == ["some output"]
     assert [path.read_text() for path in stored["script"].download(tmp_path)] == ["saved"]
+
+
+def test_a_migrated_job_shows_what_it_is_and_a_script_starts_again(stored):
+    finished, script = stored["finished"].status(), stored["script"].status()
+    assert (finished.settings["optimizer"], finished.settings["epochs"], finished.owner) == ("adam", 3, None)
+    assert finished.running_seconds == pytest.approx((finished.ended_at - finished.started_at).total_seconds(), abs=0.01)
+    assert script.settings["script"].endswith(".py")
+    with pytest.raises(oarlock.JobFailed, match="exited with status 3"):
+        result(stored["script"].resume())
+    assert "for attempt 2" in " ".join(story(stored["script"]))
 
 
 def test_a_checkpoint_goes_on_to_the_result_that_its_release_gave(stored):
