@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from typing import Any, Protocol
 
 from oarlock_engine.ir.devices import Device
@@ -38,8 +37,6 @@ class Launch:
     team: Team | None = None
     """The workers that hold the script's contexts, if there are several."""
     peers: Peers | None = None
-    report_epoch: Callable[[int, float, dict[str, float], dict[str, float]], None] | None = None
-    """In a job, it takes the number, the seconds and the two sets of metrics of each epoch that `fit` finishes."""
 
     def require_distributed_store(self) -> None:
         """Before any update of weights."""

@@ -9,6 +9,7 @@ from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _tape
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._progress import progress
 from oarlock_mx.base import MXNetError
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -59,6 +60,8 @@ class _Modes:
         self._entered: list[AbstractContextManager[None]] = []
 
     def __enter__(self) -> None:
+        if self._wanted[0]:
+            progress.spend_on("compute")
         self._entered.append(_tape.modes(*self._wanted))
         self._entered[-1].__enter__()
 

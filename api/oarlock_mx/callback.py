@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from oarlock_mx._progress import progress
 from oarlock_mx.model import BatchEndParam, save_checkpoint
 
 __all__ = [
@@ -76,11 +77,13 @@ class Speedometer:
 
     def _log(self, param: BatchEndParam, seconds: float) -> None:
         speed = self.frequent * self.batch_size / seconds if seconds > 0 else math.inf
+        read = _read(param.eval_metric, self.auto_reset)
+        progress.measured(param.epoch, speed, read)
         if param.eval_metric is None:
             logging.info("Iter[%d] Batch [%d]\tSpeed: %.2f samples/sec", param.epoch, param.nbatch, speed)
             return
         first = param.nbatch - self.frequent if self.auto_reset else 0
-        scores = "".join(f"\t{name}={float(value):f}" for name, value in _read(param.eval_metric, self.auto_reset))
+        scores = "".join(f"\t{name}={float(value):f}" for name, value in read)
         logging.info(
             "Epoch[%d] Batch [%d-%d]\tSpeed: %.2f samples/sec%s", param.epoch, first, param.nbatch, speed, scores
         )

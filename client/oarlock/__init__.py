@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from oarlock._local import local
     from oarlock._model import Model
     from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange, User, Waiting
+    from oarlock._reporting import report
     from oarlock_jobs.custom_ops.checking.checking import check_op
     from oarlock_jobs.custom_ops.checking.report import OpReport
     from oarlock_jobs.custom_ops.functions.decorator import custom_op
@@ -42,6 +43,7 @@ __all__ = [
     "custom_op",
     "install_as_mxnet",
     "local",
+    "report",
     "sources",
 ]
 
@@ -55,6 +57,7 @@ _LOADED_ON_USE = {
         "oarlock._records",
     ),
     "local": "oarlock._local",
+    "report": "oarlock._reporting",
     "install_as_mxnet": "oarlock._installing",
     "Model": "oarlock._model",
     "OpReport": "oarlock_jobs.custom_ops.checking.report",
@@ -79,7 +82,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"oarlock.{name}")
     if name not in _LOADED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _public(getattr(importlib.import_module(_LOADED_ON_USE[name]), name))
+    # Kept, since a script may look `report` up at every step.
+    globals()[name] = found = _public(getattr(importlib.import_module(_LOADED_ON_USE[name]), name))
+    return found
 
 
 def __dir__() -> list[str]:

@@ -122,6 +122,7 @@ class Client:
         shards: int | None = None,
         replicas: int = 1,
         restartable: bool = False,
+        metrics: Mapping[str, str] | None = None,
         stop_at_nan: bool = False,
         priority: int = 0,
         name: str = "",
@@ -134,9 +135,11 @@ class Client:
 
         `workers` defaults to `replicas`, and `shards`, the GPUs that the script is shown, to a replica's workers.
         A `restartable` script gives way, and outlives a lost worker or server, by starting again among its files.
+        `metrics` has regular expressions, by the name of the figure that each one's group finds in a printed line.
         """
         from oarlock._environment import job_environment
         from oarlock._packing import pack_script
+        from oarlock_jobs.spec.patterns import check_patterns
 
         if isinstance(arguments, str):
             raise JobRefused(f"arguments must be a list of words, such as {arguments.split()}, not one string.")
@@ -145,6 +148,8 @@ class Client:
                 job = pb.ScriptJob(
                     is_module=is_module, arguments=list(arguments), replicas=replicas, restartable=bool(restartable)
                 )
+                check_patterns({} if metrics is None else metrics)
+                job.metrics.update(metrics or {})
                 request = pb.JobRequest(
                     name=name,
                     priority=priority,

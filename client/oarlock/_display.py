@@ -112,6 +112,9 @@ class Display:
         )
         self._queue = QueuePoller(ask, self._print)
         self._pace = Pace()
+        self._figures: dict[str, float] = {}
+        self._speed = self._unshown = ""
+        """The latter is a script's latest progress, if no line has it yet."""
         self._last_line = time.monotonic()
         self._running = contextlib.ExitStack()
 
@@ -128,6 +131,9 @@ class Display:
 
     def _show_state(self, change: StateChange) -> None:
         self._pace, self._now = Pace(), Spinner("dots", change.state)
+        if self._unshown:
+            self._print(self._unshown)
+            self._unshown = ""
         if change.state == "running":
             self._print(f"Job {self._job_id} is running on {change.detail}.")
         elif change.state == "queued":
@@ -138,18 +144,24 @@ class Display:
     def _show_progress(self, at: datetime, progress: Progress) -> None:
         seconds = self._pace.seconds_left(at, progress)
         left = "" if seconds is None else f"{_text.duration(seconds)} left"
-        figures = "  ".join(filter(None, (left, _text.speed(progress), _text.listed(progress.metrics))))
+        self._figures |= progress.metrics
+        self._speed = _text.speed(progress) or self._speed
+        figures = _text.joined(left, self._speed, _text.listed(self._figures))
+        self._unshown = _text.joined(_text.epoch_of(progress), _text.step_of(progress), figures)
         if self._is_live:
             self._now = self._bar(progress, figures)
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
-            self._print(f"{_text.epoch_of(progress)}  {_text.step_of(progress)}  {figures}")
+            self._print(self._unshown)
+            self._unshown = ""
+        # The end of a model job's epoch has a line of its own.
+        self._unshown *= not progress.steps
 
     def _bar(self, progress: Progress, figures: str) -> RenderableType:
         """One line, of which a narrow terminal loses the bar and then the end."""
         share = f"{progress.step * 100 // progress.steps}%" if progress.steps else _text.step_of(progress)
         epoch, rest = _text.epoch_of(progress), _text.safe_line(f"{share}  {figures}")
-        if self._console.width < _NARROWEST_WITH_A_BAR:
-            return Text(f"{epoch}  {rest}", no_wrap=True, overflow="ellipsis")
+        if self._console.width < _NARROWEST_WITH_A_BAR or not epoch:
+            return Text(_text.joined(epoch, rest), no_wrap=True, overflow="ellipsis")
         line = Table.grid(padding=(0, 1), expand=True)
         line.add_column(no_wrap=True)
         line.add_column(width=_BAR_WIDTH)

@@ -20,7 +20,11 @@ class StateChange:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Progress:
-    """`epoch` counts from 1, `step` over all epochs, and `metrics` cover this epoch's training rows so far."""
+    """`epoch` counts from 1, `step` over all epochs, and `metrics` cover this epoch's training rows so far.
+
+    A script's `metrics` are the figures that it gave at this step, and in a status the latest of each. Whatever else
+    it has not given is 0.
+    """
 
     epoch: int
     epochs: int

@@ -52,18 +52,25 @@ def _out_of(done: int, total: int) -> str:
 
 
 def epoch_of(progress: Progress) -> str:
-    return f"epoch {_out_of(progress.epoch, progress.epochs)}"
+    return f"epoch {_out_of(progress.epoch, progress.epochs)}" if progress.epoch else ""
 
 
 def step_of(progress: Progress) -> str:
     return f"step {_out_of(progress.step, progress.steps)}"
 
 
+def joined(*parts: str) -> str:
+    return "  ".join(filter(None, parts))
+
+
 def speed(progress: Progress) -> str:
+    if not progress.rows_per_second:
+        return ""
     return f"{progress.rows_per_second:,.{0 if progress.rows_per_second >= 100 else 1}f} rows/s"
 
 
 def epoch_summary(result: EpochResult) -> str:
     scores = "".join(f"  {role}: {listed(values)}" for role, values in result.metrics.items() if values)
     scaling = f"  loss scale {result.loss_scale:g}, {result.skipped_steps} skipped" if result.loss_scale else ""
-    return f"epoch {result.epoch}  {result.seconds:.1f} s{scores}{scaling}"
+    seconds = f"  {result.seconds:.1f} s" if result.seconds else ""
+    return f"epoch {result.epoch}{seconds}{scores}{scaling}"

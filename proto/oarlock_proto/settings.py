@@ -14,6 +14,7 @@ def settings_of(job: pb.Job) -> dict[str, Any]:
             "arguments": list(job.script.arguments),
             "replicas": job.script.replicas or 1,
             "restartable": job.script.restartable,
+            **({"metrics": dict(sorted(job.script.metrics.items()))} if job.script.metrics else {}),
         }
     if not job.HasField("model"):
         return {}

@@ -12,6 +12,7 @@ from oarlock_engine.support.atomic import replacing
 from oarlock_mx import _placing, _tape
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
+from oarlock_mx._progress import progress
 from oarlock_mx._summing import nearest
 from oarlock_mx.gluon._parameter import Parameter
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -105,11 +106,13 @@ class Trainer:
             self.update(batch_size, ignore_stale_grad)
             return
         with _tape.modes(records=False):
+            progress.spend_on("exchange")
             self._start_from_first_worker()
             self._apply(batch_size, self._totals())
 
     def allreduce_grads(self) -> None:
         """Replace each gradient with its sum over the contexts and workers."""
+        progress.spend_on("exchange")
         with _tape.modes(records=False):
             self._allreduce_grads()
 
@@ -155,11 +158,13 @@ class Trainer:
 
     def _apply(self, batch_size: float, totals: Mapping[Parameter, list[NDArray]]) -> None:
         """The `totals` are for a trainer that updates once. Another takes each context's own gradient."""
+        progress.spend_on("update")
         self._optimizer.rescale_grad = self._scale / batch_size
         if self._amp_loss_scaler is not None and self._overflows(totals):
             for _, parameter in self._trained():
                 for variable in _variables(parameter):
                     variable.fresh = False
+            progress.updated()
             return
         once, single, updated = [], [], []
         for index, parameter in self._trained():
@@ -183,6 +188,7 @@ class Trainer:
             for variable in variables:
                 variable.fresh = False
         _placing.catch_up()
+        progress.updated()
 
     def _overflows(self, totals: Mapping[Parameter, list[NDArray]]) -> bool:
         """It judges what would be applied, so copies of the script agree, and a stale gradient does not count."""

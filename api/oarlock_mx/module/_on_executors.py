@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from oarlock_mx import kvstore as kvstores
+from oarlock_mx._progress import progress
 from oarlock_mx._store_updates import _initialize_kvstore
 from oarlock_mx.context import cpu
 from oarlock_mx.io import DataDesc
@@ -118,6 +119,8 @@ class OnExecutors(_Module):
                 for old, array in zip(group.label_shapes or (), given)
             ]
             group.reshape(data, labels)
+        if self.for_training if is_train is None else is_train:
+            progress.spend_on("compute")
         group.forward(data_batch, is_train)
 
     def backward(self, out_grads: Any = None) -> None:
@@ -129,10 +132,12 @@ class OnExecutors(_Module):
 
     def update(self) -> None:
         self._optimizing()
+        progress.spend_on("update")
         rows = zip(self._keys(), self._exec_group.grad_arrays or (), self._exec_group.param_arrays)
         if trained := [(key, grads, copies) for key, grads, copies in rows if grads[0] is not None]:
             keys, grads, copies = zip(*trained)
             self._store.pushpull(keys, grads, copies)
+        progress.updated()
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         return self._exec_group.get_outputs(merge_multi_context)

@@ -15,7 +15,7 @@ from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import Connect, DataParallel, UpdateState, WeightGroup
 from oarlock_engine.parallel.group import ExecutorGroup, ShardBatch
 from oarlock_engine.parallel.replica import HostArrays, Replica
-from oarlock_engine.runtime import probes
+from oarlock_engine.runtime import probes, stopwatch
 from oarlock_engine.runtime.program import Arena
 from oarlock_engine.runtime.randomness import RandomStream
 from oarlock_engine.runtime.transfers import inbox_for
@@ -123,7 +123,8 @@ class ShardRunner:
 
     def update(self, step: Sequence[WeightGroup] | None) -> None:
         """Weights that are not in the `step` stay as they are. Without one, it only sums the gradients."""
-        self.parallel.sum_gradients()
+        with stopwatch.spent_on("exchange"):
+            self.parallel.sum_gradients()
         probes.end_step()
         if step is not None:
             self.parallel.apply(step)

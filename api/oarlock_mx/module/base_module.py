@@ -5,12 +5,13 @@ import itertools
 import logging
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from oarlock_engine.support import figures
 from oarlock_engine.support.errors import did_you_mean, refusal
 from oarlock_mx import metric as metrics
-from oarlock_mx._launch import current_launch
+from oarlock_mx._progress import progress
 from oarlock_mx.initializer import Uniform
 from oarlock_mx.io import DataBatch, DataDesc
 from oarlock_mx.metric._composite import global_values_as_of_now
@@ -76,8 +77,13 @@ def _without_filler(output: NDArray, batch: Any, iterator: Any) -> NDArray:
     return output if odd else output[: len(output) - pad * each]
 
 
-def _numbers(pairs: Any) -> dict[str, float]:
-    return {str(name): float(value) for name, value in pairs if hasattr(value, "__float__")}
+def _rows(batch: Any, iterator: Any) -> int:
+    """0 for a batch of a user's own form."""
+    try:
+        described = descriptions(getattr(batch, "provide_data", None) or iterator.provide_data)
+        return int(batch.data[0].shape[DataDesc.get_batch_axis(described[0].layout)])
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return 0
 
 
 class BaseModule:
@@ -134,49 +140,53 @@ class BaseModule:
         self.init_optimizer(kvstore=kvstore, optimizer=optimizer, optimizer_params=optimizer_params)
         eval_metric = metrics.create(eval_metric)
 
-        for epoch in range(begin_epoch, num_epoch):
-            began = time.monotonic()
-            eval_metric.reset()
-            self._begin_epoch(epoch - begin_epoch, train_data)
-            nbatch = None
-            for nbatch, data_batch in enumerate(train_data):
-                if monitor is not None:
-                    monitor.tic()
-                self.prepare(data_batch)
-                self.forward_backward(data_batch)
-                self.update()
-                self._score_batch(eval_metric, data_batch)
-                if monitor is not None:
-                    monitor.toc_print()
-                # Taken before the callbacks, since a progress log resets a metric that keeps no global totals.
-                latest = global_values_as_of_now(eval_metric)
-                for callback in _as_list(batch_end_callback):
-                    callback(BatchEndParam(epoch=epoch, nbatch=nbatch, eval_metric=eval_metric, locals=locals()))
-            if nbatch is None:
-                advice = (
-                    "It may be empty, have fewer rows than a batch, or be used up and need a reset()."
-                    if epoch == begin_epoch
-                    else "Its reset() must make it start again."
-                )
-                raise ValueError(f"train_data gave no batches in epoch {epoch}. {advice}")
-            trained = latest()
-            seconds = time.monotonic() - began
-            self._log_scores(epoch, "Train", trained)
-            self.logger.info("Epoch[%d] Time cost=%.3f", epoch, seconds)
+        latest: Callable[[], list[Any]] = list
+        with progress.fitting(begin_epoch, num_epoch, lambda: latest()):
+            for epoch in range(begin_epoch, num_epoch):
+                began = time.monotonic()
+                eval_metric.reset()
+                self._begin_epoch(epoch - begin_epoch, train_data)
+                progress.begin_epoch(epoch)
+                nbatch = None
+                for nbatch, data_batch in enumerate(train_data):
+                    if monitor is not None:
+                        monitor.tic()
+                    self.prepare(data_batch)
+                    self.forward_backward(data_batch)
+                    self.update()
+                    self._score_batch(eval_metric, data_batch)
+                    if monitor is not None:
+                        monitor.toc_print()
+                    # Taken before the callbacks, since a progress log resets a metric that keeps no global totals.
+                    latest = global_values_as_of_now(eval_metric)
+                    progress.end_step(_rows(data_batch, train_data) if figures.are_wanted() else 0)
+                    for callback in _as_list(batch_end_callback):
+                        callback(BatchEndParam(epoch=epoch, nbatch=nbatch, eval_metric=eval_metric, locals=locals()))
+                if nbatch is None:
+                    advice = (
+                        "It may be empty, have fewer rows than a batch, or be used up and need a reset()."
+                        if epoch == begin_epoch
+                        else "Its reset() must make it start again."
+                    )
+                    raise ValueError(f"train_data gave no batches in epoch {epoch}. {advice}")
+                trained = latest()
+                seconds = time.monotonic() - began
+                progress.tell_pace()
+                self._log_scores(epoch, "Train", trained)
+                self.logger.info("Epoch[%d] Time cost=%.3f", epoch, seconds)
 
-            # Every context goes on from the mean of the auxiliary states.
-            params = self.get_params()
-            self.set_params(*params)
-            for callback in _as_list(epoch_end_callback):
-                callback(epoch, self.symbol, *params)
-            validated = []
-            if eval_data:
-                callbacks = {"batch_end_callback": eval_batch_end_callback, "score_end_callback": eval_end_callback}
-                validated = self.score(eval_data, validation_metric or eval_metric, epoch=epoch, **callbacks)
-                self._log_scores(epoch, "Validation", validated)
-            if report_epoch := current_launch().report_epoch:
-                report_epoch(epoch + 1, seconds, _numbers(trained), _numbers(validated))
-            train_data.reset()
+                # Every context goes on from the mean of the auxiliary states.
+                params = self.get_params()
+                self.set_params(*params)
+                for callback in _as_list(epoch_end_callback):
+                    callback(epoch, self.symbol, *params)
+                validated = []
+                if eval_data:
+                    callbacks = {"batch_end_callback": eval_batch_end_callback, "score_end_callback": eval_end_callback}
+                    validated = self.score(eval_data, validation_metric or eval_metric, epoch=epoch, **callbacks)
+                    self._log_scores(epoch, "Validation", validated)
+                progress.end_epoch(seconds, trained, validated)
+                train_data.reset()
 
     def score(
         self,

@@ -15,6 +15,7 @@ from oarlock_engine.support.atomic import replacing
 from oarlock_mx import _tape
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
+from oarlock_mx._progress import progress
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.horovod._optimizer import unwrapped_for
@@ -286,6 +287,8 @@ class Module(BaseModule):
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         is_train = self.for_training if is_train is None else bool(is_train)
+        if is_train:
+            progress.spend_on("compute")
         self._bound(initialized=True).forward(
             data_batch, is_train, self.for_training and (is_train or self.inputs_need_grad)
         )
@@ -295,15 +298,18 @@ class Module(BaseModule):
 
     def forward_backward(self, data_batch: Any) -> None:
         if type(self).forward is Module.forward and type(self).backward is Module.backward and self.for_training:
+            progress.spend_on("compute")
             self._bound(initialized=True).forward_backward(data_batch)
         else:
             super().forward_backward(data_batch)
 
     def update(self) -> None:
         weights = self._optimizing()
+        progress.spend_on("update")
         if isinstance(self._updater, UpdaterView):
             self._updater.note_start()
         weights.update(self._binding.trained)
+        progress.updated()
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The next forward refills them, unless they had to be merged from several contexts."""

@@ -14,6 +14,7 @@ from oarlock_engine.optim.updates import Buffers, Rates, best_update
 from oarlock_engine.parallel.data_parallel import WeightGroup
 from oarlock_mx import _tape
 from oarlock_mx._default_rates import TakesRate
+from oarlock_mx._progress import progress
 from oarlock_mx._registry import Registry
 from oarlock_mx.lr_scheduler import _settle_rate
 from oarlock_mx.ndarray.creation import zeros
@@ -103,7 +104,8 @@ class Optimizer(TakesRate):
 
     @property
     def learning_rate(self) -> float:
-        return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
+        progress.rate = rate = self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
+        return rate
 
     def set_learning_rate(self, lr: float) -> None:
         if self.lr_scheduler is not None:

@@ -79,6 +79,15 @@ def _variables(context: click.Context, option: click.Parameter, given: Sequence[
     return variables
 
 
+def _patterns(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    patterns = {}
+    for name, has_pattern, pattern in (each.partition("=") for each in given):
+        if not has_pattern or name in patterns:
+            raise click.BadParameter("Give each name once, with its pattern, as in 'loss=loss: (\\S+)'.")
+        patterns[name] = pattern
+    return patterns
+
+
 @_script_command
 @click.option(
     "--restartable",
@@ -91,6 +100,14 @@ def _variables(context: click.Context, option: click.Parameter, given: Sequence[
     multiple=True,
     callback=_variables,
     help="A variable for the job, by default with the value that it has here. May be repeated.",
+)
+@click.option(
+    "--metric",
+    "metrics",
+    metavar="NAME=REGEX",
+    multiple=True,
+    callback=_patterns,
+    help="A figure to find in the script's output, by a pattern with a group around the number. May be repeated.",
 )
 @click.option("--requirements", metavar="FILE", help="A pip requirements file, to install for the job.")
 @click.option("--name", default="", help="A name for people.")

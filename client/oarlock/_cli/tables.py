@@ -62,8 +62,8 @@ def _row(job: JobStatus) -> list[str]:
     age = _text.duration((datetime.now(UTC) - job.submitted_at).total_seconds()).split()[0]
     workers = f"{job.running_workers}/{job.workers}" if 0 < job.running_workers < job.workers else str(job.workers)
     epoch = str(job.last_epoch.epoch) if job.last_epoch else ""
-    if job.progress:
-        epoch = f"{job.progress.epoch}/{job.progress.epochs}"
+    if job.progress and job.progress.epoch:
+        epoch = _text.epoch_of(job.progress).removeprefix("epoch ")
     return [job.id, job.name, job.state, workers, age, epoch, _detail(job)]
 
 
@@ -78,7 +78,10 @@ def _detail(job: JobStatus) -> str:
     parts = [f"{role}: {_text.listed(scores[role])}"] if scores.get(role) else []
     if job.state == "running" and job.progress:
         parts.insert(0, _text.speed(job.progress))
-    return "  ".join(parts) or job.detail
+    if job.kind == "script" and job.progress:
+        own = {name: value for name, value in job.progress.metrics.items() if name not in scores.get("train", {})}
+        parts += [_text.step_of(job.progress) * (not scores), _text.listed(own)]
+    return _text.joined(*parts) or job.detail
 
 
 def _facts(job: JobStatus) -> list[tuple[str, str]]:
@@ -102,8 +105,9 @@ def _facts(job: JobStatus) -> list[tuple[str, str]]:
         ("Restarts", str(job.restarts or "")),
     ]
     if progress := job.progress:
-        pace = [] if job.state in ENDED_STATES else [_text.speed(progress), _text.listed(progress.metrics)]
-        facts.append(("Progress", "  ".join([_text.epoch_of(progress), _text.step_of(progress), *pace]).rstrip()))
+        goes_on = job.state not in ENDED_STATES
+        pace = _text.speed(progress) * goes_on, _text.listed(progress.metrics) * (goes_on or job.kind == "script")
+        facts.append(("Progress", _text.joined(_text.epoch_of(progress), _text.step_of(progress), *pace)))
     if job.last_epoch:
         facts.append(("Last result", _text.epoch_summary(job.last_epoch)))
     if job.checkpoint_step:
@@ -124,6 +128,7 @@ def _what_it_is(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
             ("Script", shlex.join([*["-m"] * settings["is_module"], settings["script"], *settings["arguments"]])),
             ("Replicas", str(settings["replicas"]) * (settings["replicas"] > 1)),
             ("Restartable", "yes" * settings["restartable"]),
+            *(("Metric", f"{name}={pattern}") for name, pattern in settings.get("metrics", {}).items()),
         ]
     if not settings:
         return []

@@ -46,3 +46,15 @@ class Stopwatch:
 
 
 current: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
+
+
+@contextlib.contextmanager
+def spent_on(part: str) -> Iterator[None]:
+    """On the `current` one, if there is one."""
+    watch = current.get()
+    earlier = watch.switch(part) if watch else None
+    try:
+        yield
+    finally:
+        if watch:
+            watch.switch(earlier)

@@ -31,6 +31,13 @@ class EpochReport:
 
 
 @dataclasses.dataclass(frozen=True)
+class Figures:
+    """A script's since the last poll, which are stored at one go."""
+
+    reports: list[ProgressReport | EpochReport]
+
+
+@dataclasses.dataclass(frozen=True)
 class Kernels:
     nodes: dict[tuple[str, str], int]
     """How many nodes there are for each operator and kernel."""
@@ -78,5 +85,5 @@ class Stopped:
     remark: str = ""
 
 
-Report = Started | ProgressReport | EpochReport | Kernels | CannotGiveWay | Waiting | LogText
+Report = Started | ProgressReport | EpochReport | Figures | Kernels | CannotGiveWay | Waiting | LogText
 Outcome = Finished | Stopped | Failed

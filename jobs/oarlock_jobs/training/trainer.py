@@ -22,6 +22,7 @@ from oarlock_engine.runtime.randomness import RandomStream, drawing_from
 from oarlock_engine.runtime.stopwatch import Stopwatch
 from oarlock_engine.runtime.transfers import Parts, inbox_for
 from oarlock_engine.support.errors import EngineError
+from oarlock_engine.support.figures import seconds_between_reports
 from oarlock_jobs.spec.arguments import custom_operators
 from oarlock_jobs.spec.data import ArraySource, Batch, JobData, Purpose
 from oarlock_jobs.spec.limits import Limits
@@ -36,7 +37,6 @@ from oarlock_jobs.training.users_state import UsersState
 from oarlock_mx._updating import WeightUpdater
 from oarlock_mx.context import Context
 
-_SHORTEST_REPORT_GAP, _LONGEST_REPORT_GAP = 0.25, 10.0
 _SUPERVISORS_HEAD_START = 60.0
 """It takes a stuck read for a stall, and has the job tried again. So its deadline passes first."""
 Staged = AbstractContextManager[Parts]
@@ -305,8 +305,7 @@ class TrainingLoop:
 
     def _report_progress(self, is_last: bool) -> None:
         now, steps = time.monotonic(), self._recipe.train.steps(self._settings.batch_size) * self._settings.epochs
-        # Reports thin out as a job ages, since every one is stored.
-        gap = min(max((now - self._began) / 200, _SHORTEST_REPORT_GAP), _LONGEST_REPORT_GAP)
+        gap = seconds_between_reports(now - self._began)
         if self._exchange.rank != 0 or (
             now - self._reported < gap and self.step not in (self._first_step, steps) and not is_last
         ):

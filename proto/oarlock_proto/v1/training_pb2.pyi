@@ -78,18 +78,27 @@ class JobRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., python_version: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ..., request_id: _Optional[str] = ..., min_workers: _Optional[int] = ..., stop_at_nan: bool = ..., environment: _Optional[_Mapping[str, str]] = ..., requirements: _Optional[str] = ...) -> None: ...
 
 class ScriptJob(_message.Message):
-    __slots__ = ("script", "is_module", "arguments", "replicas", "restartable")
+    __slots__ = ("script", "is_module", "arguments", "replicas", "restartable", "metrics")
+    class MetricsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     IS_MODULE_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
     RESTARTABLE_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
     script: str
     is_module: bool
     arguments: _containers.RepeatedScalarFieldContainer[str]
     replicas: int
     restartable: bool
-    def __init__(self, script: _Optional[str] = ..., is_module: bool = ..., arguments: _Optional[_Iterable[str]] = ..., replicas: _Optional[int] = ..., restartable: bool = ...) -> None: ...
+    metrics: _containers.ScalarMap[str, str]
+    def __init__(self, script: _Optional[str] = ..., is_module: bool = ..., arguments: _Optional[_Iterable[str]] = ..., replicas: _Optional[int] = ..., restartable: bool = ..., metrics: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ModelJob(_message.Message):
     __slots__ = ("train", "validation", "batch_size", "epochs", "seed", "shuffle", "optimizer", "initializer", "metrics", "dtype", "kvstore", "deterministic", "checkpoint_every", "profile_steps")

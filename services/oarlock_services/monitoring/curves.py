@@ -9,7 +9,7 @@ from oarlock_services.monitoring.readings import Readings
 from oarlock_services.store.database import JobStore
 
 MOST_POINTS = 400
-_MOST_CURVES = 64
+_MOST_CURVES = 128
 _SECONDS_AT_A_TIME = 0.5
 
 
@@ -22,6 +22,10 @@ class Curve:
         """Of each point: how many readings, the last one's x, and the sum of their values."""
 
     def add(self, x: int, value: float) -> None:
+        while self._sums and self._sums[-1][1] >= x:
+            self._sums.pop()
+        if not self._sums:
+            self._width = 1
         if self._sums and (last := self._sums[-1])[0] < self._width:
             last[:] = last[0] + 1, x, last[2] + value
             return

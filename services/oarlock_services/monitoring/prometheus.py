@@ -34,13 +34,13 @@ class _Service(Collector):
         by_state = {state_name(state): counts.get(state, 0) for state in pb.JobState.values() if state}
         yield _labelled("oarlock_jobs", "Jobs in the store.", "state", by_state)
         yield _labelled(
-            "oarlock_workers_spent", "Workers of model jobs, by what their time goes to.", "part", _spent(running)
+            "oarlock_workers_spent", "Workers of jobs that train, by what their time goes to.", "part", _spent(running)
         )
         for name, meaning, value in (
             ("workers", "Workers that the cluster can run at once.", dispatcher.capacity),
             ("workers_free", "Workers that no job holds.", dispatcher.free_workers),
             ("workers_awaited", "Workers that waiting jobs ask for.", sum(c.workers for c in claims if not c.held)),
-            ("rows_per_second", "Over running model jobs.", sum(job.progress.rows_per_second for job in running)),
+            ("rows_per_second", "Over running jobs.", sum(job.progress.rows_per_second for job in running)),
             ("store_room_bytes", "What the job store's disk can still take.", max(self._store.files.room(), 0)),
         ):
             yield GaugeMetricFamily(f"oarlock_{name}", meaning, value=value)

@@ -22,7 +22,7 @@ def environment(request: pb.JobRequest) -> JobEnvironment:
     return JobEnvironment(dict(request.environment), request.requirements)
 
 
-def job_spec(request: pb.JobRequest, workers: int, attempt: int = 1) -> JobSpec | ScriptSpec:
+def job_spec(request: pb.JobRequest, workers: int, attempt: int = 1, steps_before: int = 0) -> JobSpec | ScriptSpec:
     """For an attempt on so many `workers`. Raises ValueError for a request that is wrong in itself."""
     if request.min_workers > request.workers:
         raise ValueError(f"min_workers={request.min_workers} is more than workers={request.workers}.")
@@ -40,6 +40,8 @@ def job_spec(request: pb.JobRequest, workers: int, attempt: int = 1) -> JobSpec 
             stop_at_nan=request.stop_at_nan,
             is_restartable=job.restartable,
             attempt=attempt,
+            metrics=dict(sorted(job.metrics.items())),
+            steps_before=steps_before,
         )
     if not request.HasField("model"):
         raise ValueError("The request describes no job: set its `model` or its `script`.")

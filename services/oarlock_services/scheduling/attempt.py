@@ -11,7 +11,7 @@ from pathlib import Path
 from oarlock_jobs.spec.environment import JobEnvironment
 from oarlock_jobs.spec.limits import Limits
 from oarlock_jobs.training.checkpoint_store import CheckpointPosition
-from oarlock_jobs.training.reports import CannotGiveWay, Failed, LogText, Outcome, Report, Started, Stopped
+from oarlock_jobs.training.reports import CannotGiveWay, Failed, Figures, LogText, Outcome, Report, Started, Stopped
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring.event_file import EventFile
 from oarlock_services.rpc import translation
@@ -53,7 +53,7 @@ class Attempt:
             job = store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
             self._event_file.catch_up()
             request, self._epochs_before = store.request(self.job_id), job.last_epoch.epoch
-            spec = translation.job_spec(request, self._workers, job.attempts + 1)
+            spec = translation.job_spec(request, self._workers, job.attempts + 1, job.progress.step)
             self._environment = environment = translation.environment(request)
             log_bytes = max(limits.log_bytes - store.log_bytes(self.job_id), _LEAST_LOG_PER_WORKER * self._workers)
             own_limits = dataclasses.replace(limits, log_bytes=log_bytes)
@@ -106,6 +106,7 @@ class Attempt:
             self.history.has_started = True
             self._store.record(self.job_id, translation.state_event(pb.JOB_STATE_RUNNING, report.detail, self._workers))
         else:
-            job = self._store.record(self.job_id, translation.report_event(report))
+            reports = report.reports if isinstance(report, Figures) else [report]
+            job = self._store.record_all(self.job_id, [*map(translation.report_event, reports)])
             self.history.has_checkpointed |= job.kind == "script" and job.last_epoch.epoch > self._epochs_before
             self._event_file.catch_up()

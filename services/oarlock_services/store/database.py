@@ -123,6 +123,10 @@ class JobStore:
             return self._change(job_id, update)
         return self._noted(self._change(job_id, update, is_vital=True))
 
+    def record_all(self, job_id: str, events: Iterable[pb.Event]) -> pb.Job:
+        """Events that change no state, in one write to the disk."""
+        return self._change(job_id, lambda: functools.reduce(self._apply, events, self.job(job_id)))
+
     def list_files_again(self, job_id: str) -> None:
         def update() -> pb.Job:
             job = self.job(job_id)

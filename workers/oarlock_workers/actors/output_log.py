@@ -44,7 +44,7 @@ def read_output(path: Path, offset: int, limit: int, final: bool) -> LogPiece:
     with path.open("r+b") as file:
         if offset >= head:
             start = max(offset, size - tail)
-            _punch_hole(file.fileno(), offset, start)
+            punch_hole(file.fileno(), offset, start)
             data = os.pread(file.fileno(), size - start, start) if final else b""
             if final and start > offset:
                 data = data[data.find(b"\n", 0, 4096) + 1 :]
@@ -59,7 +59,7 @@ def read_output(path: Path, offset: int, limit: int, final: bool) -> LogPiece:
     return LogPiece(data, offset + len(data), size)
 
 
-def _punch_hole(descriptor: int, start: int, stop: int) -> None:
+def punch_hole(descriptor: int, start: int, stop: int) -> None:
     """Free the disk under these bytes. Unlike truncating, this cannot lose what is being appended."""
     start, stop = -(-start // mmap.PAGESIZE) * mmap.PAGESIZE, stop // mmap.PAGESIZE * mmap.PAGESIZE
     if stop > start:

@@ -129,7 +129,7 @@ class Worker(Follower):
 
     def run_script(self, order: ScriptOrder) -> Outcome:
         os.environ["OMP_NUM_THREADS"] = str(self._threads)
-        self._script = ScriptProcess(order, Path.cwd(), self._folder / f"epochs-{self._rank}")
+        self._script = ScriptProcess(order, Path.cwd(), self._log)
         return self._script.run() or Finished()
 
     def poll(self, reports_seen: int, offset: int, limit: int, final: bool) -> PollResult:
@@ -138,7 +138,7 @@ class Worker(Follower):
         with self._polling:
             reports = self._unacknowledged[reports_seen - self._acknowledged :]
             reports += [self._reports.popleft() for _ in range(len(self._reports))]
-            reports += self._script.new_epochs() if self._script else []
+            reports += self._script.new_figures(final) if self._script else []
             self._unacknowledged, self._acknowledged = reports, reports_seen
         if not self._is_model_job:
             self._polls += not (self._script and self._script.is_frozen())

@@ -1,7 +1,6 @@
 """Running a user's script in this process, as `python` would."""
 
 import contextlib
-import functools
 import json
 import os
 import runpy
@@ -103,8 +102,7 @@ def run_order(order: ScriptOrder) -> int:
     shown = 0 if order.hides_cards else order.shards
     os.environ[DEVICES_VARIABLE] = f"{order.device}:{shown}"
     show_cards(shown)
-    report = None if order.epochs_file is None else functools.partial(_append_epoch, order.epochs_file)
-    launch = Launch(order.device, shown, report_epoch=report)
+    launch = Launch(order.device, shown)
     if order.replicas > 1:
         os.environ.update(_launcher_variables(order))
     if order.ray_address is not None:
@@ -129,11 +127,6 @@ def run_order(order: ScriptOrder) -> int:
         profiler.set_config(filename=trace)
         profiler.dump()
         print(f"{profiler.dumps()}The trace is in {trace}.", file=sys.stderr)
-
-
-def _append_epoch(path: str, *result: object) -> None:
-    with open(path, "a") as file:
-        file.write(json.dumps(result) + "\n")
 
 
 def _end_with_parent(parent: int) -> None:

@@ -19,8 +19,6 @@ class ScriptOrder(ScriptSpec):
     ray_address: str | None = None
     """With `prefix`, this finds the other workers. A script that has none starts no Ray."""
     prefix: str = ""
-    epochs_file: str | None = None
-    """Where a job's script appends a line of JSON for each epoch that `fit` finishes."""
     exception_file: str | None = None
     """Where a job's script names the exception that ended it."""
     profile: str | None = None

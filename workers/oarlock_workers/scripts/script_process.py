@@ -1,6 +1,5 @@
 """A job's script, as a child of its worker: it needs a main thread and an exit status of its own."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -10,30 +9,37 @@ from pathlib import Path
 
 import psutil
 
+from oarlock_engine.support import figures
 from oarlock_jobs.spec.environment import ATTEMPT_VARIABLE
-from oarlock_jobs.training.reports import EpochReport, Failed
+from oarlock_jobs.training.reports import Failed, Figures
+from oarlock_workers.figures.reader import FigureReader
 from oarlock_workers.scripts.script_order import ScriptOrder
+
+_LAST_FIGURES_SECONDS = 60.0
 
 
 class ScriptProcess:
-    def __init__(self, order: ScriptOrder, folder: Path, epochs_file: Path) -> None:
-        self._exception_file = epochs_file.with_suffix(".exception")
-        self._order = dataclasses.replace(
-            order,
-            epochs_file=str(epochs_file) if order.replica == 0 else None,
-            exception_file=str(self._exception_file),
-        )
+    def __init__(self, order: ScriptOrder, folder: Path, log: Path) -> None:
+        """Its other files go beside the worker's `log`."""
+        self._exception_file = log.with_suffix(".exception")
+        self._order = dataclasses.replace(order, exception_file=str(self._exception_file))
         self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
-        epochs_file.touch()
-        self._epochs = epochs_file.open("rb")
+        self._variables = {"PYTHONUNBUFFERED": "1", ATTEMPT_VARIABLE: str(order.attempt), figures.VARIABLE: ""}
+        self._reader = None
+        if order.replica == 0:
+            self._reader = FigureReader(told := log.with_suffix(".figures"), log, order.metrics, order.steps_before)
+            self._variables[figures.VARIABLE] = json.dumps([str(told), str(log)])
 
     def run(self) -> Failed | None:
-        environment = os.environ | {"PYTHONUNBUFFERED": "1", ATTEMPT_VARIABLE: str(self._order.attempt)}
+        environment = os.environ | self._variables
         self._process = subprocess.Popen(
             self._order.command(), cwd=self._folder, env=environment, stdin=subprocess.DEVNULL, process_group=0
         )
-        if not (status := self._process.wait()):
+        status = self._process.wait()
+        if self._reader:
+            self._reader.end(_LAST_FIGURES_SECONDS)
+        if not status:
             return None
         who = f"Replica {self._order.replica} of the script" if self._order.replicas > 1 else "The script"
         how = f"exited with status {status}" if status > 0 else f"was ended by {signal.strsignal(-status)}"
@@ -47,9 +53,7 @@ class ScriptProcess:
         except psutil.Error:
             return False
 
-    def new_epochs(self) -> list[EpochReport]:
-        epochs = []
-        for line in self._epochs.readlines():
-            with contextlib.suppress(ValueError):
-                epochs.append(EpochReport(*json.loads(line), None, 0))  # type: ignore[call-arg]
-        return epochs
+    def new_figures(self, is_last: bool) -> list[Figures]:
+        if self._reader and is_last:
+            self._reader.end(seconds=1)
+        return self._reader.take() if self._reader else []

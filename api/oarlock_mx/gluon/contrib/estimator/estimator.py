@@ -1,13 +1,16 @@
 """Estimator: the loop over epochs and batches."""
 
 import copy
+import itertools
 import logging
 import sys
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oarlock_mx import metric
+from oarlock_mx._progress import progress
 from oarlock_mx.base import RefusedValueError
 from oarlock_mx.context import Context, cpu, gpu, num_gpus
 from oarlock_mx.gluon.contrib.estimator._events import (
@@ -116,8 +119,14 @@ class Estimator:
         starting, *during, ending = self._categorize_handlers(self._prepare_default_handlers(val_data, event_handlers))
         for handler in starting:
             handler.train_begin(self)
-        while not self._run_epoch(train_data, self.batch_processor.fit_batch, during):
-            pass
+        with progress.fitting(0, self.max_epoch or 0, lambda: _scores(self.train_metrics)):
+            for epoch in itertools.count():
+                began = time.monotonic()
+                progress.begin_epoch(epoch)
+                stops = self._run_epoch(train_data, self.batch_processor.fit_batch, during)
+                progress.end_epoch(time.monotonic() - began, _scores(self.train_metrics), _scores(self.val_metrics))
+                if stops:
+                    break
         for handler in ending:
             handler.train_end(self)
 
@@ -147,8 +156,12 @@ class Estimator:
                 handler.batch_begin(self, batch=batch)
             _, label, pred, loss = process(self, batch, self.batch_axis)
             answers = [handler.batch_end(self, batch=batch, pred=pred, label=label, loss=loss) for handler in batch_end]
+            if is_training:
+                progress.end_step(_rows(batch, self.batch_axis))
             if is_training and any(answers):
                 break
+        if is_training:
+            progress.tell_pace()
         if is_empty and is_training and self.max_batch:
             raise ValueError(f"train_data has no batches, so it would never give the {self.max_batch} asked for.")
         answers = [handler.epoch_end(self) for handler in epoch_end]
@@ -187,6 +200,18 @@ class Estimator:
     def _categorize_handlers(self, event_handlers: Sequence[Any]) -> tuple[list[Any], ...]:
         """Those of each event."""
         return tuple([handler for handler in event_handlers if isinstance(handler, event)] for event in _EVENTS)
+
+
+def _scores(metrics: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Of those that have counted anything."""
+    for name, value in (pair for each in metrics if each.num_inst for pair in each.get_name_value()):
+        yield str(name).removeprefix("training ").removeprefix("validation "), value
+
+
+def _rows(batch: Any, axis: int) -> int:
+    """0 for a batch of a user's own form."""
+    shape = getattr(batch[0], "shape", ()) if isinstance(batch, list | tuple) and batch else ()
+    return int(shape[axis]) if axis < len(shape) else 0
 
 
 def _held_metrics(handler: Any) -> list[Any]:
