@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from oarlock_engine.ir.devices import Device
@@ -37,6 +38,8 @@ class Launch:
     team: Team | None = None
     """The workers that hold the script's contexts, if there are several."""
     peers: Peers | None = None
+    checkpointed: Callable[..., Any] | None = None
+    """In a restartable job, what serves `_loops.checkpointed`."""
 
     def require_distributed_store(self) -> None:
         """Before any update of weights."""

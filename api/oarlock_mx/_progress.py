@@ -89,6 +89,11 @@ class _Progress:
         if figures.are_wanted():
             figures.tell("end_epoch", seconds, numbers(trained), numbers(validated))
 
+    def go_on(self, steps: int, epoch: int | None) -> None:
+        """From a checkpoint at the end of that epoch."""
+        self.steps = steps
+        figures.tell("go_on", steps, epoch)
+
     def measured(self, epoch: int, speed: float, scores: Any) -> None:
         """By a Speedometer, whose line may be logged nowhere."""
         if figures.are_wanted() and self._scores is None:

@@ -54,7 +54,7 @@ class Snapshots:
         return (*parts, *self._means_to_make(value)) if parts else self._opaque(value)
 
     def _parts(self, value: Any, name: str, within: tuple[int, ...]) -> tuple[Any, ...] | None:
-        if (state := _generator_state(value)) is not None:
+        if (state := generator_state(value)) is not None:
             return "generator", type(value).__name__, self.take(state)
         for kind, container in _SEQUENCES.items():
             if isinstance(value, container):
@@ -93,7 +93,7 @@ class Snapshots:
         return "iterator" if isinstance(value, Iterator) else "other", type(value).__name__
 
 
-def _generator_state(value: Any) -> Any:
+def generator_state(value: Any) -> Any:
     match value:
         case np.random.Generator():
             return value.bit_generator.state
@@ -126,7 +126,11 @@ class Restorer:
                 fresh = fresh if type(fresh).__name__ == class_name else self._made(means, lambda: None)
                 if fresh is None:
                     raise NotThereError(class_name)
-                return self._object(fresh, state) if kind == "object" else _set_state(fresh, self.restore(None, state))
+                return (
+                    self._object(fresh, state)
+                    if kind == "object"
+                    else set_generator_state(fresh, self.restore(None, state))
+                )
             case ("iterator" | "other" as kind, class_name):
                 if kind == "iterator" or type(fresh).__name__ != class_name:
                     raise NotThereError(class_name)
@@ -187,7 +191,7 @@ class Restorer:
         return fresh
 
 
-def _set_state(generator: Any, state: Any) -> Any:
+def set_generator_state(generator: Any, state: Any) -> Any:
     match generator:
         case np.random.Generator():
             generator.bit_generator.state = state

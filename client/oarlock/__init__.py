@@ -8,12 +8,12 @@ from oarlock._errors import JobCancelled, JobFailed, JobNotFound, JobRefused, Oa
 if TYPE_CHECKING:
     from oarlock import sources
     from oarlock._client import Client, connect
+    from oarlock._in_script import epochs, report
     from oarlock._installing import install_as_mxnet
     from oarlock._job import Job, Result
     from oarlock._local import local
     from oarlock._model import Model
     from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange, User, Waiting
-    from oarlock._reporting import report
     from oarlock_jobs.custom_ops.checking.checking import check_op
     from oarlock_jobs.custom_ops.checking.report import OpReport
     from oarlock_jobs.custom_ops.functions.decorator import custom_op
@@ -41,6 +41,7 @@ __all__ = [
     "check_op",
     "connect",
     "custom_op",
+    "epochs",
     "install_as_mxnet",
     "local",
     "report",
@@ -57,7 +58,7 @@ _LOADED_ON_USE = {
         "oarlock._records",
     ),
     "local": "oarlock._local",
-    "report": "oarlock._reporting",
+    **dict.fromkeys(["epochs", "report"], "oarlock._in_script"),
     "install_as_mxnet": "oarlock._installing",
     "Model": "oarlock._model",
     "OpReport": "oarlock_jobs.custom_ops.checking.report",

@@ -1,22 +1,19 @@
 """A script's figures, from its process to a job's status and curves. Only the last test needs a cluster."""
 
 import itertools
-import os
 import sys
 import textwrap
 
 import pytest
 
 import oarlock
-from oarlock_jobs.training.reports import EpochReport, ProgressReport
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring.curves import JobCurves
 from oarlock_services.rpc.translation import report_event
 from oarlock_workers.figures.log_lines import Line, LogLines
 from oarlock_workers.figures.tally import Tally
-from oarlock_workers.scripts.script_order import ScriptOrder
-from oarlock_workers.scripts.script_process import ScriptProcess
 from tests.monitoring.service import add_job, open_store
+from tests.scripts.as_worker import run_as_worker
 
 NET = """
     import logging, mxnet as mx, numpy as np, oarlock
@@ -27,29 +24,11 @@ NET = """
 
 @pytest.fixture
 def run(tmp_path):
-    """A script, as its worker runs it. Gives its reports by step, and by epoch."""
-    logs = (tmp_path / f"{number}.log" for number in itertools.count())
+    """Gives a script's reports by step, and by epoch."""
 
     def run(text, **options):
         (tmp_path / "main.py").write_text(textwrap.dedent(text))
-        sizes = {"workers": 1, "shards": 1, "replicas": 1}
-        order = ScriptOrder(
-            script="main.py", is_module=False, arguments=[], device="cpu", deadline=60, **sizes, **options
-        )
-        kept = os.dup(1), os.dup(2)
-        with (log := next(logs)).open("ab") as file:
-            script = ScriptProcess(order, tmp_path, log)
-            try:
-                for number in (1, 2):
-                    os.dup2(file.fileno(), number)
-                failure = script.run()
-            finally:
-                for number, descriptor in enumerate(kept, 1):
-                    os.dup2(descriptor, number)
-                    os.close(descriptor)
-        assert failure is None, log.read_text()
-        reports = [report for figures in script.new_figures(True) for report in figures.reports]
-        return ([each for each in reports if isinstance(each, kind)] for kind in (ProgressReport, EpochReport))
+        return run_as_worker(tmp_path, **options)[1:]
 
     return run
 

@@ -24,6 +24,9 @@ class NDArrayIter(CarryingRows, DataIter):
     the shuffled order.
     """
 
+    _ordered: Named | None = None
+    """While this is `data`, `_order` has the place that each of its rows had at first."""
+
     def __init__(
         self,
         data: Any,
@@ -53,7 +56,7 @@ class NDArrayIter(CarryingRows, DataIter):
         self.shuffle = shuffle
         self.last_batch_handle = last_batch_handle
         self.layout = layout
-        self.idx = np.arange(self.num_data)
+        self.idx, self._order, self._ordered = np.arange(self.num_data), np.arange(self.num_data), self.data
         # The current batch starts at row `cursor`. Rows that rolled over have the negative numbers.
         self.cursor = -self.batch_size
         self._rolled_over: dict[str, list[np.ndarray]] = {}
@@ -83,12 +86,20 @@ class NDArrayIter(CarryingRows, DataIter):
             self._rolled_over_count = 0
         if self.shuffle:
             np.random.shuffle(self.idx)
-            self.data, self.label = (
-                [(name, NDArray(values._data[self.idx], cpu())) for name, values in named]
-                for named in (self.data, self.label)
-            )
+            self._take_rows(self.idx)
         self.cursor = -self._rolled_over_count - self.batch_size
         self._finished = False
+
+    def _take_rows(self, rows: np.ndarray) -> None:
+        is_ordered = self._ordered is self.data
+        self.data, self.label = (
+            [(name, NDArray(values._data[rows], cpu())) for name, values in named] for named in (self.data, self.label)
+        )
+        if is_ordered:
+            self._order, self._ordered = self._order[rows], self.data
+
+    def _put_in_order(self, order: np.ndarray) -> None:
+        self._take_rows(np.argsort(self._order)[order])
 
     def hard_reset(self) -> None:
         """As `reset`, but nothing rolls over."""

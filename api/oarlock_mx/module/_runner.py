@@ -14,7 +14,7 @@ from oarlock_engine.ir.keys import derive_key
 from oarlock_engine.optim.flat import FlatLayout
 from oarlock_engine.parallel.data_parallel import Connect, DataParallel, UpdateState, WeightGroup
 from oarlock_engine.parallel.group import ExecutorGroup, ShardBatch
-from oarlock_engine.parallel.replica import HostArrays, Replica
+from oarlock_engine.parallel.replica import HostArrays, Replica, ShardState
 from oarlock_engine.runtime import probes, stopwatch
 from oarlock_engine.runtime.program import Arena
 from oarlock_engine.runtime.randomness import RandomStream
@@ -87,6 +87,12 @@ class ShardRunner:
     def host_aux(self, only_trained: bool) -> dict[int, HostArrays]:
         states = self.replica.shard_states().items()
         return {shard: state.aux for shard, state in states if state.has_trained or not only_trained}
+
+    def shard_states(self) -> dict[int, ShardState]:
+        return self.replica.shard_states()
+
+    def load_shard_states(self, states: Any) -> None:
+        self.replica.load_shard_states(states)
 
     def working_bytes(self) -> int:
         return sum(arena.memory.nbytes for arena in self._arenas.values())

@@ -11,6 +11,7 @@ from typing import Any
 from oarlock_engine.support import figures
 from oarlock_engine.support.errors import did_you_mean, refusal
 from oarlock_mx import metric as metrics
+from oarlock_mx._loops import LoopParts, checkpointed
 from oarlock_mx._progress import progress
 from oarlock_mx.initializer import Uniform
 from oarlock_mx.io import DataBatch, DataDesc
@@ -141,8 +142,18 @@ class BaseModule:
         eval_metric = metrics.create(eval_metric)
 
         latest: Callable[[], list[Any]] = list
-        with progress.fitting(begin_epoch, num_epoch, lambda: latest()):
-            for epoch in range(begin_epoch, num_epoch):
+        callbacks = epoch_end_callback, batch_end_callback, eval_end_callback, eval_batch_end_callback
+        parts = LoopParts(
+            model={"module": self},
+            data={"train_data": train_data},
+            others={"eval_data": eval_data, "metrics": (eval_metric, validation_metric), "callbacks": callbacks},
+            after_restoring=lambda: train_data.reset(),
+        )
+        with (
+            progress.fitting(begin_epoch, num_epoch, lambda: latest()),
+            checkpointed(begin_epoch, num_epoch, parts) as loop,
+        ):
+            for epoch in range(loop.first, num_epoch):
                 began = time.monotonic()
                 eval_metric.reset()
                 self._begin_epoch(epoch - begin_epoch, train_data)
@@ -182,10 +193,12 @@ class BaseModule:
                     callback(epoch, self.symbol, *params)
                 validated = []
                 if eval_data:
-                    callbacks = {"batch_end_callback": eval_batch_end_callback, "score_end_callback": eval_end_callback}
-                    validated = self.score(eval_data, validation_metric or eval_metric, epoch=epoch, **callbacks)
+                    of_score = {"batch_end_callback": eval_batch_end_callback, "score_end_callback": eval_end_callback}
+                    validated = self.score(eval_data, validation_metric or eval_metric, epoch=epoch, **of_score)
                     self._log_scores(epoch, "Validation", validated)
                 progress.end_epoch(seconds, trained, validated)
+                # Before the reset, which may start a generator or a thread.
+                loop.end_epoch(epoch)
                 train_data.reset()
 
     def score(

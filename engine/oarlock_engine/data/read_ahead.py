@@ -29,6 +29,11 @@ class PendingRead(Generic[T]):
         self._pid, self._ended, self._thread = os.getpid(), threading.Event(), 0
         self._error: BaseException | None = EngineError("Reading ahead does not survive a fork. Call reset first.")
 
+    @classmethod
+    def ended_with(cls, value: T) -> "PendingRead[T]":
+        (reading := cls())._run(lambda: value, threading.Event())
+        return reading
+
     def wait(self, seconds: float) -> bool:
         """False if it is still under way after so long."""
         return self._pid != os.getpid() or self._ended.wait(min(seconds, threading.TIMEOUT_MAX))

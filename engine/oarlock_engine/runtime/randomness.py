@@ -27,6 +27,13 @@ class RandomStream:
         self._root = derive_key(*words)
         self._draws = itertools.count()
 
+    def state(self) -> tuple[int, int]:
+        self.load(state := (self._root, next(self._draws)))
+        return state
+
+    def load(self, state: tuple[int, int]) -> None:
+        self._root, self._draws = state[0], itertools.count(state[1])
+
     def next_key(self) -> int:
         return derive_key(self._root, next(self._draws))
 

@@ -60,7 +60,7 @@ def _code_named(module: str, name: str, line: int) -> Any:
     raise NotThereError(name)
 
 
-class _Pickler(pickle.Pickler):
+class CodePickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if not _is_code(value):
             return None
@@ -71,19 +71,19 @@ class _Pickler(pickle.Pickler):
         return None if value.__module__ == "builtins" else _name_of(value)
 
 
-class _Unpickler(moved_names.Unpickler):
+class CodeUnpickler(moved_names.Unpickler):
     def persistent_load(self, name: Any) -> Any:
         return _code_named(*name)
 
 
 def _pickled(value: Any) -> np.ndarray:
-    _Pickler(file := io.BytesIO(), 5).dump(value)
+    CodePickler(file := io.BytesIO(), 5).dump(value)
     return np.frombuffer(file.getvalue(), np.uint8)
 
 
 def _unpickled(data: np.ndarray) -> Any:
     try:
-        return _Unpickler(io.BytesIO(data.tobytes())).load()
+        return CodeUnpickler(io.BytesIO(data.tobytes())).load()
     except (ImportError, AttributeError) as error:
         raise NotThereError(error.name) from None
 

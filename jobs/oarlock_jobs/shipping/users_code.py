@@ -54,6 +54,12 @@ def _is_users_module(namespace: Mapping[str, Any]) -> bool:
     return bool(folders) and all(os.path.isdir(folder) and _is_users_path(folder) for folder in folders)
 
 
+@functools.cache
+def is_users_class(kind: type) -> bool:
+    home = sys.modules.get(kind.__module__)
+    return kind.__module__ == "__main__" or (home is not None and _is_users_module(vars(home)))
+
+
 def is_compiled(module: types.ModuleType) -> bool:
     return str(vars(module).get("__file__")).endswith(_COMPILED)
 

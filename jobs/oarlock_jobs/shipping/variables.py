@@ -28,7 +28,7 @@ Changes = dict[tuple[str, str], Any]
 """Snapshots, by a scope's name and the variable's."""
 
 
-class _Scope:
+class Scope:
     """A module's globals, a class's attributes, or a function's closure."""
 
     def __init__(self, owner: Any) -> None:
@@ -90,22 +90,24 @@ class _Fingerprinter(pickle.Pickler):
 
 
 class Variables:
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], settled: bool = True) -> None:
         self._code = UsersCode(Path())
-        self._scopes: dict[str, _Scope] = {}
-        self._by_owner: dict[int, _Scope] = {}
-        self._modules: list[_Scope] = []
+        self.scopes: dict[str, Scope] = {}
+        self._by_owner: dict[int, Scope] = {}
+        self._modules: list[Scope] = []
         """Those that the code names as modules, so that any attribute that it names may be one of theirs."""
-        self._attributes: set[str] = set()
+        self.names: set[str] = set()
+        """Of the globals and the attributes that the code mentions."""
         self._seen: dict[int, Any] = {}
         for root in roots:
             self._visit(root, 0)
-        while wanting := [scope for scope in self._modules if not self._attributes <= scope.wanted]:
+        while wanting := [scope for scope in self._modules if not self.names <= scope.wanted]:
             for scope in wanting:
-                self._want(scope, self._attributes.copy())
+                self._want(scope, self.names.copy())
         self._seen.clear()
         self._known: dict[tuple[str, str], bytes] = {}
-        self.settle()
+        if settled:
+            self.settle()
 
     def settle(self) -> None:
         """Changes count from now on."""
@@ -122,7 +124,7 @@ class Variables:
 
     def apply(self, changes: Changes, restorer: JobRestorer) -> None:
         for (title, name), saved in changes.items():
-            if (scope := self._scopes.get(title)) is None:
+            if (scope := self.scopes.get(title)) is None:
                 continue
             earlier = scope.get(name)
             restorer.restore_variable(scope, name, saved, title)
@@ -140,19 +142,19 @@ class Variables:
         return found
 
     def _every(self) -> Iterator[tuple[tuple[str, str], Any]]:
-        for title, scope in self._scopes.items():
+        for title, scope in self.scopes.items():
             for name, value in scope.items():
                 if not isinstance(value, types.ModuleType | property | staticmethod | classmethod):
                     yield (title, name), value
 
-    def _scope(self, title: str, owner: Any) -> _Scope:
+    def _scope(self, title: str, owner: Any) -> Scope:
         if id(owner) not in self._by_owner:
-            while title in self._scopes:
+            while title in self.scopes:
                 title += "'"
-            self._scopes[title] = self._by_owner[id(owner)] = _Scope(owner)
+            self.scopes[title] = self._by_owner[id(owner)] = Scope(owner)
         return self._by_owner[id(owner)]
 
-    def _want(self, scope: _Scope, names: Collection[str]) -> None:
+    def _want(self, scope: Scope, names: Collection[str]) -> None:
         scope.wanted.update(names)
         for _, value in scope.items():
             self._visit(value, 0)
@@ -187,7 +189,7 @@ class Variables:
             self._visit(vars(function).get("__wrapped__"), 0)
             return
         names = list(bytecode.all_names(code))
-        self._attributes.update(names)
+        self.names.update(names)
         self._want(self._scope(str(namespace.get("__name__")), namespace), list(bytecode.global_names(code)))
         if function.__closure__:
             self._want(self._scope(f"{function.__module__}.{function.__name__}:{code.co_firstlineno}", function), ())

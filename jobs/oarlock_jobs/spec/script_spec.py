@@ -24,6 +24,7 @@ class ScriptSpec:
     """From 1 in a job."""
     metrics: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Patterns, by the name of the figure that each finds in a printed line."""
+    job_id: str = ""
     steps_before: int = 0
     """How far its earlier attempts came."""
 

@@ -22,26 +22,27 @@ def environment(request: pb.JobRequest) -> JobEnvironment:
     return JobEnvironment(dict(request.environment), request.requirements)
 
 
-def job_spec(request: pb.JobRequest, workers: int, attempt: int = 1, steps_before: int = 0) -> JobSpec | ScriptSpec:
-    """For an attempt on so many `workers`. Raises ValueError for a request that is wrong in itself."""
+def job_spec(request: pb.JobRequest, workers: int, job: pb.Job | None = None) -> JobSpec | ScriptSpec:
+    """For a `job`'s next attempt, on so many `workers`. Raises ValueError for a request that is wrong in itself."""
     if request.min_workers > request.workers:
         raise ValueError(f"min_workers={request.min_workers} is more than workers={request.workers}.")
     if request.HasField("script"):
         if request.min_workers not in (0, request.workers):
             raise ValueError("min_workers is for model jobs: a script cannot change its workers.")
-        job = request.script
+        script, job = request.script, job or pb.Job()
         return ScriptSpec(
-            script=job.script,
-            is_module=job.is_module,
-            arguments=list(job.arguments),
+            script=script.script,
+            is_module=script.is_module,
+            arguments=list(script.arguments),
             workers=workers,
             shards=request.shards,
-            replicas=job.replicas or 1,
+            replicas=script.replicas or 1,
             stop_at_nan=request.stop_at_nan,
-            is_restartable=job.restartable,
-            attempt=attempt,
-            metrics=dict(sorted(job.metrics.items())),
-            steps_before=steps_before,
+            is_restartable=script.restartable,
+            attempt=job.attempts + 1,
+            metrics=dict(sorted(script.metrics.items())),
+            job_id=job.id,
+            steps_before=job.progress.step,
         )
     if not request.HasField("model"):
         raise ValueError("The request describes no job: set its `model` or its `script`.")

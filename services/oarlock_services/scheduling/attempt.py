@@ -53,7 +53,7 @@ class Attempt:
             job = store.record(self.job_id, translation.state_event(pb.JOB_STATE_STARTING, workers=self._workers))
             self._event_file.catch_up()
             request, self._epochs_before = store.request(self.job_id), job.last_epoch.epoch
-            spec = translation.job_spec(request, self._workers, job.attempts + 1, job.progress.step)
+            spec = translation.job_spec(request, self._workers, job)
             self._environment = environment = translation.environment(request)
             log_bytes = max(limits.log_bytes - store.log_bytes(self.job_id), _LEAST_LOG_PER_WORKER * self._workers)
             own_limits = dataclasses.replace(limits, log_bytes=log_bytes)

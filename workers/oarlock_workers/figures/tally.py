@@ -12,7 +12,8 @@ from oarlock_workers.figures.log_lines import Line
 from oarlock_workers.figures.thinning import Point, Thinner
 
 MOST_NAMES = 100
-TOLD = ("figures", "step", "pace", "speedometer", "begin_fit", "begin_epoch", "end_epoch", "end_fit", "go_on")
+TOLD: tuple[str, ...] = ("figures", "step", "pace", "speedometer", "go_on")
+TOLD += ("begin_fit", "begin_loop", "begin_epoch", "end_epoch", "end_fit")
 """The methods that a script's file of figures names."""
 _BURST_OF_STEPS, _BURST_OF_EPOCHS = 2000, 10_000
 _QUIET_SECONDS = 1.0
@@ -85,8 +86,11 @@ class Tally:
         self.figures(scores)
 
     def begin_fit(self, first: int, end: int) -> None:
-        self._send_result()
         self._fits += 1
+        self.begin_loop(first, end)
+
+    def begin_loop(self, first: int, end: int) -> None:
+        self._send_result()
         self._epoch_shift = max(self._epoch_shift, self._epoch - first)
         self._epochs = end and end + self._epoch_shift
 
@@ -104,7 +108,8 @@ class Tally:
 
     def go_on(self, steps: int, epoch: int | None) -> None:
         """A checkpoint knows how far the script has come: so many steps, and to the end of that epoch."""
-        self._step, self._first_step = steps, 0
+        if self._fits or not self._numbers_its_steps:
+            self._step, self._first_step = steps, 0
         if epoch is not None:
             self.begin_epoch(epoch)
 

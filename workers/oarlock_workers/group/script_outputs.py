@@ -29,7 +29,7 @@ from oarlock_workers.scripts.working_folder import Piece, Stamp
 
 _CHUNK, _MOST_PIECES = 8 * 2**20, 500
 _CALL_SECONDS = 120.0
-_PAUSE_SECONDS = 1.0
+_PAUSE_SECONDS, _LONGEST_UNSETTLED_SECONDS = 1.0, 5.0
 _ERRORS = (OSError, ray.exceptions.RayError)
 T = TypeVar("T")
 
@@ -78,6 +78,8 @@ class ScriptOutputs:
         self._sources: list[_WorkingFolder] = []
         self._superseded: list[_WorkingFolder] = []
         self._interrupted = threading.Event()
+        self._unsettled: dict[str, dict[str, float]] = {}
+        """By folder, since when each file has been waited for."""
         with contextlib.suppress(FileNotFoundError):
             for source in (_WorkingFolder(**fields) for fields in json.loads(record.read_text())):
                 (self._superseded if source.is_superseded else self._sources).append(source)
@@ -194,7 +196,12 @@ class ScriptOutputs:
             return ""
         before, reason = dict(source.stored), ""
         new = {name: stamp for name, stamp in found.files.items() if list(stamp) != list(before.get(name, ()))}
-        ready = [(name, stamp) for name, stamp in new.items() if is_final or name not in found.unfinished]
+        # A file that is written again and again, such as the checkpoint of a short epoch, would never settle.
+        now, earlier = time.monotonic(), self._unsettled.get(source.folder, {})
+        since = {name: earlier.get(name, now) for name in found.recent & new.keys()}
+        unsettled = {name: at for name, at in since.items() if now - at < _LONGEST_UNSETTLED_SECONDS}
+        self._unsettled[source.folder] = unsettled
+        ready = [(name, new[name]) for name in new if is_final or not (name in found.open or name in unsettled)]
         try:
             reason = self._copy(source, sorted(ready, key=lambda pair: pair[1].size), found.programs, is_final)
             # What the script has deleted goes only once its successors are in: they may be all that it keeps.

@@ -1,6 +1,7 @@
 """Running a user's script in this process, as `python` would."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import runpy
@@ -113,6 +114,12 @@ def run_order(order: ScriptOrder) -> int:
         launch = team.joined(launch, order)
         sys.excepthook = hook
         signal.signal(signal.SIGTERM, handler)
+    if order.is_restartable:
+        from oarlock_jobs.restarts.loops import Checkpoints
+        from oarlock_jobs.restarts.streams import seed_streams
+
+        seed_streams(order.seed, order.replica)
+        launch = dataclasses.replace(launch, checkpointed=Checkpoints(order.job_id, order.arguments).loop)
     start_as(launch)
     keep_freed_memory()
     if order.stop_at_nan:

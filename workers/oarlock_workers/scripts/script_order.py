@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+import zlib
 
 from oarlock_jobs.spec.script_spec import ScriptSpec
 
@@ -23,6 +24,11 @@ class ScriptOrder(ScriptSpec):
     """Where a job's script names the exception that ended it."""
     profile: str | None = None
     """Where to write the trace of the whole script."""
+
+    @property
+    def seed(self) -> int:
+        """The same in all of a job's attempts."""
+        return zlib.crc32(self.job_id.encode())
 
     @property
     def peers_name(self) -> str:

@@ -26,6 +26,9 @@ class ScriptProcess:
         self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
         self._variables = {"PYTHONUNBUFFERED": "1", ATTEMPT_VARIABLE: str(order.attempt), figures.VARIABLE: ""}
+        if order.is_restartable:
+            # A vocabulary that is made from a set must come out the same in every attempt.
+            self._variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED", str(order.seed))
         self._reader = None
         if order.replica == 0:
             self._reader = FigureReader(told := log.with_suffix(".figures"), log, order.metrics, order.steps_before)

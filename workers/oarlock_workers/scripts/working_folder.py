@@ -35,8 +35,10 @@ class Stamp(NamedTuple):
 class Listing(NamedTuple):
     files: dict[str, Stamp]
     """The files that the script has made or changed."""
-    unfinished: set[str]
-    """Those of them that are open for writing, or have only just been written."""
+    open: set[str]
+    """Those of them that are open for writing."""
+    recent: set[str]
+    """Those that have only just been written."""
     programs: set[str]
     """Those that may be executed."""
 
@@ -117,7 +119,7 @@ def listing(folder: Path, mark: str) -> Listing | None:
             written.update(os.path.relpath(file.path, code) for file in process.open_files() if file.mode != "r")
     now = time.time_ns()
     recent = {name for name, stamp in files.items() if 0 <= now - stamp.changed_ns < _SETTLING_SECONDS * 1e9}
-    return Listing(files, recent | written & files.keys(), {name for name in files if os.access(code / name, os.X_OK)})
+    return Listing(files, written & files.keys(), recent, {name for name in files if os.access(code / name, os.X_OK)})
 
 
 def read(folder: Path, pieces: Sequence[tuple[str, Stamp, int, int]]) -> list[bytes | None]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oarlock_mx import metric
+from oarlock_mx._loops import LoopParts, checkpointed
 from oarlock_mx._progress import progress
 from oarlock_mx.base import RefusedValueError
 from oarlock_mx.context import Context, cpu, gpu, num_gpus
@@ -116,16 +117,24 @@ class Estimator:
         if bool(epochs) == bool(batches) or (epochs or batches or 0) < 0:
             raise ValueError(f"Give a positive number of either epochs or batches, not {epochs} and {batches}.")
         self.max_epoch, self.max_batch, self.batch_axis = epochs, batches, batch_axis
-        starting, *during, ending = self._categorize_handlers(self._prepare_default_handlers(val_data, event_handlers))
+        handlers = self._prepare_default_handlers(val_data, event_handlers)
+        starting, *during, ending = self._categorize_handlers(handlers)
         for handler in starting:
             handler.train_begin(self)
-        with progress.fitting(0, self.max_epoch or 0, lambda: _scores(self.train_metrics)):
-            for epoch in itertools.count():
+        parts = LoopParts(
+            model={"net": self.net, "trainer": self.trainer, "loss": self.loss, "limit": (self.max_batch, batch_axis)},
+            data={"train_data": train_data},
+            others={"estimator": self, "val_data": val_data, "handlers": tuple(handlers)},
+        )
+        end = self.max_epoch or 0
+        with progress.fitting(0, end, lambda: _scores(self.train_metrics)), checkpointed(0, end, parts) as loop:
+            for epoch in () if loop.has_stopped or 0 < end == loop.first else itertools.count(loop.first):
                 began = time.monotonic()
                 progress.begin_epoch(epoch)
-                stops = self._run_epoch(train_data, self.batch_processor.fit_batch, during)
+                stopping = self._run_epoch(train_data, self.batch_processor.fit_batch, during)
                 progress.end_epoch(time.monotonic() - began, _scores(self.train_metrics), _scores(self.val_metrics))
-                if stops:
+                loop.end_epoch(epoch, any(not (end and isinstance(each, StoppingHandler)) for each in stopping))
+                if stopping:
                     break
         for handler in ending:
             handler.train_end(self)
@@ -144,8 +153,8 @@ class Estimator:
 
     def _run_epoch(
         self, data: Any, process: Callable[..., Any], handlers: Sequence[list[Any]], is_training: bool = True
-    ) -> bool:
-        """Whether a handler has asked to stop. Every handler sees an event, whatever those before it answer."""
+    ) -> list[Any]:
+        """The handlers that have asked to stop. Every handler sees an event, whatever those before it answer."""
         epoch_begin, batch_begin, batch_end, epoch_end = handlers
         for handler in epoch_begin:
             handler.epoch_begin(self)
@@ -164,8 +173,7 @@ class Estimator:
             progress.tell_pace()
         if is_empty and is_training and self.max_batch:
             raise ValueError(f"train_data has no batches, so it would never give the {self.max_batch} asked for.")
-        answers = [handler.epoch_end(self) for handler in epoch_end]
-        return any(answers)
+        return [handler for handler in epoch_end if handler.epoch_end(self)]
 
     def _prepare_default_handlers(self, val_data: Any, event_handlers: Any) -> list[Any]:
         defaults: list[Any] = [GradientUpdateHandler(), MetricHandler(self.train_metrics)]

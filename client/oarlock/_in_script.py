@@ -1,10 +1,14 @@
-"""`oarlock.report`: a script's own figures."""
+"""What a script may call in its job: `report` and `epochs`."""
 
 import numbers
+import operator
+import os
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from oarlock_engine.support import figures
+from oarlock_jobs.spec.environment import ATTEMPT_VARIABLE
 
 
 def report(step: int | None = None, *, epoch: int | None = None, **values: Any) -> None:
@@ -23,6 +27,22 @@ def report(step: int | None = None, *, epoch: int | None = None, **values: Any) 
             # Not an error, since a trial run outside a job would not have shown it.
             warnings.warn(f"report() leaves out {name!r}: a {type(value).__name__} is no number.", stacklevel=2)
     figures.tell("figures", read, _count("step", step, figures.LARGEST_STEP), _count("epoch", epoch, 2**31))
+
+
+def epochs(count: int, *things: Any) -> Iterable[int]:
+    """`range(count)`, for a training loop. A restartable job saves `things` and the random streams after each epoch,
+    and when it starts again restores them, and skips the finished epochs.
+
+    `things` are whatever the loop changes: blocks, trainers, modules, iterators, arrays, and dicts or objects of yours.
+    """
+    for thing in things:
+        if isinstance(thing, numbers.Number | str):
+            raise TypeError(f"epochs() cannot change {thing!r} in place. Keep it in a dict, and pass that.")
+    if ATTEMPT_VARIABLE not in os.environ:
+        return range(count)
+    from oarlock_mx._loops import own_epochs
+
+    return own_epochs(operator.index(count), things)
 
 
 def _number(value: Any) -> float:
