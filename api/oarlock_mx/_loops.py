@@ -21,6 +21,8 @@ class LoopParts:
     """Those that may differ between two runs of one command, such as callbacks."""
     is_opaque: bool = False
     """The loop's body is the script's own, and may use any of its arguments."""
+    instead_of_training: Callable[[], object] = lambda: None
+    """For a loop with no epoch left, before it is restored: what the program may need a first batch to have done."""
     after_restoring: Callable[[], object] = lambda: None
     """What the loop does between a checkpoint and the next epoch."""
 

@@ -1,7 +1,7 @@
 """Seeded faults at random moments, on a Ray cluster of three nodes, while jobs and their watchers keep coming.
 
 It fails unless every job ends with the weights and history of an unbroken run, every watcher saw each event once, and
-no worker, shared memory or scratch folder is left.
+no worker, shared memory or scratch folder is left. A third of the jobs are restartable scripts.
 """
 
 import argparse
@@ -20,13 +20,15 @@ import psutil
 import oarlock
 from oarlock_services.store.state_folder import processes_of
 from oarlock_workers.cluster import local_ray
-from tests.recovery.service import Service, actors, result
+from tests.recovery.service import Service, actors, result, script_weights
 from tests.support import jobs
 from tests.support.ray_cluster import add_node, eventually, ray_cluster
 
 JOBS_AT_ONCE = 3
 PATIENCE = 600
 FLAGS = ("--step-deadline=12", "--max-retries=1000")
+SCRIPTS = [("twice", 1, 1), ("own_iterator", 2, 1), ("estimator", 1, 1), ("own_loop", 2, 1), ("prefetched", 2, 2)]
+"""A loop of tests/support/restartable.py, its workers and its replicas."""
 
 
 class Chaos:
@@ -40,6 +42,11 @@ class Chaos:
         return [job for job, *_ in self.submitted if job.status().state not in ("succeeded", "failed")]
 
     def submit(self, priority=0):
+        if self.random.random() < 1 / 3:
+            loop, workers, replicas = script = self.random.choice(SCRIPTS)
+            job = self.service.submit_script(loop, pause=1.5, workers=workers, replicas=replicas, priority=priority)
+            self.submitted.append((job, script, self._watchers.submit(self._watch, job)))
+            return
         workers, least = self.random.choice([(1, 1), (2, 2), (2, 2), (3, 1)])
         every = self.random.choice([1, 1, 4])
         job = self.service.submit(0.25, workers=workers, min_workers=least, checkpoint_every=every, priority=priority)
@@ -76,6 +83,16 @@ class Chaos:
 
     def kill_a_worker(self):
         self.harm("Worker", psutil.Process.kill)
+
+    def kill_a_script(self):
+        def find():
+            time.sleep(0.1)
+            with contextlib.suppress(psutil.Error):
+                return [child for worker in actors("Worker") for child in worker.children()]
+            return ()
+
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self.wait_for(find).kill()
 
     def kill_the_kvstore(self):
         self.harm("KVStore", psutil.Process.kill)
@@ -128,6 +145,7 @@ class Chaos:
 
 FAULTS = [
     Chaos.kill_a_worker,
+    Chaos.kill_a_script,
     Chaos.kill_the_kvstore,
     Chaos.freeze_a_worker,
     Chaos.freeze_the_kvstore,
@@ -144,6 +162,9 @@ FAULTS = [
 def run(chaos, faults):
     service = chaos.service
     unbroken = {workers: result(service.submit(workers=workers)) for workers in (1, 2)}
+    for loop, workers, replicas in SCRIPTS:
+        job = service.submit_script(loop, workers=workers, replicas=replicas)
+        unbroken[loop, workers, replicas] = script_weights(job, PATIENCE)
     counts = collections.Counter()
     for number, fault in enumerate(chaos.random.sample(FAULTS * -(-faults // len(FAULTS)), faults), 1):
         chaos.top_up()
@@ -152,9 +173,14 @@ def run(chaos, faults):
         fault(chaos)
         counts[fault.__name__] += 1
 
-    for job, workers, watcher in chaos.submitted:
-        trained = job.wait(timeout=PATIENCE, progress=False)
-        jobs.assert_same_training(trained, unbroken[workers or 1], 0 if workers else 1e-4)
+    # The kind is one of SCRIPTS, or a model job's workers, or None if it is elastic.
+    for job, kind, watcher in chaos.submitted:
+        if kind in SCRIPTS:
+            assert script_weights(job, PATIENCE) == unbroken[kind], (job.id, kind)
+            assert not [line for line in job.logs() if "starts from the beginning" in line.text]
+        else:
+            trained = job.wait(timeout=PATIENCE, progress=False)
+            jobs.assert_same_training(trained, unbroken[kind or 1], 0 if kind else 1e-4)
         seen = watcher.result(PATIENCE)
         assert seen == list(job.events())[: len(seen)]
         assert isinstance(seen[-1], oarlock.StateChange)
@@ -169,7 +195,8 @@ def run(chaos, faults):
     assert os.listdir(service.state / "uploads") == []
     restarts = sum(job.status().restarts for job, *_ in chaos.submitted)
     exact = sum(workers is not None for _, workers, _ in chaos.submitted)
-    print(f"{faults} faults, {len(chaos.submitted)} jobs, {restarts} restarts.")
+    scripts = sum(kind in SCRIPTS for _, kind, _ in chaos.submitted)
+    print(f"{faults} faults, {len(chaos.submitted)} jobs ({scripts} of them scripts), {restarts} restarts.")
     print(f"{exact} jobs ended bit-identical to an unbroken run, and the elastic ones within 1e-4.")
 
 

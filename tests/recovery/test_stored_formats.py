@@ -45,7 +45,9 @@ def test_every_job_is_there_with_its_history_log_and_files(stored, tmp_path):
 def test_a_migrated_job_shows_what_it_is_and_a_script_starts_again(stored):
     finished, script = stored["finished"].status(), stored["script"].status()
     assert (finished.settings["optimizer"], finished.settings["epochs"], finished.owner) == ("adam", 3, None)
-    assert finished.running_seconds == pytest.approx((finished.ended_at - finished.started_at).total_seconds(), abs=0.01)
+    assert finished.running_seconds == pytest.approx(
+        (finished.ended_at - finished.started_at).total_seconds(), abs=0.01
+    )
     assert script.settings["script"].endswith(".py")
     with pytest.raises(oarlock.JobFailed, match="exited with status 3"):
         result(stored["script"].resume())

@@ -118,6 +118,7 @@ def test_fits_and_a_loop_of_ones_own_count_once_and_on(run):
             estimator.trainer.step(10)
             if number % 2:
                 print(f"[Epoch {epoch}][Batch {number}], Speed: 5.0 samples/sec, L1={number}")
+        oarlock.report(acc=0.75)
         print(f"[Epoch {epoch}] training: acc=0.5\\n[Epoch {epoch}] validation: top1=0.25")
     """,
         steps_before=100,
@@ -130,6 +131,7 @@ def test_fits_and_a_loop_of_ones_own_count_once_and_on(run):
     ]
     assert {104, 108, 112, 116} <= set(dict(curve(steps, "accuracy")))
     assert curve(steps, "L1") == [(118, 1), (120, 3), (122, 1), (124, 3)]
+    assert epochs[-1].train == {"acc": 0.5}
     first = steps[0]
     assert (first.step, first.epoch, first.epochs, first.learning_rate) == (101, 1, 2, 0.01)
     assert min(first.rows_per_second, first.step_seconds["compute"], first.step_seconds["update"]) > 0

@@ -130,6 +130,7 @@ def estimated():
     net, trainer, loader, loss = gluons(num_workers=1)
     net.hybridize()
     estimator.Estimator(net, loss, trainer=trainer, context=contexts).fit(loader, loader, args.epochs, [Handler()])
+    net.export("net")
     return [copy for parameter in net.collect_params().values() for copy in parameter.list_data()]
 
 

@@ -187,7 +187,7 @@ class Holdings:
 
     def _walk(self, group: str, roots: Values, are_given: bool) -> None:
         waiting = collections.deque((name, value, are_given) for name, value in roots.items())
-        described = [(name, {"": value}) for name, value in roots.items()]
+        described: list[tuple[str, Values]] = [(name, {"": value}) for name, value in roots.items()]
         while waiting:
             path, value, is_given = waiting.popleft()
             if isinstance(value, tuple | frozenset):

@@ -20,6 +20,7 @@ from oarlock_engine.support.errors import FormatError
 from oarlock_jobs.restarts.files import FOLDER, LoopCheckpoint
 from oarlock_jobs.restarts.holdings import OTHERS, Holdings
 from oarlock_jobs.restarts.streams import load_streams, streams_state
+from oarlock_mx import _placing
 from oarlock_mx._custom import PROPERTIES
 from oarlock_mx._launch import current_launch
 from oarlock_mx._loops import Loop, LoopParts
@@ -72,6 +73,7 @@ class Checkpoints:
             self._is_in_loop = False
 
     def _begin(self, first: int, end: int, parts: LoopParts) -> Loop:
+        _placing.finish()
         own = None
         try:
             holdings = Holdings({"model": parts.model, "data": parts.data, OTHERS: parts.others}, PROPERTIES.values())
@@ -98,8 +100,10 @@ class _SavedLoop(Loop):
 
     def go_on(self, parts: LoopParts) -> None:
         found, is_first = _gather((self._find(parts.is_opaque), self._home.is_first) if _rank() == 0 else None)[0]
+        self._home.is_first = False
         if found is None:
             if is_first:
+                # An earlier attempt's steps have led to no checkpoint, and are all taken again.
                 progress.go_on(progress.steps, None)
             return
         saved, state = found.replicas[_rank()], None
@@ -110,6 +114,8 @@ class _SavedLoop(Loop):
         if not all(_gather(state is not None)) or state is None:
             return
         changed, (streams, steps) = state
+        if found.has_stopped or found.next_epoch == self._end:
+            parts.instead_of_training()
         lacking = self._holdings.restore(changed)
         load_streams(streams)
         unsaved = {slot: self._holdings.value_at(slot) for slot in saved.lacking}
@@ -124,11 +130,13 @@ class _SavedLoop(Loop):
             _say(f"The checkpoint could not hold {names}. That starts afresh, so the result may differ a little.")
 
     def end_epoch(self, epoch: int, has_stopped: bool = False) -> None:
-        saved, arrays = None, {}
+        # A failure of the script's own queued work must not be taken for one of the checkpoint.
+        _placing.finish()
+        saved, arrays = None, dict[str, Any]()
         try:
             self._holdings.settle()
             saved, arrays = self._holdings.save((streams_state(), progress.steps))
-        except (OSError, TypeError, ValueError, AttributeError, RecursionError, MemoryError) as error:
+        except Exception as error:
             self._complain(error)
         if None in (replicas := _gather(saved)):
             return

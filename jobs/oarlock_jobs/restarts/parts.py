@@ -269,6 +269,8 @@ def _fill(array: NDArray, values: np.ndarray) -> None:
 
 
 def _items(container: Any) -> tuple[Any, ...]:
+    if isinstance(container, set) and all(isinstance(item, int | str) for item in container):
+        return tuple(sorted(container, key=repr))
     return tuple(container.items() if isinstance(container, dict) else container)
 
 
@@ -294,6 +296,8 @@ def part_for(value: Any, is_given: bool) -> Part:
     match value:
         case np.memmap():
             return _Described(value, lambda: {"file": (value.filename, value.offset, value.shape)})
+        case np.ndarray() if not value.flags.writeable:
+            return _Described(value, lambda: {"": Unshared(value.view())})
         case np.ndarray():
             return _Whole(value, lambda: value.view(), lambda values: np.copyto(value, values))
         case NDArray():
@@ -334,7 +338,8 @@ def part_for(value: Any, is_given: bool) -> Part:
     if package in ("pandas", "scipy"):
         return _Described(value, lambda: {"contents": Unshared(value.__reduce_ex__(5)[1:3])})
     is_plain = isinstance(value, types.SimpleNamespace | argparse.Namespace) or is_users(value)
-    if is_plain or _is_the_apis(type(value)) or (is_given and package not in sys.stdlib_module_names):
+    is_a_librarys = package not in sys.stdlib_module_names and not package.startswith("oarlock")
+    if is_plain or _is_the_apis(type(value)) or (is_given and is_a_librarys):
         return Attributes(value)
     path = vars(value).get("path") if package == "oarlock_engine" and hasattr(value, "__dict__") else None
     return _Described(value, lambda: {"path": os.fspath(path)}) if isinstance(path, str | os.PathLike) else Part(value)

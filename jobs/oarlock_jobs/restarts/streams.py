@@ -24,7 +24,6 @@ def seed_streams(seed: int, replica: int) -> None:
 
 
 def streams_state() -> tuple[Any, ...]:
-    _placing.finish()
     generators = np.random.get_state(legacy=False), random.getstate(), _fresh_seeds.getstate()
     return current_stream().state(), *generators, dict(_placing._user_seeds)
 

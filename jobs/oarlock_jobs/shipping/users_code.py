@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-_OUR_PACKAGES = ("oarlock", "oarlock_mx", "oarlock_engine", "oarlock_jobs", "oarlock_proto")
+_OUR_PACKAGES = ("oarlock", "oarlock_mx", "oarlock_engine", "oarlock_jobs", "oarlock_proto", "oarlock_workers")
 _COMPILED = (".so", ".pyd")
 
 

@@ -108,6 +108,9 @@ class FigureReader:
         is_full = len(data) == _LOG_AT_A_TIME
         whole = max(map(data.rfind, (b"\n", b"\r", b"\0"))) + 1
         length = len(data) if (is_full and not whole) or (is_last and not is_full) else whole
+        self._log_read += length
+        if not self._patterns and not any(word in data for word in (b"Epoch", b"Iter", b"=")):
+            return bool(length)
         lines = [
             _Printed(start + line.end(1), _COLOUR.sub("", line[1][:_LONGEST_LINE].decode(errors="replace")), {})
             for line in _LINE.finditer(data[:length] + b"\n")
@@ -116,5 +119,4 @@ class FigureReader:
         for number, name, value, step in self._matcher.matches([line.text for line in lines]):
             lines[number].matched.setdefault(step, {})[name] = value
         self._printed += lines
-        self._log_read += length
         return bool(length)

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from oarlock_engine.support.figures import LARGEST_STEP
 from oarlock_jobs.spec.patterns import LONGEST_NAME
@@ -31,13 +32,15 @@ class Tally:
         self._step = self._first_step = steps_before
         self._has_updates = self._numbers_its_steps = False
         self._fits = 0
-        self._pace: dict[str, object] = {}
+        self._pace: dict[str, Any] = {}
         """What has been measured, and waits for the script's next step."""
         self._last_steps: dict[str, int] = {}
         self._shifts: dict[str, int] = {}
         self._names: set[str] = set()
         self._told: set[str] = set()
         """The figures that come by the file, so that a line which repeats them does not count."""
+        self._validated: set[str] = set()
+        """By a `fit`. A later evaluation, such as of a test set, is no part of its last epoch."""
         self._epoch = self._epochs = self._epoch_shift = 0
         self._shown_epoch: int | None = None
         self._result: EpochReport | None = None
@@ -97,27 +100,30 @@ class Tally:
     def begin_epoch(self, epoch: int) -> None:
         self._send_result()
         self._epoch, self._result = epoch + 1 + self._epoch_shift, None
+        self._validated.clear()
 
     def end_epoch(self, seconds: float, train: Values, validation: Values) -> None:
-        self._told.update(train := self._admitted(train), validation := self._admitted(validation))
-        self._note_result(seconds, train, validation)
+        self._validated.update(validation := self._admitted(validation))
+        self._note_result(seconds, self._admitted(train), validation)
         self._send_result()
 
     def end_fit(self) -> None:
         self._fits = max(self._fits - 1, 0)
+        self._told.clear()
 
     def go_on(self, steps: int, epoch: int | None) -> None:
         """A checkpoint knows how far the script has come: so many steps, and to the end of that epoch."""
-        if self._fits or not self._numbers_its_steps:
+        if (steps or epoch is None) and (self._fits or not self._numbers_its_steps):
             self._step, self._first_step = steps, 0
         if epoch is not None:
             self.begin_epoch(epoch)
 
     def logged(self, line: Line, matched: Values | None = None, is_told: bool = False) -> None:
         """`matched` is what the user's patterns have found in the same line."""
+        known = (self._told if line.is_of_batch else (), self._validated)
         train, validation = (
-            self._admitted({name: value for name, value in values.items() if name not in self._told})
-            for values in (line.train, line.validation)
+            self._admitted({name: value for name, value in values.items() if name not in repeated})
+            for values, repeated in zip((line.train, line.validation), known)
         )
         # A validation that is run apart from training logs epoch 0.
         is_aside = bool(line.validation) and not line.train
@@ -155,7 +161,7 @@ class Tally:
             self._epochs *= self._epoch <= self._epochs
 
     def _note_result(self, seconds: float, train: Values, validation: Values) -> None:
-        result = self._result or EpochReport(min(self._epoch, _LARGEST_EPOCH), 0.0, {}, {}, None, 0)
+        result = self._result or EpochReport(min(max(self._epoch, 0), _LARGEST_EPOCH), 0.0, {}, {}, None, 0)
         self._result = dataclasses.replace(
             result,
             seconds=float(seconds) if 0 < seconds < math.inf else result.seconds,
@@ -173,9 +179,17 @@ class Tally:
         self._last_steps.update(dict.fromkeys(("", *values), step))
         epoch = self._epoch if self._fits or self._shown_epoch is None else self._shown_epoch
         epochs = self._epochs if epoch <= self._epochs else 0
-        counts = min(epoch, _LARGEST_EPOCH), min(epochs, _LARGEST_EPOCH), min(step, LARGEST_STEP)
-        report = ProgressReport(*(max(int(count), 0) for count in counts), 0, 0.0, 0.0, dict(values), {})
-        self._steps.add(next(self._numbers), dataclasses.replace(report, **self._pace) if self._pace else report)  # type: ignore[arg-type]
+        report = ProgressReport(
+            epoch=min(max(epoch, 0), _LARGEST_EPOCH),
+            epochs=min(max(epochs, 0), _LARGEST_EPOCH),
+            step=min(step, LARGEST_STEP),
+            steps=0,
+            rows_per_second=self._pace.get("rows_per_second", 0.0),
+            learning_rate=self._pace.get("learning_rate", 0.0),
+            metrics=dict(values),
+            step_seconds=self._pace.get("step_seconds", {}),
+        )
+        self._steps.add(next(self._numbers), report)
         self._pace = {}
 
     def _admitted(self, values: Values) -> dict[str, float]:

@@ -24,7 +24,8 @@ class Thinner:
         earlier = self._waiting[-1][1] if self._waiting else None
         if isinstance(point, ProgressReport) and isinstance(earlier, ProgressReport) and earlier.step == point.step:
             given = {name: value for name, value in vars(point).items() if value}
-            point = dataclasses.replace(earlier, **given | {"metrics": earlier.metrics | point.metrics})
+            given["metrics"] = earlier.metrics | point.metrics
+            point = dataclasses.replace(earlier, **given)
             self._waiting.pop()
         self._waiting.append((number, point))
         if len(self._waiting) > max(_MOST_WAITING, self._burst):

@@ -1,5 +1,6 @@
 """Estimator: the loop over epochs and batches."""
 
+import contextlib
 import copy
 import itertools
 import logging
@@ -9,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from oarlock_engine.support import figures
 from oarlock_mx import metric
 from oarlock_mx._loops import LoopParts, checkpointed
 from oarlock_mx._progress import progress
@@ -43,6 +45,8 @@ class Estimator:
     The metrics are by default the loss, and for a softmax loss the accuracy. Validation uses copies of the training
     ones, and the same net and loss, unless it is given its own.
     """
+
+    _evaluations = 0
 
     def __init__(
         self,
@@ -125,23 +129,35 @@ class Estimator:
             model={"net": self.net, "trainer": self.trainer, "loss": self.loss, "limit": (self.max_batch, batch_axis)},
             data={"train_data": train_data},
             others={"estimator": self, "val_data": val_data, "handlers": tuple(handlers)},
+            instead_of_training=lambda: self._trace(train_data),
         )
         end = self.max_epoch or 0
         with progress.fitting(0, end, lambda: _scores(self.train_metrics)), checkpointed(0, end, parts) as loop:
             for epoch in () if loop.has_stopped or 0 < end == loop.first else itertools.count(loop.first):
-                began = time.monotonic()
+                began, earlier = time.monotonic(), (self._evaluations, [*_scores(self.val_metrics)])
                 progress.begin_epoch(epoch)
                 stopping = self._run_epoch(train_data, self.batch_processor.fit_batch, during)
-                progress.end_epoch(time.monotonic() - began, _scores(self.train_metrics), _scores(self.val_metrics))
+                validated = [*_scores(self.val_metrics)]
+                is_new = str((self._evaluations, validated)) != str(earlier)
+                progress.end_epoch(time.monotonic() - began, _scores(self.train_metrics), validated * is_new)
                 loop.end_epoch(epoch, any(not (end and isinstance(each, StoppingHandler)) for each in stopping))
                 if stopping:
                     break
         for handler in ending:
             handler.train_end(self)
 
+    def _trace(self, data: Any) -> None:
+        """A hybridized net can be exported only once it has seen a batch."""
+        stand_in = copy.copy(self)
+        stand_in.val_net, stand_in.val_loss = self.net, self.loss
+        # A processor of the user's may know only how to train.
+        with contextlib.suppress(Exception):
+            self.batch_processor.evaluate_batch(stand_in, next(iter(data)), self.batch_axis)
+
     def evaluate(self, val_data: Any, batch_axis: int = 0, event_handlers: Any = None) -> None:
         """One pass, which leaves its scores in `val_metrics`."""
         _checked("val_data", val_data, DataLoader)
+        self._evaluations += 1
         for each in self.val_metrics:
             each.reset()
         _, *during, _ = self._categorize_handlers(self._prepare_default_validation_handlers(event_handlers))
@@ -211,8 +227,10 @@ class Estimator:
 
 
 def _scores(metrics: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    """Of those that have counted anything."""
-    for name, value in (pair for each in metrics if each.num_inst for pair in each.get_name_value()):
+    """For a job: of those that have counted anything."""
+    for name, value in (
+        pair for each in metrics if figures.are_wanted() and each.num_inst for pair in each.get_name_value()
+    ):
         yield str(name).removeprefix("training ").removeprefix("validation "), value
 
 
