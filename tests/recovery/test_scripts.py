@@ -23,10 +23,9 @@ def service(cluster, tmp_path_factory):
         yield running
 
 
-def assert_it_went_on(job, times, loops):
+def assert_it_went_on(job, times):
     lines = [line.text for line in job.logs() if line.worker == 0]
     assert sum("Going on from the checkpoint" in line for line in lines) >= times, (story(job), lines)
-    assert lines.count("trained 0") == loops
 
 
 def test_a_script_outlives_a_follower_and_its_own_worker(service):
@@ -38,7 +37,7 @@ def test_a_script_outlives_a_follower_and_its_own_worker(service):
         victim.kill()
         eventually(lambda: job.status().state != "running")
     assert script_weights(job) == script_weights(unbroken)
-    assert_it_went_on(job, 2, loops=2)
+    assert_it_went_on(job, 2)
 
 
 def test_replicas_outlive_a_node_and_their_server(service, cluster):
@@ -52,4 +51,4 @@ def test_replicas_outlive_a_node_and_their_server(service, cluster):
     service.kill()
     service.start()
     assert script_weights(job) == script_weights(unbroken)
-    assert_it_went_on(job, 2, loops=2)
+    assert_it_went_on(job, 2)

@@ -124,7 +124,7 @@ class _SavedLoop(Loop):
         self.first, self.has_stopped = found.next_epoch, found.has_stopped
         progress.go_on(steps, self.first - 1)
         if _rank() == 0:
-            _say(f"Going on from the checkpoint after epoch {self.first - 1}, counting from 0.")
+            _say(f"Going on from the checkpoint at the end of epoch {self.first}.")
         if lacking:
             names = ", ".join(".".join(filter(None, slot)) for slot in lacking[:_MOST_NAMED])
             _say(f"The checkpoint could not hold {names}. That starts afresh, so the result may differ a little.")

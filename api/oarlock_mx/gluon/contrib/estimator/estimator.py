@@ -28,7 +28,7 @@ from oarlock_mx.gluon.contrib.estimator._events import (
 )
 from oarlock_mx.gluon.contrib.estimator._logging import LoggingHandler
 from oarlock_mx.gluon.contrib.estimator._steps import GradientUpdateHandler, MetricHandler, ValidationHandler
-from oarlock_mx.gluon.contrib.estimator._stopping import StoppingHandler
+from oarlock_mx.gluon.contrib.estimator._stopping import EarlyStoppingHandler, StoppingHandler
 from oarlock_mx.gluon.contrib.estimator.batch_processor import BatchProcessor
 from oarlock_mx.gluon.data.dataloader import DataLoader
 from oarlock_mx.gluon.loss import Loss, SoftmaxCrossEntropyLoss
@@ -140,7 +140,9 @@ class Estimator:
                 validated = [*_scores(self.val_metrics)]
                 is_new = str((self._evaluations, validated)) != str(earlier)
                 progress.end_epoch(time.monotonic() - began, _scores(self.train_metrics), validated * is_new)
-                loop.end_epoch(epoch, any(not (end and isinstance(each, StoppingHandler)) for each in stopping))
+                # A handler of the user's may be stopping for a signal, and would not the next time.
+                if all(type(each) in (StoppingHandler, EarlyStoppingHandler) for each in stopping):
+                    loop.end_epoch(epoch, any(not (end and isinstance(each, StoppingHandler)) for each in stopping))
                 if stopping:
                     break
         for handler in ending:
