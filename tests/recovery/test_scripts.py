@@ -29,19 +29,19 @@ def assert_it_went_on(job, times):
 
 
 def test_a_script_outlives_a_follower_and_its_own_worker(service):
-    unbroken = service.submit_script("arrays", "own_loop", workers=2)
+    unbroken = script_weights(service.submit_script("arrays", "own_loop", workers=2))
     job = service.submit_script("arrays", "own_loop", workers=2, pause=PAUSE)
     for runs_script in (False, True):
         until_it_has_stored_an_epoch(job)
         (victim,) = (worker for worker in actors("Worker") if bool(worker.children()) == runs_script)
         victim.kill()
         eventually(lambda: job.status().state != "running")
-    assert script_weights(job) == script_weights(unbroken)
+    assert script_weights(job) == unbroken
     assert_it_went_on(job, 2)
 
 
 def test_replicas_outlive_a_node_and_their_server(service, cluster):
-    unbroken = service.submit_script("own_iterator", "estimator", workers=2, replicas=2)
+    unbroken = script_weights(service.submit_script("own_iterator", "estimator", workers=2, replicas=2))
     job = service.submit_script("own_iterator", "estimator", workers=2, replicas=2, pause=PAUSE)
     until_it_has_stored_an_epoch(job)
     cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
@@ -50,5 +50,5 @@ def test_replicas_outlive_a_node_and_their_server(service, cluster):
     until_it_has_stored_an_epoch(job)
     service.kill()
     service.start()
-    assert script_weights(job) == script_weights(unbroken)
+    assert script_weights(job) == unbroken
     assert_it_went_on(job, 2)
