@@ -25,6 +25,7 @@ from oarlock_mx._custom import PROPERTIES
 from oarlock_mx._launch import current_launch
 from oarlock_mx._loops import Loop, LoopParts
 from oarlock_mx._progress import progress
+from oarlock_mx.module import BaseModule
 
 _EPOCHS_OPTION = re.compile(r"-{0,2}(?:(?:num|n|max|nb)[-_]?)?epochs?(=\d+)?", re.IGNORECASE)
 _MOST_NAMED = 5
@@ -64,6 +65,11 @@ class Checkpoints:
     def loop(self, first: int, end: int, parts: LoopParts) -> Iterator[Loop]:
         """One inside another is part of that one's epoch. Those of threads and children have no fixed order."""
         if self._is_in_loop or os.getpid() != self._pid or threading.current_thread() is not threading.main_thread():
+            yield Loop(first)
+            return
+        modules = [each for each in parts.model.values() if parts.is_opaque and isinstance(each, BaseModule)]
+        if not all(each.binded and (each.optimizer_initialized or not each.for_training) for each in modules):
+            _say("This loop is not checkpointed. Call its module's bind and init_optimizer before it.")
             yield Loop(first)
             return
         self._is_in_loop = True
@@ -127,7 +133,7 @@ class _SavedLoop(Loop):
             _say(f"Going on from the checkpoint at the end of epoch {self.first}.")
         if lacking:
             names = ", ".join(".".join(filter(None, slot)) for slot in lacking[:_MOST_NAMED])
-            _say(f"The checkpoint could not hold {names}. That starts afresh, so the result may differ a little.")
+            _say(f"The checkpoint could not hold {names}. That starts afresh, which may change the result.")
 
     def end_epoch(self, epoch: int, has_stopped: bool = False) -> None:
         # A failure of the script's own queued work must not be taken for one of the checkpoint.

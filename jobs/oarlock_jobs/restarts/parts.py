@@ -132,9 +132,12 @@ def _slots_of(kind: type) -> Collection[str]:
 class _Module(Attributes):
     def read(self) -> Values:
         binding = self.value._binding
-        return {**super().read(), **({"_states": binding.states} if hasattr(binding, "states") else {})}
+        states = {"_states": binding.states} if hasattr(binding, "states") else {}
+        return {**super().read(), **states, "params_initialized": self.value.params_initialized}
 
     def write(self, name: str, value: Any) -> None:
+        if self.value._binding is None:
+            raise NotThereError(name)
         if name != "_states":
             super().write(name, value)
 
@@ -168,7 +171,7 @@ class _Weights(Part):
             weights._calls = value
         elif name != "optimizer_states":
             weights.call("take_parameters" if name == "parameters" else "load_shard_states", value)
-            weights.is_stale = True
+            weights.is_stale, weights.unset = True, set()
         elif weights._updater:
             weights.call("load_optimizer_states", weights.updater.take_states(value))
         else:
