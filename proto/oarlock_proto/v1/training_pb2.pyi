@@ -16,6 +16,16 @@ class JobState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     JOB_STATE_SUCCEEDED: _ClassVar[JobState]
     JOB_STATE_FAILED: _ClassVar[JobState]
     JOB_STATE_CANCELLED: _ClassVar[JobState]
+
+class TrialState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TRIAL_STATE_UNSPECIFIED: _ClassVar[TrialState]
+    TRIAL_STATE_QUEUED: _ClassVar[TrialState]
+    TRIAL_STATE_RUNNING: _ClassVar[TrialState]
+    TRIAL_STATE_SUCCEEDED: _ClassVar[TrialState]
+    TRIAL_STATE_FAILED: _ClassVar[TrialState]
+    TRIAL_STATE_CANCELLED: _ClassVar[TrialState]
+    TRIAL_STATE_STOPPED: _ClassVar[TrialState]
 JOB_STATE_UNSPECIFIED: JobState
 JOB_STATE_QUEUED: JobState
 JOB_STATE_STARTING: JobState
@@ -23,14 +33,23 @@ JOB_STATE_RUNNING: JobState
 JOB_STATE_SUCCEEDED: JobState
 JOB_STATE_FAILED: JobState
 JOB_STATE_CANCELLED: JobState
+TRIAL_STATE_UNSPECIFIED: TrialState
+TRIAL_STATE_QUEUED: TrialState
+TRIAL_STATE_RUNNING: TrialState
+TRIAL_STATE_SUCCEEDED: TrialState
+TRIAL_STATE_FAILED: TrialState
+TRIAL_STATE_CANCELLED: TrialState
+TRIAL_STATE_STOPPED: TrialState
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("job", "chunk")
+    __slots__ = ("job", "chunk", "sweep")
     JOB_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
     job: JobRequest
     chunk: FileChunk
-    def __init__(self, job: _Optional[_Union[JobRequest, _Mapping]] = ..., chunk: _Optional[_Union[FileChunk, _Mapping]] = ...) -> None: ...
+    sweep: SweepRequest
+    def __init__(self, job: _Optional[_Union[JobRequest, _Mapping]] = ..., chunk: _Optional[_Union[FileChunk, _Mapping]] = ..., sweep: _Optional[_Union[SweepRequest, _Mapping]] = ...) -> None: ...
 
 class FileChunk(_message.Message):
     __slots__ = ("name", "data")
@@ -213,7 +232,14 @@ class OptionList(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Option, _Mapping]]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind", "min_workers", "running_workers", "checkpoint_step", "restarts", "waiting", "owner", "model", "script", "environment", "requirements", "running_seconds", "updated_at", "attempts")
+    __slots__ = ("id", "name", "state", "detail", "priority", "workers", "shards", "submitted_at", "started_at", "ended_at", "progress", "last_epoch", "failure", "files", "kernels", "kind", "min_workers", "running_workers", "checkpoint_step", "restarts", "waiting", "owner", "model", "script", "environment", "requirements", "running_seconds", "updated_at", "attempts", "sweep_id", "trial", "values")
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -243,6 +269,9 @@ class Job(_message.Message):
     RUNNING_SECONDS_FIELD_NUMBER: _ClassVar[int]
     UPDATED_AT_FIELD_NUMBER: _ClassVar[int]
     ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_ID_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     state: JobState
@@ -272,7 +301,10 @@ class Job(_message.Message):
     running_seconds: float
     updated_at: _timestamp_pb2.Timestamp
     attempts: int
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ..., min_workers: _Optional[int] = ..., running_workers: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., restarts: _Optional[int] = ..., waiting: _Optional[str] = ..., owner: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ..., environment: _Optional[_Iterable[str]] = ..., requirements: _Optional[str] = ..., running_seconds: _Optional[float] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., attempts: _Optional[int] = ...) -> None: ...
+    sweep_id: str
+    trial: int
+    values: _containers.MessageMap[str, Value]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., priority: _Optional[int] = ..., workers: _Optional[int] = ..., shards: _Optional[int] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., last_epoch: _Optional[_Union[EpochResult, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., files: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., kernels: _Optional[_Union[KernelUses, _Mapping]] = ..., kind: _Optional[str] = ..., min_workers: _Optional[int] = ..., running_workers: _Optional[int] = ..., checkpoint_step: _Optional[int] = ..., restarts: _Optional[int] = ..., waiting: _Optional[str] = ..., owner: _Optional[str] = ..., model: _Optional[_Union[ModelJob, _Mapping]] = ..., script: _Optional[_Union[ScriptJob, _Mapping]] = ..., environment: _Optional[_Iterable[str]] = ..., requirements: _Optional[str] = ..., running_seconds: _Optional[float] = ..., updated_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., attempts: _Optional[int] = ..., sweep_id: _Optional[str] = ..., trial: _Optional[int] = ..., values: _Optional[_Mapping[str, Value]] = ...) -> None: ...
 
 class KernelUses(_message.Message):
     __slots__ = ("uses",)
@@ -553,3 +585,160 @@ class RemoveUserRequest(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class SweepRequest(_message.Message):
+    __slots__ = ("job", "plan")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    job: JobRequest
+    plan: SweepPlan
+    def __init__(self, job: _Optional[_Union[JobRequest, _Mapping]] = ..., plan: _Optional[_Union[SweepPlan, _Mapping]] = ...) -> None: ...
+
+class SweepPlan(_message.Message):
+    __slots__ = ("varied", "metric", "maximize", "trials", "parallel", "seed", "stop_early", "stop_after")
+    VARIED_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    MAXIMIZE_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    PARALLEL_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    STOP_EARLY_FIELD_NUMBER: _ClassVar[int]
+    STOP_AFTER_FIELD_NUMBER: _ClassVar[int]
+    varied: _containers.RepeatedCompositeFieldContainer[Varied]
+    metric: str
+    maximize: bool
+    trials: int
+    parallel: int
+    seed: int
+    stop_early: bool
+    stop_after: int
+    def __init__(self, varied: _Optional[_Iterable[_Union[Varied, _Mapping]]] = ..., metric: _Optional[str] = ..., maximize: bool = ..., trials: _Optional[int] = ..., parallel: _Optional[int] = ..., seed: _Optional[int] = ..., stop_early: bool = ..., stop_after: _Optional[int] = ...) -> None: ...
+
+class Varied(_message.Message):
+    __slots__ = ("name", "choices", "range")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    choices: _containers.RepeatedCompositeFieldContainer[Value]
+    range: Range
+    def __init__(self, name: _Optional[str] = ..., choices: _Optional[_Iterable[_Union[Value, _Mapping]]] = ..., range: _Optional[_Union[Range, _Mapping]] = ...) -> None: ...
+
+class Range(_message.Message):
+    __slots__ = ("low", "high", "log", "integer")
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    low: float
+    high: float
+    log: bool
+    integer: bool
+    def __init__(self, low: _Optional[float] = ..., high: _Optional[float] = ..., log: bool = ..., integer: bool = ...) -> None: ...
+
+class Value(_message.Message):
+    __slots__ = ("text", "plain")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    plain: Option
+    def __init__(self, text: _Optional[str] = ..., plain: _Optional[_Union[Option, _Mapping]] = ...) -> None: ...
+
+class Sweep(_message.Message):
+    __slots__ = ("id", "name", "owner", "state", "detail", "submitted_at", "ended_at", "plan", "job", "trials", "best", "ended_trials", "is_cancelling")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_AT_FIELD_NUMBER: _ClassVar[int]
+    ENDED_AT_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    BEST_FIELD_NUMBER: _ClassVar[int]
+    ENDED_TRIALS_FIELD_NUMBER: _ClassVar[int]
+    IS_CANCELLING_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    owner: str
+    state: JobState
+    detail: str
+    submitted_at: _timestamp_pb2.Timestamp
+    ended_at: _timestamp_pb2.Timestamp
+    plan: SweepPlan
+    job: Job
+    trials: _containers.RepeatedCompositeFieldContainer[Trial]
+    best: Trial
+    ended_trials: int
+    is_cancelling: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., plan: _Optional[_Union[SweepPlan, _Mapping]] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., ended_trials: _Optional[int] = ..., is_cancelling: bool = ...) -> None: ...
+
+class Trial(_message.Message):
+    __slots__ = ("number", "values", "job_id", "state", "detail", "score", "is_validation", "earlier_job_ids", "stop_reason")
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Value
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Value, _Mapping]] = ...) -> None: ...
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    IS_VALIDATION_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+    STOP_REASON_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    values: _containers.MessageMap[str, Value]
+    job_id: str
+    state: TrialState
+    detail: str
+    score: float
+    is_validation: bool
+    earlier_job_ids: _containers.RepeatedScalarFieldContainer[str]
+    stop_reason: str
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Mapping[str, Value]] = ..., job_id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., detail: _Optional[str] = ..., score: _Optional[float] = ..., is_validation: bool = ..., earlier_job_ids: _Optional[_Iterable[str]] = ..., stop_reason: _Optional[str] = ...) -> None: ...
+
+class GetSweepRequest(_message.Message):
+    __slots__ = ("sweep_id",)
+    SWEEP_ID_FIELD_NUMBER: _ClassVar[int]
+    sweep_id: str
+    def __init__(self, sweep_id: _Optional[str] = ...) -> None: ...
+
+class ListSweepsRequest(_message.Message):
+    __slots__ = ("page_size", "page_token")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListSweepsResponse(_message.Message):
+    __slots__ = ("sweeps", "next_page_token")
+    SWEEPS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    sweeps: _containers.RepeatedCompositeFieldContainer[Sweep]
+    next_page_token: str
+    def __init__(self, sweeps: _Optional[_Iterable[_Union[Sweep, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class CancelSweepRequest(_message.Message):
+    __slots__ = ("sweep_id",)
+    SWEEP_ID_FIELD_NUMBER: _ClassVar[int]
+    sweep_id: str
+    def __init__(self, sweep_id: _Optional[str] = ...) -> None: ...
+
+class DeleteSweepRequest(_message.Message):
+    __slots__ = ("sweep_id", "keep_jobs")
+    SWEEP_ID_FIELD_NUMBER: _ClassVar[int]
+    KEEP_JOBS_FIELD_NUMBER: _ClassVar[int]
+    sweep_id: str
+    keep_jobs: bool
+    def __init__(self, sweep_id: _Optional[str] = ..., keep_jobs: bool = ...) -> None: ...
+
+class DeleteSweepResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

@@ -87,6 +87,31 @@ class TrainingStub(object):
                 request_serializer=oarlock__proto_dot_v1_dot_training__pb2.GetClusterRequest.SerializeToString,
                 response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.Cluster.FromString,
                 _registered_method=True)
+        self.SubmitSweep = channel.stream_unary(
+                '/oarlock.v1.Training/SubmitSweep',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.SubmitJobRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.Sweep.FromString,
+                _registered_method=True)
+        self.GetSweep = channel.unary_unary(
+                '/oarlock.v1.Training/GetSweep',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.GetSweepRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.Sweep.FromString,
+                _registered_method=True)
+        self.ListSweeps = channel.unary_unary(
+                '/oarlock.v1.Training/ListSweeps',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.ListSweepsRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.ListSweepsResponse.FromString,
+                _registered_method=True)
+        self.CancelSweep = channel.unary_unary(
+                '/oarlock.v1.Training/CancelSweep',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.CancelSweepRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.Sweep.FromString,
+                _registered_method=True)
+        self.DeleteSweep = channel.unary_unary(
+                '/oarlock.v1.Training/DeleteSweep',
+                request_serializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteSweepRequest.SerializeToString,
+                response_deserializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteSweepResponse.FromString,
+                _registered_method=True)
         self.AddUser = channel.unary_unary(
                 '/oarlock.v1.Training/AddUser',
                 request_serializer=oarlock__proto_dot_v1_dot_training__pb2.User.SerializeToString,
@@ -185,6 +210,41 @@ class TrainingServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SubmitSweep(self, request_iterator, context):
+        """Takes one SweepRequest, then the chunks of its job's files, which all its trials share. The errors are those of
+        SubmitJob. A call that names a sweep gives NOT_FOUND and PERMISSION_DENIED as for a job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSweep(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSweeps(self, request, context):
+        """The newest sweeps first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelSweep(self, request, context):
+        """Cancels its trials' jobs too, and waits for them. A sweep that had already ended is left as it was.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSweep(self, request, context):
+        """Removes a sweep with its trials' jobs. FAILED_PRECONDITION if it, or a job that would go, has not ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AddUser(self, request, context):
         """These need the server's own token. INVALID_ARGUMENT: the name is wrong, taken or unknown.
         """
@@ -264,6 +324,31 @@ def add_TrainingServicer_to_server(servicer, server):
                     servicer.GetCluster,
                     request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.GetClusterRequest.FromString,
                     response_serializer=oarlock__proto_dot_v1_dot_training__pb2.Cluster.SerializeToString,
+            ),
+            'SubmitSweep': grpc.stream_unary_rpc_method_handler(
+                    servicer.SubmitSweep,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.SubmitJobRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.Sweep.SerializeToString,
+            ),
+            'GetSweep': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSweep,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.GetSweepRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.Sweep.SerializeToString,
+            ),
+            'ListSweeps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSweeps,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.ListSweepsRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.ListSweepsResponse.SerializeToString,
+            ),
+            'CancelSweep': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelSweep,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.CancelSweepRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.Sweep.SerializeToString,
+            ),
+            'DeleteSweep': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSweep,
+                    request_deserializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteSweepRequest.FromString,
+                    response_serializer=oarlock__proto_dot_v1_dot_training__pb2.DeleteSweepResponse.SerializeToString,
             ),
             'AddUser': grpc.unary_unary_rpc_method_handler(
                     servicer.AddUser,
@@ -559,6 +644,141 @@ class Training(object):
             '/oarlock.v1.Training/GetCluster',
             oarlock__proto_dot_v1_dot_training__pb2.GetClusterRequest.SerializeToString,
             oarlock__proto_dot_v1_dot_training__pb2.Cluster.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitSweep(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/oarlock.v1.Training/SubmitSweep',
+            oarlock__proto_dot_v1_dot_training__pb2.SubmitJobRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.Sweep.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSweep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/GetSweep',
+            oarlock__proto_dot_v1_dot_training__pb2.GetSweepRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.Sweep.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSweeps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/ListSweeps',
+            oarlock__proto_dot_v1_dot_training__pb2.ListSweepsRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.ListSweepsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelSweep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/CancelSweep',
+            oarlock__proto_dot_v1_dot_training__pb2.CancelSweepRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.Sweep.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSweep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/oarlock.v1.Training/DeleteSweep',
+            oarlock__proto_dot_v1_dot_training__pb2.DeleteSweepRequest.SerializeToString,
+            oarlock__proto_dot_v1_dot_training__pb2.DeleteSweepResponse.FromString,
             options,
             channel_credentials,
             insecure,

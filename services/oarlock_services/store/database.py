@@ -8,7 +8,7 @@ import os
 import secrets
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -77,11 +77,16 @@ class JobStore:
 
     def write(self, statement: str, *values: object) -> None:
         """For the tables that are not about one job."""
-        self._change("", lambda: self._writer.execute(statement, values), is_vital=True)
+        self.write_all([(statement, values)])
 
-    def add(self, request: pb.JobRequest, uploaded: Path, owner: str = "") -> pb.Job:
+    def write_all(self, statements: Sequence[tuple[str, Sequence[object]]]) -> None:
+        """All or none."""
+        self._change("", lambda: [self._writer.execute(*each) for each in statements], is_vital=True)
+
+    def add(self, request: pb.JobRequest, uploaded: Path, owner: str = "", **fields: Any) -> pb.Job:
         """The new job; or the one that another call has just added with this `request_id`, and `uploaded` stays."""
         job = pb.Job(id=secrets.token_hex(6), name=request.name, kind=request.WhichOneof("kind") or "", owner=owner)
+        job.MergeFrom(pb.Job(**fields))
         job.submitted_at.GetCurrentTime()
         records.take_request(job, request)
 
@@ -198,7 +203,7 @@ class JobStore:
         return self._column("ticket", job_id)
 
     def with_request_id(self, request_id: str, owner: str = "") -> pb.Job | None:
-        rows = self.query("SELECT job FROM jobs WHERE request_id = ?", _scoped(owner, request_id))
+        rows = self.query("SELECT job FROM jobs WHERE request_id = ?", scoped(owner, request_id))
         return pb.Job.FromString(rows[0][0]) if rows else None
 
     def log_bytes(self, job_id: str) -> int:
@@ -250,7 +255,7 @@ class JobStore:
         def insert() -> pb.Job:
             self._writer.execute(
                 f"INSERT INTO jobs VALUES (NULL, ?, ?, 0, {_NEXT_TICKET}, '', ?)",
-                (job.id, _scoped(job.owner, request.request_id), request.SerializeToString()),
+                (job.id, scoped(job.owner, request.request_id), request.SerializeToString()),
             )
             return self._apply(job, pb.Event(state=state))
 
@@ -338,6 +343,6 @@ def _age(job: pb.Job) -> tuple[int, bool, bool]:
     return job.restarts, job.state in ENDED, job.state != pb.JOB_STATE_QUEUED
 
 
-def _scoped(owner: str, request_id: str) -> str | None:
+def scoped(owner: str, request_id: str) -> str | None:
     """Each user has ids of their own."""
     return f"{owner}\n{request_id}" if owner and request_id else request_id or None

@@ -7,6 +7,7 @@ jobs/ID/request.pb, job.pb         as submitted, and as of its latest state: for
 jobs/ID/working.json               a script's working folders, until they are stored
 jobs/ID/folders.json               which of its outputs' folders stand for other nodes, or for lost attempts
 jobs/ID.deleted                    a job that is being deleted. Nothing else is ever cleared away.
+sweeps/ID/inputs, request.pb       what was uploaded for a sweep, which its trials' inputs are links to
 uploads/                           submissions and checkpoints under way, which a restart clears
 running/                           links to what running jobs read: all that their workers see of the store
 reserve                            space that is given up when the disk is full
@@ -83,6 +84,10 @@ class JobFiles:
             checkpoint = self.checkpoint()
             yield lend(self.inputs), checkpoint and lend(checkpoint)
 
+    def link_inputs(self, folder: Path) -> None:
+        for path in self.inputs.iterdir():
+            _link_or_copy(path, folder / path.name)
+
     def has_working_folders(self) -> bool:
         return self._working.exists()
 
@@ -150,7 +155,7 @@ class StoredFiles:
         self._state = state
         self._reserve = state / "reserve"
         self.lent = state / "running"
-        for part in ("uploads", "jobs", "running"):
+        for part in ("uploads", "jobs", "sweeps", "running"):
             (state / part).mkdir(0o700, exist_ok=True)
         for folder in (*state.glob(f"uploads/{_UNDER_WAY}*"), *self.lent.glob(f"{_UNDER_WAY}*")):
             shutil.rmtree(folder, ignore_errors=True)
@@ -177,6 +182,9 @@ class StoredFiles:
 
     def of(self, job_id: str) -> JobFiles:
         return JobFiles(self._state / "jobs" / job_id, self)
+
+    def of_sweep(self, sweep_id: str) -> JobFiles:
+        return JobFiles(self._state / "sweeps" / sweep_id, self)
 
     @contextlib.contextmanager
     def temporary(self) -> Iterator[Path]:

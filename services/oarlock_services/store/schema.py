@@ -30,8 +30,18 @@ def _to_version_1(database: sqlite3.Connection) -> None:
 
 
 def _to_version_2(database: sqlite3.Connection) -> None:
-    """Users; and in each job's record, what it is and how long it has run."""
+    """Users and sweeps; and in each job's record, what it is and how long it has run."""
     database.execute("CREATE TABLE users (name TEXT PRIMARY KEY, token_hash BLOB NOT NULL UNIQUE, user BLOB NOT NULL)")
+    database.execute(
+        """CREATE TABLE sweeps (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, request_id TEXT UNIQUE,
+            state INTEGER NOT NULL, sweep BLOB NOT NULL, request BLOB NOT NULL
+        )"""
+    )
+    database.execute(
+        "CREATE TABLE trials (sweep TEXT NOT NULL, number INTEGER NOT NULL, trial BLOB NOT NULL, "
+        "PRIMARY KEY (sweep, number))"
+    )
     for (job_id,) in database.execute("SELECT id FROM jobs").fetchall():
         stored, request = database.execute("SELECT job, request FROM jobs WHERE id = ?", (job_id,)).fetchone()
         job, replayed = pb.Job.FromString(stored), pb.Job()
