@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from oarlock._local import local
     from oarlock._model import Model
     from oarlock._records import EpochResult, Failure, JobStatus, LogLine, Progress, StateChange, User, Waiting
+    from oarlock._sweep import Sweep, SweepStatus, Trial
+    from oarlock._sweep_plan import Range
     from oarlock_jobs.custom_ops.checking.checking import check_op
     from oarlock_jobs.custom_ops.checking.report import OpReport
     from oarlock_jobs.custom_ops.functions.decorator import custom_op
@@ -33,9 +35,13 @@ __all__ = [
     "OarlockError",
     "OpReport",
     "Progress",
+    "Range",
     "Result",
     "ServiceError",
     "StateChange",
+    "Sweep",
+    "SweepStatus",
+    "Trial",
     "User",
     "Waiting",
     "check_op",
@@ -57,6 +63,8 @@ _LOADED_ON_USE = {
         ["EpochResult", "Failure", "JobStatus", "LogLine", "Progress", "StateChange", "User", "Waiting"],
         "oarlock._records",
     ),
+    **dict.fromkeys(["Sweep", "SweepStatus", "Trial"], "oarlock._sweep"),
+    "Range": "oarlock._sweep_plan",
     "local": "oarlock._local",
     **dict.fromkeys(["epochs", "report"], "oarlock._in_script"),
     "install_as_mxnet": "oarlock._installing",

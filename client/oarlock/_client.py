@@ -3,7 +3,7 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +13,7 @@ from oarlock._defaults import DEFAULT_ADDRESS, default_address, default_state
 from oarlock._errors import JobNotFound, JobRefused, ServiceError
 from oarlock._job import Job
 from oarlock._records import User
+from oarlock._sweep import Sweep
 from oarlock_proto.v1 import training_pb2 as pb
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Client:
     def __init__(self, connection: Connection, on_close: Callable[[], object] = lambda: None) -> None:
         self._connection = connection
         self._on_close = on_close
+        self._before_sending: Callable[[Upload], None] = lambda upload: None
 
     @property
     def address(self) -> str:
@@ -165,24 +167,62 @@ class Client:
 
     def job(self, id: str) -> Job:
         """By its id, or the start of it. Raises `JobNotFound` unless that fits exactly one of the server's jobs."""
-        if not isinstance(id, str):
-            raise TypeError(f"A job's id is a string, such as job.id, not {id!r}.")
-        if id.isascii() and id.isalnum():
-            with contextlib.suppress(JobNotFound):
-                return Job(self._connection, self._connection.call("GetJob", pb.GetJobRequest(job_id=id)).id)
-        known = list(self._listing()) if id else []
-        if not (fitting := [job.id for job in known if job.id.startswith(id)]):
-            named = next((job.id for job in known if job.name == id), None)
-            advice = f" Jobs go by their ids: the newest with that name is {named}." if named else ""
-            raise JobNotFound(f"There is no job {id[:80]!r}.{advice}")
-        if len(fitting) > 1:
-            listed = ", ".join(fitting[:5]) + ", ..." * (len(fitting) > 5)
-            raise JobNotFound(f"{len(fitting)} jobs start with {id!r}: {listed}. Give more of the id.")
-        return Job(self._connection, fitting[0])
+        return Job(self._connection, _whole_id("job", id, lambda: Job(self._connection, id)._fetch(), self._listing))
 
     def jobs(self) -> list[Job]:
         """Every job that the server has, the newest first."""
         return [Job(self._connection, job.id) for job in self._listing()]
+
+    def sweep(
+        self,
+        job: Any,
+        arguments: Sequence[str] = (),
+        *,
+        vary: Mapping[str, Any],
+        minimize: str | None = None,
+        maximize: str | None = None,
+        trials: int | None = None,
+        parallel: int | None = None,
+        sweep_seed: int = 0,
+        stop_early: bool = False,
+        stop_after: int | None = None,
+        **options: Any,
+    ) -> Sweep:
+        """Have the server try a job with many values, and return once it has stored the sweep.
+
+        `job` is a script, with "{NAME}" in its `arguments` and the `options` of `submit_script`; or a model, with those
+        of `submit`. `vary` has a list or a `Range` for each name. docs/sweeps.md describes every argument.
+        """
+        from oarlock import _sweep_plan
+
+        is_script = isinstance(job, str | os.PathLike)
+        try:
+            counts = {"trials": trials, "parallel": parallel, "sweep_seed": sweep_seed, "stop_after": stop_after}
+            plan = _sweep_plan.plan(vary, minimize, maximize, stop_early or stop_after is not None, **counts)
+            if arguments and not is_script:
+                raise ValueError("arguments are for a script. A model's options go by name.")
+            options = options if is_script else _sweep_plan.stand_ins(plan, options)
+        except (ValueError, TypeError) as error:
+            raise JobRefused(str(error)) from None
+
+        def add_plan(upload: "Upload") -> None:
+            upload.plan = plan
+            if "optimizer" in vary and not is_script:
+                _sweep_plan.keep_only(upload.request.model.optimizer.rule, options.get("optimizer_params") or ())
+
+        # The trials' job is checked and packed as any other is. Sent with a plan, it becomes a sweep.
+        sender = Client(self._connection)
+        sender._before_sending = add_plan
+        sent = sender.submit_script(job, arguments, **options) if is_script else sender.submit(job, **options)
+        return Sweep(self._connection, sent.id)
+
+    def find_sweep(self, id: str) -> Sweep:
+        """By its id, or the start of it. Raises `JobNotFound` unless that fits exactly one of the server's sweeps."""
+        return Sweep(self._connection, _whole_id("sweep", id, Sweep(self._connection, id).status, self._sweep_listing))
+
+    def sweeps(self) -> list[Sweep]:
+        """Every sweep that the server has, the newest first."""
+        return [Sweep(self._connection, sweep.id) for sweep in self._sweep_listing()]
 
     def add_user(self, name: str, *, read_only: bool = False, max_workers: int | None = None) -> str:
         """Gives the user's token, which the server does not keep. Only the server's own token manages users."""
@@ -218,12 +258,18 @@ class Client:
 
     def _listing(self) -> Iterator[pb.Job]:
         """A page at a time, without files and tracebacks."""
-        token = ""
+        return (job for page in self._pages("ListJobs", pb.ListJobsRequest(page_size=500)) for job in page.jobs)
+
+    def _sweep_listing(self) -> Iterator[pb.Sweep]:
+        """Without their trials."""
+        return (sweep for page in self._pages("ListSweeps", pb.ListSweepsRequest()) for sweep in page.sweeps)
+
+    def _pages(self, method: str, request: pb.ListJobsRequest | pb.ListSweepsRequest) -> Iterator[Any]:
         while True:
-            page = self._connection.call("ListJobs", pb.ListJobsRequest(page_size=500, page_token=token))
-            yield from page.jobs
-            if not (token := page.next_page_token):
+            yield (page := self._connection.call(method, request))
+            if not page.next_page_token:
                 return
+            request.page_token = page.next_page_token
 
     def _send(self, upload: "Upload", request_id: str | None) -> Job:
         if not isinstance(request_id, str | None):
@@ -235,7 +281,9 @@ class Client:
             raise JobRefused(f"The server at {self.address} is too old for env, requirements and restartable.")
         request.request_id = request_id or uuid.uuid4().hex
         connection, seconds = self._connection, transfer_seconds(upload.size)
-        stored = connection.persisting(lambda: connection.call_once("SubmitJob", upload.messages(), seconds))
+        self._before_sending(upload)
+        method = "SubmitJob" if upload.plan is None else "SubmitSweep"
+        stored = connection.persisting(lambda: connection.call_once(method, upload.messages(), seconds))
         return Job(connection, stored.id)
 
     def __enter__(self) -> Self:
@@ -246,6 +294,26 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<oarlock.Client {self.address}>"
+
+
+def _whole_id(
+    kind: str, id: str, fetch: Callable[[], object], listing: Callable[[], Iterable[pb.Job | pb.Sweep]]
+) -> str:
+    if not isinstance(id, str):
+        raise TypeError(f"A {kind}'s id is a string, such as {kind}.id, not {id!r}.")
+    if id.isascii() and id.isalnum():
+        with contextlib.suppress(JobNotFound):
+            fetch()
+            return id
+    known = list(listing()) if id else []
+    if not (fitting := [each.id for each in known if each.id.startswith(id)]):
+        named = next((each.id for each in known if each.name == id), None)
+        advice = f" {kind.title()}s go by their ids: the newest with that name is {named}." if named else ""
+        raise JobNotFound(f"There is no {kind} {id[:80]!r}.{advice}")
+    if len(fitting) > 1:
+        listed = ", ".join(fitting[:5]) + ", ..." * (len(fitting) > 5)
+        raise JobNotFound(f"{len(fitting)} {kind}s start with {id!r}: {listed}. Give more of the id.")
+    return fitting[0]
 
 
 def _user(name: str, read_only: bool, max_workers: int | None) -> pb.User:

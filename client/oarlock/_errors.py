@@ -16,7 +16,7 @@ class JobRefused(OarlockError, ValueError):
 
 
 class JobNotFound(OarlockError, LookupError):
-    """The server has no job with that id."""
+    """The server has no job or sweep with that id."""
 
 
 class JobFailed(OarlockError):

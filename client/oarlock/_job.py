@@ -54,6 +54,11 @@ def _model(symbol_json: str, params: dict[str, Any]) -> "Model":
     return Model(load_json(symbol_json), params)
 
 
+def command_line(connection: Connection, command: str, id: str) -> str:
+    address = ["--address", connection.address] if connection.address != default_address() else []
+    return shlex.join(["oarlock", *command.split(), *address, id])
+
+
 class Job:
     """Made by `Client.submit`, `Client.job` and `Client.jobs`."""
 
@@ -231,8 +236,7 @@ class Job:
             raise
 
     def _command(self, name: str) -> str:
-        address = self._connection.address
-        return shlex.join(["oarlock", name, *(["--address", address] if address != default_address() else []), self.id])
+        return command_line(self._connection, name, self.id)
 
     def _succeeded(self) -> pb.Job:
         if (job := self._fetch()).state != pb.JOB_STATE_SUCCEEDED:

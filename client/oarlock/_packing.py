@@ -34,6 +34,8 @@ class Upload:
             environment=environment.variables,
             requirements=environment.requirements,
         )
+        self.plan: pb.SweepPlan | None = None
+        """If it is a sweep's job."""
         self.objects: dict[str, Any] = {}
         self._cleanup = cleanup
         self._contents: list[Callable[[], Iterator[bytes]]] = []
@@ -81,19 +83,22 @@ class Upload:
         if described is None:
             self.objects[role] = value
             return pb.Component(object_key=role)
-        return pb.Component(name=described[0], options={name: _option(item) for name, item in described[1].items()})
+        return pb.Component(name=described[0], options={name: option(item) for name, item in described[1].items()})
 
     def messages(self) -> Iterator[pb.SubmitJobRequest]:
-        yield pb.SubmitJobRequest(job=self.request)
+        if self.plan is None:
+            yield pb.SubmitJobRequest(job=self.request)
+        else:
+            yield pb.SubmitJobRequest(sweep=pb.SweepRequest(job=self.request, plan=self.plan))
         for file, pieces in zip(self.request.files, self._contents):
             for piece in pieces():
                 for start in range(0, len(piece), _CHUNK):
                     yield pb.SubmitJobRequest(chunk=pb.FileChunk(name=file.name, data=piece[start : start + _CHUNK]))
 
 
-def _option(value: Any) -> pb.Option:
+def option(value: Any) -> pb.Option:
     if isinstance(value, list):
-        return pb.Option(items=pb.OptionList(items=map(_option, value)))
+        return pb.Option(items=pb.OptionList(items=map(option, value)))
     if isinstance(value, bool | np.bool_):
         return pb.Option(flag=bool(value))
     if isinstance(value, numbers.Integral):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from oarlock_proto.settings import settings_of
+from oarlock_proto.settings import settings_of, values_of
 from oarlock_proto.v1 import training_pb2 as pb
 
 ENDED_STATES = ("succeeded", "failed", "cancelled")
@@ -123,6 +123,10 @@ class JobStatus:
     requirements: list[str] = dataclasses.field(default_factory=list)
     running_seconds: float = 0.0
     """How long it has held workers, over all its attempts."""
+    sweep: str | None = None
+    """The id of the sweep that made it."""
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """What that sweep chose for it."""
 
 
 Event = StateChange | Progress | EpochResult | Waiting
@@ -204,6 +208,8 @@ def job_status(job: pb.Job) -> JobStatus:
         env=list(job.environment),
         requirements=job.requirements.splitlines(),
         running_seconds=job.running_seconds,
+        sweep=job.sweep_id or None,
+        values=values_of(job),
     )
 
 

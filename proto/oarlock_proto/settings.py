@@ -37,6 +37,11 @@ def options_of(component: pb.Component) -> dict[str, Any]:
     return {name: _value(option) for name, option in sorted(component.options.items())}
 
 
+def values_of(trial: pb.Job | pb.Trial) -> dict[str, Any]:
+    """What a sweep chose for it."""
+    return {name: _value(value.plain) for name, value in sorted(trial.values.items())}
+
+
 def _name(component: pb.Component) -> str | None:
     return "custom" if component.object_key else component.name or None
 

@@ -20,6 +20,7 @@ from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.settings import ServerSettings, StartupError
 from oarlock_services.store.database import JobStore
 from oarlock_services.store.users import Users
+from oarlock_services.sweeps.sweeper import Sweeper
 from oarlock_workers.cluster import hiding
 from oarlock_workers.cluster import ray_cluster as clusters
 
@@ -68,8 +69,9 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, cluster
         stack.callback(lambda: server.stop(grace=1).wait())
         # A local cluster's jobs are deleted with it, so they need no checkpoint.
         stack.callback(dispatcher.close, 0 if is_local else _SHUTDOWN_GRACE)
+        stack.enter_context((sweeper := Sweeper(store, dispatcher, limits)).running())
 
-        front_end = FrontEnd(store, dispatcher, cluster, limits, tokens)
+        front_end = FrontEnd(store, dispatcher, cluster, limits, tokens, sweeper)
         training_pb2_grpc.add_TrainingServicer_to_server(front_end, server)
         checks = health.HealthServicer()
         checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)

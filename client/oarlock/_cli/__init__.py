@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from oarlock._cli import control, diagnostics, inspection, porting, scripts, serve, users
+from oarlock._cli import control, diagnostics, inspection, porting, scripts, serve, sweeps, users
 from oarlock._cli.conventions import Exit
 
 _SECTIONS = {
@@ -23,6 +23,8 @@ _SECTIONS = {
         control.resume,
         control.download,
         control.delete,
+        sweeps.sweep,
+        sweeps.sweeps,
         users.user,
     ],
 }

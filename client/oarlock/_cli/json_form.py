@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, StateChange, User, Waiting
+from oarlock._sweep import SweepStatus, Trial
 
 if TYPE_CHECKING:
     from oarlock_jobs.porting.findings import Obstacle
@@ -30,6 +31,8 @@ def summary(job: JobStatus) -> Json:
         "owner": job.owner,
         "settings": _plain(job.settings),
         "env": job.env,
+        "sweep": job.sweep,
+        "values": _plain(job.values),
         "state": job.state,
         "detail": job.detail,
         "waiting": job.waiting,
@@ -69,6 +72,42 @@ def event(at: datetime, event: Event) -> Json:
         case Waiting():
             kind, fields = "waiting", {"reason": event.reason}
     return {"type": kind, "time": _time(at), **fields}
+
+
+def sweep_summary(found: SweepStatus) -> Json:
+    """All that a listing knows."""
+    return {
+        "id": found.id,
+        "name": found.name,
+        "owner": found.owner,
+        "kind": found.kind,
+        "settings": _plain(found.settings),
+        "state": found.state,
+        "detail": found.detail,
+        "metric": found.metric,
+        "maximize": found.maximize,
+        "planned_trials": found.planned_trials,
+        "ended_trials": found.ended_trials,
+        "parallel": found.parallel,
+        "submitted_at": _time(found.submitted_at),
+        "ended_at": found.ended_at and _time(found.ended_at),
+        "best": found.best and _trial(found.best),
+    }
+
+
+def sweep(found: SweepStatus) -> Json:
+    return sweep_summary(found) | {"trials": [*map(_trial, found.trials)]}
+
+
+def _trial(trial: Trial) -> Json:
+    return {
+        "number": trial.number,
+        "job": trial.job and trial.job.id,
+        "values": _plain(trial.values),
+        "state": trial.state,
+        "detail": trial.detail,
+        "score": _plain(trial.score),
+    }
 
 
 def user(found: User) -> Json:

@@ -137,12 +137,7 @@ def submit(
     """
     if (detach or as_json) and output:
         raise click.UsageError("--output needs the job to end, so it cannot be combined with --detach or --json.")
-    if job_settings["shards"] is None:
-        from oarlock_mx._visible_cards import cards_in_environment
-
-        # It never leaves a worker without a context: on a laptop, the variable may be meant for other programs.
-        if (named := cards_in_environment() or 0) >= (job_settings["workers"] or 1):
-            job_settings["shards"] = named
+    default_shards(job_settings)
     with connected(address) as client:
         job = client.submit_script(**job_settings)
         if as_json:
@@ -152,6 +147,15 @@ def submit(
         else:
             click.echo(f"Submitted job {job.id}. It goes on if you leave.", err=True)
             see_through(job, 0, output, overwrite)
+
+
+def default_shards(job_settings: dict[str, Any]) -> None:
+    if job_settings["shards"] is None:
+        from oarlock_mx._visible_cards import cards_in_environment
+
+        # It never leaves a worker without a context: on a laptop, the variable may be meant for other programs.
+        if (named := cards_in_environment() or 0) >= (job_settings["workers"] or 1):
+            job_settings["shards"] = named
 
 
 def see_through(job: Job, earlier_log: int, output: str | None = None, overwrite: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Jobs and users, laid out for people."""
+"""Jobs, sweeps and users, laid out for people."""
 
 import os
 import shlex
@@ -15,6 +15,7 @@ from rich.filesize import decimal
 
 from oarlock import _text
 from oarlock._records import ENDED_STATES, JobStatus, User
+from oarlock._sweep import SweepStatus, values_in_words
 
 _COLOURS = {"queued": "yellow", "starting": "cyan", "running": "cyan", "succeeded": "green", "failed": "red"}
 _HEADINGS = ("ID", "NAME", "STATE", "WORKERS", "AGE", "EPOCH", "DETAIL")
@@ -43,7 +44,59 @@ def print_users(users: Sequence[User]) -> None:
     rows = [["NAME", "ACCESS", "MAX WORKERS", "ADDED"]]
     for user in users:
         access, added = "read-only" if user.read_only else "member", f"{user.added_at.astimezone():%Y-%m-%d}"
-        rows.append([_text.safe_line(user.name), access, str(user.max_workers or "-"), added])
+        rows.append([user.name, access, str(user.max_workers or "-"), added])
+    _print_rows(rows)
+
+
+def print_sweeps(sweeps: Sequence[SweepStatus]) -> None:
+    rows = [["ID", "NAME", "STATE", "OWNER", "TRIALS", "AGE", "BEST"]]
+    for sweep in sweeps:
+        age = _text.duration((datetime.now(UTC) - sweep.submitted_at).total_seconds()).split()[0]
+        trials, name = f"{sweep.ended_trials}/{sweep.planned_trials}", sweep.name or sweep.settings.get("script", "-")
+        rows.append([sweep.id, name, sweep.state, sweep.owner or "-", trials, age, _best(sweep) or "-"])
+    _print_rows(rows if any(sweep.owner for sweep in sweeps) else [row[:3] + row[4:] for row in rows])
+
+
+def print_sweep(sweep: SweepStatus) -> None:
+    facts = [
+        ("Sweep", f"{sweep.id} ({sweep.kind})"),
+        ("Name", sweep.name),
+        ("Owner", sweep.owner or ""),
+        *(_what_it_is(sweep.settings) if sweep.kind == "script" else ()),
+        ("Maximizes" if sweep.maximize else "Minimizes", sweep.metric),
+        ("State", sweep.state),
+        ("Detail", sweep.detail),
+        ("Trials", f"{sweep.ended_trials} of {sweep.planned_trials} have ended, {sweep.parallel} at a time"),
+        ("Submitted", _clock(sweep.submitted_at)),
+        ("Ended", _clock(sweep.ended_at)),
+    ]
+    for label, value in facts:
+        if line := _text.safe_line(value):
+            click.echo(f"{label:<12}{line}")
+    if sweep.trials:
+        click.echo()
+    print_trials(sweep)
+
+
+def print_trials(sweep: SweepStatus) -> None:
+    if not sweep.trials:
+        return
+    rows = [["TRIAL", "JOB", "STATE", *sweep.trials[0].values, sweep.metric, "DETAIL"]]
+    for trial in sweep.trials:
+        job, score = trial.job.id if trial.job else "-", "-" if trial.score is None else f"{trial.score:.6g}"
+        rows.append([str(trial.number), job, trial.state, *trial._texts.values(), score, trial.detail])
+    _print_rows(rows if any(trial.detail for trial in sweep.trials) else [row[:-1] for row in rows])
+    if best := sweep.best:
+        job = f"job {best.job.id}" if best.job else "whose job was deleted"
+        click.echo(_text.safe_line(f"Best: trial {best.number}, {job}: {_best(sweep)}"))
+
+
+def _best(sweep: SweepStatus) -> str:
+    return f"{sweep.metric} {sweep.best.score:.6g} with {values_in_words(sweep.best)}" if sweep.best else ""
+
+
+def _print_rows(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[*map(_text.safe_line, row)] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows)]
     for row in rows:
         click.echo("  ".join(map(_fitted, row, widths)).rstrip())
@@ -89,6 +142,7 @@ def _facts(job: JobStatus) -> list[tuple[str, str]]:
         ("Job", f"{job.id} ({job.kind})"),
         ("Name", job.name),
         ("Owner", job.owner or ""),
+        ("Sweep", " ".join([job.sweep or "", *(f"{name}={value}" for name, value in job.values.items())])),
         *_what_it_is(job.settings),
         ("Variables", " ".join(job.env)),
         ("Requires", ", ".join(job.requirements[:_MOST_FILES]) + ", ..." * (len(job.requirements) > _MOST_FILES)),

@@ -50,6 +50,13 @@ def check_job(spec: JobSpec | ScriptSpec, folder: Path, limits: Limits) -> None:
         raise ValueError(str(error).replace(f"{folder}/", "")) from None
 
 
+def metric_names(spec: JobSpec) -> list[str] | None:
+    """Those of a checked job's figures, unless only its own code knows some."""
+    if any(part.key for part in spec.metrics):
+        return None
+    return [str(name) for part in spec.metrics for name, _ in part.build(metric.create, {}).get_name_value()]
+
+
 def _check_graph(path: Path, limits: Limits) -> set[str]:
     """The names of its operators."""
     allowed = f"the server's --max-nodes allows {limits.graph_nodes}"

@@ -2,6 +2,9 @@
 
 import dataclasses
 
+LONGEST_NAME = 200
+LONGEST_REQUEST_ID = 128
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Limits:

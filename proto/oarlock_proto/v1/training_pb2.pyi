@@ -675,7 +675,7 @@ class Sweep(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., detail: _Optional[str] = ..., submitted_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., plan: _Optional[_Union[SweepPlan, _Mapping]] = ..., job: _Optional[_Union[Job, _Mapping]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., ended_trials: _Optional[int] = ..., is_cancelling: bool = ...) -> None: ...
 
 class Trial(_message.Message):
-    __slots__ = ("number", "values", "job_id", "state", "detail", "score", "is_validation", "earlier_job_ids", "stop_reason")
+    __slots__ = ("number", "values", "job_id", "state", "detail", "score", "is_validation", "earlier_job_ids", "stop_reason", "is_resumed")
     class ValuesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -692,6 +692,7 @@ class Trial(_message.Message):
     IS_VALIDATION_FIELD_NUMBER: _ClassVar[int]
     EARLIER_JOB_IDS_FIELD_NUMBER: _ClassVar[int]
     STOP_REASON_FIELD_NUMBER: _ClassVar[int]
+    IS_RESUMED_FIELD_NUMBER: _ClassVar[int]
     number: int
     values: _containers.MessageMap[str, Value]
     job_id: str
@@ -701,7 +702,8 @@ class Trial(_message.Message):
     is_validation: bool
     earlier_job_ids: _containers.RepeatedScalarFieldContainer[str]
     stop_reason: str
-    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Mapping[str, Value]] = ..., job_id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., detail: _Optional[str] = ..., score: _Optional[float] = ..., is_validation: bool = ..., earlier_job_ids: _Optional[_Iterable[str]] = ..., stop_reason: _Optional[str] = ...) -> None: ...
+    is_resumed: bool
+    def __init__(self, number: _Optional[int] = ..., values: _Optional[_Mapping[str, Value]] = ..., job_id: _Optional[str] = ..., state: _Optional[_Union[TrialState, str]] = ..., detail: _Optional[str] = ..., score: _Optional[float] = ..., is_validation: bool = ..., earlier_job_ids: _Optional[_Iterable[str]] = ..., stop_reason: _Optional[str] = ..., is_resumed: bool = ...) -> None: ...
 
 class GetSweepRequest(_message.Message):
     __slots__ = ("sweep_id",)

@@ -16,10 +16,12 @@ from oarlock_services.rpc.intake import ImpossibleJobError, Intake
 from oarlock_services.scheduling.dispatcher import Dispatcher, WrongStateError
 from oarlock_services.store.database import DISK_ERRORS, JobStore, UnknownJobError
 from oarlock_services.store.records import ENDED
+from oarlock_services.sweeps.sweeper import Sweeper
 from oarlock_workers.cluster.ray_cluster import RayCluster
 
 Context = grpc.ServicerContext
 Numbered = TypeVar("Numbered", pb.Event, pb.LogChunk)
+Listed = TypeVar("Listed", pb.Job, pb.Sweep)
 
 _CHUNK = 2**20
 _LONGEST_SLEEP = 30.0
@@ -49,13 +51,45 @@ def _as_status(context: Context) -> Iterator[None]:
         abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server's disk is full or failing: {error}")
 
 
+def _page(
+    read: Callable[[int | None, int], list[tuple[int, Listed]]],
+    request: pb.ListJobsRequest | pb.ListSweepsRequest,
+    context: Context,
+) -> tuple[list[Listed], str]:
+    """With the next page's token."""
+    if request.page_token and not (request.page_token.isdecimal() and len(request.page_token) < 20):
+        context.abort(grpc.StatusCode.INVALID_ARGUMENT, "page_token must come from an earlier response.")
+    size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
+    found = read(int(request.page_token) if request.page_token else None, size + 1)
+    return [each for _, each in found[:size]], str(found[size - 1][0]) if len(found) > size else ""
+
+
+def _cut(job: pb.Job) -> pb.Job:
+    """Without what may be long."""
+    job.ClearField("files")
+    job.ClearField("requirements")
+    if job.model.HasField("optimizer"):
+        job.model.optimizer.ClearField("lr_mult")
+        job.model.optimizer.ClearField("wd_mult")
+    if job.HasField("failure"):
+        job.failure.ClearField("traceback")
+    return job
+
+
 class FrontEnd(TrainingServicer):
     def __init__(
-        self, store: JobStore, dispatcher: Dispatcher, cluster: RayCluster, limits: Limits, tokens: access.Tokens
+        self,
+        store: JobStore,
+        dispatcher: Dispatcher,
+        cluster: RayCluster,
+        limits: Limits,
+        tokens: access.Tokens,
+        sweeper: Sweeper,
     ) -> None:
         self._store = store
         self._tokens, self._users = tokens, tokens.users
         self._dispatcher = dispatcher
+        self._sweeper, self._sweeps = sweeper, sweeper.sweeps
         self._cluster = cluster
         self._intake = Intake(store, dispatcher, cluster, limits)
         self._most_streams = limits.streams
@@ -69,12 +103,14 @@ class FrontEnd(TrainingServicer):
     def ResumeJob(self, request: pb.ResumeJobRequest, context: Context) -> pb.Job:
         with _as_status(context):
             self._require_owner(context, request.job_id)
+            self._sweeper.take_note(self._store.job(request.job_id))
             self._intake.resume(request)
             return self._dispatcher.explained(self._store.job(request.job_id))
 
     def DeleteJob(self, request: pb.DeleteJobRequest, context: Context) -> pb.DeleteJobResponse:
         with _as_status(context):
             self._require_owner(context, request.job_id)
+            self._sweeper.take_note(self._store.job(request.job_id))
             self._dispatcher.delete(request.job_id)
             return pb.DeleteJobResponse()
 
@@ -84,22 +120,8 @@ class FrontEnd(TrainingServicer):
             return self._dispatcher.explained(read(request.job_id))
 
     def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
-        if request.page_token and not (request.page_token.isdecimal() and len(request.page_token) < 20):
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "page_token must come from an earlier response.")
-        size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
-        found = self._store.page(int(request.page_token) if request.page_token else None, size + 1)
-        for _, job in found:
-            job.ClearField("files")
-            job.ClearField("requirements")
-            if job.model.HasField("optimizer"):
-                job.model.optimizer.ClearField("lr_mult")
-                job.model.optimizer.ClearField("wd_mult")
-            if job.HasField("failure"):
-                job.failure.ClearField("traceback")
-        return pb.ListJobsResponse(
-            jobs=[self._dispatcher.explained(job) for _, job in found[:size]],
-            next_page_token=str(found[size - 1][0]) if len(found) > size else "",
-        )
+        jobs, token = _page(self._store.page, request, context)
+        return pb.ListJobsResponse(jobs=[self._dispatcher.explained(_cut(job)) for job in jobs], next_page_token=token)
 
     def CancelJob(self, request: pb.CancelJobRequest, context: Context) -> pb.Job:
         with _as_status(context):
@@ -162,6 +184,37 @@ class FrontEnd(TrainingServicer):
             caller=caller,
             hides_state=self._cluster.hides_state,
         )
+
+    def SubmitSweep(self, request_iterator: Iterator[pb.SubmitJobRequest], context: Context) -> pb.Sweep:
+        with _as_status(context), uploads.without_stalls(request_iterator, context.cancel) as parts:
+            access.require_writer(caller := self._caller(context))
+            return self._intake.submit_sweep(parts, caller.name)
+
+    def GetSweep(self, request: pb.GetSweepRequest, context: Context) -> pb.Sweep:
+        with _as_status(context):
+            return self._sweeps.sweep(request.sweep_id)
+
+    def ListSweeps(self, request: pb.ListSweepsRequest, context: Context) -> pb.ListSweepsResponse:
+        sweeps, token = _page(self._sweeps.page, request, context)
+        for sweep in sweeps:
+            _cut(sweep.job)
+        return pb.ListSweepsResponse(sweeps=sweeps, next_page_token=token)
+
+    def CancelSweep(self, request: pb.CancelSweepRequest, context: Context) -> pb.Sweep:
+        with _as_status(context):
+            self._require_sweeps_owner(context, request.sweep_id)
+            self._sweeper.cancel(request.sweep_id)
+            return self._sweeps.sweep(request.sweep_id)
+
+    def DeleteSweep(self, request: pb.DeleteSweepRequest, context: Context) -> pb.DeleteSweepResponse:
+        with _as_status(context):
+            self._require_sweeps_owner(context, request.sweep_id)
+            self._sweeper.delete(request.sweep_id, request.keep_jobs)
+            return pb.DeleteSweepResponse()
+
+    def _require_sweeps_owner(self, context: Context, sweep_id: str) -> None:
+        sweep = self._sweeps.stored(sweep_id)
+        access.require_owner(self._caller(context), sweep.owner, f"Sweep {sweep.id}")
 
     def AddUser(self, request: pb.User, context: Context) -> pb.AddUserResponse:
         with self._managing_users(context):

@@ -43,7 +43,8 @@ class Attempt:
         self.history.pause_reason = reason
         self._stop(grace)
 
-    def cancel(self, grace: float) -> None:
+    def cancel(self, grace: float, reason: str) -> None:
+        self.history.cancel_reason = self.history.cancel_reason or reason
         self.history.is_cancelled = True
         self._stop(grace)
 

@@ -102,16 +102,16 @@ class Dispatcher:
             job.detail = f"{job.detail} {reason}".lstrip()
         return job
 
-    def cancel(self, job_id: str) -> None:
+    def cancel(self, job_id: str, reason: str = "", wait: bool = True) -> None:
         with self._lock:
             if job_id not in self._attempts:
                 if self._store.job(job_id).state not in ENDED:
-                    self._move(job_id, NextState(pb.JOB_STATE_CANCELLED))
+                    self._move(job_id, NextState(pb.JOB_STATE_CANCELLED, reason))
                     self._dispatch()
                 return
             attempt, thread = self._attempts[job_id]
-            attempt.cancel(_CANCEL_GRACE)
-        if thread:
+            attempt.cancel(_CANCEL_GRACE, reason)
+        if thread and wait:
             thread.join(_STOP_SECONDS)
 
     def resume(self, job_id: str, request: pb.JobRequest) -> None:

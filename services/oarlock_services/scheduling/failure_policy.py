@@ -17,6 +17,7 @@ class AttemptHistory:
     script, it has finished a later epoch, or has stored files and was not ended for its use of memory.
     """
     is_cancelled: bool = False
+    cancel_reason: str = ""
     pause_reason: str = "The cluster shrank while its workers were being placed."
 
 
@@ -35,7 +36,8 @@ def decide(outcome: Outcome, attempt: AttemptHistory, *, can_pause: bool, losses
     if isinstance(outcome, Finished):
         return NextState(pb.JOB_STATE_SUCCEEDED)
     if attempt.is_cancelled:
-        return NextState(pb.JOB_STATE_CANCELLED, outcome.remark if isinstance(outcome, Stopped) else "")
+        remark = outcome.remark if isinstance(outcome, Stopped) else ""
+        return NextState(pb.JOB_STATE_CANCELLED, f"{attempt.cancel_reason} {remark}".strip())
     if isinstance(outcome, Stopped):
         if may_restart:
             return NextState(pb.JOB_STATE_QUEUED, attempt.pause_reason, losses=losses)
@@ -47,6 +49,11 @@ def decide(outcome: Outcome, attempt: AttemptHistory, *, can_pause: bool, losses
         tries = f" It was tried {losses + 1} times without reaching a new checkpoint." if losses else ""
         outcome = dataclasses.replace(outcome, message=outcome.message + tries)
     return NextState(pb.JOB_STATE_FAILED, _headline(outcome), outcome)
+
+
+def was_cut_off(job: pb.Job) -> bool:
+    """Whether it failed only because the server stopped."""
+    return job.failure.message.startswith(_SCRIPT_CUT_OFF)
 
 
 def _headline(failure: Failed) -> str:

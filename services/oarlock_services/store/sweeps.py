@@ -13,11 +13,14 @@ from oarlock_services.store.database import JobStore, UnknownJobError, scoped
 _LARGEST_INTEGER = 2**63 - 1
 
 
-def public_value(value: pb.Value, environment: JobEnvironment) -> pb.Value:
+def public_plan(request: pb.SweepRequest) -> pb.SweepPlan:
     """Everyone may read a sweep, and a choice may have a variable's value in it."""
-    if (text := environment.redacted(value.text)) == value.text:
-        return value
-    return pb.Value(text=text, plain=pb.Option(text=text))
+    plan, redacted = pb.SweepPlan(), JobEnvironment(request.job.environment).redacted
+    plan.CopyFrom(request.plan)
+    for choice in (choice for varied in plan.varied for choice in varied.choices):
+        if (text := redacted(choice.text)) != choice.text:
+            choice.text = choice.plain.text = text
+    return plan
 
 
 class Sweeps:
@@ -58,6 +61,9 @@ class Sweeps:
         rows = self._store.query("SELECT id FROM sweeps WHERE state = ? ORDER BY number", pb.JOB_STATE_RUNNING)
         return [sweep_id for (sweep_id,) in rows]
 
+    def is_unfinished(self, sweep_id: str) -> bool:
+        return self._store.query("SELECT state FROM sweeps WHERE id = ?", sweep_id) == [(pb.JOB_STATE_RUNNING,)]
+
     def request(self, sweep_id: str) -> pb.SweepRequest:
         if not (rows := self._store.query("SELECT request FROM sweeps WHERE id = ?", sweep_id)):
             raise _unknown(sweep_id)
@@ -73,15 +79,12 @@ class Sweeps:
         return dict(self._store.query(query, json.dumps(list(job_ids))))
 
     def add(self, request: pb.SweepRequest, plan: pb.SweepPlan, uploaded: Path, owner: str) -> pb.Sweep:
-        """`plan` is the request's, with its defaults."""
+        """`plan` is the request's `public_plan`, with its defaults."""
         job = request.job
         sweep = pb.Sweep(id=secrets.token_hex(6), name=job.name, owner=owner, state=pb.JOB_STATE_RUNNING, plan=plan)
         sweep.submitted_at.GetCurrentTime()
         sweep.job.kind = job.WhichOneof("kind") or ""
         records.take_request(sweep.job, job)
-        environment = JobEnvironment(job.environment)
-        for choice in (choice for varied in sweep.plan.varied for choice in varied.choices):
-            choice.CopyFrom(public_value(choice, environment))
         files = self._store.files.of_sweep(sweep.id)
         row = sweep.id, scoped(owner, job.request_id), sweep.state, sweep.SerializeToString()
         try:

@@ -27,6 +27,10 @@ class Users:
     def with_token(self, token: str) -> pb.User | None:
         return self._by_hash.get(token_hash(token))
 
+    def may_write(self, name: str) -> bool:
+        user = self._by_name.get(name.casefold())
+        return user is not None and not user.read_only
+
     def listed(self) -> list[pb.User]:
         return list(self._by_name.values())
 

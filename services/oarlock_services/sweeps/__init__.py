@@ -1,0 +1,1 @@
+"""Sweeps: the `search` chooses values, the `policy` decides, and the `sweeper` acts."""
