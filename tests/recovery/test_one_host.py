@@ -160,3 +160,27 @@ def test_a_server_whose_own_ray_has_died_ends_and_the_next_goes_on(service, unbr
     assert service.process.wait(120) == 1
     service.start()
     jobs.assert_same_training(result(job), unbroken)
+
+
+def test_a_sweep_outlives_a_killed_server_and_a_stopped_one(service, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "train.py").write_text(
+        "import os, sys, time, oarlock\n"
+        "oarlock.report(loss=float(sys.argv[1]))\n"
+        "while sys.argv[1] == '1' and not os.path.exists(sys.argv[2]):\n"
+        "    time.sleep(0.05)\n"
+    )
+    arguments, vary = ["{a}", str(tmp_path / "go")], {"a": [2, 1, 3]}
+    sweep = service.client.sweep(code / "train.py", arguments, vary=vary, minimize="loss", parallel=1, code_dir=code)
+    cut_off = []
+    for is_killed in (True, False):
+        eventually(lambda: any(each.score == 1 and each.job.id not in cut_off for each in sweep.status().trials), 120)
+        cut_off.append(sweep.status().trials[1].job.id)
+        if is_killed:
+            service.kill()
+        service.start()
+    (tmp_path / "go").touch()
+    ended = sweep.wait(200, progress=False)
+    assert [(each.score, each.state) for each in ended.trials] == [(score, "succeeded") for score in vary["a"]]
+    made = {job.id for job in service.client.jobs() if job.status().sweep == sweep.id}
+    assert made == {*cut_off, *(each.job.id for each in ended.trials)} and len(made) == 5
