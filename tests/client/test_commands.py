@@ -34,8 +34,8 @@ print("\n".join(map(str, range(3))))
 raise KeyError("no \x1b[2J such thing")
 """
 SUMMARY_KEYS = (
-    "id name kind state detail waiting priority workers min_workers running_workers shards checkpoint_step "
-    "restarts submitted_at started_at ended_at progress last_epoch failure"
+    "id name kind owner settings env sweep values state detail waiting priority workers min_workers running_workers "
+    "shards checkpoint_step restarts submitted_at started_at ended_at running_seconds progress last_epoch failure"
 )
 
 
@@ -131,7 +131,7 @@ def test_a_terminals_table_fits_its_width(environment, ended):
 def test_the_json_keeps_its_keys(command, ended):
     good, bad = (command("status", job, "--json") for job in ended)
     assert " ".join(command("jobs", "--json")[0]) == SUMMARY_KEYS
-    assert " ".join(good) == f"{SUMMARY_KEYS} files"
+    assert " ".join(good) == f"{SUMMARY_KEYS} files requirements"
     assert " ".join(good["progress"]) == "epoch epochs step steps rows_per_second learning_rate metrics step_seconds"
     assert " ".join(good["last_epoch"]) == "epoch seconds metrics loss_scale skipped_steps"
     assert (good["name"], good["failure"], good["last_epoch"]["metrics"]["validation"]) == (ODD_NAME, None, {})

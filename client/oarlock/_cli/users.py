@@ -16,7 +16,11 @@ _max_workers_option = click.option(
 
 @click.group()
 def user() -> None:
-    """Add, list and remove users, with the server's own token."""
+    """Add, list and remove users, with the server's own token.
+
+    \b
+    oarlock user add ada
+    """
 
 
 @user.command()
