@@ -81,7 +81,7 @@ def serving(settings: ServerSettings, token: str) -> Iterator[tuple[str, cluster
         server.start()
         if dashboard and web_port:
             views, registry = Views(store, dispatcher, cluster.device), prometheus.registry(store, dispatcher)
-            app = routes.application(views, registry, tokens)
+            app = routes.application(views, registry, tokens, front_end.control, store)
             stack.enter_context(listener.serving(app, web_port, tls.for_http if tls else None))
             scheme = "https" if tls else "http"
             logging.info("The dashboard is at %s://%s:%s/", scheme, dashboard[0], web_port.getsockname()[1])

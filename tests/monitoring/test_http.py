@@ -12,13 +12,19 @@ from prometheus_client.parser import text_string_to_metric_families
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.monitoring import curves, listener, routes, views
 from oarlock_services.settings import StartupError
-from tests.monitoring.service import add_job, ask, fetch, record_step
+from tests.monitoring.service import add_job, add_sweep, ask, fetch, model, record_step, script, tell
 from tests.support.ray_cluster import TOKEN
 
 
 def test_only_the_page_itself_is_served_without_the_token(service):
     job = add_job(service.store, "secret-name")
-    for path in ("/metrics", "/api/overview", "/api/jobs", *(f"/api/jobs/{job}{to}" for to in ("", "/curves", "/log"))):
+    sweep = add_sweep(service.store, "secret-name", [("0.1", pb.TRIAL_STATE_SUCCEEDED, 1)]).id
+    lists = "/metrics", "/api/overview", "/api/jobs", "/api/sweeps", f"/api/sweeps/{sweep}"
+    for token in (None, "wrong"):
+        assert fetch(service.port, f"/api/find?id={job}", token).status == 401
+        for action in ("cancel", "resume", "download"):
+            assert tell(service.port, f"jobs/{job}/{action}", token).status == 401
+    for path in (*lists, *(f"/api/jobs/{job}{to}" for to in ("", "/curves", "/log", "/files"))):
         assert fetch(service.port, path).status == 200
         assert fetch(service.port, path, method="POST").status == 405
         for token in (None, "wrong", TOKEN[:-1], "é"):
@@ -69,7 +75,7 @@ def test_the_queue_is_in_turn_with_its_reasons(service):
         service.dispatcher.enqueue(add_job(service.store, name, workers=2, priority=priority))
     queue = ask(service.port, "overview")["queue"]
     assert [job["name"] for job in queue] == ["urgent", "first", "last"]
-    assert queue[0]["detail"] == "Needs 2 workers, and the cluster now has 0."
+    assert queue[0]["detail"].startswith("Needs 2 workers, and the cluster now has 0.")
 
 
 def test_paging_and_searching_reach_every_job_once(service):
@@ -83,6 +89,79 @@ def test_paging_and_searching_reach_every_job_once(service):
             found, before = found + [job["name"] for job in page["jobs"]], page["before"]
             assert len(page["jobs"]) <= views.PAGE
         assert found == expected[::-1]
+
+
+def test_the_best_match_comes_first_and_words_are_not_sought_inside_ids(service, monkeypatch):
+    names = ["sweep 7", "sweep-7 again", "7 of the sweep", "sweep 70", "sweep 0.7", *(f"sweep {n}" for n in range(7))]
+    ids = iter([f"7{number:011}" for number in range(100)])
+    monkeypatch.setattr("secrets.token_hex", lambda _: next(ids))
+    for name in names:
+        add_job(service.store, name, owner="ada" if name == "sweep 3" else "")
+
+    def found(search):
+        return [job["name"] for job in ask(service.port, f"jobs?search={search}")["jobs"]]
+
+    assert found("Sweep+7") == names[:5]
+    assert found("7")[:5] == ["7 of the sweep", "sweep-7 again", "sweep 7", "sweep 70", "sweep 0.7"]
+    assert found("700000000003") == found("queued+700000000003") == ["sweep 70"]
+    assert found("ada+que") == ["sweep 3"]
+    assert found("0003") == found("%25") == found("(") == []
+
+
+def test_the_start_of_an_id_finds_a_job_or_a_sweep(service, monkeypatch):
+    ids = iter(["3a5c00000000", "3a7700000000", "3b0000000000", "ff0000000000"])
+    monkeypatch.setattr("secrets.token_hex", lambda _: next(ids))
+    add_job(service.store, "one"), add_job(service.store, "two")
+    add_sweep(service.store, "three", [("0.1", pb.TRIAL_STATE_SUCCEEDED, 1)])
+    assert ask(service.port, "find?id=3A5") == {"kind": "job", "id": "3a5c00000000"}
+    assert ask(service.port, "find?id=3b") == {"kind": "sweep", "id": "3b0000000000"}
+    assert "3a5c00000000 (one), 3a7700000000 (two)." in fetch(service.port, "/api/find?id=3a").text
+    assert [fetch(service.port, f"/api/find?id={start}").status for start in ("5c", "3%25", "3_")] == [404] * 3
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--lr 0.1 --wd=1e-4 -v", {"--lr": "0.1", "--wd": "1e-4", "-v": "given"}),
+        ("data --shift -1 -.5 --gpu 0 --gpu 1", {"argument 1": "data", "--shift": "-1 -.5", "--gpu": "0, 1"}),
+        ("--set a=1 net.depth=3 - -- --x", {"--set": "a=1", "net.depth=": "3", "argument 1": "-", "argument 2": "--x"}),
+    ],
+)
+def test_a_scripts_arguments_are_settings_flag_by_flag(service, line, expected):
+    job = ask(service.port, f"jobs/{add_job(service.store, script=script(*line.split()))}")
+    assert dict(job["settings"]["of_command"]) == {"script": "train.py", **expected}
+    assert job["command"] == f"train.py {line}"
+
+
+def test_a_job_says_what_it_is_but_not_its_variables_values(service):
+    trained = add_job(service.store, model=model("adam", 2**64 - 1, learning_rate=math.inf), env={"KEY": "open sesame"})
+    expected = {
+        "optimizer": "adam",
+        "learning_rate": "inf",
+        "batch_size": "32",
+        "seed": str(2**64 - 1),
+        "variables": "KEY",
+    }
+    assert expected.items() <= dict(ask(service.port, f"jobs/{trained}")["settings"]["others"]).items()
+    scripted = add_job(service.store, script=script("--key=open sesame"), env={"KEY": "open sesame"})
+    assert all("sesame" not in fetch(service.port, f"/api/jobs/{job}").text for job in (trained, scripted))
+
+    long = [add_job(service.store, script=script(f"{'x' * 999}{middle}{'x' * 999}")) for middle in "ab"]
+    first, second = (ask(service.port, f"jobs/{job}")["settings"]["of_command"][1][1] for job in long)
+    assert first != second and len(first) < 500
+
+
+def test_a_sweeps_trials_are_those_under_way_and_then_the_best(service):
+    states = [
+        pb.TrialState.Value(f"TRIAL_STATE_{name}")
+        for name in ["FAILED", "SUCCEEDED", "STOPPED", "SUCCEEDED", "RUNNING"]
+    ]
+    sweep = add_sweep(service.store, "rates", list(zip("abcde", states, (math.nan, 2, 0.5, 1, 9))))
+    shown = ask(service.port, f"sweeps/{sweep.id}")
+    assert [(*trial["values"], trial["score"]) for trial in shown["trials"]] == list(
+        zip("edbca", ["9", "1", "2", "0.5", "nan"])
+    )
+    assert ask(service.port, "sweeps")["sweeps"][0]["best"]["values"] == ["d"]
 
 
 def test_a_long_curve_is_thinned_in_several_calls_and_never_goes_back(service, monkeypatch):

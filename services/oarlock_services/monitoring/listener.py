@@ -6,7 +6,7 @@ import logging
 import socket
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
@@ -18,6 +18,8 @@ from oarlock_services.settings import StartupError
 MOST_CONNECTIONS = 128
 CONNECTION_SECONDS = 20.0
 """To send a request, and then again to take its answer and send the next."""
+RENEW = web.AppKey[Callable[[web.RequestHandler], None]]("renew")
+"""A long answer calls this with its connection whenever a part has gone out, to be given that time again."""
 _THREADS = 2
 """Few, so that a crowd of viewers slows the dashboard and not the jobs' supervision."""
 _START_SECONDS, _STOP_SECONDS = 60.0, 5.0
@@ -82,6 +84,7 @@ class _Listener:
             return await handler(request)
 
         app.middlewares.append(renewing)
+        app[RENEW] = self._renew
         # Ending a request with its connection keeps the threads' queue within the number of connections.
         self._runner = web.AppRunner(
             app, access_log=None, logger=_SILENT, handler_cancellation=True, shutdown_timeout=1

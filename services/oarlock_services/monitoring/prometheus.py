@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from oarlock_proto.v1 import training_pb2 as pb
-from oarlock_services.monitoring.views import state_name
+from oarlock_services.monitoring.search import state_name
 from oarlock_services.scheduling.dispatcher import Dispatcher
 from oarlock_services.store.database import JobStore
 

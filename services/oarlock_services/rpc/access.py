@@ -101,6 +101,14 @@ def require_owner(caller: pb.User, owner: str, what: str) -> None:
         raise NotAllowedError(f"{what} {whose}, so {caller.name} cannot change it.")
 
 
+def may_change(caller: pb.User, owner: str) -> bool:
+    try:
+        require_owner(caller, owner, "It")
+    except NotAllowedError:
+        return False
+    return True
+
+
 def require_server_token(caller: pb.User) -> None:
     if caller.name:
         raise NotAllowedError(f"Users are managed with the server's own token, and this one is {caller.name}'s.")

@@ -12,9 +12,11 @@ from oarlock_jobs.spec.limits import Limits
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_proto.v1.training_pb2_grpc import TrainingServicer
 from oarlock_services.rpc import access, uploads
-from oarlock_services.rpc.intake import ImpossibleJobError, Intake
-from oarlock_services.scheduling.dispatcher import Dispatcher, WrongStateError
-from oarlock_services.store.database import DISK_ERRORS, JobStore, UnknownJobError
+from oarlock_services.rpc.control import JobControl
+from oarlock_services.rpc.intake import Intake
+from oarlock_services.rpc.refusals import refusal
+from oarlock_services.scheduling.dispatcher import Dispatcher
+from oarlock_services.store.database import JobStore
 from oarlock_services.store.records import ENDED
 from oarlock_services.sweeps.sweeper import Sweeper
 from oarlock_workers.cluster.ray_cluster import RayCluster
@@ -32,23 +34,12 @@ _DEFAULT_PAGE, _LARGEST_PAGE = 100, 500
 
 @contextlib.contextmanager
 def _as_status(context: Context) -> Iterator[None]:
-    def abort(code: grpc.StatusCode, details: object) -> None:
-        context.abort(code, str(details).encode(errors="backslashreplace")[:_DETAILS_BYTES].decode(errors="ignore"))
-
     try:
         yield
-    except UnknownJobError as error:
-        abort(grpc.StatusCode.NOT_FOUND, error)
-    except access.NotAllowedError as error:
-        abort(grpc.StatusCode.PERMISSION_DENIED, error)
-    except (ImpossibleJobError, WrongStateError) as error:
-        abort(grpc.StatusCode.FAILED_PRECONDITION, error)
-    except OverLimitError as error:
-        abort(grpc.StatusCode.RESOURCE_EXHAUSTED, error)
-    except ValueError as error:
-        abort(grpc.StatusCode.INVALID_ARGUMENT, error)
-    except DISK_ERRORS as error:
-        abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"The server's disk is full or failing: {error}")
+    except Exception as error:
+        if (refused := refusal(error)) is None:
+            raise
+        context.abort(refused[0], refused[1].encode()[:_DETAILS_BYTES].decode(errors="ignore"))
 
 
 def _page(
@@ -89,9 +80,10 @@ class FrontEnd(TrainingServicer):
         self._store = store
         self._tokens, self._users = tokens, tokens.users
         self._dispatcher = dispatcher
-        self._sweeper, self._sweeps = sweeper, sweeper.sweeps
+        self._sweeps = sweeper.sweeps
         self._cluster = cluster
         self._intake = Intake(store, dispatcher, cluster, limits)
+        self.control = JobControl(store, dispatcher, self._intake, sweeper)
         self._most_streams = limits.streams
         self._streams = threading.Semaphore(limits.streams)
 
@@ -102,16 +94,12 @@ class FrontEnd(TrainingServicer):
 
     def ResumeJob(self, request: pb.ResumeJobRequest, context: Context) -> pb.Job:
         with _as_status(context):
-            self._require_owner(context, request.job_id)
-            self._sweeper.take_note(self._store.job(request.job_id))
-            self._intake.resume(request)
+            self.control.resume(self._caller(context), request)
             return self._dispatcher.explained(self._store.job(request.job_id))
 
     def DeleteJob(self, request: pb.DeleteJobRequest, context: Context) -> pb.DeleteJobResponse:
         with _as_status(context):
-            self._require_owner(context, request.job_id)
-            self._sweeper.take_note(self._store.job(request.job_id))
-            self._dispatcher.delete(request.job_id)
+            self.control.delete(self._caller(context), request.job_id)
             return pb.DeleteJobResponse()
 
     def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.Job:
@@ -125,8 +113,7 @@ class FrontEnd(TrainingServicer):
 
     def CancelJob(self, request: pb.CancelJobRequest, context: Context) -> pb.Job:
         with _as_status(context):
-            self._require_owner(context, request.job_id)
-            self._dispatcher.cancel(request.job_id)
+            self.control.cancel(self._caller(context), request.job_id)
             return self._store.job(request.job_id)
 
     def StreamEvents(self, request: pb.StreamEventsRequest, context: Context) -> Iterator[pb.Event]:
@@ -202,19 +189,13 @@ class FrontEnd(TrainingServicer):
 
     def CancelSweep(self, request: pb.CancelSweepRequest, context: Context) -> pb.Sweep:
         with _as_status(context):
-            self._require_sweeps_owner(context, request.sweep_id)
-            self._sweeper.cancel(request.sweep_id)
+            self.control.cancel_sweep(self._caller(context), request.sweep_id)
             return self._sweeps.sweep(request.sweep_id)
 
     def DeleteSweep(self, request: pb.DeleteSweepRequest, context: Context) -> pb.DeleteSweepResponse:
         with _as_status(context):
-            self._require_sweeps_owner(context, request.sweep_id)
-            self._sweeper.delete(request.sweep_id, request.keep_jobs)
+            self.control.delete_sweep(self._caller(context), request.sweep_id, request.keep_jobs)
             return pb.DeleteSweepResponse()
-
-    def _require_sweeps_owner(self, context: Context, sweep_id: str) -> None:
-        sweep = self._sweeps.stored(sweep_id)
-        access.require_owner(self._caller(context), sweep.owner, f"Sweep {sweep.id}")
 
     def AddUser(self, request: pb.User, context: Context) -> pb.AddUserResponse:
         with self._managing_users(context):
@@ -243,7 +224,3 @@ class FrontEnd(TrainingServicer):
         if (caller := self._tokens.caller(str(header))) is None:
             access.refuse(None, context)
         return caller
-
-    def _require_owner(self, context: Context, job_id: str) -> None:
-        job = self._store.job(job_id)
-        access.require_owner(self._caller(context), job.owner, f"Job {job.id}")

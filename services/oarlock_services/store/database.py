@@ -10,7 +10,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 
 from oarlock_proto.v1 import training_pb2 as pb
 from oarlock_services.settings import StartupError
@@ -229,6 +229,15 @@ class JobStore:
         limit = _LARGEST_INTEGER if before is None else min(before, _LARGEST_INTEGER)
         rows = self.query("SELECT number, job FROM jobs WHERE number < ? ORDER BY number DESC LIMIT ?", limit, size)
         return [(number, pb.Job.FromString(job)) for number, job in rows]
+
+    def states(self) -> list[tuple]:
+        """Every job's number, id and state, which is quicker than reading the jobs."""
+        return self.query("SELECT number, id, state FROM jobs")
+
+    def ids_from(self, table: Literal["jobs", "sweeps"], start: str, most: int) -> list[str]:
+        """Those that begin so."""
+        rows = self.query(f"SELECT id FROM {table} WHERE id >= ? ORDER BY id LIMIT ?", start, most)
+        return [found for (found,) in rows if found.startswith(start)]
 
     def events(self, job_id: str, after: int) -> list[pb.Event]:
         """A limited number of the job's events, in order."""

@@ -86,13 +86,13 @@ class Sweeper:
             with contextlib.suppress(*DISK_ERRORS), self._changing(job.sweep_id):
                 pass
 
-    def cancel(self, sweep_id: str) -> None:
+    def cancel(self, sweep_id: str, wait: bool = True) -> None:
         with self._changing(sweep_id) as policy:
             if policy:
                 policy.sweep.is_cancelling = True
         give_up = time.monotonic() + _CANCEL_SECONDS
         self.step(sweep_id)
-        while self.sweeps.is_unfinished(sweep_id) and time.monotonic() < give_up:
+        while wait and self.sweeps.is_unfinished(sweep_id) and time.monotonic() < give_up:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
             self.step(sweep_id)
 

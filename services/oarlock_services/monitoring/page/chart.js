@@ -10,6 +10,7 @@ export class Chart {
   constructor(title, unit, lines, width, wantsLog) {
     Object.assign(this, { title, unit, lines, width });
     const points = lines.flatMap((line) => line.points);
+    this.stops = [...new Set(points.map(([x]) => x))].sort((a, b) => a - b);
     const values = points.map(([, y]) => y).filter((y) => y !== null);
     this.isLog = wantsLog && values.some((y) => y > 0);
     const heights = values.map((y) => this.#height(y)).filter(Number.isFinite);
@@ -17,13 +18,17 @@ export class Chart {
     this.y = scale(heights, HEIGHT - MARGIN.bottom, MARGIN.top, { least: this.isLog ? 1 : 0, isRounded: true });
   }
 
-  draw(key) {
+  get key() {
+    return `${this.unit} ${this.title}`;
+  }
+
+  draw() {
     const { x, y, width } = this;
     const hasBoth = this.lines.some((line) => line.isDashed) && this.lines.some((line) => !line.isDashed);
     const note = `by ${this.unit}${hasBoth ? "; training is dashed" : ""}`;
     return html(
       "figure",
-      { "data-chart": key },
+      { "data-key": this.key, "data-reader": this.key, tabindex: 0, "aria-description": "The arrow keys read values." },
       html("figcaption", {}, html("b", {}, this.title), html("span", { class: "quiet" }, note)),
       svg(
         "svg",
@@ -38,9 +43,13 @@ export class Chart {
     );
   }
 
-  /** What each line reads nearest to this many pixels from the left. */
-  readingsAt(pixel) {
-    const distance = ([x]) => Math.abs(this.x.at(x) - pixel);
+  pixelOf(x) {
+    return this.x.at(x);
+  }
+
+  /** What each line reads nearest to it. */
+  readingsAt(stop) {
+    const distance = ([x]) => Math.abs(x - stop);
     return this.lines.map((line) => {
       const [x, y] = line.points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
       return html(

@@ -1,62 +1,49 @@
-// One job, in a panel: its facts, its failure and the end of its log. The address's fragment says which.
+// One job, in the panel: its state, what it is, its failure, its files and the end of its log.
 
+import { offerActions } from "./actions.js";
 import { byId, html, show } from "./dom.js";
-import { ask, NotFound } from "./server.js";
-import { badge } from "./tables.js";
-import { moment, nameOf, position, whole, workersOf } from "./words.js";
+import { Files } from "./files.js";
+import { Log } from "./log.js";
+import { all } from "./pace.js";
+import { badge, facts, link, whatItIs } from "./parts.js";
+import { ask } from "./server.js";
+import { plain } from "./terminal.js";
+import { duration, moment, nameOf, outOf, speed, whole, workersOf } from "./words.js";
 
-const MOST_LOG_CHARACTERS = 2 ** 18;
-const panel = document.querySelector("dialog");
-let shown = null;
-
-panel.addEventListener("close", () => {
-  if (!panel.open) history.replaceState(null, "", location.pathname);
-});
-panel.addEventListener("click", (event) => event.clientX && event.clientX < panel.offsetLeft && panel.close());
-byId("close").addEventListener("click", () => panel.close());
-
-export async function refreshDetail() {
-  const id = location.hash.match(/^#(\w+)$/)?.[1];
-  if (!id) return panel.close();
-  if (shown?.id !== id || !panel.open) {
-    shown = { id, after: 0 };
-    byId("job-name").textContent = id;
-    for (const part of ["job", "log", "log-note"]) show(byId(part));
-    if (!panel.open) panel.showModal();
+export class JobDetail {
+  constructor(id) {
+    Object.assign(this, { id, files: new Files(id), log: new Log(id) });
   }
-  try {
-    const [job, log] = await Promise.all([ask(`jobs/${id}`), ask(`jobs/${id}/log`, { after: shown.after })]);
-    showJob(job);
-    addToLog(log, job);
-  } catch (error) {
-    if (!(error instanceof NotFound)) throw error;
-    show(byId("job"), html("p", { class: "empty" }, error.message));
+
+  async refresh() {
+    const job = await ask(`jobs/${this.id}`);
+    show(byId("job-name"), nameOf(job));
+    show(byId("state"), badge(job.state), !job.failure && plain(job.waiting || job.detail));
+    offerActions("job", job);
+    show(byId("job"), job.failure && failure(job.failure), facts(factsOf(job)), whatItIs(job, ["workers", "shards"]));
+    await all([this.files.refresh(job), this.log.refresh(job)]);
   }
 }
 
-function showJob(job) {
-  const facts = [
+function factsOf(job) {
+  return [
     ["Id", job.id],
-    ["Kind", job.kind],
+    ["Owner", job.owner],
+    ["Sweep", job.sweep_id && [link(job.sweep_id, job.sweep_id), `, trial ${job.trial}`]],
     ["Workers", workersOf(job)],
     ["Shards", whole(job.shards)],
     ["Priority", String(job.priority)],
-    ["Progress", position(job)],
-    ["Step", job.steps && `${whole(job.step)} of ${whole(job.steps)}`],
+    ["Epoch", job.epoch && outOf(job.epoch, job.epochs)],
+    ["Step", job.step && outOf(job.step, job.steps)],
+    ["Speed", job.state === "running" && speed(job)],
     ["Latest", job.score],
     ["Checkpoint", job.checkpoint_step && `step ${whole(job.checkpoint_step)}`],
     ["Restarts", job.restarts && whole(job.restarts)],
+    ["Ran for", job.started_at && duration(job.seconds)],
     ["Submitted", moment(job.submitted_at)],
     ["Started", moment(job.started_at)],
     ["Ended", moment(job.ended_at)],
-  ].filter(([, value]) => value);
-  show(byId("job-name"), nameOf(job));
-  show(
-    byId("job"),
-    html("p", { class: "state" }, badge(job.state), !job.failure && (job.waiting || job.detail)),
-    html("dl", {}, facts.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),
-    job.failure && failure(job.failure),
-  );
+  ];
 }
 
 function failure({ message, worker, traceback }) {
@@ -64,24 +51,7 @@ function failure({ message, worker, traceback }) {
     "section",
     { class: "failure" },
     html("h3", { class: "bad" }, worker === null ? "Failure" : `Failure in worker ${worker}`),
-    html("p", {}, message),
-    traceback && html("pre", { id: "traceback", tabindex: 0 }, traceback),
+    html("p", {}, plain(message)),
+    traceback && html("pre", { id: "traceback", tabindex: 0 }, plain(traceback)),
   );
-}
-
-function addToLog({ chunks, after, is_cut }, job) {
-  const log = byId("log");
-  const isFollowing = log.scrollTop + log.clientHeight >= log.scrollHeight - 20;
-  if (is_cut) show(log);
-  for (const [worker, text] of chunks) {
-    // Terminal colours would show as litter.
-    const plain = text.replace(/\x1b\[[0-9;]*[A-Za-z]/g, "");
-    log.append(html("div", job.workers > 1 ? { "data-worker": `worker ${worker}` } : {}, plain));
-  }
-  let excess = log.textContent.length - MOST_LOG_CHARACTERS;
-  shown.isCut ||= is_cut || excess > 0;
-  for (; excess > 0; log.firstChild.remove()) excess -= log.firstChild.textContent.length;
-  shown.after = after;
-  show(byId("log-note"), shown.isCut ? `Its end. For all of it: oarlock logs ${job.id}` : !after && "Empty");
-  if (isFollowing) log.scrollTop = log.scrollHeight;
 }

@@ -7,21 +7,31 @@ export const html = (tag, attributes, ...children) => filled(document.createElem
 export const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Changes only what differs, so that focus and selected text outlast a refresh. */
+/**
+ * Changes only what differs, so that focus and selected text outlast a refresh.
+ * An element with a data-key stays the same element wherever it moves, and never becomes another's.
+ */
 export function show(parent, ...children) {
-  const wanted = nodes(children);
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  const present = Map.groupBy(parent.childNodes, identity);
+  const wanted = nodes(children).map((node) => updated(present.get(identity(node))?.shift(), node));
+  for (const unused of [...present.values()].flat()) unused.remove();
   wanted.forEach((node, at) => {
-    const present = parent.childNodes[at];
-    if (!present) parent.append(node);
-    else if (present.isEqualNode(node)) return;
-    else if (present.nodeName !== node.nodeName || node instanceof Text) present.replaceWith(node);
-    else {
-      for (const name of present.getAttributeNames()) if (!node.hasAttribute(name)) present.removeAttribute(name);
-      for (const { name, value } of node.attributes) set(present, name, value);
-      show(present, [...node.childNodes]);
-    }
+    // To move it would take its focus, so those before it move instead.
+    if (node.contains(document.activeElement)) while (parent.childNodes[at] !== node) parent.childNodes[at].remove();
+    else if (parent.childNodes[at] !== node) parent.insertBefore(node, parent.childNodes[at] ?? null);
   });
+}
+
+const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+function updated(present, node) {
+  if (present?.isEqualNode(node)) return present;
+  if (!present) return node;
+  if (node instanceof Text) return Object.assign(present, { data: node.data });
+  for (const name of present.getAttributeNames()) if (!node.hasAttribute(name)) present.removeAttribute(name);
+  for (const { name, value } of node.attributes) set(present, name, value);
+  show(present, [...node.childNodes]);
+  return present;
 }
 
 function filled(element, attributes, children) {

@@ -1,102 +1,123 @@
 // Signing in, and keeping the page current.
 
+import { parameter, setParameter } from "./address.js";
 import { Comparison } from "./comparison.js";
-import { showCurves, showTip } from "./curves.js";
-import { refreshDetail } from "./detail.js";
+import { showCurves } from "./curves.js";
+import { showDifferences } from "./differences.js";
 import { byId, show } from "./dom.js";
-import { ask, forgetToken, hasToken, keepToken, Refused } from "./server.js";
+import { showTrouble } from "./messages.js";
+import { all, nextRefresh, refreshNow } from "./pace.js";
+import { Pager } from "./pager.js";
+import { closePanel, refreshPanel } from "./panel.js";
+import { ask, forgetToken, hasToken, keepToken, WrongToken } from "./server.js";
+import { showSteps } from "./steps.js";
+import { showSweeps } from "./sweeps.js";
 import { showCounts, showJobs, showQueue, showWorkers } from "./tables.js";
+import { setReaders } from "./tip.js";
 
-const PERIOD_MS = 2000;
 const main = document.querySelector("main");
 const comparison = new Comparison();
-/** Where each page of jobs up to the present one begins. */
-let pages = [""];
-let older = null;
-let wake = () => {};
-let isWanted = false;
-
-function refreshNow() {
-  isWanted = true;
-  wake();
-}
+const [jobPages, sweepPages] = [new Pager(byId("job-pages")), new Pager(byId("sweep-pages"))];
 
 async function refresh() {
-  const query = { search: byId("search").value, before: pages.at(-1) };
-  const [overview, list] = await Promise.all([ask("overview"), ask("jobs", query), refreshDetail()]);
-  main.hidden = byId("sign-out").hidden = false;
+  const [search, jobsStart, sweepsStart] = [byId("search").value, jobPages.start, sweepPages.start];
+  const [overview, jobs, sweeps] = await all([
+    ask("overview"),
+    ask("jobs", { search, before: jobsStart }),
+    ask("sweeps", { before: sweepsStart }),
+    refreshPanel(comparison),
+  ]);
+  main.hidden = byId("account").hidden = false;
   byId("sign-in").hidden = true;
-  if (!query.search && !query.before) comparison.suggest(overview.running, list.jobs);
-  older = list.before;
-  byId("older").disabled = older === null;
-  byId("newer").disabled = pages.length === 1;
+  const { name, read_only } = overview.caller;
+  show(byId("caller"), name || "The server's token", read_only && " (read-only)");
+  if (!search && !jobsStart) comparison.suggest(overview.running, jobs.jobs);
+  if (search === byId("search").value) jobPages.show(jobsStart, jobs.before);
+  sweepPages.show(sweepsStart, sweeps.before);
   byId("gpu-note").hidden = overview.device !== "gpu";
   showCounts(overview.counts);
   showWorkers(overview, comparison);
   showQueue(overview);
-  showJobs(list.jobs, overview.now, comparison);
+  showSweeps(sweeps.sweeps, overview.now, !sweepsStart);
+  showJobs(jobs.jobs, overview.now, comparison);
   await comparison.refresh();
-  showCurves(comparison.entries);
+  showComparison();
+}
+
+function showComparison() {
+  if (main.hidden) return;
+  const { entries } = comparison;
+  showDifferences(entries);
+  setReaders(new Map([...showCurves(entries), ...showSteps(entries)]));
 }
 
 function askForToken(why) {
   forgetToken();
-  document.querySelector("dialog").close();
-  main.hidden = byId("sign-out").hidden = byId("trouble").hidden = true;
+  closePanel();
+  main.hidden = byId("account").hidden = byId("trouble").hidden = true;
   byId("sign-in").hidden = false;
   show(byId("counts"));
   show(byId("refusal"), why);
   byId("token").focus();
 }
 
+function followAddress() {
+  comparison.followAddress();
+  byId("log-scale").checked = parameter("log") !== null;
+  const search = parameter("search") ?? "";
+  if (byId("search").value !== search) jobPages.rewind();
+  byId("search").value = search;
+  refreshNow();
+}
+
 /** One refresh at a time, so that a slow server is never sent a pile of them. */
 async function keepCurrent() {
   for (;;) {
-    isWanted = false;
+    await nextRefresh();
+    if (!hasToken() || document.hidden) continue;
     try {
-      if (hasToken() && !document.hidden) await refresh();
-      byId("trouble").hidden = true;
+      await refresh();
+      showTrouble(null);
     } catch (error) {
-      if (error instanceof Refused) askForToken("The server refused that token.");
-      else {
-        byId("trouble").hidden = false;
-        show(byId("trouble"), `No answer from the server, so this may be out of date. Trying again. (${error.message})`);
-      }
+      if (error instanceof WrongToken) askForToken("The server refused that token.");
+      else showTrouble(error);
     }
-    if (!isWanted) await new Promise((resolve) => setTimeout((wake = resolve), PERIOD_MS));
   }
 }
 
-function on(target, type, act) {
-  target.addEventListener(type, (event) => {
-    act(event);
-    refreshNow();
-  });
-}
-
-on(byId("sign-in"), "submit", (event) => {
+byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   keepToken(byId("token").value.trim());
   byId("token").value = "";
-});
-on(byId("search"), "input", () => (pages = [""]));
-on(byId("older"), "click", () => older !== null && older !== pages.at(-1) && pages.push(older));
-on(byId("newer"), "click", () => pages.length > 1 && pages.pop());
-main.addEventListener("click", (event) => {
-  const id = event.target.closest("[data-toggle]")?.dataset.toggle;
-  if (!id) return;
-  comparison.toggle(id);
+  show(byId("refusal"));
   refreshNow();
 });
 byId("sign-out").addEventListener("click", () => {
   forgetToken();
   location.reload();
 });
-byId("log-scale").addEventListener("change", () => showCurves(comparison.entries));
-addEventListener("resize", () => main.hidden || showCurves(comparison.entries));
-addEventListener("hashchange", refreshNow);
+byId("search").addEventListener("input", ({ target }) => {
+  setParameter("search", target.value || null);
+  jobPages.rewind();
+});
+byId("log-scale").addEventListener("change", ({ target }) => {
+  setParameter("log", target.checked ? "1" : null);
+  showComparison();
+});
+addEventListener("click", ({ target }) => {
+  const { toggle, compare } = target.closest("[data-toggle], [data-compare]")?.dataset ?? {};
+  if (toggle) comparison.toggle(toggle);
+  else if (compare !== undefined) {
+    comparison.pick(compare.split(",").filter(Boolean));
+    closePanel();
+    byId("curves").focus();
+  } else return;
+  refreshNow();
+});
+addEventListener("resize", showComparison);
+addEventListener("popstate", followAddress);
 document.addEventListener("visibilitychange", refreshNow);
-document.body.addEventListener("pointermove", showTip);
 
 if (!hasToken()) askForToken("");
+followAddress();
 keepCurrent();
