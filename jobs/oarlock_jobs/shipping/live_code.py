@@ -105,6 +105,7 @@ class _Packer(pickle.Pickler):
             return _custom, (value.op_type, value.arguments, value.has_legacy_shapes)
         if isinstance(value, Operator):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            fields["has_numpy_shapes"] = value.has_numpy_shapes
             return _built_in, (value.name, fields, value.has_legacy_shapes)
         return NotImplemented
 
