@@ -14,6 +14,7 @@ from oarlock_engine.support.errors import refusal
 from oarlock_mx._bound_graph import BoundArrays, BoundGraph
 from oarlock_mx._context_groups import GroupedGraph, node_contexts
 from oarlock_mx._placing import place_of
+from oarlock_mx._shape_mode import is_np_shape
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -145,7 +146,7 @@ class Executor:
         """An executor for other input shapes. Each array shares this one's memory, or is zeros if it outgrows that."""
         bound = self.arg_dict | self.aux_dict
         specs = infer_specs(
-            self._graph, legacy_shapes.read_all(shapes), {name: array._stored.dtype for name, array in bound.items()}
+            self._graph, legacy_shapes.read_all(shapes, is_np_shape()), {name: array._stored.dtype for name, array in bound.items()}
         )
 
         def fitted(array: NDArray, spec: Spec) -> NDArray:
@@ -203,7 +204,7 @@ def allocate(
     """The arguments that are `shared_names` are `shared_exec`'s own arrays, with their gradients, as are its states."""
     # MXNet lets a caller name inputs that the graph lacks, such as the label of a graph cut short.
     shapes, dtypes = ({name: given[name] for name in given if name in graph.variables} for given in (shapes, dtypes))
-    specs = infer_specs(graph, legacy_shapes.read_all(shapes), dtypes)
+    specs = infer_specs(graph, legacy_shapes.read_all(shapes, is_np_shape()), dtypes)
 
     contexts = node_contexts(graph, ctx, group2ctx)
 

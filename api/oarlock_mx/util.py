@@ -1,12 +1,15 @@
-"""Questions about the machine, and MXNet's switches to NumPy semantics, which can only be off."""
+"""Questions about the machine, and MXNet's switches to NumPy's shapes and to `mx.np`, which can only be off."""
 
 import contextlib
 import functools
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from oarlock_engine.support.errors import refusal
+from oarlock_mx import _shape_mode
+from oarlock_mx._shape_mode import is_np_shape
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import gpu_memory_info, num_gpus
@@ -49,32 +52,46 @@ def setenv(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def is_np_shape() -> bool:
-    return False
-
-
 def is_np_array() -> bool:
     return False
 
 
-def set_np_shape(active: bool) -> bool:
-    """Returns the earlier setting."""
-    _require_off("set_np_shape", active)
-    return False
+def set_np_shape(active: int) -> bool:
+    """True turns it on in this thread, and 2 in all. False undoes either. Returns the earlier setting."""
+    before = is_np_shape()
+    if active != 1:
+        _shape_mode.of_process.is_numpy = bool(active)
+    _shape_mode.current.set(_shape_mode.ShapeMode(True) if active == 1 else _shape_mode.of_process)
+    return before
 
 
 def set_np(shape: bool = True, array: bool = True) -> None:
-    _require_off("set_np", shape or array)
+    _require_off("set_np", array)
+    set_np_shape(shape)
 
 
 def reset_np() -> None:
     set_np(shape=False, array=False)
 
 
-@contextlib.contextmanager
-def np_shape(active: bool = True) -> Iterator[None]:
-    _require_off("np_shape", active)
-    yield
+class _NumpyShapeScope:
+    """Unlike a generator's context manager, it can be kept and entered again."""
+
+    def __init__(self, active: bool) -> None:
+        self._mode = _shape_mode.ShapeMode(bool(active))
+        self._outer: list[_shape_mode.ShapeMode] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(_shape_mode.current.get())
+        _shape_mode.current.set(self._mode)
+
+    def __exit__(self, *exception: object) -> None:
+        _shape_mode.current.set(self._outer.pop())
+
+
+def np_shape(active: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Inside it, () is a scalar's shape and 0 an empty axis. An unknown shape is None, and an unknown length -1."""
+    return _NumpyShapeScope(active)
 
 
 @contextlib.contextmanager
@@ -92,7 +109,26 @@ def use_np_array(func: Any) -> Any:
 
 
 def use_np_shape(func: Any) -> Any:
-    return _refused_when_called("use_np_shape", func)
+    """Makes a function, or the methods and properties that a class has from Python code, run under `np_shape`."""
+    if not callable(func):
+        raise TypeError(f"use_np_shape decorates a function or a class, not {type(func).__name__}.")
+    if not isinstance(func, type):
+
+        @functools.wraps(func)
+        def scoped(*args: Any, **kwargs: Any) -> Any:
+            with np_shape():
+                return func(*args, **kwargs)
+
+        return scoped
+    for name, member in inspect.getmembers_static(func):
+        if isinstance(member, property):
+            accessors = (each and use_np_shape(each) for each in (member.fget, member.fset, member.fdel))
+            setattr(func, name, property(*accessors, doc=member.__doc__))  # type: ignore[misc]
+        elif isinstance(member, staticmethod | classmethod):
+            setattr(func, name, type(member)(use_np_shape(member.__func__)))
+        elif inspect.isfunction(member):
+            setattr(func, name, use_np_shape(member))
+    return func
 
 
 def _refused_when_called(switch: str, decorated: Any) -> Callable[..., Any]:

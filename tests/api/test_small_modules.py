@@ -14,8 +14,8 @@ import oarlock_mx as mx
         (lambda: mx.sym.sparse.dot(), "mx.sym.sparse.dot"),
         (lambda: mx.rtc.CudaModule(""), "mx.rtc.CudaModule"),
         (lambda: mx.contrib.onnx.export_model(), "mx.contrib.onnx.export_model"),
-        (lambda: mx.set_np_shape(True), "set_np_shape"),
-        (lambda: mx.np_shape().__enter__(), "np_shape"),
+        (lambda: mx.util.set_np(), "set_np"),
+        (lambda: mx.util.np_array().__enter__(), "np_array"),
     ],
 )
 def test_what_is_absent_fails_by_name(use, name):
@@ -31,12 +31,12 @@ def test_what_is_absent_can_be_named_until_it_is_used():
     class Block:
         pass
 
-    @mx.use_np_shape
+    @mx.util.use_np_array
     def function():
         pass
 
     assert not isinstance(mx.nd.ones(1), mx.nd.sparse.RowSparseNDArray)
-    for unusable, name in ((Kernels, "CudaModule"), (Block, "use_np"), (function, "use_np_shape")):
+    for unusable, name in ((Kernels, "CudaModule"), (Block, "use_np"), (function, "use_np_array")):
         with pytest.raises(mx.MXNetError, match=name):
             unusable()
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import Shape, as_dtype
-from oarlock_engine.ir.legacy_shapes import is_complete
+from oarlock_mx._shape_mode import is_np_shape, shape_is_known
 from oarlock_mx import _tape, autograd, initializer
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, current_context
@@ -99,7 +99,8 @@ class Parameter:
 
     @property
     def shape(self) -> Any:
-        return self._shape
+        """An unknown length is 0, or -1 under `np_shape`. Either can be given."""
+        return tuple(length or -1 for length in self._shape) if self._shape and is_np_shape() else self._shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -119,7 +120,7 @@ class Parameter:
         if self._copies and not force_reinit:
             warnings.warn(f"{self.name!r} is initialized already. Pass force_reinit=True to start over.", stacklevel=2)
             return
-        if not (is_complete(self.shape) or self.allow_deferred_init):
+        if not (shape_is_known(self.shape) or self.allow_deferred_init):
             raise ValueError(
                 f"Parameter {self.name!r} has shape {self.shape}: give it in full, or allow_deferred_init."
             )
@@ -132,13 +133,13 @@ class Parameter:
             initializer.create(chosen)
         self._copies = {}
         self._pending = _Pending(_listed(ctx), chosen, default)
-        if is_complete(self.shape):
+        if shape_is_known(self.shape):
             self._finish_deferred_init()
 
     def _finish_deferred_init(self) -> None:
         if (pending := self._pending) is None:
             return
-        if not is_complete(self.shape):
+        if not shape_is_known(self.shape):
             raise MXNetError(f"The inputs do not decide the shape of {self.name!r}, {self.shape}. Give it in full.")
         values = zeros(self.shape, cpu(), self.dtype)
         default = pending.default if callable(pending.default) else initializer.create(pending.default)
@@ -165,7 +166,7 @@ class Parameter:
                 copy.attach_grad(self._grad_req)
 
     def _takes_shape(self, shape: Shape) -> bool:
-        own = self.shape or shape
+        own = self._shape or shape
         return len(own) == len(shape) and all(length in (0, other) for length, other in zip(own, shape))
 
     def _check_loadable(self, values: NDArray, cast_dtype: bool) -> None:

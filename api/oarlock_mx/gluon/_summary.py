@@ -50,4 +50,4 @@ def summarize(root: Any, inputs: Sequence[Any]) -> str:
 
 
 def _count(parameters: Any) -> int:
-    return sum(math.prod(parameter.shape or (0,)) for parameter in parameters)
+    return sum(math.prod(parameter._shape or (0,)) for parameter in parameters)

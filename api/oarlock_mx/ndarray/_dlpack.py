@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_mx._shape_mode import lifted
 from oarlock_mx.context import cpu, gpu
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -53,7 +54,7 @@ def from_dlpack(dlpack: Any) -> NDArray:
         # A capsule cannot say that it may be written to, so NumPy forbids that. MXNet allows it.
         interface = shared.__array_interface__ | {"data": (shared.ctypes.data, False)}
         shared = np.asarray(SimpleNamespace(__array_interface__=interface, owner=shared))
-    return NDArray(shared.reshape(shared.shape or (1,)), ctx)
+    return NDArray(lifted(shared), ctx)
 
 
 def to_dlpack_for_read(data: NDArray) -> Any:

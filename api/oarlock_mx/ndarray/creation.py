@@ -11,6 +11,7 @@ from oarlock_engine.formats.params import Contents, load_params, read_params, sa
 from oarlock_engine.ir.arrays import FLOAT32, as_dtype
 from oarlock_mx import _tape
 from oarlock_mx._placing import place_of
+from oarlock_mx._shape_mode import is_np_shape, lifted
 from oarlock_mx.context import Context, cpu, current_context
 from oarlock_mx.ndarray.ndarray import NDArray, invoke, require_dense
 
@@ -45,7 +46,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         source, default = source_array if on_gpu else np.asarray(source_array), FLOAT32
         if source.dtype.kind in "OSU":
             source = source.astype(np.float64)
-        source = source.reshape(source.shape or (1,))
+        source = lifted(source)
     is_truth = source_array._is_truth if isinstance(source_array, NDArray) else source.dtype == np.bool_
     return NDArray(place_of(ctx).array(source, default if dtype is None else as_dtype(dtype)), ctx, is_truth)
 
@@ -55,7 +56,7 @@ def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:
     as_dtype(ndarray.dtype)
     if zero_copy and not ndarray.flags.c_contiguous:
         raise ValueError("Only a C-contiguous array can be shared. Pass zero_copy=False for a copy.")
-    return NDArray(np.atleast_1d(ndarray if zero_copy else ndarray.copy()), cpu())
+    return NDArray(lifted(ndarray if zero_copy else ndarray.copy()), cpu())
 
 
 def full(shape: Any, val: float, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None) -> NDArray:
@@ -124,16 +125,16 @@ def save(fname: str | os.PathLike[str], data: NDArray | Sequence[NDArray] | Mapp
     if not all(isinstance(item, NDArray) for item in listed):
         raise TypeError("save takes an NDArray, a list of them, or a dict of them by name.")
     arrays = [item.asnumpy() for item in listed]
-    save_params(fname, dict(zip(data, arrays)) if isinstance(data, Mapping) else arrays)
+    save_params(fname, dict(zip(data, arrays)) if isinstance(data, Mapping) else arrays, is_np_shape())
 
 
 def load(fname: str | os.PathLike[str]) -> Any:
     """The list or dict that `save` wrote, on the host."""
-    return _wrapped(load_params(fname))
+    return _wrapped(load_params(fname, is_np_shape()))
 
 
 def load_frombuffer(buf: bytes) -> Any:
-    return _wrapped(read_params(io.BytesIO(buf), "The buffer"))
+    return _wrapped(read_params(io.BytesIO(buf), "The buffer", is_np_shape()))
 
 
 def _wrapped(contents: Contents) -> Any:

@@ -23,6 +23,8 @@ Index = tuple[Any, ...]
 def host_index(key: Any, shape: Shape, writes: bool = False) -> Index:
     """`key` as a tuple. Its arrays, of any dtype, are bounds-checked on the host, since CuPy would wrap them."""
     given = key if isinstance(key, tuple) else (key,)
+    if not shape and is_whole(given):
+        return (Ellipsis,)
     items = [_host_item(item) for item in given]
     for at, item in enumerate(given):
         if (
@@ -45,17 +47,18 @@ def host_index(key: Any, shape: Shape, writes: bool = False) -> Index:
     return tuple(item.copy() if _is_mask(item) else item for item in items)
 
 
-def select(device: Device, array: Array, index: Index) -> tuple[Array, Shape, bool]:
-    """The selection, with at least one axis; its true shape; and whether it is a view."""
+def select(device: Device, array: Array, index: Index, numpy_shapes: bool) -> tuple[Array, Shape, bool]:
+    """The selection, which has an axis unless shapes are NumPy's; its true shape; and whether it is a view."""
+    scalar = () if numpy_shapes else (1,)
     if not is_basic(index):
         shape = np.empty(array.shape, _NO_BYTES)[index].shape
-        return device.run(_selected, array, index, gives=Spec(shape or (1,), array.dtype)), shape, False
+        return device.run(_selected, array, index, scalar, gives=Spec(shape or scalar, array.dtype)), shape, False
     # The trailing Ellipsis keeps a single element an array, and so a view.
     index = index if any(item is Ellipsis for item in index) else (*index, Ellipsis)
     like = (_outline(array.shape) if hasattr(array, "is_handle") else array)[index]
     if like.flags.c_contiguous:
-        return device.view(_view, array, index, shape=like.shape or (1,)), like.shape, True
-    return device.run(_selected, array, index, gives=Spec(like.shape, array.dtype)), like.shape, False
+        return device.view(_view, array, index, scalar, shape=like.shape or scalar), like.shape, True
+    return device.run(_selected, array, index, scalar, gives=Spec(like.shape, array.dtype)), like.shape, False
 
 
 def assign(device: Device, array: Array, index: Index, source: Array) -> None:
@@ -79,14 +82,14 @@ def _on(device: Device, index: Index) -> Index:
     return tuple(device.take(item) if isinstance(item, np.ndarray) else item for item in index)
 
 
-def _view(device: Device, array: Array, index: Index) -> Array:
+def _view(device: Device, array: Array, index: Index, scalar: Shape) -> Array:
     selected = array[index]
-    return selected.reshape(selected.shape or (1,))
+    return selected.reshape(selected.shape or scalar)
 
 
-def _selected(device: Device, array: Array, index: Index) -> Array:
+def _selected(device: Device, array: Array, index: Index, scalar: Shape) -> Array:
     selected = array[_on(device, index)]
-    return device.xp.ascontiguousarray(selected).reshape(selected.shape or (1,))
+    return device.xp.ascontiguousarray(selected).reshape(selected.shape or scalar)
 
 
 def _assign(device: Device, array: Array, index: Index, source: Array) -> None:

@@ -19,7 +19,7 @@ from oarlock_engine.remote.calls import call_on
 from oarlock_engine.remote.device import Handle, QueuedDevice
 from oarlock_engine.remote.interpreter import values as values_of
 from oarlock_engine.runtime.eager import EagerCall
-from oarlock_mx import _precision, _tape
+from oarlock_mx import _precision, _shape_mode, _tape
 from oarlock_mx._calling import package_attribute, split_arguments
 from oarlock_mx._operand import Operand, is_number
 from oarlock_mx._placing import calling, device_for, place_of
@@ -37,7 +37,7 @@ _STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr"
 
 
 class NDArray(Operand):
-    """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. It has at least one axis."""
+    """Made by `mx.nd.array`, `mx.nd.zeros` and the operators. Only `np_shape` makes one that has no axis."""
 
     __slots__ = (
         "__weakref__",
@@ -282,7 +282,7 @@ class NDArray(Operand):
     def __getitem__(self, key: Any) -> "NDArray":
         """A view if the selection is contiguous, and otherwise a copy."""
         device, index = self._device, host_index(key, self.shape)
-        values, shape, is_view = select(device, self._viewed(), index)
+        values, shape, is_view = select(device, self._viewed(), index, _shape_mode.current.get().is_numpy)
         result = NDArray(values, self._context, self._is_truth)
         if is_view:
             _tape.share_memory(result, self)
@@ -308,6 +308,8 @@ class NDArray(Operand):
             self._is_truth = value._is_truth if isinstance(value, NDArray) else is_number(value) and value in (0, 1)
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar has no length.")
         return self.shape[0]
 
     def __iter__(self) -> Iterator["NDArray"]:
@@ -390,7 +392,7 @@ class NDArray(Operand):
 
     def _as_operand(self, other: Any) -> Any:
         if isinstance(other, np.ndarray):
-            return NDArray(self._device.array(np.atleast_1d(other), self._stored.dtype), self._context)
+            return NDArray(self._device.array(np.atleast_1d(other) if self.ndim else other, self._stored.dtype), self._context)
         return other if isinstance(other, NDArray) else None
 
 
@@ -423,14 +425,15 @@ def require_dense(stype: str | None) -> None:
 
 
 @functools.lru_cache(4096, typed=True)
-def _parsed_once(operator: type[Operator], /, **attributes: Any) -> Operator:
-    return legacy_shapes.parse(operator, attributes)
+def _parsed_once(operator: type[Operator], numpy_shapes: bool, /, **attributes: Any) -> Operator:
+    return legacy_shapes.parse(operator, attributes, numpy_shapes)
 
 
 def _parsed(operator: type[Operator], attributes: dict[str, Any]) -> Operator:
+    numpy_shapes = _shape_mode.current.get().is_numpy
     if operator.runs_user_code or not all(map(_is_key, attributes.values())):
-        return legacy_shapes.parse(operator, attributes)
-    return _parsed_once(operator, **attributes)  # type: ignore[arg-type]
+        return legacy_shapes.parse(operator, attributes, numpy_shapes)
+    return _parsed_once(operator, numpy_shapes, **attributes)  # type: ignore[arg-type]
 
 
 def _is_key(value: Any) -> bool:
@@ -503,12 +506,13 @@ def _usual_call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple
             return None
     if not args or not all(map(_is_key, kwargs.values())):
         return None
-    op = _usual_operator(name, len(args), **kwargs)
+    op = _usual_operator(name, len(args), _shape_mode.current.get().is_numpy, **kwargs)
     return None if op is None else (op, args)
 
 
 @functools.lru_cache(4096, typed=True)
-def _usual_operator(name: str, count: int, /, **attributes: Any) -> Operator | None:
+def _usual_operator(name: str, count: int, numpy_shapes: bool, /, **attributes: Any) -> Operator | None:
+    """`numpy_shapes` only keeps the two modes apart in the cache."""
     if find_operator(name).runs_user_code:
         return None
     return _any_call(name, [NDArray.__new__(NDArray)] * count, attributes, ())[0]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from oarlock_mx.util import np_shape
 from oarlock_mx import ndarray as nd
 from oarlock_mx import symbol as sym
 from oarlock_mx.rnn._sequences import as_asked, as_steps
@@ -75,7 +76,9 @@ class BaseRNNCell:
         states = []
         for info in self.state_info:
             self._init_counter += 1
-            states.append(func(name=f"{self._prefix}begin_state_{self._init_counter}", **kwargs | (info or {})))
+            # Its batch size of 0 is one to be inferred.
+            with np_shape(False):
+                states.append(func(name=f"{self._prefix}begin_state_{self._init_counter}", **kwargs | (info or {})))
         return states
 
     def unroll(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from oarlock_mx._shape_mode import is_np_shape
 from oarlock_mx.symbol.symbol import Symbol, compose
 
 __all__ = ["arange", "eye", "full", "linspace", "ones", "zeros"]
@@ -9,6 +10,8 @@ __all__ = ["arange", "eye", "full", "linspace", "ones", "zeros"]
 
 def _asked(shape: Any) -> Any:
     """A length of -1 is left to inference, as one of 0 is."""
+    if is_np_shape():
+        return shape
     return tuple(0 if n == -1 else n for n in shape) if isinstance(shape, list | tuple) and -1 in shape else shape
 
 

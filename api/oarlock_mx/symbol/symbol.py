@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
 from oarlock_engine.ir import legacy_shapes
-from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, as_dtype
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, as_dtype, is_complete
 from oarlock_engine.ir.attributes import attribute_text
 from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
 from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
@@ -18,6 +18,7 @@ from oarlock_engine.support.errors import refusal
 from oarlock_mx import executor
 from oarlock_mx._calling import package_attribute, split_arguments
 from oarlock_mx._operand import Operand, is_number
+from oarlock_mx._shape_mode import is_np_shape, shape_is_known
 from oarlock_mx.attribute import _scopes
 from oarlock_mx.base import MXNetError, NotImplementedForSymbol
 from oarlock_mx.context import Context, current_context
@@ -91,17 +92,17 @@ class Symbol(Operand):
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
         """Shapes from those of some arguments, given in order or by name. Three Nones if they are not enough."""
         inferred = self.infer_shape_partial(*args, **kwargs)
-        if all(legacy_shapes.is_complete(shape) for group in inferred for shape in group):
+        if all(shape_is_known(shape) for group in inferred for shape in group):
             return inferred
-        unknown = [
-            name for name, shape in zip(self.list_arguments(), inferred[0]) if not legacy_shapes.is_complete(shape)
-        ]
+        unknown = [name for name, shape in zip(self.list_arguments(), inferred[0]) if not shape_is_known(shape)]
         warnings.warn(f"The shapes given do not decide those of {', '.join(unknown[:10])}.", stacklevel=2)
         return None, None, None
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
-        """As `infer_shape`, with () for each shape that is unknown."""
-        found = infer_shapes(self._graph, legacy_shapes.read_all(self._by_name(args, kwargs)))
+        """As `infer_shape`, with () for each shape that is unknown, or None under `np_shape`."""
+        found = infer_shapes(self._graph, legacy_shapes.read_all(self._by_name(args, kwargs), is_np_shape()))
+        if is_np_shape():
+            return self._by_role(found, None)
         return self._by_role({entry: legacy_shapes.written(shape) for entry, shape in found.items()}, ())
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
@@ -156,7 +157,7 @@ class Symbol(Operand):
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """The text of a symbol file. Mixed precision is applied at bind, so there are never casts of it to remove."""
-        return graph_to_json(self._graph)
+        return graph_to_json(self._graph, is_np_shape())
 
     def get_backend_symbol(self, backend: str) -> "Symbol":
         """A copy: operators are fused at bind, for whichever device that is on."""
@@ -336,7 +337,7 @@ def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any], hin
     arguments = split_arguments(operator, args, kwargs, Symbol)
     attributes = {key: attribute_text(value) for key, value in arguments.attributes.items()} | annotations
     with blaming(f"{operator.name} {name!r}"):
-        op = legacy_shapes.parse(operator, arguments.attributes)
+        op = legacy_shapes.parse(operator, arguments.attributes, is_np_shape())
         inputs = []
         for input_name, given in zip(op.input_names(), arguments.inputs_for(op)):
             if given is not None and len(given) != 1:
@@ -378,6 +379,9 @@ def Variable(
         _scopes.current.get(attr) | annotations | {key: value for key, value in described.items() if value is not None}
     )
     attributes = {annotation_key(key) or key: attribute_text(value) for key, value in given.items()}
+    if is_np_shape():
+        with blaming(f"Variable {name!r}"):
+            attributes = legacy_shapes.taken_as_numpy(attributes)
     return Symbol(Graph([Entry(Node(name, attributes=attributes))]))
 
 

@@ -3,8 +3,8 @@
     file   = u64 0x112, u64 0, u64 count, array..., u64 count of names, (u64 length, bytes)...
     array  = u32 version, i32 storage type, u32 rank, i64 length..., i32 device type, i32 device, i32 dtype, values
 
-Version 1 has no storage type. Before it there was no version either: an array starts with its rank, and its lengths
-are u32.
+Version 3 is that of `np_shape`: a rank of 0 is a scalar's. Version 1 has no storage type. Before it there was no version either:
+an array starts with its rank, and its lengths are u32.
 """
 
 import io
@@ -30,33 +30,35 @@ _CPU = 1
 _HIGHEST_RANK = 32
 
 
-def write_params(file: BinaryIO, contents: Sequence[np.ndarray] | Mapping[str, np.ndarray]) -> None:
+def write_params(file: BinaryIO, contents: Sequence[np.ndarray] | Mapping[str, np.ndarray], numpy_shapes: bool = False) -> None:
     names = list(contents) if isinstance(contents, Mapping) else []
     if odd := [name for name in names if not isinstance(name, str)]:
         raise TypeError(f"An array's name must be a string, not {odd[0]!r}.")
     arrays = list(contents.values()) if isinstance(contents, Mapping) else contents
     file.write(struct.pack("<QQQ", _LIST_MAGIC, 0, len(arrays)))
-    for array in map(np.ascontiguousarray, arrays):
+    version = _VERSION_3 if numpy_shapes else _VERSION_2
+    for given in arrays:
+        array = np.array(given, copy=None, order="C", ndmin=0 if numpy_shapes else 1)
         flag = FLAG_OF_DTYPE[as_dtype(array.dtype)]
-        file.write(struct.pack(f"<IiI{array.ndim}qiii", _VERSION_2, _DENSE, array.ndim, *array.shape, _CPU, 0, flag))
+        file.write(struct.pack(f"<IiI{array.ndim}qiii", version, _DENSE, array.ndim, *array.shape, _CPU, 0, flag))
         file.write(array.reshape(-1).view(np.uint8).data)
     file.write(struct.pack("<Q", len(names)))
     for name in map(str.encode, names):
         file.write(struct.pack("<Q", len(name)) + name)
 
 
-def save_params(path: str | os.PathLike[str], contents: Sequence[np.ndarray] | Mapping[str, np.ndarray]) -> None:
+def save_params(path: str | os.PathLike[str], contents: Sequence[np.ndarray] | Mapping[str, np.ndarray], numpy_shapes: bool = False) -> None:
     with replacing(path) as file:
-        write_params(file, contents)
+        write_params(file, contents, numpy_shapes)
 
 
-def load_params(path: str | os.PathLike[str]) -> Contents:
+def load_params(path: str | os.PathLike[str], numpy_shapes: bool = False) -> Contents:
     with open(path, "rb") as file:
-        return read_params(file, os.fspath(path))
+        return read_params(file, os.fspath(path), numpy_shapes)
 
 
-def read_params(file: BinaryIO, source: str) -> Contents:
-    """The arrays in a seekable `file`, which errors call `source`."""
+def read_params(file: BinaryIO, source: str, numpy_shapes: bool = False) -> Contents:
+    """The arrays in a seekable `file`, which errors call `source`. A scalar has shape (1,) without `numpy_shapes`."""
     reader = _Reader(file, source)
     magic, _, count = reader.numbers("QQQ")
     if magic != _LIST_MAGIC:
@@ -65,6 +67,7 @@ def read_params(file: BinaryIO, source: str) -> Contents:
         raise FormatError(f"{source} is not an MXNet array file: it starts with the wrong bytes.")
     reader.require(4 * count)
     arrays = [reader.array() for _ in range(count)]
+    arrays = arrays if numpy_shapes else list(map(np.atleast_1d, arrays))
     (name_count,) = reader.numbers("Q")
     if name_count not in (0, count):
         raise reader.damaged(f"it has {count} arrays and {name_count} names")
@@ -131,7 +134,7 @@ class _Reader:
         self.require(math.prod(shape) * dtype.itemsize)
         if math.prod(length or 1 for length in shape) >= 2**56:
             raise self.damaged(f"an array claims shape {shape}")
-        array = np.empty(shape or (1,), dtype)
+        array = np.empty(shape, dtype)
         self._file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
         return array
 

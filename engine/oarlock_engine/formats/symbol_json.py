@@ -21,27 +21,33 @@ _COUNTS = {"num_outputs": 1, "sections": 1, "num_arrays": 1, "num_weights": 1, "
 """Attributes that make lists of their own length, or of a power of it."""
 
 
-def graph_to_json(graph: Graph) -> str:
-    rest = _described(graph) | {"attrs": {"mxnet_version": ["int", _WRITTEN_VERSION]}}
+def graph_to_json(graph: Graph, numpy_shapes: bool = False) -> str:
+    """A file has one convention for shapes. It is NumPy's if that is asked for, or if any node needs it."""
+    numpy_shapes = numpy_shapes or any(
+        node.op.has_numpy_shapes if node.op else legacy_shapes.IS_NUMPY in node.attributes
+        for node in graph.nested_nodes()
+    )
+    convention = {"is_np_shape": ["int", 1]} if numpy_shapes else {}
+    rest = _described(graph, numpy_shapes) | {"attrs": convention | {"mxnet_version": ["int", _WRITTEN_VERSION]}}
     nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in rest.pop("nodes"))
     fields = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in rest.items())
     return f'{{\n  "nodes": [\n{nodes}\n  ],\n{fields}\n}}'
 
 
-def _described(graph: Graph) -> dict[str, Any]:
+def _described(graph: Graph, numpy_shapes: bool) -> dict[str, Any]:
     positions = {node: position for position, node in enumerate(graph.nodes)}
 
     def describe(node: Node) -> dict[str, Any]:
         aux = node.aux_positions()
         described: dict[str, Any] = {"op": node.op.name if node.op else "null", "name": node.name}
-        if node.attributes:
-            described["attrs"] = dict(sorted(node.attributes.items()))
+        if attributes := legacy_shapes.written_as_numpy(node.attributes, node.op) if numpy_shapes else node.attributes:
+            described["attrs"] = dict(sorted(attributes.items()))
         # The third number counts the writes to an input: one for an auxiliary state.
         described["inputs"] = [
             [positions[entry.node], entry.output, int(index in aux)] for index, entry in enumerate(node.inputs)
         ]
         if node.subgraphs:
-            described["subgraphs"] = [_described(subgraph) for subgraph in node.subgraphs]
+            described["subgraphs"] = [_described(subgraph, numpy_shapes) for subgraph in node.subgraphs]
         return described
 
     output_counts = (len(node.op.output_names()) if node.op else 1 for node in graph.nodes)
@@ -109,14 +115,16 @@ def _weight(node: dict[str, Any]) -> int:
 def graph_from_json(text: str | bytes, source: str) -> Graph:
     """The graph in `text`, which errors call `source`."""
     document = _parsed(text, source)
+    settings = document.get("attrs")
+    numpy_shapes = isinstance(settings, dict) and settings.get("is_np_shape") in (["int", 1], ["int", 2])
     with blaming(source):
-        return Graph(_read_outputs(document))
+        return Graph(_read_outputs(document, numpy_shapes))
 
 
-def _read_outputs(document: dict[str, Any]) -> list[Entry]:
+def _read_outputs(document: dict[str, Any], numpy_shapes: bool) -> list[Entry]:
     nodes: list[Node] = []
     for described in document["nodes"]:
-        nodes.append(_read_node(described, nodes))
+        nodes.append(_read_node(described, nodes, numpy_shapes))
     if not document["heads"]:
         raise FormatError("it has no outputs.")
     return [_read_entry(head, nodes) for head in document["heads"]]
@@ -145,14 +153,14 @@ def _read_attributes(described: dict[str, Any]) -> dict[str, str]:
     return attributes
 
 
-def _read_node(described: dict[str, Any], earlier: list[Node]) -> Node:
+def _read_node(described: dict[str, Any], earlier: list[Node], numpy_shapes: bool) -> Node:
     name, listed = described.get("name"), described.get("inputs", [])
     if not isinstance(name, str) or not isinstance(listed, list):
         raise FormatError(f"node {len(earlier)} has no name or no list of inputs.")
     with blaming(f"{described['op']} {name!r}"):
         attributes = _read_attributes(described)
         if described["op"] == "null":
-            return Node(name, attributes=attributes)
+            return Node(name, attributes=legacy_shapes.taken_as_numpy(attributes) if numpy_shapes else attributes)
         inputs = [_read_entry(entry, earlier) for entry in listed]
         operator = find_operator(described["op"])
         for_inputs = _take_input_annotations(attributes)
@@ -160,10 +168,10 @@ def _read_node(described: dict[str, Any], earlier: list[Node]) -> Node:
             attributes["num_args"] = str(len(inputs))
         own: dict[str, Any] = {key: value for key, value in attributes.items() if not annotation_key(key)}
         if issubclass(operator, ControlFlow):
-            own["bodies"] = tuple(Body(_read_outputs(subgraph)) for subgraph in described["subgraphs"])
+            own["bodies"] = tuple(Body(_read_outputs(subgraph, numpy_shapes)) for subgraph in described["subgraphs"])
         elif described["subgraphs"]:
             raise FormatError("it has subgraphs, which only a branch or a loop can have.")
-        op = legacy_shapes.parse(operator, own)
+        op = legacy_shapes.parse(operator, own, numpy_shapes)
         names = op.input_names()
         # Files from before 0.9 leave auxiliary states out.
         if len(inputs) == len(names) - len(op.aux_names()) and not described["subgraphs"]:

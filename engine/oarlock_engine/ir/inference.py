@@ -31,7 +31,7 @@ _SMALL_TRIAL_BATCHES = (2, 12)
 _TRIAL_LENGTHS = (720720, 1441440)
 
 
-def _declared(graph: Graph, given: Mapping[str, Any], annotation: str, read: Callable[[str], Any]) -> dict[Entry, Any]:
+def _declared(graph: Graph, given: Mapping[str, Any], annotation: str, read: Callable[[Any], Any]) -> dict[Entry, Any]:
     """What the caller says of each variable, or else what its own annotation does."""
     if unknown := [name for name in given if name not in graph.variables]:
         raise EngineError(f"The graph has no input {unknown[0]!r}. It has {', '.join(graph.variables)}.")
@@ -40,7 +40,7 @@ def _declared(graph: Graph, given: Mapping[str, Any], annotation: str, read: Cal
         value = given.get(name)
         if name not in given and annotation in node.attributes:
             with blaming(node):
-                value = read(node.attributes[annotation])
+                value = read(node.attributes)
         if value is not None:
             found[Entry(node)] = value
     return found
@@ -233,7 +233,7 @@ def _fixed_dtypes(op: Operator) -> PartialDTypes:
 
 def infer_shapes(graph: Graph, given: Mapping[str, Shape | None], results: PartialShapes = ()) -> dict[Entry, Shape]:
     """Every shape that follows from `given`, and from the outputs' `results`. Some may be missing, or incomplete."""
-    known: dict[Entry, Shape] = _declared(graph, given, "__shape__", legacy_shapes.read)
+    known: dict[Entry, Shape] = _declared(graph, given, "__shape__", legacy_shapes.declared)
 
     def learn(entry: Entry, shape: Shape) -> None:
         before = known.get(entry, shape)
@@ -308,7 +308,7 @@ def infer_dtypes(
     """
     read = functools.partial(parse_attribute, "dtype", DType)
     given = {name: None if dtype is None else read(dtype) for name, dtype in given.items()}
-    known: dict[Entry, DType] = _declared(graph, given, "__dtype__", read)
+    known: dict[Entry, DType] = _declared(graph, given, "__dtype__", lambda attributes: read(attributes["__dtype__"]))
 
     def visit(op: Operator, inputs: list[Entry], outputs: list[Entry]) -> bool:
         dtypes = checked_dtypes(op, [known.get(entry) for entry in inputs], [entry.name for entry in inputs])

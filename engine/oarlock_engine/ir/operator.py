@@ -119,6 +119,8 @@ class Operator:
 
     has_legacy_shapes = False
     """Set by `legacy_shapes.parse`. Its scalars have shape (1,), and in a graph a 0 that it is asked for is unknown."""
+    has_numpy_shapes = False
+    """It was made under `np_shape`, so to ask it for an empty array is no mistake."""
 
     @classmethod
     def parse(cls, attributes: Mapping[str, Any]) -> Self:

@@ -37,7 +37,8 @@ def checked_dtypes(op: Operator, dtypes: PartialDTypes, names: Sequence[str]) ->
 
 
 def output_shapes(op: Operator, shapes: Shapes) -> list[Shape]:
-    return [op.lifted(tuple(shape)) for shape in op.output_shapes(shapes)]
+    """What is given a true scalar may give one."""
+    return [tuple(shape) or (() if () in shapes else op.lifted(())) for shape in op.output_shapes(shapes)]
 
 
 def exact_dtypes(op: Operator, dtypes: Sequence[DType], shapes: Shapes) -> Sequence[DType]:

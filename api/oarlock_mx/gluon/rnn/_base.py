@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from oarlock_mx.util import np_shape
 from oarlock_mx import ndarray
 from oarlock_mx.gluon._block import Block
 from oarlock_mx.gluon._hybrid import HybridBlock
@@ -39,7 +40,8 @@ class RecurrentCell(Block):
         states = []
         for info in self.state_info(batch_size):
             self._init_counter += 1
-            states.append(func(name=f"{self._prefix}begin_state_{self._init_counter}", **(info or {}) | kwargs))
+            with np_shape(False):
+                states.append(func(name=f"{self._prefix}begin_state_{self._init_counter}", **(info or {}) | kwargs))
         return states
 
     def _require_unmodified(self) -> None:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from oarlock_mx.util import np_shape
 from oarlock_mx import ndarray, symbol
 from oarlock_mx._fused_layout import GATES
 from oarlock_mx.gluon._hybrid import HybridBlock
@@ -111,7 +112,8 @@ class _RNNLayer(HybridBlock):
     def begin_state(self, batch_size: int = 0, func: Callable[..., Any] = ndarray.zeros, **kwargs: Any) -> list[Any]:
         """The first states, each made by `func`. For symbols, a batch size of 0 is inferred."""
         infos = self.state_info(batch_size)
-        return [func(name=f"{self.prefix}h0_{index}", **info | kwargs) for index, info in enumerate(infos)]
+        with np_shape(False):
+            return [func(name=f"{self.prefix}h0_{index}", **info | kwargs) for index, info in enumerate(infos)]
 
     def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         if self._use_sequence_length and sequence_length is None:

@@ -43,7 +43,7 @@ class Reduction(Operator):
         raise NotImplementedError
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        return [_reduced_shape(shapes[0], self._axes(len(shapes[0])), self.keepdims)]
+        return [self.lifted(_reduced_shape(shapes[0], self._axes(len(shapes[0])), self.keepdims))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         shape = call.inputs[0].shape

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, INT64, DType, Shape, is_float, widened
+from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, INT64, UNKNOWN, DType, Shape, is_float, widened
 from oarlock_engine.ir.operator import Arrays, Call, Operator, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.support.errors import EngineError
@@ -43,7 +43,8 @@ class Zeros(Source):
     dtype: DType = FLOAT32
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        return [requested_shape(self.shape)]
+        is_open = self.has_numpy_shapes and min(self.shape, default=0) == UNKNOWN
+        return [self.shape if is_open else requested_shape(self.shape)]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return _filled(call, 0)
@@ -112,7 +113,7 @@ class Linspace(Source):
     dtype: DType = FLOAT32
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        if self.num < 1:
+        if self.num < 0 or not (self.num or self.has_numpy_shapes):
             raise EngineError(f"num must be at least 1, but it is {self.num}.")
         return [(self.num,)]
 
@@ -169,6 +170,8 @@ class ShapeArray(Operator):
         return [INT64]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        if not call.inputs[0].shape:
+            return _filled(call, 0)
         # A copy from the host could not be captured in a CUDA graph.
         return [call.xp.concatenate([call.xp.full(1, length, INT64) for length in call.inputs[0].shape])]
 

@@ -171,8 +171,8 @@ class OneHot(Operator):
     inputs = any_dtype = ("indices",)
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        if self.depth < 1:
-            raise EngineError(f"depth={self.depth} must be positive.")
+        if self.depth < 0:
+            raise EngineError(f"depth={self.depth} must not be negative.")
         return [(*shapes[0], self.depth)]
 
     def output_dtypes(self, dtypes: Sequence[DType]) -> Sequence[DType]:

@@ -71,7 +71,7 @@ class IndexArray(Operator):
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         xp, shape = call.xp, inputs[0].shape
         lines = [xp.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis)) for axis in self._axes(len(shape))]
-        return [xp.stack([xp.broadcast_to(line, shape) for line in lines], axis=-1)]
+        return [xp.stack([xp.broadcast_to(line, shape) for line in lines], axis=-1) if lines else xp.zeros(0)]
 
 
 @register("_contrib_arange_like")

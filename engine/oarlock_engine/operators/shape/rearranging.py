@@ -96,7 +96,7 @@ class Tile(Operator):
         return list(zip((1,) * (rank - len(self.reps)) + self.reps, (1,) * (rank - len(shape)) + shape))
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        if any(count < 1 for count in self.reps):
+        if any(count < 0 or not (count or self.has_numpy_shapes) for count in self.reps):
             raise EngineError(f"reps={self.reps} must all be positive.")
         return [tuple(count * length for count, length in self._counts_and_lengths(shapes[0]))]
 
@@ -122,7 +122,7 @@ class Repeat(Operator):
         return ((math.prod(shape),), 0) if self.axis is None else (shape, normalize_axis(self.axis, len(shape)))
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        if self.repeats < 1:
+        if self.repeats < 0 or not (self.repeats or self.has_numpy_shapes):
             raise EngineError(f"repeats={self.repeats} must be positive.")
         shape, axis = self._shape_and_axis(shapes[0])
         return [(*shape[:axis], shape[axis] * self.repeats, *shape[axis + 1 :])]

@@ -30,7 +30,7 @@ class Windowed(Operator):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         window, shape = self.window(shapes), shapes[0]
         lengths = [len(range(length)[part]) for part, length in zip(window, shape)]
-        if 0 in lengths:
+        if 0 in lengths and not self.has_numpy_shapes:
             axis = lengths.index(0)
             raise EngineError(f"{window[axis].start}:{window[axis].stop} selects nothing on axis {axis} of {shape}.")
         return [(*lengths, *shape[len(window) :])]

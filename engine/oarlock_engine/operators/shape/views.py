@@ -104,6 +104,8 @@ class Reshape(View):
             lengths = [length or -1 for length in self.target_shape]
             if self.keep_highest:
                 lengths[0] = source[0]
+        elif self.has_numpy_shapes and not self.has_legacy_shapes:
+            lengths = []
         else:
             raise EngineError("the attribute 'shape' is required.")
         size, known = math.prod(source), math.prod(length for length in lengths if length != -1)
