@@ -1,12 +1,11 @@
 """`group2ctx`: an executor whose graph is cut into parts, each on the context of its `ctx_group`."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_mx import _tape
 from oarlock_mx._bound_graph import BoundArrays, Summary
-from oarlock_mx._compiled import CompiledGraph
+from oarlock_mx._graph_parts import graph_parts
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -30,49 +29,13 @@ def node_contexts(graph: Graph, default: Context, group2ctx: Mapping[str, Contex
     return {node: found.get(node if node.op else graph.variables[node.name], default) for node in graph.nodes}
 
 
-class _GraphPart(NamedTuple):
-    context: Context
-    compiled: CompiledGraph
-    inputs: Mapping[str, Entry]
-    """By the names that they have in the part."""
-    outputs: Sequence[Entry]
-    nodes: Sequence[Node]
-
-
-def _parts(graph: Graph, contexts: Mapping[Node, Context]) -> list[_GraphPart]:
-    """In an order in which they can run. A part has the nodes that are as many crossings from the variables."""
-    keys: dict[Node, tuple[int, Context]] = {}
-    members: dict[tuple[int, Context], list[Node]] = {}
-    for node in (node for node in graph.nodes if node.op):
-        earlier = [keys[entry.node] for entry in node.inputs if entry.node.op]
-        keys[node] = max((level + (ctx != contexts[node]) for level, ctx in earlier), default=0), contexts[node]
-        members.setdefault(keys[node], []).append(node)
-    crossing = [entry for node in keys for entry in node.inputs if keys.get(entry.node, keys[node]) != keys[node]]
-    leaving = dict.fromkeys([*crossing, *graph.outputs])
-    parts = []
-    for key in sorted(members, key=lambda key: key[0]):
-        inputs: dict[str, Entry] = {}
-        copies: dict[Node, Node] = {}
-        stand_ins: dict[Entry, Entry] = {}
-        for node in members[key]:
-            for entry in (entry for entry in node.inputs if entry.node not in copies and entry not in stand_ins):
-                variable = Node(f"<{entry.name} {len(stand_ins)}>") if entry.node.op else entry.node
-                inputs[variable.name], stand_ins[entry] = graph.canonical(entry), Entry(variable)
-            operands = (stand_ins.get(entry) or Entry(copies[entry.node], entry.output) for entry in node.inputs)
-            copies[node] = Node(node.name, node.op, tuple(operands), node.attributes)
-        outputs = [entry for entry in leaving if entry.node in copies]
-        compiled = CompiledGraph(Graph(Entry(copies[entry.node], entry.output) for entry in outputs))
-        parts.append(_GraphPart(key[1], compiled, inputs, outputs, members[key]))
-    return parts
-
-
 class GroupedGraph:
-    """The parts are steps of a tape, as are the copies between them."""
+    """The parts are steps of a tape, as are the copies between them. An output takes the shape that it is given."""
 
     def __init__(self, graph: Graph, contexts: Mapping[Node, Context], variables: BoundArrays) -> None:
         self._graph = graph
         self._variables = variables
-        self._parts = _parts(graph, contexts)
+        self._parts = graph_parts(graph, contexts)
         self._heads: list[NDArray] | None = None
 
     def forward(self, is_train: bool, outputs: Sequence[NDArray]) -> list[NDArray]:
@@ -96,7 +59,10 @@ class GroupedGraph:
         heads = [known[self._graph.canonical(entry)] for entry in self._graph.outputs]
         with _tape.modes(records=False):
             for head, output in zip(heads, outputs):
-                head.copyto(output)
+                if head.shape == output.shape:
+                    head.copyto(output)
+                else:
+                    output._data = output._device.array(head._stored)
         self._heads = heads[: len(outputs)]
         return [head.detach() for head in heads[len(outputs) :]]
 
@@ -116,5 +82,5 @@ class GroupedGraph:
 
     def summary(self) -> Summary:
         """Its parts are planned at their first run, so it knows no sizes."""
-        lines = [f"{node}: on {part.context}" for part in self._parts for node in part.nodes]
+        lines = [f"{node}: on {part.place}" for part in self._parts for node in part.nodes]
         return Summary(lines, 0, len(self._parts), len(self._parts))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir import legacy_shapes
-from oarlock_engine.ir.arrays import Spec
+from oarlock_engine.ir.arrays import FLOAT32, Shape, Spec
 from oarlock_engine.ir.graph import Entry, Graph, Node
-from oarlock_engine.ir.inference import infer_specs
+from oarlock_engine.ir.inference import complete_shapes, infer_dtypes, infer_shapes, infer_specs
 from oarlock_engine.operators.shape.views import BlockGrad
 from oarlock_engine.support.errors import refusal
 from oarlock_mx._bound_graph import BoundArrays, BoundGraph
@@ -61,7 +61,7 @@ class Executor:
             array._is_bound = True
 
         dtypes = {name: array._stored.dtype for name, array in bound.items()}
-        specs = infer_specs(graph, {name: array.shape for name, array in bound.items()}, dtypes)
+        specs = _specs(graph, {name: array.shape for name, array in bound.items()}, dtypes)
         self.outputs = [_zeros(specs[graph.canonical(entry)], contexts[entry.node]) for entry in graph.outputs]
         self._variables = BoundArrays(bound, gradients, self._grad_req)
         self._monitor: Callable[[str, NDArray], Any] | None = None
@@ -71,7 +71,7 @@ class Executor:
     def _bind(self, graph: Graph, shared: Any) -> None:
         contexts = node_contexts(graph, self._ctx, self._group2ctx)
         self._bound: BoundGraph | GroupedGraph
-        if len(used := set(contexts.values())) > 1:
+        if len(used := set(contexts.values())) > 1 or graph.dynamic_nodes:
             self._bound = GroupedGraph(graph, contexts, self._variables)
         else:
             self._bound = BoundGraph(graph, used.pop(), self._variables, shared)
@@ -145,8 +145,10 @@ class Executor:
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> "Executor":
         """An executor for other input shapes. Each array shares this one's memory, or is zeros if it outgrows that."""
         bound = self.arg_dict | self.aux_dict
-        specs = infer_specs(
-            self._graph, legacy_shapes.read_all(shapes, is_np_shape()), {name: array._stored.dtype for name, array in bound.items()}
+        specs = _specs(
+            self._graph,
+            legacy_shapes.read_all(shapes, is_np_shape()),
+            {name: array._stored.dtype for name, array in bound.items()},
         )
 
         def fitted(array: NDArray, spec: Spec) -> NDArray:
@@ -204,7 +206,7 @@ def allocate(
     """The arguments that are `shared_names` are `shared_exec`'s own arrays, with their gradients, as are its states."""
     # MXNet lets a caller name inputs that the graph lacks, such as the label of a graph cut short.
     shapes, dtypes = ({name: given[name] for name in given if name in graph.variables} for given in (shapes, dtypes))
-    specs = infer_specs(graph, legacy_shapes.read_all(shapes, is_np_shape()), dtypes)
+    specs = _specs(graph, legacy_shapes.read_all(shapes, is_np_shape()), dtypes)
 
     contexts = node_contexts(graph, ctx, group2ctx)
 
@@ -221,6 +223,19 @@ def allocate(
     trained = [name for name, request in _requests(graph, grad_req).items() if request != "null"]
     arguments, states = arrays(graph.argument_names, "arg_dict"), arrays(graph.aux_names, "aux_dict")
     return Executor(graph, ctx, arguments, arrays(trained, "grad_dict"), grad_req, states, shared_exec, group2ctx)
+
+
+def _specs(graph: Graph, shapes: Mapping[str, Shape | None], dtypes: Mapping[str, Any]) -> dict[Entry, Spec]:
+    """What only a forward can tell of an output's shape is taken for empty."""
+    if not graph.dynamic_nodes:
+        return infer_specs(graph, shapes, dtypes)
+    found = infer_shapes(graph, shapes)
+    variables = Graph(map(Entry, graph.variables.values()))
+    complete_shapes(variables, {entry.name: found.get(entry) for entry in variables.outputs})
+    return {
+        entry: Spec(legacy_shapes.written(found.get(entry, (0,))), dtype)
+        for entry, dtype in infer_dtypes(graph, dtypes, FLOAT32).items()
+    }
 
 
 def _zeros(spec: Spec, context: Context) -> NDArray:

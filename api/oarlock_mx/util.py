@@ -9,8 +9,8 @@ from typing import Any
 
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _shape_mode
-from oarlock_mx._shape_mode import is_np_shape
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._shape_mode import is_np_shape
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import gpu_memory_info, num_gpus
 

@@ -64,7 +64,13 @@ every_case = cases_where(lambda case: True)
 
 def test_every_operator_has_a_case():
     untested = set(OPERATORS.values()) - {OPERATORS[case.op] for case in CASES}
-    assert sorted(operator.name for operator in untested) == ["Custom", "_cond", "_foreach", "_while_loop"]
+    assert sorted(operator.name for operator in untested) == [
+        "Custom",
+        "_cond",
+        "_contrib_boolean_mask",
+        "_foreach",
+        "_while_loop",
+    ]
 
 
 def test_every_operator_with_inputs_has_a_gradient_that_is_checked_or_is_listed():

@@ -17,6 +17,7 @@ from oarlock_engine.operators.control_flow import ControlFlow
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _precision, ndarray, symbol
 from oarlock_mx._compiled import CompiledGraph
+from oarlock_mx._graph_parts import runnable
 from oarlock_mx._nested import format_of, leaves, nest, structure_from, structure_of
 from oarlock_mx.base import MXNetError, RefusedTypeError
 from oarlock_mx.context import Context
@@ -57,7 +58,7 @@ class BlockTrace(NamedTuple):
         scale = _precision.loss_scale() if self.compiled.has_loss else 1
         with _mixing:
             if (key := (policy, scale, *dtypes.items())) not in self.mixed:
-                self.mixed[key] = CompiledGraph(policy.applied_to(self.symbol._graph, dtypes, scale))
+                self.mixed[key] = runnable(policy.applied_to(self.symbol._graph, dtypes, scale))
             return self.mixed[key]
 
     def used(self, arrays: Sequence[NDArray]) -> dict[str, NDArray]:
@@ -197,7 +198,7 @@ class HybridBlock(Block):
                 "A layer that is kept in a list or a dict needs register_child."
             )
         parameters = {name: known[name] for name in needed}
-        compiled = HookedGraph(whole._graph, *self._op_hook) if self._op_hook else CompiledGraph(whole._graph)
+        compiled = HookedGraph(whole._graph, *self._op_hook) if self._op_hook else runnable(whole._graph)
         return BlockTrace(names, whole, nesting, parameters, compiled, LRUCache(_MIXED_GRAPHS_KEPT))
 
     def infer_shape(self, *args: Any) -> None:

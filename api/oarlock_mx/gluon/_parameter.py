@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import Shape, as_dtype
-from oarlock_mx._shape_mode import is_np_shape, shape_is_known
 from oarlock_mx import _tape, autograd, initializer
+from oarlock_mx._shape_mode import is_np_shape, shape_is_known
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, current_context
 from oarlock_mx.ndarray.creation import array, zeros

@@ -11,6 +11,7 @@ from oarlock_mx.ndarray.ndarray import NDArray as _NDArray
 from oarlock_mx.ndarray.ndarray import invoke as _invoke
 
 _operators = _calling.operator_functions(_invoke, __name__, "_contrib_")
+del _operators["boolean_mask"]
 globals().update(_operators)
 _composed = _Composed(_invoke, _NDArray)
 BatchNormWithReLU = _composed.BatchNormWithReLU

@@ -392,7 +392,9 @@ class NDArray(Operand):
 
     def _as_operand(self, other: Any) -> Any:
         if isinstance(other, np.ndarray):
-            return NDArray(self._device.array(np.atleast_1d(other) if self.ndim else other, self._stored.dtype), self._context)
+            return NDArray(
+                self._device.array(np.atleast_1d(other) if self.ndim else other, self._stored.dtype), self._context
+            )
         return other if isinstance(other, NDArray) else None
 
 

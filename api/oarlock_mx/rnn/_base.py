@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from oarlock_mx.util import np_shape
 from oarlock_mx import ndarray as nd
 from oarlock_mx import symbol as sym
 from oarlock_mx.rnn._sequences import as_asked, as_steps
 from oarlock_mx.symbol.symbol import Symbol
+from oarlock_mx.util import np_shape
 
 Weights = dict[str, Any]
 Step = tuple[Any, list[Any]]

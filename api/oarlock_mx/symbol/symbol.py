@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
 from oarlock_engine.ir import legacy_shapes
-from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, as_dtype, is_complete
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, as_dtype
 from oarlock_engine.ir.attributes import attribute_text
 from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
 from oarlock_engine.ir.inference import infer_dtypes, infer_shapes

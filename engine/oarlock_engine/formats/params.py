@@ -30,7 +30,9 @@ _CPU = 1
 _HIGHEST_RANK = 32
 
 
-def write_params(file: BinaryIO, contents: Sequence[np.ndarray] | Mapping[str, np.ndarray], numpy_shapes: bool = False) -> None:
+def write_params(
+    file: BinaryIO, contents: Sequence[np.ndarray] | Mapping[str, np.ndarray], numpy_shapes: bool = False
+) -> None:
     names = list(contents) if isinstance(contents, Mapping) else []
     if odd := [name for name in names if not isinstance(name, str)]:
         raise TypeError(f"An array's name must be a string, not {odd[0]!r}.")
@@ -47,7 +49,9 @@ def write_params(file: BinaryIO, contents: Sequence[np.ndarray] | Mapping[str, n
         file.write(struct.pack("<Q", len(name)) + name)
 
 
-def save_params(path: str | os.PathLike[str], contents: Sequence[np.ndarray] | Mapping[str, np.ndarray], numpy_shapes: bool = False) -> None:
+def save_params(
+    path: str | os.PathLike[str], contents: Sequence[np.ndarray] | Mapping[str, np.ndarray], numpy_shapes: bool = False
+) -> None:
     with replacing(path) as file:
         write_params(file, contents, numpy_shapes)
 

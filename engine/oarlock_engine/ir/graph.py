@@ -114,6 +114,10 @@ class Graph:
                 yield from subgraph.nested_nodes()
 
     @functools.cached_property
+    def dynamic_nodes(self) -> Sequence[Node]:
+        return [node for node in self.nodes if node.op and node.op.has_dynamic_shape]
+
+    @functools.cached_property
     def variables(self) -> dict[str, Node]:
         found: dict[str, Node] = {}
         for node in self.nodes:

@@ -345,6 +345,11 @@ def infer_dtypes(
 
 def complete_shapes(graph: Graph, shapes: Mapping[str, Shape | None]) -> dict[Entry, Shape]:
     """The shape of every entry, or an error that says which inputs are still needed."""
+    if graph.dynamic_nodes:
+        raise EngineError(
+            f"{graph.dynamic_nodes[0]} gives a shape that depends on values, which a Module, a model job and the body "
+            "of a loop or a branch cannot plan for. Use a Gluon block or an executor, or multiply by the mask."
+        )
     found = infer_shapes(graph, shapes)
     unknown: Sequence[str] = [name for name, node in graph.variables.items() if not is_complete(found.get(Entry(node)))]
     unknown = unknown or [entry.name for entry, shape in found.items() if not is_complete(shape)]

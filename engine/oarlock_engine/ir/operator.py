@@ -114,6 +114,8 @@ class Operator:
     is_random: ClassVar[bool] = False
     scatters: ClassVar[bool] = False
     """Its backward uses `add.at`."""
+    has_dynamic_shape: ClassVar[bool] = False
+    """Its inputs' values decide a length of its output. It has no kernel: the API cuts a graph there."""
     runs_user_code: ClassVar[bool] = False
     """It gets contiguous arrays in their own dtype, and its backward may give a gradient even when it receives none."""
 

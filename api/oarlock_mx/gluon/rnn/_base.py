@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from oarlock_mx.util import np_shape
 from oarlock_mx import ndarray
 from oarlock_mx.gluon._block import Block
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon._parameter_dict import ParameterDict
 from oarlock_mx.gluon.rnn._sequences import _format_sequence, _mask_sequence_variable_length, is_merged
+from oarlock_mx.util import np_shape
 
 Step = tuple[Any, list[Any]]
 """An output, or those of a whole sequence, and the states after it."""

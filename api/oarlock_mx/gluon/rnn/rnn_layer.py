@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from oarlock_mx.util import np_shape
 from oarlock_mx import ndarray, symbol
 from oarlock_mx._fused_layout import GATES
 from oarlock_mx.gluon._hybrid import HybridBlock
@@ -15,6 +14,7 @@ from oarlock_mx.gluon.rnn._cells import GRUCell, LSTMCell, RNNCell
 from oarlock_mx.gluon.rnn._containers import BidirectionalCell, HybridSequentialRNNCell
 from oarlock_mx.gluon.rnn._modifiers import DropoutCell
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.util import np_shape
 
 __all__ = ["GRU", "LSTM", "RNN"]
 

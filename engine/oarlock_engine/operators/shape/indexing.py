@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from oarlock_engine.ir.arrays import FLOAT32, Array, DType, Shape, widened
+from oarlock_engine.ir.arrays import FLOAT32, UNKNOWN, Array, DType, Shape, widened
 from oarlock_engine.ir.operator import Arrays, Call, IndexRange, Operator, PartialDTypes, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
@@ -94,6 +94,25 @@ class Take(Operator):
         shape = call.inputs[0].shape
         indices = _in_range(call.xp, inputs[1], shape[self.axis], self.mode)
         return [_take_gradient(call.xp, grads[0], indices, shape, self.axis % len(shape))]
+
+
+@register("_contrib_boolean_mask")
+class BooleanMask(Operator):
+    """The slices along `axis` at which `index` is not zero. It waits for the device, to learn how many there are."""
+
+    axis: int = 0
+
+    inputs = ("data", "index")
+    no_gradient = any_dtype = ("index",)
+    has_dynamic_shape = True
+
+    def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
+        data = shapes[0]
+        return shapes if data is None else [data, (data[normalize_axis(self.axis, len(data))],)]
+
+    def output_shapes(self, shapes: Shapes) -> Shapes:
+        axis = normalize_axis(self.axis, len(shapes[0]))
+        return [(*shapes[0][:axis], UNKNOWN, *shapes[0][axis + 1 :])]
 
 
 @register("batch_take")
