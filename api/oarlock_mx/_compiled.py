@@ -194,6 +194,7 @@ class CompiledGraph:
                 with drawing(draws):
                     return work(grads)
 
+        vars(backward)["made_by"] = self._graph, trained
         _tape.record_step([given[name] for name in trained], outputs, backward)
         device.flush()
         return outputs
