@@ -10,6 +10,7 @@ from oarlock_engine.support.errors import refusal
 from oarlock_mx import _tape
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._progress import progress
+from oarlock_mx._recorded_symbol import get_symbol
 from oarlock_mx.base import MXNetError
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -17,6 +18,7 @@ __all__ = [
     "Function",
     "NDArray",
     "backward",
+    "get_symbol",
     "grad",
     "is_recording",
     "is_training",

@@ -9,6 +9,7 @@ from oarlock_mx.ndarray import contrib as contrib
 from oarlock_mx.ndarray import image as image
 from oarlock_mx.ndarray import linalg as linalg
 from oarlock_mx.ndarray import random as random
+from oarlock_mx.ndarray._cached_op import *  # noqa: F403
 from oarlock_mx.ndarray._dlpack import *  # noqa: F403
 from oarlock_mx.ndarray._filling import *  # noqa: F403
 from oarlock_mx.ndarray._partitioning import *  # noqa: F403

@@ -276,6 +276,7 @@ class NDArray(Operand):
         def backward(grads: Arrays) -> Arrays:
             return [device.view(_reshaped, grad, before, shape=before) for grad in grads if grad is not None]
 
+        vars(backward)["made_by"] = operator, attributes
         _tape.record_step([self], [_tape.share_memory(view, self)], backward)
         return view
 
@@ -287,7 +288,9 @@ class NDArray(Operand):
         if is_view:
             _tape.share_memory(result, self)
         if _tape.recording.get():
-            _tape.record_step([self], [result], selection_backward(index, Spec.of(self._stored), shape, device))
+            backward = selection_backward(index, Spec.of(self._stored), shape, device)
+            vars(backward)["made_by"] = index, None
+            _tape.record_step([self], [result], backward)
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -481,6 +484,8 @@ def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDAr
         with calling(context, device, 0, True) as draws:
             return call.backward(grads, draws)
 
+    if op.runs_user_code:
+        vars(backward_of_user_code)["made_by"] = op, None
     _tape.record_step(inputs, results, backward_of_user_code if op.runs_user_code else call.backward)
     return results
 
