@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import Array, CupyArray, DType, Shape
+from oarlock_engine.ir.index_faults import IndexFaults
 from oarlock_engine.support.errors import EngineError
 
 _BYTE = np.dtype("uint8")
@@ -117,7 +118,9 @@ class HostDevice(Device):
         return np.array(array, order="C")
 
     def take(self, array: Array) -> Array:
-        return array if isinstance(array, np.ndarray | np.generic) else array.get()
+        if isinstance(array, np.ndarray | np.generic):
+            return array
+        return array.get() if hasattr(array, "is_handle") else _from_gpu(array)
 
     def aligned_bytes(self, size: int) -> Array:
         # NumPy aligns to 16 bytes only, and vector loads that straddle cache lines are slow.
@@ -151,14 +154,16 @@ class CudaDevice(Device):
 
         self.index = index
         self.xp = cupy
-        self._abandoned: list[tuple[Any, np.ndarray]] = []
+        self._abandoned: list[tuple[Any, np.ndarray, np.ndarray | None]] = []
         """Fetches that nobody will wait for. Their pinned memory must not be reused while it is being written."""
+        self.index_faults = IndexFaults(cupy)
 
     def active(self) -> AbstractContextManager[Any]:
         return self.xp.cuda.Device(self.index)
 
     def to_host(self, array: CupyArray) -> np.ndarray:
         with self.active():
+            self.index_faults.raise_any()
             return array.get(order="C")
 
     def take(self, array: Array) -> Array:
@@ -170,6 +175,7 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         with self.active():
             self.xp.cuda.get_current_stream().synchronize()
+            self.index_faults.raise_any()
 
     def fetch(self, array: CupyArray) -> Callable[[], np.ndarray]:
         import cupyx
@@ -179,15 +185,21 @@ class CudaDevice(Device):
                 del self._abandoned[0]
             pinned = cupyx.empty_pinned(array.shape, array.dtype)
             array.get(out=pinned, blocking=False)
+            fault = None
+            if (noted := self.index_faults.first) is not None:
+                fault = cupyx.empty_pinned(noted.shape, noted.dtype)
+                noted.get(out=fault, blocking=False)
             arrived = self.xp.cuda.Event(disable_timing=True)
             arrived.record()
 
         def wait() -> np.ndarray:
             arrived.synchronize()
             abandon.detach()
+            if fault is not None and fault[0]:
+                self.synchronize()
             return pinned
 
-        abandon = weakref.finalize(wait, self._abandoned.append, (arrived, pinned))
+        abandon = weakref.finalize(wait, self._abandoned.append, (arrived, pinned, fault))
         return wait
 
     def time(self, work: Callable[[], object]) -> float:
@@ -211,6 +223,13 @@ class CudaDevice(Device):
 
 
 HOST = HostDevice()
+
+
+def _from_gpu(array: CupyArray) -> np.ndarray:
+    values, device = array.get(), cuda_device(array.device.id)
+    if device.index_faults.first is not None:
+        device.synchronize()
+    return values
 
 
 @functools.cache

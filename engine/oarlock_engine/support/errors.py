@@ -12,6 +12,14 @@ class NodeError(EngineError):
     """A node failed while it ran. The cause, perhaps in a user's operator, is chained to it."""
 
 
+class OutOfRangeError(NodeError, IndexError):
+    """An index or a label is out of range."""
+
+
+def node_error(message: str, cause: Exception) -> NodeError:
+    return (OutOfRangeError if isinstance(cause, OutOfRangeError) else NodeError)(message)
+
+
 class NotFiniteError(EngineError):
     """NaN or infinity was met, and the user asked to stop there."""
 

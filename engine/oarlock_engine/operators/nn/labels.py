@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import Array
+from oarlock_engine.ir.devices import CudaDevice
+from oarlock_engine.ir.index_faults import out_of_range
 from oarlock_engine.ir.operator import Call, IndexRange
-from oarlock_engine.support.errors import EngineError
+from oarlock_engine.support.errors import OutOfRangeError
 
 
 def as_indices(values: Array) -> Array:
@@ -24,9 +26,15 @@ def check_on_host(call: Call, values: Array, allowed: IndexRange, name: str = "l
         valid |= whole == np.trunc(allowed.ignored)
     if not valid.all():
         ignored = "" if allowed.ignored is None else f", or be the ignored {allowed.ignored:g}"
-        raise EngineError(
-            f"{name} {values[~valid][0]:g} is out of range: it must lie between 0 and {allowed.size - 1}{ignored}."
-        )
+        raise OutOfRangeError(f"{out_of_range(name, values[~valid][0], allowed.size)}{ignored}.")
+
+
+def check_indices(call: Call, operator: str, values: Array, size: int, name: str) -> None:
+    """Refuse an index out of range: on the host at once, and on a GPU when the host next reads from it."""
+    check_on_host(call, values, IndexRange(size), name)
+    if isinstance(call.device, CudaDevice) and values.size:
+        with call.device.active():
+            call.device.index_faults.note(f"{operator}: {name}", values, size)
 
 
 def positions_along(xp: Any, length: int, axis: int, rank: int) -> Array:

@@ -9,7 +9,7 @@ from oarlock_engine.ir.operator import Arrays, Call, IndexRange, Operator, Parti
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
 from oarlock_engine.operators.math.sums import scattered
-from oarlock_engine.operators.nn.labels import as_indices, check_on_host
+from oarlock_engine.operators.nn.labels import as_indices, check_indices
 from oarlock_engine.support.errors import EngineError
 
 
@@ -87,7 +87,7 @@ class Take(Operator):
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         source, indices = inputs
         if self.mode == "raise":
-            check_on_host(call, indices, IndexRange(source.shape[self.axis]), "index")
+            check_indices(call, self.name, indices, source.shape[self.axis], "index")
         return [source.take(_in_range(call.xp, indices, source.shape[self.axis], self.mode), axis=self.axis)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
@@ -213,12 +213,12 @@ def _gathered_shape(source: Shape, indices: Shape) -> Shape:
 
 
 def _coordinates(call: Call, indices: Array, shape: Shape) -> tuple[Array, ...]:
-    """An index array for each leading axis. Negative ones count from the end. The host refuses any beyond that."""
+    """An index array for each leading axis. Negative ones count from the end. Any beyond that is refused."""
     coordinates = []
     for axis, length in enumerate(shape[: len(indices)]):
         row = as_indices(indices[axis])
         row = call.xp.where((row < 0) & (row >= -length), row + length, row)
-        check_on_host(call, row, IndexRange(length), f"on axis {axis}, index")
+        check_indices(call, "gather_nd or scatter_nd", row, length, f"on axis {axis}, index")
         coordinates.append(call.xp.clip(row, 0, length - 1))
     return tuple(coordinates)
 
