@@ -14,7 +14,7 @@ from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, st
 from oarlock_engine.ir.rules import output_specs
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.randomness import Draws, current_stream, drawing
-from oarlock_engine.support.errors import EngineError, NodeError
+from oarlock_engine.support.errors import EngineError, node_error
 
 Backward = Callable[[Arrays], Arrays]
 """From a gradient for each output to one for each input. On both sides, None means zero."""
@@ -185,7 +185,7 @@ class EagerCall:
             except Exception as error:
                 what = self._op.title if phase == "forward" else f"The backward of {self._op.title}"
                 shapes = ", ".join(str(spec.shape) for spec in self._call.inputs)
-                raise NodeError(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}") from error
+                raise node_error(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}", error) from error
 
 
 def _passes_gradient(op: Operator, call: Call) -> bool:

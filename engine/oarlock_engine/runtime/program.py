@@ -17,7 +17,7 @@ from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Call
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.randomness import current_stream
-from oarlock_engine.support.errors import NodeError, NotFiniteError
+from oarlock_engine.support.errors import NodeError, NotFiniteError, node_error
 
 BYTE = np.dtype("uint8")
 KEY = np.dtype("uint64")
@@ -117,7 +117,7 @@ class Program:
                     raise
                 except Exception as error:
                     advice = f" {MORE_SHARDS}" if isinstance(error, MemoryError) else ""
-                    raise NodeError(f"{item.step.label}: {type(error).__name__}: {error}{advice}") from error
+                    raise node_error(f"{item.step.label}: {type(error).__name__}: {error}{advice}", error) from error
 
     def close(self) -> None:
         """Let go of the memory now: a program and its work refer to each other, and the collector is seldom run."""
