@@ -1,13 +1,14 @@
 """MXNet's profiler calls, over Oarlock's profile of this process's nodes."""
 
 import atexit
+import collections
 import dataclasses
 import json
 import time
 from typing import Any, Self
 
 from oarlock_engine.runtime import probes
-from oarlock_engine.runtime.probes.profile import Profile, chrome_trace
+from oarlock_engine.runtime.probes.profile import USERS_KERNEL, Profile, Tally, chrome_trace
 from oarlock_engine.support.atomic import replacing
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._placing import catch_up
@@ -99,24 +100,44 @@ def dump(finished: bool = True, profile_process: str = "worker") -> None:
 
 
 def dumps(reset: bool = False, format: str = "table", sort_by: str = "total", ascending: bool = False) -> str:
-    """The time in each node, in milliseconds."""
+    """Milliseconds: as a table, for each node; as JSON, for each operator."""
     if format not in ("table", "json") or sort_by not in _ORDERS:
         raise ValueError(f"format is 'table' or 'json', and sort_by one of {', '.join(_ORDERS)}.")
     profile = _profiler.profile
     text = profile.table(_ORDERS[sort_by], ascending) if format == "table" else _as_json(_ORDERS[sort_by], ascending)
     if reset:
         profile.tallies.clear()
+        profile.inner_tallies.clear()
     return text
 
 
+def _operator_of(node: str, phase: str) -> str:
+    """MXNet's name, from a label such as "Custom(square) 'first'"."""
+    name = node.partition(" '")[0]
+    name = name.removeprefix("Custom(").removesuffix(")") if name.startswith("Custom(") else name
+    return f"_backward_{name}" if phase == "backward" else name
+
+
 def _as_json(order: str, ascending: bool) -> str:
-    rows = sorted(_profiler.profile.tallies.items(), key=lambda row: getattr(row[1], order), reverse=not ascending)
-    times = {
-        f"{node} {phase}": {"Count": tally.calls}
-        | {"Total": tally.total * 1e3, "Min": tally.least * 1e3, "Max": tally.most * 1e3, "Avg": tally.mean * 1e3}
-        for (node, phase, _), tally in rows
-    }
-    return json.dumps({"Time": {"operator": times}, "Memory": {}, "Unit": {"Time": "ms", "Memory": "kB"}})
+    """By operator, as MXNet's is. A custom operator's `pure_python` includes the operators that it calls."""
+    profile = _profiler.profile
+    built_in, custom = collections.defaultdict[str, Tally](Tally), collections.defaultdict[str, Tally](Tally)
+    for (node, phase, kernel), tally in profile.tallies.items():
+        name = _operator_of(node, phase)
+        (custom[f"{name}::pure_python"] if kernel == USERS_KERNEL else built_in[name]).merge(tally)
+    for (node, phase, inner), tally in profile.inner_tallies.items():
+        custom[f"{_operator_of(node, phase)}::{_operator_of(inner, 'forward')}"].merge(tally)
+
+    def figures(tallies: dict[str, Tally]) -> dict[str, Any]:
+        rows = sorted(tallies.items(), key=lambda row: getattr(row[1], order), reverse=not ascending)
+        return {
+            name: {"Count": tally.calls}
+            | {"Total": tally.total * 1e3, "Min": tally.least * 1e3, "Max": tally.most * 1e3, "Avg": tally.mean * 1e3}
+            for name, tally in rows
+        }
+
+    times = {"operator": figures(built_in)} | ({"Custom Operator": figures(custom)} if custom else {})
+    return json.dumps({"Time": times, "Memory": {}, "Unit": {"Time": "ms", "Memory": "kB"}})
 
 
 def profiler_set_config(mode: str = "symbolic", filename: str = "profile.json") -> None:

@@ -72,8 +72,10 @@ def test_a_profile_counts_each_node_and_shows_the_time_in_custom_operators(profi
     train(slow, [1, 2])
     profiler.dump()
 
-    times = json.loads(profiler.dumps(format="json"))["Time"]["operator"]
-    own = [figures for name, figures in times.items() if "'slow'" in name]
+    times = json.loads(profiler.dumps(format="json"))["Time"]
+    own = [figures for name, figures in times["Custom Operator"].items() if name.endswith("::pure_python")]
+    assert any(name.startswith("_backward_") for name in times["operator"])
+    assert not any("'" in name for section in times.values() for name in section)
     assert [figures["Count"] for figures in own] == [2, 2]
     assert min(figures["Min"] for figures in own) >= 10
     assert f"Custom operators took {sum(figures['Total'] for figures in own):.2f} ms" in profiler.dumps(reset=True)

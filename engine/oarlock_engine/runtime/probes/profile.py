@@ -27,6 +27,13 @@ class Tally:
     def mean(self) -> float:
         return self.total / self.calls
 
+    def add(self, seconds: float) -> None:
+        self.merge(Tally(1, seconds, seconds, seconds))
+
+    def merge(self, other: "Tally") -> None:
+        self.calls, self.total = self.calls + other.calls, self.total + other.total
+        self.least, self.most = min(self.least, other.least), max(self.most, other.most)
+
 
 class Profile(Probe):
     """It waits for the device after each node, so a GPU's times are the nodes' own, and their sum is over a step's."""
@@ -34,6 +41,8 @@ class Profile(Probe):
     def __init__(self, worker: int = 0) -> None:
         self.tallies: dict[tuple[str, str, str], Tally] = {}
         """By node, phase and kernel. A node that runs inside another counts towards that one."""
+        self.inner_tallies: dict[tuple[str, str, str], Tally] = {}
+        """Of the nodes that a custom operator runs: by its node and phase, and by theirs."""
         self.events: list[dict[str, Any]] = []
         self._worker = worker
         self._thread = threading.local()
@@ -46,25 +55,25 @@ class Profile(Probe):
 
     @contextlib.contextmanager
     def span(self, visit: Visit) -> Iterator[None]:
-        depth = getattr(self._thread, "depth", 0)
-        self._thread.depth = depth + 1
+        outer: Sequence[Visit] = getattr(self._thread, "visits", ())
+        self._thread.visits = (*outer, visit)
         visit.device.synchronize()
         began = time.perf_counter()
         try:
             yield
             visit.device.synchronize()
         finally:
-            self._thread.depth = depth
+            self._thread.visits = outer
         seconds = time.perf_counter() - began
         category = "custom operator" if visit.kernel == USERS_KERNEL else visit.phase
         self.mark(visit.node, category, "X", began, dur=seconds * 1e6, args={"phase": visit.phase})
-        if not depth:
+        if not outer:
             self.count((visit.node, visit.phase, visit.kernel), seconds)
+        elif outer[-1].kernel == USERS_KERNEL:
+            self.inner_tallies.setdefault((outer[-1].node, outer[-1].phase, visit.node), Tally()).add(seconds)
 
     def count(self, key: tuple[str, str, str], seconds: float) -> None:
-        tally = self.tallies.setdefault(key, Tally())
-        tally.calls, tally.total = tally.calls + 1, tally.total + seconds
-        tally.least, tally.most = min(tally.least, seconds), max(tally.most, seconds)
+        self.tallies.setdefault(key, Tally()).add(seconds)
 
     def mark(self, name: str, category: str, kind: str, when: float, **fields: Any) -> None:
         """Add an event of the trace format's `kind`, at a time of `perf_counter`."""
