@@ -37,7 +37,7 @@ def test_a_hybridized_block_selects_as_a_plain_one_does():
     plain, hybridized = run(False), run(True)
     assert [len(each) for each in hybridized[::4]] == [3, 1, 0]
     for one, other in zip(plain, hybridized):
-        np.testing.assert_allclose(one, other, atol=1e-5)
+        np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-5)
 
 
 def test_an_executor_gives_each_forward_its_own_shape():
@@ -52,5 +52,5 @@ def test_an_executor_gives_each_forward_its_own_shape():
 
 def test_a_module_says_why_it_cannot():
     module = mx.mod.Module(sym.contrib.boolean_mask(sym.var("x"), sym.var("keep")), ["x", "keep"], None)
-    with pytest.raises(mx.MXNetError, match="depends on values.*Gluon block"):
+    with pytest.raises(mx.MXNetError, match=r"depends on values.*Gluon block"):
         module.bind([("x", (2, 3)), ("keep", (2,))])

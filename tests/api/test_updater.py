@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
+from oarlock_mx.optimizer import _states
 from oarlock_mx.optimizer._base import _registry
 
 BUILT_IN = [name for name, cls in _registry.classes.items() if cls.__module__.startswith("oarlock_mx")]
@@ -100,3 +101,17 @@ def test_a_later_version_is_refused():
 def test_a_gradient_of_another_shape_is_refused():
     with pytest.raises(mx.MXNetError, match=r"Weight 0 has shape \(2,\)"):
         updater_of("sgd")(0, mx.nd.ones(1), mx.nd.ones(2))
+
+
+@pytest.mark.parametrize("name", ["sgd", "nag", "lars"])
+def test_momentum_comes_before_the_float32_weight_but_files_keep_their_order(name):
+    first, second = (
+        mx.optimizer.get_updater(mx.optimizer.create(name, momentum=0.9, multi_precision=True)) for _ in "12"
+    )
+    weight = mx.nd.full(2, 5, dtype="float16")
+    first(0, mx.nd.ones_like(weight), weight)
+    momentum, master = first.states[0]
+    assert abs(momentum.asnumpy()).max() < 2 < master.asnumpy().min()
+    assert _states.from_bytes(first.get_states())["states"][0][0].asnumpy().tolist() == master.asnumpy().tolist()
+    second.set_states(_states.to_bytes({"states": {0: (master, momentum)}}))
+    assert second.states[0][1].asnumpy().tolist() == master.asnumpy().tolist()

@@ -54,6 +54,13 @@ class DistributedOptimizer(Optimizer):
     def create_state(self, index: Any, weight: NDArray) -> Any:
         return self._optimizer.create_state(index, weight)
 
+    @property
+    def _puts_master_last(self) -> bool:  # type: ignore[override]
+        return self._optimizer._puts_master_last
+
+    def _swapped_if_master_last(self, state: Any) -> Any:
+        return self._optimizer._swapped_if_master_last(state)
+
     def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
         return self._optimizer.create_state_multi_precision(index, weight)
 

@@ -35,6 +35,8 @@ class Optimizer(TakesRate):
     _RATE_OPTION = "learning_rate"
     _overwrites_base_lr = True
     """Whether its rate beats a schedule's, when both were written or neither was."""
+    _puts_master_last = False
+    """Whether its multi-precision state is (momentum, float32 weight), as in MXNet, and not the other way round."""
     lr_scheduler: Any
     opt_registry: ClassVar[dict[str, Any]]
     aggregate_num = 0
@@ -132,7 +134,7 @@ class Optimizer(TakesRate):
         if not self._keeps_master(weight):
             return self.create_state(index, weight)
         master = weight.astype(FLOAT32)
-        return master, self.create_state(index, master)
+        return self._swapped_if_master_last((master, self.create_state(index, master)))
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """As `update`, but with `multi_precision` a half-precision weight follows a float32 copy of itself."""
@@ -144,9 +146,22 @@ class Optimizer(TakesRate):
             for each in zip(index, weight, grad, state, strict=True):
                 Optimizer.update_multi_precision(self, *each)
             return
-        master, inner = state
+        master, inner = self._swapped_if_master_last(state)
         self.update(index, master, grad.astype(FLOAT32), inner)
         master.copyto(weight)
+
+    def _swapped_if_master_last(self, state: Any) -> Any:
+        """From the order that files have, with the float32 copy of the weight first, to this optimizer's; or back.
+
+        A subclass that makes its own states keeps the files' order, since its pairs cannot be told from these.
+        """
+        kind = type(self)
+        is_last = self._puts_master_last and type(state) is tuple and kind.create_state is BuiltInOptimizer.create_state
+        return (
+            state[::-1]
+            if is_last and kind.create_state_multi_precision is Optimizer.create_state_multi_precision
+            else state
+        )
 
     def _keeps_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight._stored.dtype in HALF_DTYPES

@@ -17,6 +17,8 @@ _WARMUP_POWERS = {"linear": 1.0, "power2": 2.0, "sqrt": 0.5}
 class SGD(BuiltInOptimizer):
     """velocity = momentum * velocity - lr * (clip(rescale_grad * grad) + wd * weight); weight += velocity"""
 
+    _puts_master_last = True
+
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         require_fractions(momentum=momentum)
@@ -35,6 +37,8 @@ class ccSGD(SGD):
 @register
 class NAG(BuiltInOptimizer):
     """SGD with Nesterov's momentum: the weight moves by the step plus momentum times the new velocity."""
+
+    _puts_master_last = True
 
     def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -294,6 +298,8 @@ class LARS(BuiltInOptimizer):
 
     With `momentum_correction`, a change of the learning rate reaches the velocity at once.
     """
+
+    _puts_master_last = True
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ from oarlock_engine.support.errors import FormatError, refusal
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer._base import Optimizer
-from oarlock_mx.optimizer._built_in import LARS, LBSGD, NAG, SGD
+from oarlock_mx.optimizer._built_in import LBSGD
 
 _SOURCE = "MXNet's file of optimizer states"
 _DEEPEST, _WIDEST = 3, 16
@@ -21,7 +21,7 @@ def is_pickle(data: bytes) -> bool:
 
 
 def read(data: bytes, optimizer: Optimizer) -> tuple[dict[Any, Any], Any]:
-    """The states, as `optimizer` keeps them; and the optimizer for `as_snapshot`, if that was saved."""
+    """The states, as Oarlock's files have them; and the optimizer for `as_snapshot`, if that was saved."""
     if isinstance(optimizer, LBSGD):
         raise FormatError(refusal("Loading the states of MXNet's LBSGD"))
     match _unpickled(data):
@@ -32,8 +32,7 @@ def read(data: bytes, optimizer: Optimizer) -> tuple[dict[Any, Any], Any]:
         case _:
             raise FormatError("This pickle does not hold optimizer states.")
     states = {index: _state(state, _DEEPEST) for index, state in pickled.items()}
-    if isinstance(optimizer, SGD | NAG | LARS):
-        # These three alone put the float32 copy of the weight last.
+    if optimizer._puts_master_last:
         states = {index: state[::-1] if isinstance(state, tuple) else state for index, state in states.items()}
     return states, saved
 

@@ -151,8 +151,9 @@ class Updater:
 
         def updatable(weight: NDArray, grad: NDArray, state: Any) -> Updatable:
             if optimizer._keeps_master(weight):
-                masters.append((state[0], weight))
-                weight, state = state
+                master, state = optimizer._swapped_if_master_last(state)
+                masters.append((master, weight))
+                weight = master
             return Updatable(weight, grad, arrays_in(state))
 
         optimizer._update_together([(index, [updatable(*each) for each in copies]) for index, copies in updates])
@@ -206,7 +207,9 @@ class Updater:
 
     def _saved(self, dump_optimizer: bool) -> dict[str, Any]:
         states = self.states
-        plain = {index: state for index, state in states.items() if _is_plain(state)}
+        plain = {
+            index: self.optimizer._swapped_if_master_last(state) for index, state in states.items() if _is_plain(state)
+        }
         objects = {
             index: state.snapshot if isinstance(state, Unbuilt) else _whole(_snapshots.snapshot(state))
             for index, state in states.items()
@@ -250,6 +253,11 @@ def built(state: Any, optimizer: Optimizer, index: Any, weight: NDArray) -> Any:
 
 
 def read_states(data: bytes, optimizer: Optimizer) -> dict[str, Any]:
+    saved = _as_in_file(data, optimizer)
+    return saved | {"states": {key: optimizer._swapped_if_master_last(state) for key, state in saved["states"].items()}}
+
+
+def _as_in_file(data: bytes, optimizer: Optimizer) -> dict[str, Any]:
     """From a file of any version, or of MXNet's: "states", and the optimizer's snapshots "now" and at its "start"."""
     if _pickled_states.is_pickle(data):
         states, owner = _pickled_states.read(data, optimizer)

@@ -3,7 +3,8 @@
     file   = u64 0x112, u64 0, u64 count, array..., u64 count of names, (u64 length, bytes)...
     array  = u32 version, i32 storage type, u32 rank, i64 length..., i32 device type, i32 device, i32 dtype, values
 
-Version 3 is that of `np_shape`: a rank of 0 is a scalar's. Version 1 has no storage type. Before it there was no version either:
+Version 3 is that of `np_shape`: a rank of 0 is a scalar's.
+Version 1 has no storage type. Before it there was no version either:
 an array starts with its rank, and its lengths are u32.
 """
 
