@@ -91,7 +91,9 @@ class Samplers:
         )
 
     def randn(self, *shape: int, **kwargs: Any) -> Any:
-        """`normal`, with the shape given as separate numbers."""
+        """`normal`, with the shape given as separate numbers, or that of `data`."""
+        if not shape and "data" in kwargs:
+            return self._call("_random_normal_like", kwargs.pop("data"), **kwargs)
         return self.normal(shape=shape or None, **kwargs)
 
     def randint(

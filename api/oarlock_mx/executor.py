@@ -25,6 +25,8 @@ __all__ = ["Executor"]
 class Executor:
     """Made by `Symbol.bind` and `Symbol.simple_bind`. Each forward refills the same `outputs`."""
 
+    _has_run = False
+
     def __init__(
         self,
         graph: Graph,
@@ -103,6 +105,7 @@ class Executor:
                 raise ValueError(f"{name!r} was bound with shape {self.arg_dict[name].shape}, not {value.shape}.")
             self.arg_dict[name][:] = value
         inner = self._bound.forward(bool(is_train), self.outputs)
+        self._has_run = True
         if self._monitor is not None:
             for name, result in zip(self._watched, inner):
                 self._monitor(name, result)
@@ -115,6 +118,11 @@ class Executor:
         given = [] if out_grads is None else [out_grads] if isinstance(out_grads, NDArray) else out_grads
         if not all(gradient is None or isinstance(gradient, NDArray) for gradient in given):
             raise TypeError("out_grads must be NDArrays.")
+        if not self._has_run and not any(
+            node.op.backward_reads()[1:] != ((), ()) for node in self._graph.nodes if node.op
+        ):
+            # No gradient depends on a value, so MXNet needs no forward.
+            self.forward(is_train)
         self._bound.backward(given)
 
     def set_monitor_callback(self, callback: Callable[[str, NDArray], Any], monitor_all: bool = False) -> None:
@@ -246,7 +254,7 @@ def _watched_entries(graph: Graph, with_inputs: bool) -> Iterator[tuple[str, Ent
     for node in graph.nodes:
         if node.op is None:
             continue
-        for input_name, entry in zip(node.op.input_names(), node.inputs if with_inputs else ()):
+        for input_name, entry in zip(node.op.monitored_input_names(), node.inputs if with_inputs else ()):
             if entry.node.op is None:
                 yield entry.name, entry
             yield f"{node.name}_{input_name}", entry

@@ -12,7 +12,6 @@ REFUSALS = [
     (Case("_arange", start=0, stop=3, step=0), "steps of 0.0 do not lead from 0.0 to 3.0"),
     (Case("_arange", start=5, stop=2), "steps of 1.0 do not lead from 5.0 to 2.0"),
     (Case("_arange", start=3, repeat=0), "repeat must be at least 1"),
-    (Case("_arange", start=3, infer_range=True), "infer_range=True is not supported"),
     (Case("_linspace", start=0, stop=1, num=0), "num must be at least 1"),
     (Case("elemwise_add", (2, 3), (1, 3)), "one shape, but they have (2, 3) and (1, 3). The broadcast_ operators"),
     (Case("broadcast_mul", (2, 3), (2,)), "shapes (2, 3) and (2,) do not broadcast"),

@@ -19,7 +19,7 @@ class HookedGraph(CompiledGraph):
         self._shown: list[tuple[str, str, Entry]] = []
         for node in graph.nodes:
             if node.op is not None:
-                operands = zip(node.op.input_names(), node.inputs if inputs_too else ())
+                operands = zip(node.op.monitored_input_names(), node.inputs if inputs_too else ())
                 self._shown += [(f"{node.name}_{name}", node.op.name, entry) for name, entry in operands]
                 self._shown += [(entry.name, node.op.name, entry) for entry in node.visible_entries()]
         blocked = (Entry(Node(name, BlockGrad(), (entry,))) for name, _, entry in self._shown)

@@ -87,7 +87,8 @@ def arange(
     ctx: Context | None = None,
     dtype: Any = None,
 ) -> NDArray:
-    attributes = {"start": start, "stop": stop, "step": step, "repeat": repeat, "infer_range": infer_range}
+    """`infer_range` means something only to a symbol."""
+    attributes = {"start": start, "stop": stop, "step": step, "repeat": repeat}
     return invoke("_arange", [], {**attributes, "ctx": ctx, "dtype": dtype})
 
 

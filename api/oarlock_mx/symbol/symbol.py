@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
 from oarlock_engine.ir import legacy_shapes
-from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, as_dtype
+from oarlock_engine.ir.arrays import FLAG_OF_DTYPE, FLOAT32, as_dtype
 from oarlock_engine.ir.attributes import attribute_text
 from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
 from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
 from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.operators.nn.losses import LabelledLoss
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import executor
@@ -115,7 +116,16 @@ class Symbol(Operand):
         return None, None, None
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
-        found = infer_dtypes(self._graph, self._by_name(args, kwargs))
+        given = self._by_name(args, kwargs)
+        found = infer_dtypes(self._graph, given)
+        # A label may have any dtype, and is bound as float32 unless it is given another.
+        losses = (node.inputs for node in self._graph.nodes if isinstance(node.op, LabelledLoss))
+        if labels := [
+            label.name
+            for data, label in losses
+            if data in found and not (label.node.op or self._graph.canonical(label) in found)
+        ]:
+            found = infer_dtypes(self._graph, given | dict.fromkeys(labels, FLOAT32))
         return self._by_role({entry: dtype.type for entry, dtype in found.items()}, None)
 
     def simple_bind(
@@ -162,6 +172,14 @@ class Symbol(Operand):
     def get_backend_symbol(self, backend: str) -> "Symbol":
         """A copy: operators are fused at bind, for whichever device that is on."""
         return self()
+
+    def _gen_atomic_symbol(self) -> "Symbol":
+        """Its last operator alone, on new variables, to be called on other symbols."""
+        node = self._only_node()
+        if node is None or node.op is None:
+            raise MXNetError(f"{self} is not the output of one operator.")
+        inputs = tuple(implicit_variable(node.name, node.op, name, {}) for name in node.op.input_names())
+        return Symbol(Graph(Node(node.name, node.op, inputs, dict(node.attributes)).visible_entries()))
 
     def as_nd_ndarray(self) -> "Symbol":
         return self

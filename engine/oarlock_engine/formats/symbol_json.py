@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import oarlock_engine.operators  # noqa: F401 (registers them)
@@ -17,6 +18,8 @@ from oarlock_engine.support.errors import EngineError, FormatError
 
 _WRITTEN_VERSION = 10901
 _DEEPEST_NESTING = 64
+_RECTIFIED = {"_contrib_BatchNormWithReLU": "BatchNorm"}
+"""Operators that are read as another and a relu, which a plan fuses again."""
 _COUNTS = {"num_outputs": 1, "sections": 1, "num_arrays": 1, "num_weights": 1, "num_layers": 1, "max_displacement": 2}
 """Attributes that make lists of their own length, or of a power of it."""
 
@@ -98,7 +101,7 @@ def outline(text: str | bytes, source: str) -> Outline:
     nodes = [(node, 0) for node in _parsed(text, source)["nodes"]]
     for node, depth in nodes:
         nodes.extend((inner, depth + 1) for subgraph in node["subgraphs"] for inner in subgraph["nodes"])
-    operators = {node["op"] for node, _ in nodes} - {"null"}
+    operators = {_RECTIFIED.get(node["op"], node["op"]) for node, _ in nodes} - {"null"}
     return Outline(operators, sum(_weight(node) for node, _ in nodes), max((depth for _, depth in nodes), default=0))
 
 
@@ -122,20 +125,23 @@ def graph_from_json(text: str | bytes, source: str) -> Graph:
 
 
 def _read_outputs(document: dict[str, Any], numpy_shapes: bool) -> list[Entry]:
-    nodes: list[Node] = []
+    nodes: list[Sequence[Entry]] = []
     for described in document["nodes"]:
-        nodes.append(_read_node(described, nodes, numpy_shapes))
+        node = _read_node(described, nodes, numpy_shapes)
+        outputs = [Entry(node, index) for index in range(len(node.op.output_names()) if node.op else 1)]
+        if described["op"] in _RECTIFIED:
+            relu = legacy_shapes.parse(find_operator("relu"), {}, numpy_shapes)
+            outputs[0] = Entry(Node(f"{node.name}_relu", relu, (outputs[0],)))
+        nodes.append(outputs)
     if not document["heads"]:
         raise FormatError("it has no outputs.")
     return [_read_entry(head, nodes) for head in document["heads"]]
 
 
-def _read_entry(described: Any, nodes: list[Node]) -> Entry:
+def _read_entry(described: Any, nodes: Sequence[Sequence[Entry]]) -> Entry:
     match described:
-        case [int(position), int(output), *_] if 0 <= position < len(nodes):
-            op = nodes[position].op
-            if 0 <= output < (len(op.output_names()) if op else 1):
-                return Entry(nodes[position], output)
+        case [int(position), int(output), *_] if 0 <= position < len(nodes) and 0 <= output < len(nodes[position]):
+            return nodes[position][output]
     raise FormatError(f"{str(described)[:80]} is not an output of an earlier node.")
 
 
@@ -153,7 +159,7 @@ def _read_attributes(described: dict[str, Any]) -> dict[str, str]:
     return attributes
 
 
-def _read_node(described: dict[str, Any], earlier: list[Node], numpy_shapes: bool) -> Node:
+def _read_node(described: dict[str, Any], earlier: Sequence[Sequence[Entry]], numpy_shapes: bool) -> Node:
     name, listed = described.get("name"), described.get("inputs", [])
     if not isinstance(name, str) or not isinstance(listed, list):
         raise FormatError(f"node {len(earlier)} has no name or no list of inputs.")
@@ -162,7 +168,7 @@ def _read_node(described: dict[str, Any], earlier: list[Node], numpy_shapes: boo
         if described["op"] == "null":
             return Node(name, attributes=legacy_shapes.taken_as_numpy(attributes) if numpy_shapes else attributes)
         inputs = [_read_entry(entry, earlier) for entry in listed]
-        operator = find_operator(described["op"])
+        operator = find_operator(_RECTIFIED.get(described["op"], described["op"]))
         for_inputs = _take_input_annotations(attributes)
         if operator.variadic:
             attributes["num_args"] = str(len(inputs))

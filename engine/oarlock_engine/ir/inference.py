@@ -286,6 +286,8 @@ def infer_shapes(graph: Graph, given: Mapping[str, Shape | None], results: Parti
             found = _shapes_by_axis(op, [known[entry] for entry in inputs], [known.get(entry) for entry in outputs])
             for entry, shape in zip(inputs + outputs, found):
                 learn(entry, shape)
+            for entry, shape in zip(outputs, op.partial_outputs([known[entry] for entry in inputs])):
+                learn(entry, shape)
         return False
 
     for output, result in zip(graph.outputs, results):

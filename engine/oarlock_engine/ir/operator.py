@@ -159,6 +159,10 @@ class Operator:
             return [f"arg{index}" for index in range(getattr(self, "num_args"))]  # noqa: B009
         return self.inputs
 
+    def monitored_input_names(self) -> Sequence[str]:
+        """What monitors call its inputs. MXNet numbers those of a few operators."""
+        return self.input_names()
+
     def aux_names(self) -> Sequence[str]:
         return self.aux
 
@@ -182,6 +186,10 @@ class Operator:
     def input_shapes(self, shapes: PartialShapes, outputs: PartialShapes) -> PartialShapes:
         """What follows of incomplete inputs from the outputs, where trying lengths in the other rules cannot tell."""
         return shapes
+
+    def partial_outputs(self, shapes: Shapes) -> Shapes:
+        """What follows of the outputs from incomplete inputs, where trying lengths in the other rules cannot tell."""
+        return ()
 
     def lifted(self, shape: Shape) -> Shape:
         """What a shape that may be a scalar's is for this operator. Callers of `output_shapes` apply it."""

@@ -142,7 +142,8 @@ class Relu(Unary):
     """`max(x, 0)`."""
 
     value = Formula(lambda xp, x: xp.maximum(x, 0))
-    gradient = Formula(lambda grad, y: grad * (y > 0))
+    # The sign of a NaN is NaN.
+    gradient = Formula(lambda xp, grad, y: grad * xp.sign(y))
     reads = ("grad", "output")
     takes_integers = True
     precision = "follows"

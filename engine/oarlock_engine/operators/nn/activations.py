@@ -32,6 +32,9 @@ class ActivationOp(Operator):
     same_shape = True
     precision = "follows"
 
+    def monitored_input_names(self) -> Sequence[str]:
+        return ("input0",)
+
     def backward_reads(self) -> BackwardReads:
         return self._reading("grad", "data" if self.act_type == "softsign" else "output")
 

@@ -130,6 +130,9 @@ class SoftmaxActivation(Operator):
     reads = ("grad", "output")
     same_shape = True
 
+    def monitored_input_names(self) -> Sequence[str]:
+        return ("input0",)
+
     @property
     def _axis(self) -> int:
         return 1 if self.mode == "channel" else -1

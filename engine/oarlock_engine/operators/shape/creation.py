@@ -70,7 +70,10 @@ class Full(Zeros):
 
 @register("_arange")
 class Arange(Source):
-    """The values from `start` up to `stop` in steps of `step`, each `repeat` times. With no `stop`, 0 up to `start`."""
+    """The values from `start` up to `stop` in steps of `step`, each `repeat` times.
+
+    With no `stop`, 0 up to `start`; or with `infer_range`, from `start` for as long as the rest of the graph needs.
+    """
 
     start: float
     stop: float | None = None
@@ -80,23 +83,29 @@ class Arange(Source):
     dtype: DType = FLOAT32
 
     def __post_init__(self) -> None:
-        if self.infer_range:
-            raise EngineError("infer_range=True is not supported. Give `stop`.")
         if self.repeat < 1:
             raise EngineError(f"repeat must be at least 1, but it is {self.repeat}.")
         start, stop = self._bounds
-        if not self.step or not 0 < (stop - start) / self.step < math.inf:
+        if not self.step or not (self._is_open or 0 < (stop - start) / self.step < math.inf):
             raise EngineError(f"steps of {self.step} do not lead from {start} to {stop}.")
 
     @property
     def _bounds(self) -> tuple[float, float]:
+        if self._is_open:
+            return self.start, math.inf
         return (0.0, self.start) if self.stop is None else (self.start, self.stop)
+
+    @property
+    def _is_open(self) -> bool:
+        return self.infer_range and self.stop is None
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         start, stop = self._bounds
-        return [(math.ceil((stop - start) / self.step) * self.repeat,)]
+        return [(UNKNOWN if self._is_open else math.ceil((stop - start) / self.step) * self.repeat,)]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        if call.outputs[0].shape == (UNKNOWN,):
+            raise EngineError("infer_range=True needs a graph that decides the length. Give `stop`.")
         counts = call.xp.arange(call.outputs[0].size, dtype=INT64) // self.repeat
         start = self._bounds[0]
         return [start + counts * self.step if is_float(self.dtype) else int(start) + counts * int(self.step)]

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from oarlock_engine.ir.arrays import Array, Shape
+from oarlock_engine.ir.arrays import UNKNOWN, Array, Shape
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
@@ -15,6 +15,12 @@ Window = tuple[slice, ...]
 def window_along(axis: int, start: int | None, stop: int | None) -> Window:
     """The index that cuts one axis, which must not be negative, and leaves the others whole."""
     return (*[slice(None)] * axis, slice(start, stop))
+
+
+def _partly_cut(shape: Shape, window: Window) -> Shape:
+    """A length that is unknown stays so, since a slice stops where its axis does."""
+    lengths = (length if length == UNKNOWN else len(range(length)[part]) for part, length in zip(window, shape))
+    return (*lengths, *shape[len(window) :])
 
 
 class Windowed(Operator):
@@ -54,6 +60,9 @@ class Slice(Windowed):
 
     precision = "follows"
 
+    def partial_outputs(self, shapes: Shapes) -> Shapes:
+        return [_partly_cut(shapes[0], self.window(shapes))]
+
     def window(self, shapes: Shapes) -> Window:
         step = self.step or (None,) * len(self.begin)
         if not len(self.begin) == len(self.end) == len(step) <= len(shapes[0]):
@@ -80,6 +89,8 @@ class SliceAssign(Slice):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         return shapes[:1]
 
+    partial_outputs = output_shapes
+
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [_replaced(inputs[0], self.window([inputs[0].shape]), inputs[1])]
 
@@ -97,6 +108,8 @@ class SliceFill(Slice):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         self.window(shapes)
         return shapes
+
+    partial_outputs = output_shapes
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [_replaced(inputs[0], self.window([inputs[0].shape]), self.scalar)]
@@ -120,6 +133,9 @@ class SliceAxis(Windowed):
     end: int | None
 
     precision = "follows"
+
+    def partial_outputs(self, shapes: Shapes) -> Shapes:
+        return [_partly_cut(shapes[0], window_along(normalize_axis(self.axis, len(shapes[0])), self.begin, self.end))]
 
     def window(self, shapes: Shapes) -> Window:
         shape = shapes[0]
