@@ -1,5 +1,7 @@
 """`mx.image`: images as NDArrays of (height, width, channels), their augmenters, and iterators."""
 
+import importlib
+
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.image import detection
 from oarlock_mx.image._augmenters import (
@@ -95,4 +97,8 @@ __all__ = [
     "resize_short",
     "scale_down",
 ]
-__getattr__ = missing_attribute(__name__)
+
+
+def __getattr__(name: str) -> object:
+    # That module is made of this one's names.
+    return importlib.import_module(f"{__name__}.image") if name == "image" else missing_attribute(__name__)(name)

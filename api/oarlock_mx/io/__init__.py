@@ -10,6 +10,8 @@ from oarlock_mx.io._image_records import ImageRecordInt8Iter, ImageRecordIter, I
 from oarlock_mx.io._mnist import MNISTIter
 from oarlock_mx.io._wrappers import PrefetchingIter, ResizeIter
 
+ImageRecordIter_v1, ImageRecordUInt8Iter_v1 = ImageRecordIter, ImageRecordUInt8Iter
+
 __all__ = [
     "CSVIter",
     "DataBatch",
@@ -18,7 +20,9 @@ __all__ = [
     "ImageDetRecordIter",
     "ImageRecordInt8Iter",
     "ImageRecordIter",
+    "ImageRecordIter_v1",
     "ImageRecordUInt8Iter",
+    "ImageRecordUInt8Iter_v1",
     "MNISTIter",
     "MXDataIter",
     "NDArrayIter",

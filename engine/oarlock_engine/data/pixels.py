@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from oarlock_engine.support.errors import EngineError
 from oarlock_engine.support.imaging import LUMA, opencv
 
 NEAREST, LINEAR, CUBIC, AREA, LANCZOS, BY_SIZE, AT_RANDOM = 0, 1, 2, 3, 4, 9, 10
@@ -54,9 +55,13 @@ def saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return values.astype(dtype, copy=False)
 
 
+class InterpolationError(EngineError, ValueError):
+    """MXNet raises now one of these and now the other."""
+
+
 def _check_interpolation(interpolation: int) -> None:
     if interpolation not in INTERPOLATIONS:
-        raise ValueError(f"There is no interpolation {interpolation!r}; use one of {INTERPOLATIONS}.")
+        raise InterpolationError(f"There is no interpolation {interpolation!r}; use one of {INTERPOLATIONS}.")
 
 
 def chosen_filter(interpolation: int, sizes: Sequence[int], chance: Chance) -> int:

@@ -9,13 +9,36 @@ from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx.context import Context
 from oarlock_mx.gluon.data._batches import BatchRequest, default_batchify_fn, next_host_key, read_batch
 from oarlock_mx.gluon.data._pool_pass import _MultiWorkerIter
+from oarlock_mx.gluon.data._queues import (
+    ConnectionWrapper,
+    Queue,
+    SimpleQueue,
+    fetcher_loop_v1,
+    rebuild_ndarray,
+    reduce_ndarray,
+    worker_loop_v1,
+)
 from oarlock_mx.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from oarlock_mx.ndarray.ndarray import NDArray
 
 if TYPE_CHECKING:
     from oarlock_mx.gluon.data._workers import Processes, Threads
 
-__all__ = ["DataLoader", "ForkingPickler", "_MultiWorkerIter", "default_batchify_fn", "default_mp_batchify_fn"]
+__all__ = [
+    "ConnectionWrapper",
+    "DataLoader",
+    "DataLoaderV1",
+    "ForkingPickler",
+    "Queue",
+    "SimpleQueue",
+    "_MultiWorkerIter",
+    "default_batchify_fn",
+    "default_mp_batchify_fn",
+    "fetcher_loop_v1",
+    "rebuild_ndarray",
+    "reduce_ndarray",
+    "worker_loop_v1",
+]
 
 _MOST_AHEAD = 8
 """Batches for each worker. Each takes a descriptor while it waits, and those are limited."""
@@ -114,6 +137,9 @@ class DataLoader:
             kind = Threads if self._thread_pool else Processes
             self._workers = kind(self._dataset, self._batchify_fn, self._num_workers, self._timeout)
         return self._workers
+
+
+DataLoaderV1 = DataLoader
 
 
 class _Pass:

@@ -9,7 +9,7 @@ from oarlock_engine.data import pixels
 from oarlock_engine.runtime.randomness import current_stream
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.gluon.block import Block, HybridBlock
-from oarlock_mx.gluon.nn import Sequential
+from oarlock_mx.gluon.nn import HybridSequential, Sequential
 from oarlock_mx.image import center_crop
 from oarlock_mx.image._functions import beside, on_host
 from oarlock_mx.image._rotation import imrotate, random_rotate
@@ -20,6 +20,7 @@ __all__ = [
     "CenterCrop",
     "Compose",
     "CropResize",
+    "HybridSequential",
     "Normalize",
     "RandomApply",
     "RandomBrightness",
