@@ -9,6 +9,9 @@ __all__ = ["AttrScope"]
 
 
 class _HasCurrent(type):
+    def __dir__(cls) -> list[str]:
+        return [*super().__dir__(), "current"]
+
     @property
     def current(cls) -> "AttrScope":
         """This thread's. Assigning to it lasts until the innermost `with` block ends."""
@@ -27,6 +30,11 @@ class AttrScope(metaclass=_HasCurrent):
             if not isinstance(value, str):
                 raise ValueError(f"Attributes are strings, but {key} is {value!r}.")
         self._attributes = attributes
+
+    @property
+    def _attr(self) -> dict[str, str]:
+        """MXNet's name for them, which programs read."""
+        return self._attributes
 
     def get(self, attr: Mapping[str, str] | None) -> dict[str, str]:
         return {**self._attributes, **(attr or {})}

@@ -14,6 +14,9 @@ __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory
 
 
 class _HasDefault(type):
+    def __dir__(cls) -> list[str]:
+        return [*super().__dir__(), "default_ctx"]
+
     @property
     def default_ctx(cls) -> "Context":
         """This thread's. Assigning to it lasts until the innermost `with` block ends."""

@@ -254,6 +254,12 @@ class Constant(Initializer):
         super().__init__(value=value)
         self.value = value
 
+    def dumps(self) -> str:
+        """As in MXNet, `_kwargs` holds the value as lists from then on, so that programs can write it too."""
+        text = super().dumps()
+        self._kwargs = json.loads(text)[1]
+        return text
+
     def _init_weight(self, name: str, arr: NDArray) -> None:
         try:
             arr[:] = self.value

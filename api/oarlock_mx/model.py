@@ -84,6 +84,10 @@ def _params_path(prefix: _Prefix, epoch: int) -> str:
     return f"{os.fspath(prefix)}-{int(epoch):04d}.params"
 
 
+def __dir__() -> list[str]:
+    return [*globals(), "FeedForward"]
+
+
 def __getattr__(name: str) -> Any:
     if name == "FeedForward":
         # It is built on Module, which needs this file first.

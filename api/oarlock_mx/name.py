@@ -1,8 +1,6 @@
 """Automatic names for symbols."""
 
-import collections
-import itertools
-from typing import Self
+from typing import Any, Self
 
 from oarlock_mx._scope import ScopeStack
 
@@ -10,6 +8,9 @@ __all__ = ["NameManager", "Prefix"]
 
 
 class _HasCurrent(type):
+    def __dir__(cls) -> list[str]:
+        return [*super().__dir__(), "current"]
+
     @property
     def current(cls) -> "NameManager":
         """This thread's. Assigning to it lasts until the innermost `with` block ends."""
@@ -24,10 +25,20 @@ class NameManager(metaclass=_HasCurrent):
     """Names each unnamed symbol after its operator and a count. `with NameManager():` counts from zero again."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
+        self._counter: dict[str, int] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier pickles hold an iterator for each hint."""
+        counts = state.pop("_counts", {})
+        vars(self).update({"_counter": {hint: next(count) for hint, count in counts.items()}} | state)
 
     def get(self, name: str | None, hint: str) -> str:
-        return name or f"{hint}{next(self._counts[hint])}"
+        if name:
+            return name
+        # No call comes between the read and the write, so two threads cannot take one number.
+        self._counter.setdefault(hint, 0)
+        self._counter[hint] = (count := self._counter[hint]) + 1
+        return f"{hint}{count}"
 
     def __enter__(self) -> Self:
         _managers.push(self)

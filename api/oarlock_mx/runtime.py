@@ -30,6 +30,15 @@ def feature_list() -> list[Feature]:
 
 
 class Features(dict[str, Feature]):
+    """There is one in a process. Each call fills it anew, since a launch decides which GPUs a script sees."""
+
+    instance: "Features | None" = None
+
+    def __new__(cls) -> "Features":
+        if cls.instance is None:
+            cls.instance = super().__new__(cls)
+        return cls.instance
+
     def __init__(self) -> None:
         super().__init__((feature.name, feature) for feature in feature_list())
 

@@ -7,14 +7,17 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _shape_mode
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._placing import place_of
 from oarlock_mx._shape_mode import is_np_shape
 from oarlock_mx.base import MXNetError
-from oarlock_mx.context import gpu_memory_info, num_gpus
+from oarlock_mx.context import Context, gpu_memory_info, num_gpus
 
 __all__ = [
+    "get_cuda_compute_capability",
     "get_gpu_count",
     "get_gpu_memory",
     "getenv",
@@ -23,6 +26,7 @@ __all__ = [
     "np_array",
     "np_shape",
     "reset_np",
+    "set_module",
     "set_np",
     "set_np_shape",
     "setenv",
@@ -38,6 +42,27 @@ def get_gpu_count() -> int:
 
 def get_gpu_memory(gpu_dev_id: int) -> tuple[int, int]:
     return gpu_memory_info(gpu_dev_id)
+
+
+def get_cuda_compute_capability(ctx: Context) -> int:
+    """Such as 90, for 9.0."""
+    if ctx.device_type != "gpu" or (found := place_of(ctx).ask(_compute_capability)()) is None:
+        raise ValueError(f"{ctx} is not on a GPU, so it has no compute capability.")
+    return found
+
+
+def _compute_capability(device: Device) -> int | None:
+    return int(device.xp.cuda.Device(device.index).compute_capability) if device.kind == "gpu" else None
+
+
+def set_module(module: str | None) -> Callable[[Any], Any]:
+    """A decorator that sets `__module__`."""
+
+    def decorate(decorated: Any) -> Any:
+        decorated.__module__ = module or decorated.__module__
+        return decorated
+
+    return decorate
 
 
 def getenv(name: str) -> str | None:

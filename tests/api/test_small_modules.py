@@ -1,3 +1,5 @@
+import bz2
+import itertools
 import re
 
 import pytest
@@ -107,3 +109,51 @@ def test_a_gpus_memory_is_reported(ctx):
     if ctx.device_type == "gpu":
         free, total = mx.context.gpu_memory_info(ctx.device_id)
         assert 0 < free <= total
+
+
+def test_scopes_show_their_contents_under_mxnets_names():
+    with mx.AttrScope(a="1"), mx.AttrScope(b="2"), mx.name.NameManager() as manager:
+        manager.get(None, "relu")
+        assert (mx.AttrScope.current._attr, manager._counter) == ({"a": "1", "b": "2"}, {"relu": 1})
+    with mx.gluon.block._BlockScope(mx.gluon.Block("net_")):
+        assert mx.gluon.block._BlockScope.create(None, None, "part")[0] == "net_part0_"
+
+
+def test_a_name_manager_goes_on_from_an_earlier_pickle():
+    manager = mx.name.NameManager.__new__(mx.name.NameManager)
+    manager.__setstate__({"_counts": {"relu": itertools.count(4)}})
+    assert manager.get(None, "relu") == "relu4"
+
+
+def test_a_sequential_that_could_be_one_graph_says_so():
+    net = mx.gluon.nn.Sequential()
+    net.add(mx.gluon.nn.Flatten())
+    with pytest.warns(UserWarning, match="HybridSequential"):
+        net.hybridize()
+
+
+def test_a_loader_can_be_built_from_its_parts():
+    parts, batches = mx.gluon.data.dataloader, {}
+    keys, answers = parts.Queue(), parts.SimpleQueue()
+    keys.put((0, [2, 0]))
+    keys.put((None, None))
+    parts.worker_loop_v1([5, 6, 7], keys, answers, mx.nd.array)
+    answers.put((None, None))
+    parts.fetcher_loop_v1(answers, batches)
+    assert batches[0].asnumpy().tolist() == [7, 5]
+
+
+def test_an_archive_that_is_there_is_unpacked(tmp_path):
+    (tmp_path / "rows.bz2").write_bytes(bz2.compress(b"1 2"))
+    mx.test_utils.get_bz2_data(str(tmp_path), "rows", (tmp_path / "rows.bz2").as_uri(), "rows.bz2")
+    assert (tmp_path / "rows").read_bytes() == b"1 2"
+
+
+def test_small_names_behave():
+    assert mx.runtime.Features() is mx.runtime.Features()
+    assert mx.util.set_module("elsewhere")(lambda: None).__module__ == "elsewhere"
+    assert mx.test_utils.get_tolerance(mx.nd.ones(1), {}, mx.test_utils.default_rtols()) == 1e-4
+    with mx.contrib.autograd.TrainingStateScope(True):
+        assert mx.autograd.is_recording()
+    with pytest.raises(mx.MXNetError, match="no interpolation"):
+        mx.image.image.imresize(mx.nd.ones((2, 2, 3)), 1, 1, interp=-1)

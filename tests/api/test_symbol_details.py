@@ -11,13 +11,14 @@ from oarlock_mx import autograd, nd, sym
 X = sym.var("x")
 
 
-def test_relu_passes_a_nan_to_its_gradient():
-    x = nd.array([np.nan, 2, 0, -1])
+@pytest.mark.parametrize("repeats", [1, 2**13])
+def test_relu_passes_a_nan_to_its_gradient(repeats):
+    x = nd.array([np.nan, 2, 0, -1] * repeats)
     x.attach_grad()
     with autograd.record():
         y = nd.relu(x)
     y.backward()
-    np.testing.assert_array_equal(x.grad.asnumpy(), [np.nan, 1, 0, 0])
+    np.testing.assert_array_equal(x.grad.asnumpy(), [np.nan, 1, 0, 0] * repeats)
 
 
 def test_a_range_takes_its_length_from_the_graph():

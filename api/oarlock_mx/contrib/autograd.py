@@ -11,6 +11,7 @@ from oarlock_mx.autograd import mark_variables
 from oarlock_mx.base import _as_list
 
 __all__ = [
+    "TrainingStateScope",
     "backward",
     "compute_gradient",
     "grad",
@@ -26,6 +27,11 @@ def set_is_training(is_train: bool) -> bool:
     """Returns the mode that it replaces."""
     autograd.set_recording(is_train)
     return autograd.set_training(is_train)
+
+
+class TrainingStateScope(autograd._Modes):
+    def __init__(self, enter_state: bool) -> None:
+        super().__init__(enter_state, enter_state)
 
 
 def train_section() -> AbstractContextManager[None]:

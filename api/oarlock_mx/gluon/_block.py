@@ -34,6 +34,43 @@ def _fit(naming: Mapping[str, Parameter], saved: Mapping[str, NDArray]) -> tuple
     return len(known), sum(naming[name]._takes_shape(saved[name].shape) for name in known)
 
 
+def _automatic_name(parent: "Block | None", hint: str) -> str:
+    if parent is None:
+        return names._managers.current.get(None, hint)
+    count = parent._name_counts[hint] = parent._name_counts.get(hint, -1) + 1
+    return f"{hint}{count}"
+
+
+class _BlockScope:
+    """Inside it, new blocks are named as children of `block`."""
+
+    def __init__(self, block: "Block") -> None:
+        self._block = block
+
+    @staticmethod
+    def create(prefix: str | None, params: ParameterDict | None, hint: str) -> tuple[str, ParameterDict]:
+        """The whole prefix and the parameters of a block that is made now."""
+        parent = _parents.current
+        if prefix is None:
+            prefix = _automatic_name(parent, hint) + "_"
+        whole = prefix if parent is None else parent.prefix + prefix
+        if params is not None:
+            return whole, ParameterDict(params.prefix, params)
+        if parent is None:
+            return whole, ParameterDict(prefix)
+        return whole, ParameterDict(parent.params.prefix + prefix, parent.params._shared)
+
+    def __enter__(self) -> None:
+        if not self._block._empty_prefix:
+            _parents.push(self._block)
+            names._managers.push(names.Prefix(self._block.prefix))
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._block._empty_prefix:
+            names._managers.pop()
+            _parents.pop()
+
+
 class Block:
     """Subclasses define `forward`. Blocks and parameters that are assigned to attributes belong to it.
 
@@ -41,17 +78,8 @@ class Block:
     """
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
-        parent = _parents.current
         self._opens_scope = prefix != ""
-        if prefix is None:
-            prefix = self._automatic_name(parent) + "_"
-        self._prefix: str = prefix if parent is None else parent.prefix + prefix
-        if params is not None:
-            self._params = ParameterDict(params.prefix, params)
-        elif parent is None:
-            self._params = ParameterDict(prefix)
-        else:
-            self._params = ParameterDict(parent.params.prefix + prefix, parent.params._shared)
+        self._prefix, self._params = _BlockScope.create(prefix, params, self._alias() if prefix is None else "")
         self._name_counts: dict[str, int] = {}
         self._children: dict[str, Block] = {}
         self._reg_params: dict[str, Parameter] = {}
@@ -61,12 +89,9 @@ class Block:
     def _alias(self) -> str:
         return type(self).__name__.lower()
 
-    def _automatic_name(self, parent: "Block | None") -> str:
-        hint = self._alias()
-        if parent is None:
-            return names._managers.current.get(None, hint)
-        count = parent._name_counts[hint] = parent._name_counts.get(hint, -1) + 1
-        return f"{hint}{count}"
+    @property
+    def _empty_prefix(self) -> bool:
+        return not self._opens_scope
 
     def __setattr__(self, name: str, value: Any) -> None:
         before = vars(self).get(name)
@@ -108,18 +133,9 @@ class Block:
         """Its own parameters, without its children's."""
         return self._params
 
-    @contextlib.contextmanager
-    def name_scope(self) -> Iterator[None]:
+    def name_scope(self) -> _BlockScope:
         """Blocks and symbols made inside it get this block's prefix."""
-        if not self._opens_scope:
-            yield
-            return
-        _parents.push(self)
-        try:
-            with names.Prefix(self._prefix):
-                yield
-        finally:
-            _parents.pop()
+        return _BlockScope(self)
 
     def _blocks(self, path: str = "") -> Iterator[tuple[str, "Block"]]:
         yield path, self

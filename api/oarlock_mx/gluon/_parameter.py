@@ -10,7 +10,7 @@ import numpy as np
 from oarlock_engine.ir.arrays import Shape, as_dtype
 from oarlock_mx import _tape, autograd, initializer
 from oarlock_mx._shape_mode import is_np_shape, shape_is_known
-from oarlock_mx.base import MXNetError
+from oarlock_mx.base import MXNetError, RefusedValueError
 from oarlock_mx.context import Context, cpu, current_context
 from oarlock_mx.ndarray.creation import array, zeros
 from oarlock_mx.ndarray.ndarray import NDArray, require_dense
@@ -53,8 +53,10 @@ class Parameter:
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        require_dense(stype)
-        require_dense(grad_stype)
+        for given in (stype, grad_stype):
+            if given not in (None, "default", "row_sparse", "csr"):
+                raise RefusedValueError(f"Parameter {name!r}: there is no storage type {given!r}. Use 'default'.")
+            require_dense(given)
         self.name = name
         self.lr_mult, self.wd_mult = lr_mult, wd_mult
         self.init = init

@@ -3,12 +3,12 @@
 from typing import Any
 
 from oarlock_mx._nested import format_of, leaves, nest, structure_from, structure_of
-from oarlock_mx.gluon._block import Block
+from oarlock_mx.gluon._block import Block, _BlockScope
 from oarlock_mx.gluon._hybrid import HybridBlock, SymbolBlock
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.symbol.symbol import Symbol
 
-__all__ = ["Block", "HybridBlock", "SymbolBlock"]
+__all__ = ["Block", "HybridBlock", "SymbolBlock", "_BlockScope"]
 
 
 def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:

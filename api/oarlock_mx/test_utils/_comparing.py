@@ -59,6 +59,26 @@ def get_tols(x: Any, y: Any, rtol: Any, atol: Any) -> tuple[float, float]:
     return chosen(rtol, default_rtols()), chosen(atol, default_atols())
 
 
+def get_tolerance(dat: Any, tol: Any, default_tol: dict[Any, float]) -> float:
+    """`tol` if it is a number, or else the entry for `dat`'s dtype: in `tol`, or failing that in `default_tol`."""
+    return (default_tol | (tol or {}))[effective_dtype(dat)] if tol is None or isinstance(tol, dict) else tol
+
+
+def get_etol(etol: float | None = None) -> float:
+    """The share of values that may differ."""
+    return etol or 0
+
+
+def checkShapes(a: Any, b: Any) -> None:
+    if a.shape != b.shape:
+        raise AssertionError(f"The shapes differ: {a.shape} and {b.shape}.")
+
+
+def locationError(a: Any, b: Any, index: Any, names: Sequence[str], maxError: bool = False) -> str:
+    values = f"{names[0]}={on_host(a)[index]:.8f}, {names[1]}={on_host(b)[index]:.8f}"
+    return f"Location of {'maximum ' * maxError}error: {index}, {values}"
+
+
 def same(a: Any, b: Any) -> bool:
     """Whether the shapes and all the values are equal."""
     return bool(np.array_equal(on_host(a), on_host(b)))
@@ -77,8 +97,8 @@ def _share_memory(device: Any, first: Any, second: Any) -> bool:
 
 
 def _close(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool, use_broadcast: bool) -> Any:
-    if not use_broadcast and a.shape != b.shape:
-        raise AssertionError(f"The shapes differ: {a.shape} and {b.shape}.")
+    if not use_broadcast:
+        checkShapes(a, b)
     rtol, atol = get_tols(a, b, rtol, atol)
     return np.isclose(a, b, rtol, atol, equal_nan)
 

@@ -1,5 +1,6 @@
 """Fetching the files that examples train on. A file that is already there is never fetched again."""
 
+import bz2
 import gzip
 import os
 import shutil
@@ -84,6 +85,34 @@ def get_zip_data(data_dir: str, url: str, data_origin_name: str) -> None:
     """Unpack the archive at `url` into `data_dir`, where it is kept as `data_origin_name`."""
     with zipfile.ZipFile(download(url, data_origin_name, data_dir)) as archive:
         archive.extractall(data_dir)
+
+
+def get_bz2_data(data_dir: str, data_name: str, url: str, data_origin_name: str) -> None:
+    """Unpack the file at `url` into `data_dir`, as `data_name`."""
+    if not (path := Path(data_dir, data_name)).exists():
+        archive = download(url, data_origin_name, data_dir)
+        with bz2.open(archive) as source, replacing(path) as target:
+            shutil.copyfileobj(source, target)
+        os.remove(archive)
+
+
+def get_mnist_pkl() -> None:
+    """Put the pickled MNIST at `data/mnist.pkl.gz`."""
+    download("http://deeplearning.net/data/mnist/mnist.pkl.gz", dirname="data")
+
+
+def download_model(model_name: str, dst_dir: str = "./", meta_info: Any = None) -> tuple[str | None, int]:
+    """The prefix and epoch for `load_checkpoint`. `meta_info` has each model's URLs, as "symbol" and "params"."""
+    if meta_info is None:
+        raise MXNetError(
+            f"Oarlock has no list of MXNet's published models. Pass meta_info={{{model_name!r}: {{'symbol': URL, 'params': URL}}}}."
+        )
+    if model_name not in meta_info:
+        return None, 0
+    prefix = os.path.join(dst_dir, model_name)
+    download(meta_info[model_name]["symbol"], f"{prefix}-symbol.json")
+    download(meta_info[model_name]["params"], f"{prefix}-0000.params")
+    return prefix, 0
 
 
 def get_cifar10() -> None:

@@ -1,5 +1,6 @@
 """Blocks that are made of other blocks, or of a function."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -39,6 +40,14 @@ class Sequential(_Chain):
 
     def forward(self, x: Any) -> Any:
         return self._through(x)
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        if active and len(self) and all(isinstance(block, HybridBlock) for block in self):
+            warnings.warn(
+                f"Each layer of {self.name!r} is hybridized by itself. A HybridSequential would run them as one graph.",
+                stacklevel=2,
+            )
+        super().hybridize(active, **kwargs)
 
 
 class HybridSequential(_Chain, HybridBlock):

@@ -142,8 +142,8 @@ class Relu(Unary):
     """`max(x, 0)`."""
 
     value = Formula(lambda xp, x: xp.maximum(x, 0))
-    # The sign of a NaN is NaN.
-    gradient = Formula(lambda xp, grad, y: grad * xp.sign(y))
+    # An output that is not positive is 0 or NaN, and so is its slope.
+    gradient = Formula(lambda xp, grad, y: grad * xp.where(y > 0, 1, y))
     reads = ("grad", "output")
     takes_integers = True
     precision = "follows"
