@@ -13,7 +13,6 @@ from oarlock_engine.ir.operator import Operator
 from oarlock_engine.remote.calls import QueuedCall
 from oarlock_engine.runtime.eager import EagerCall
 from oarlock_mx import _tape
-from oarlock_mx._custom import Custom
 from oarlock_mx.base import MXNetError
 from oarlock_mx.ndarray.indexing import is_basic
 from oarlock_mx.ndarray.ndarray import NDArray, _unchanged
@@ -65,8 +64,8 @@ def _replayed(step: _tape.TapeEntry, inputs: Sequence[Symbol], variable: Callabl
     )
 
 
-def _attributes(op: Operator) -> dict[str, Any]:
-    if isinstance(op, Custom):
+def _attributes(op: Any) -> dict[str, Any]:
+    if op.runs_user_code:
         return {"op_type": op.op_type, **dict(op.arguments)}
     fields = (field for field in dataclasses.fields(op) if field.repr)
     return {field.name: getattr(op, field.name) for field in fields if getattr(op, field.name) is not field.default}

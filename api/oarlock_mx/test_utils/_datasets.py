@@ -104,9 +104,7 @@ def get_mnist_pkl() -> None:
 def download_model(model_name: str, dst_dir: str = "./", meta_info: Any = None) -> tuple[str | None, int]:
     """The prefix and epoch for `load_checkpoint`. `meta_info` has each model's URLs, as "symbol" and "params"."""
     if meta_info is None:
-        raise MXNetError(
-            f"Oarlock has no list of MXNet's published models. Pass meta_info={{{model_name!r}: {{'symbol': URL, 'params': URL}}}}."
-        )
+        raise MXNetError(f"Oarlock has no list of published models. Give the URLs of {model_name!r} in meta_info.")
     if model_name not in meta_info:
         return None, 0
     prefix = os.path.join(dst_dir, model_name)
