@@ -10,7 +10,6 @@ from oarlock_engine.ir.arrays import FLOAT32, Shape, Spec
 from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.inference import complete_shapes, infer_dtypes, infer_shapes, infer_specs
 from oarlock_engine.operators.shape.views import BlockGrad
-from oarlock_engine.support.errors import refusal
 from oarlock_mx._bound_graph import BoundArrays, BoundGraph
 from oarlock_mx._context_groups import GroupedGraph, node_contexts
 from oarlock_mx._placing import place_of
@@ -148,7 +147,10 @@ class Executor:
         return "\n".join([*lines, *totals, ""])
 
     def get_optimized_symbol(self) -> Any:
-        raise NotImplementedError(refusal("Executor.get_optimized_symbol"))
+        """The symbol that was bound. Fusion changes only which kernels run, and `debug_str` lists those."""
+        from oarlock_mx.symbol.symbol import Symbol
+
+        return Symbol(self._graph)
 
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> "Executor":
         """An executor for other input shapes. Each array shares this one's memory, or is zeros if it outgrows that."""

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from oarlock_engine.ir.devices import Device
@@ -119,10 +119,21 @@ def np_shape(active: bool = True) -> contextlib.AbstractContextManager[None]:
     return _NumpyShapeScope(active)
 
 
-@contextlib.contextmanager
-def np_array(active: bool = True) -> Iterator[None]:
-    _require_off("np_array", active)
-    yield
+class _NumpyArrayScope:
+    """Programs import it beside `_NumpyShapeScope`. It can be entered only to keep `mx.np` off."""
+
+    def __init__(self, is_np_array: bool) -> None:
+        self._is_np_array = is_np_array
+
+    def __enter__(self) -> None:
+        _require_off("np_array", self._is_np_array)
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def np_array(active: bool = True) -> contextlib.AbstractContextManager[None]:
+    return _NumpyArrayScope(active)
 
 
 def use_np(func: Any) -> Any:

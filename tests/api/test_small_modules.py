@@ -2,6 +2,7 @@ import bz2
 import itertools
 import re
 
+import numpy as np
 import pytest
 
 import oarlock_mx as mx
@@ -157,3 +158,26 @@ def test_small_names_behave():
         assert mx.autograd.is_recording()
     with pytest.raises(mx.MXNetError, match="no interpolation"):
         mx.image.image.imresize(mx.nd.ones((2, 2, 3)), 1, 1, interp=-1)
+
+
+def test_a_shared_numpy_array_is_written_only_through_its_ndarray():
+    source = np.zeros(2, np.float32)
+    for at in range(2):
+        mx.nd.from_numpy(source)[at] = 5
+    with pytest.raises(ValueError, match="read-only"):
+        source[0] = 1
+    assert source.tolist() == [5, 5]
+
+
+def test_questions_about_an_index():
+    everything = slice(None)
+    expanded = mx.nd.indexing_key_expand_implicit_axes
+    assert expanded((None, ..., 1), (2, 3, 4)) == ((None, everything, everything, 1), -1)
+    assert expanded(True, (2,)) == ((everything,), 1)
+    assert [mx.nd.get_indexing_dispatch_code(key) for key in ((1, None, everything), (1, [0]))] == [0, 1]
+    assert mx.nd.get_oshape_of_gather_nd_op((2, 3, 4), (1, 5, 6)) == (5, 6, 3, 4)
+
+
+def test_an_executor_gives_back_its_symbol():
+    symbol = mx.sym.var("x") + mx.sym.contrib.uniform(shape=(2,))
+    assert symbol.simple_bind(mx.cpu(), x=(2,)).get_optimized_symbol().tojson() == symbol.tojson()

@@ -12,6 +12,7 @@ from oarlock_mx.ndarray import random as random
 from oarlock_mx.ndarray._cached_op import *  # noqa: F403
 from oarlock_mx.ndarray._dlpack import *  # noqa: F403
 from oarlock_mx.ndarray._filling import *  # noqa: F403
+from oarlock_mx.ndarray._index_keys import *  # noqa: F403
 from oarlock_mx.ndarray._partitioning import *  # noqa: F403
 from oarlock_mx.ndarray.creation import *  # noqa: F403
 from oarlock_mx.ndarray.ndarray import NDArray as NDArray

@@ -9,6 +9,7 @@ from oarlock_mx.ndarray._control_flow import cond, foreach, while_loop
 from oarlock_mx.ndarray._masks import boolean_mask
 from oarlock_mx.ndarray.ndarray import NDArray as _NDArray
 from oarlock_mx.ndarray.ndarray import invoke as _invoke
+from oarlock_mx.ndarray.random import uniform
 
 _operators = _calling.operator_functions(_invoke, __name__, "_contrib_")
 del _operators["boolean_mask"]
@@ -37,6 +38,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "uniform",
     "while_loop",
     *_operators,
 ]

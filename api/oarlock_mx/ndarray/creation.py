@@ -1,5 +1,6 @@
 """Making NDArrays, and keeping them in files."""
 
+import contextlib
 import io
 import os
 from collections.abc import Mapping, Sequence
@@ -52,11 +53,19 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:
-    """A host NDArray of the same dtype, which shares the memory unless `zero_copy` is false."""
+    """A host NDArray of the same dtype. With `zero_copy` it shares the memory, and `ndarray` becomes read-only."""
     as_dtype(ndarray.dtype)
-    if zero_copy and not ndarray.flags.c_contiguous:
+    if not zero_copy:
+        return NDArray(lifted(ndarray.copy()), cpu())
+    if not ndarray.flags.c_contiguous:
         raise ValueError("Only a C-contiguous array can be shared. Pass zero_copy=False for a copy.")
-    return NDArray(lifted(ndarray if zero_copy else ndarray.copy()), cpu())
+    # An earlier call may have locked it. NumPy refuses this for memory that is truly read-only.
+    with contextlib.suppress(ValueError):
+        ndarray.flags.writeable = True
+    shared = ndarray.view()
+    # Autograd would not see a write from NumPy's side, and would use the new values in a backward.
+    ndarray.flags.writeable = False
+    return NDArray(lifted(shared), cpu())
 
 
 def full(shape: Any, val: float, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None) -> NDArray:

@@ -6,6 +6,7 @@ from oarlock_mx import _calling
 from oarlock_mx._composed import Composed as _Composed
 from oarlock_mx._finite import isfinite, isinf, isnan
 from oarlock_mx.symbol._control_flow import cond, foreach, while_loop
+from oarlock_mx.symbol.random import uniform
 from oarlock_mx.symbol.symbol import Symbol as _Symbol
 from oarlock_mx.symbol.symbol import compose as _compose
 
@@ -26,6 +27,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "uniform",
     "while_loop",
     *_operators,
 ]

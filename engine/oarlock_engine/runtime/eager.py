@@ -185,7 +185,9 @@ class EagerCall:
             except Exception as error:
                 what = self._op.title if phase == "forward" else f"The backward of {self._op.title}"
                 shapes = ", ".join(str(spec.shape) for spec in self._call.inputs)
-                raise node_error(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}", error) from error
+                raise node_error(
+                    f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}", error
+                ) from error
 
 
 def _passes_gradient(op: Operator, call: Call) -> bool:
