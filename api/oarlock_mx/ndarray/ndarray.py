@@ -1,31 +1,27 @@
 """NDArray: a dense array on a context, whose operations run at once."""
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from oarlock_engine.formats.params import read_lone_array
-from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Shape, Spec, as_dtype, is_float
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import blaming
-from oarlock_engine.ir.operator import Arrays, Operator
+from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.ir.rules import output_shapes
-from oarlock_engine.remote.calls import call_on
 from oarlock_engine.remote.device import Handle, QueuedDevice
 from oarlock_engine.remote.interpreter import values as values_of
-from oarlock_engine.runtime.eager import EagerCall
-from oarlock_mx import _precision, _shape_mode, _tape
-from oarlock_mx._calling import package_attribute, split_arguments
+from oarlock_mx import _shape_mode, _tape
+from oarlock_mx._calling import package_attribute
 from oarlock_mx._operand import Operand, is_number
-from oarlock_mx._placing import calling, device_for, place_of
+from oarlock_mx._placing import device_for, place_of
 from oarlock_mx.base import MXNetError, ReshapeError
-from oarlock_mx.context import Context, current_context
-from oarlock_mx.ndarray._truth import gives_truth
+from oarlock_mx.context import Context
+from oarlock_mx.ndarray import _invoking
 from oarlock_mx.ndarray.indexing import assign, assignment_backward, host_index, is_whole, select, selection_backward
 
 __all__ = ["NDArray"]
@@ -269,7 +265,7 @@ class NDArray(Operand):
 
     def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
         with blaming(operator):
-            (shape,) = output_shapes(_parsed(find_operator(operator), attributes), [self.shape])
+            (shape,) = output_shapes(_invoking.parsed(find_operator(operator), attributes), [self.shape])
         device, before = self._device, self.shape
         view = NDArray(device.view(_reshaped, self._viewed(), shape, shape=shape), self._context, self._is_truth)
 
@@ -401,6 +397,10 @@ class NDArray(Operand):
         return other if isinstance(other, NDArray) else None
 
 
+invoke = functools.partial(_invoking.invoke, NDArray)
+"""Run the operator `name` on `args` and `kwargs`."""
+
+
 def _converts(values: np.ndarray, dtype: DType) -> bool:
     """Whether `values` can take `dtype`: exactly if it is an integer one, and else without becoming 0 or infinite."""
     if np.can_cast(values.dtype, dtype) or dtype in (FLOAT32, FLOAT64):
@@ -427,136 +427,6 @@ def _restore(values: np.ndarray, context: Context) -> NDArray:
 def require_dense(stype: str | None) -> None:
     if stype not in (None, "default"):
         raise MXNetError(f"Storage type {stype!r} is not supported: Oarlock has dense arrays only.")
-
-
-@functools.lru_cache(4096, typed=True)
-def _parsed_once(operator: type[Operator], numpy_shapes: bool, /, **attributes: Any) -> Operator:
-    return legacy_shapes.parse(operator, attributes, numpy_shapes)
-
-
-def _parsed(operator: type[Operator], attributes: dict[str, Any]) -> Operator:
-    numpy_shapes = _shape_mode.current.get().is_numpy
-    if operator.runs_user_code or not all(map(_is_key, attributes.values())):
-        return legacy_shapes.parse(operator, attributes, numpy_shapes)
-    return _parsed_once(operator, numpy_shapes, **attributes)  # type: ignore[arg-type]
-
-
-def _is_key(value: Any) -> bool:
-    """Whether all values of its type that equal it mean the same."""
-    if (kind := type(value)) is float:
-        return value != 0 or math.copysign(1, value) > 0
-    if kind is tuple:
-        return all(type(item) is int or item is None for item in value)
-    return kind in (int, bool, str, type) or value is None or isinstance(value, np.dtype)
-
-
-def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[str, Any]) -> None:
-    """An operator with no inputs takes the shape and dtype that it was not told from the array that it fills."""
-    for name, value in (("shape", target.shape), ("dtype", target.dtype)):
-        if name in operator.__dataclass_fields__ and attributes.get(name) is None:
-            attributes[name] = value
-
-
-def _run(op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDArray]:
-    is_train = _tape.training.get()
-    device = device_for(context, inputs, is_train and op.meets)
-    read_only = 0 if op.runs_user_code else len(inputs) - len(op.aux_names())
-    arrays = [value._stored if value._device is device else device.take(value._stored) for value in inputs[:read_only]]
-    for value in inputs[read_only:]:
-        arrays.append(value._written_on(device))
-    wanted = tuple(_tape.tracked(inputs)) if _tape.recording.get() else ()
-    wanted = wanted if True in wanted else ()
-    if op.is_random or op.runs_user_code:
-        with calling(context, device, op.is_random, op.runs_user_code) as draws:
-            call = call_on(device, op, arrays, is_train, wanted, draws)
-    else:
-        call = call_on(device, op, arrays, is_train, wanted)
-    results = [NDArray(array, context, is_private=not op.runs_user_code) for array in call.take_outputs()]
-    for at in range(read_only, len(inputs)):
-        inputs[at]._take_back_from(arrays[at])
-    if not wanted:
-        return results
-    if isinstance(call, EagerCall):
-        for value, kept in call.lenders(inputs, results):
-            _tape.lend(value, kept)
-
-    def backward_of_user_code(grads: Arrays) -> Arrays:
-        with calling(context, device, 0, True) as draws:
-            return call.backward(grads, draws)
-
-    if op.runs_user_code:
-        vars(backward_of_user_code)["made_by"] = op, None
-    _tape.record_step(inputs, results, backward_of_user_code if op.runs_user_code else call.backward)
-    return results
-
-
-def _any_call(
-    name: str, args: Sequence[Any], kwargs: dict[str, Any], targets: Sequence[NDArray]
-) -> tuple[Operator, Sequence[NDArray]]:
-    operator = find_operator(name)
-    arguments = split_arguments(operator, args, kwargs, NDArray)
-    if targets and not operator.inputs:
-        _describe_like(targets[0], operator, arguments.attributes)
-    with blaming(operator.name):
-        op = _parsed(operator, arguments.attributes)
-        inputs = arguments.inputs_for(op)
-        for input_name, value in zip(op.input_names(), inputs):
-            if value is None:
-                raise MXNetError(f"its input {input_name!r} is missing.")
-    return op, inputs
-
-
-def _usual_call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Operator, Sequence[NDArray]] | None:
-    """The same, remembered, for a call that gives its inputs by position and its attributes by name."""
-    for value in args:
-        if type(value) is not NDArray:
-            return None
-    if not args or not all(map(_is_key, kwargs.values())):
-        return None
-    op = _usual_operator(name, len(args), _shape_mode.current.get().is_numpy, **kwargs)
-    return None if op is None else (op, args)
-
-
-@functools.lru_cache(4096, typed=True)
-def _usual_operator(name: str, count: int, numpy_shapes: bool, /, **attributes: Any) -> Operator | None:
-    """`numpy_shapes` only keeps the two modes apart in the cache."""
-    if find_operator(name).runs_user_code:
-        return None
-    return _any_call(name, [NDArray.__new__(NDArray)] * count, attributes, ())[0]
-
-
-def invoke(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Run the operator `name`: one NDArray comes back, or a list if it has several outputs."""
-    kwargs.pop("name", None)
-    out, context = kwargs.pop("out", None), kwargs.pop("ctx", None)
-    targets = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
-    if targets and not all(isinstance(target, NDArray) for target in targets):
-        raise TypeError(f"{name}: out must be an NDArray, or a list with one for each output.")
-    if context is not None and not isinstance(context, Context):
-        raise TypeError(f"{name}: ctx must be a Context such as mx.cpu(), not {context!r}.")
-    op, inputs = _usual_call(name, args, kwargs) or _any_call(name, args, kwargs, targets)
-    context = (inputs or targets)[0]._context if inputs or targets else context or current_context()
-    for value in inputs:
-        if value._context is not context and value._context._device is not context._device:
-            raise MXNetError(
-                f"{op.name}: its inputs are on {context} and {value.context}. Move one with as_in_context."
-            )
-    if policy := _precision.policy_on(context):
-        dtypes = policy.input_dtypes(op, [value._stored.dtype for value in inputs])
-        op = _precision.scaled(op, _precision.loss_scale())
-        inputs = [
-            value if value._stored.dtype == dtype else value.astype(dtype) for value, dtype in zip(inputs, dtypes)
-        ]
-    results = _run(op, context, inputs)
-    results[0]._is_truth = gives_truth(op, [value._is_truth for value in inputs])
-    if out is None:
-        return results[0] if len(results) == 1 else results
-    shapes, room = ([array.shape for array in arrays] for arrays in (results, targets))
-    if shapes != room:
-        raise MXNetError(f"{op.name}: its outputs have shapes {shapes}, but out has {room}.")
-    for result, target in zip(results, targets):
-        result.copyto(target)
-    return out
 
 
 if not TYPE_CHECKING:
