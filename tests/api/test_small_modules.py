@@ -181,3 +181,12 @@ def test_questions_about_an_index():
 def test_an_executor_gives_back_its_symbol():
     symbol = mx.sym.var("x") + mx.sym.contrib.uniform(shape=(2,))
     assert symbol.simple_bind(mx.cpu(), x=(2,)).get_optimized_symbol().tojson() == symbol.tojson()
+
+
+def test_the_private_functions_behind_arrays_and_images():
+    internal, target = mx.nd._internal, mx.nd.zeros((2, 3))
+    assert internal._set_value(4, out=target).sum().asscalar() == 24
+    assert internal._onehot_encode(mx.nd.array([2, 0]), target).asnumpy().tolist() == [[0, 0, 1], [1, 0, 0]]
+    assert internal._copyto(mx.nd.ones((2, 3)), out=target).sum().asscalar() == 6
+    framed = internal._cvcopyMakeBorder(internal._cvimresize(mx.nd.ones((2, 2, 3)), 4, 3), 1, 1, 0, 0)
+    assert framed.shape == (5, 4, 3)
