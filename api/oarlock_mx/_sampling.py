@@ -93,7 +93,8 @@ class Samplers:
     def randn(self, *shape: int, **kwargs: Any) -> Any:
         """`normal`, with the shape given as separate numbers, or that of `data`."""
         if not shape and "data" in kwargs:
-            return self._call("_random_normal_like", kwargs.pop("data"), **kwargs)
+            like = kwargs.pop("data").astype(kwargs.pop("dtype", None) or "float32")
+            return self._call("_random_normal_like", like, **kwargs)
         return self.normal(shape=shape or None, **kwargs)
 
     def randint(

@@ -121,3 +121,8 @@ def test_a_symbol_gives_log_probabilities_by_default():
 def test_parameters_of_two_kinds_are_refused():
     with pytest.raises(ValueError, match="uniform takes only numbers or only NDArrays, not int and NDArray"):
         nd.random.uniform(0, nd.ones(2))
+
+
+def test_a_symbol_of_randn_takes_the_shape_of_its_data():
+    (drawn,) = mx.sym.random.randn(data=mx.sym.ones((2, 3)), loc=5, scale=0, dtype="float64").eval()
+    assert (drawn.dtype, drawn.asnumpy().tolist()) == (np.float64, [[5] * 3] * 2)
