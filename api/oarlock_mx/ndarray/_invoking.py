@@ -112,7 +112,7 @@ def _usual_call(
             return None
     if not args or not all(map(_is_key, kwargs.values())):
         return None
-    op = _usual_operator(kind, name, len(args), _shape_mode.current.get().is_numpy, **kwargs)
+    op = _usual_operator(kind, name, len(args), _shape_mode.current.get().is_numpy, **kwargs)  # type: ignore[arg-type]
     return None if op is None else (op, args)
 
 

@@ -43,6 +43,6 @@ __all__ = [
     *_operators,
 ]
 if TYPE_CHECKING:
-    from oarlock_mx._stubs.nd_contrib import *  # noqa: F403
+    from oarlock_mx._stubs.nd_contrib import *  # type: ignore[assignment]  # noqa: F403
 else:
     __getattr__ = _calling.missing_attribute(__name__)
