@@ -37,7 +37,7 @@ def refusal(message, op, *shapes, **attributes):
         refusal("must have (3, 4)", "Embedding", (2,), (4, 3), input_dim=3, output_dim=4),
         refusal("one index for each row", "batch_take", (3, 2), (2,)),
         refusal("must have (3,)", "pick", (3, 2), (2,)),
-        refusal("depth=0", "one_hot", (2,), depth=0),
+        refusal("depth=-1", "one_hot", (2,), depth=-1),
         refusal("a row for each leading axis", "gather_nd", (3, 2), (3, 1)),
         refusal("call for data of shape (4, 2)", "scatter_nd", (4,), (1, 4), shape=(3, 2)),
         refusal("2:1 selects nothing on axis 0", "slice", (3,), begin=2, end=1),
