@@ -65,7 +65,7 @@ def test_too_few_shapes_give_a_warning_and_nones():
 
 
 def test_an_unknown_batch_size_decides_no_length_that_depends_on_it():
-    assert sym.slice(A, begin=0, end=10).infer_shape_partial(a=(0, 3))[1] == [()]
+    assert sym.slice(A, begin=0, end=10).infer_shape_partial(a=(0, 3))[1] == [(0, 3)]
     assert sym.flatten(A).infer_shape_partial(a=(0, 3, 2))[1] == [(0, 6)]
 
 
