@@ -27,6 +27,7 @@ from oarlock_mx import (
     monitor,
     name,
     ndarray,
+    onnx,
     operator,
     optimizer,
     profiler,
@@ -69,7 +70,7 @@ sym = symbol
 __version__ = "1.9.1"
 """The MXNet whose API this is. Programs compare it to choose what to call."""
 
-_ABSENT = ("library", "np", "npx", "numpy", "numpy_extension", "onnx", "rtc")
+_ABSENT = ("library", "np", "npx", "numpy", "numpy_extension", "rtc")
 globals().update({_name: _absent_module(f"mx.{_name}") for _name in _ABSENT})
 __getattr__ = _missing_attribute(__name__)
 
@@ -113,6 +114,7 @@ __all__ = [
     "ndarray",
     "np_array",
     "np_shape",
+    "onnx",
     "operator",
     "optimizer",
     "profiler",

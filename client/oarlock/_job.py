@@ -141,10 +141,12 @@ class Job:
 
     def model(self) -> "Model":
         """The latest weights of a model job that has ended: its last checkpoint, if it was cancelled or failed."""
-        job = self._fetch()
-        if job.kind != "model":
+        return _model(*self._saved_model())
+
+    def _saved_model(self) -> tuple[str, dict[str, Any]]:
+        if (job := self._fetch()).kind != "model":
             raise OarlockError(_SCRIPTS_HAVE_NO_MODEL)
-        return _model(*self._trained(job))
+        return self._trained(job)
 
     def download(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[Path]:
         """Write the job's files into `folder`, each whole or not at all.

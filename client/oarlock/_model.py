@@ -3,8 +3,9 @@
 import os
 import re
 import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from oarlock_jobs.prediction import Predictor
 from oarlock_jobs.spec.parameters import by_plain_name, read_named_params
 from oarlock_mx.symbol.symbol import Symbol
 
-_PARAMS_FILE = re.compile(r"(.*)-(\d{4,})\.params")
+if TYPE_CHECKING:
+    from oarlock_engine.formats.onnx.exporting import Exported
+
+_PARAMS_FILE = re.compile(r"(.*)-(\d{4,})\.(?:params|safetensors)")
 
 
 class Model:
@@ -33,11 +37,17 @@ class Model:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], epoch: int | None = None) -> Self:
-        """From MXNet's pair of files. `path` is their prefix, a folder with one model, or the `.params` file.
+        """From MXNet's pair of files. `path` is their prefix, a folder with one model, or the `.params` file. Or
+        from an `.onnx` file.
 
         `epoch` defaults to the last.
         """
-        symbol_file, params_file = _checkpoint_files(Path(path), epoch)
+        if is_onnx(path):
+            from oarlock_engine.formats.onnx.reading.walking import read
+
+            graph, weights = read(path)
+            return cls(Symbol(graph), weights)
+        symbol_file, params_file = checkpoint_files(Path(path), epoch)
         with params_file.open("rb") as file:
             return cls(mx.sym.load(symbol_file), read_named_params(file, str(params_file)))
 
@@ -66,6 +76,29 @@ class Model:
         with self._lock:
             return self._predictor.evaluate(data, metrics, batch_size, _context(ctx))
 
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        inputs: Any = None,
+        *,
+        dtypes: Mapping[str, Any] | None = None,
+        translations: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> Path:
+        """Write its predictions as an ONNX file, once ONNX Runtime has been seen to give the same.
+
+        `inputs` is a shape or a batch to check the file on, or a dict of those by name. Without it, shapes are guessed.
+        """
+        return self._export(path, inputs, dtypes or {}, translations or {}).files[0]
+
+    def _export(self, path: Any, inputs: Any, dtypes: Mapping[str, Any], translations: Any) -> "Exported":
+        from oarlock_mx.onnx._exporting import export
+
+        named = (
+            inputs if isinstance(inputs, Mapping) else {} if inputs is None else {self._predictor.data_name(): inputs}
+        )
+        named = {name: each.asnumpy() if isinstance(each, mx.nd.NDArray) else each for name, each in named.items()}
+        return export(self._symbol, self._predictor.params, path, named, dtypes, translations)
+
     def up_to(self, layer: str, *others: str) -> "Model":
         """The model that ends at these layers, with only their weights: for features, or to put a new head on."""
         internals = self._symbol.get_internals()
@@ -89,13 +122,17 @@ class Model:
         return f"<oarlock.Model {inputs} -> {outputs}>"
 
 
+def is_onnx(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".onnx" and not os.path.isdir(path)
+
+
 def _context(ctx: mx.Context | None) -> mx.Context:
     if not isinstance(ctx, mx.Context | None):
         raise TypeError(f"ctx must be a context, such as mx.gpu(0), not {ctx!r}.")
     return ctx or mx.current_context()
 
 
-def _checkpoint_files(path: Path, epoch: int | None) -> tuple[Path, Path]:
+def checkpoint_files(path: Path, epoch: int | None) -> tuple[Path, Path]:
     if named := _PARAMS_FILE.fullmatch(path.name):
         if epoch not in (None, int(named[2])):
             raise ValueError(f"{path} is of epoch {int(named[2])}, not {epoch!r}.")

@@ -81,20 +81,20 @@ class Predictor:
         """The weights are known here, so whatever else the graph takes is an input, however it is named."""
         inputs, labels = data if isinstance(data, tuple | list) and len(data) == 2 else (data, None)
         if hasattr(inputs, "shape") and not hasattr(inputs, "read"):
-            inputs = {self._data_name(): inputs}
+            inputs = {self.data_name(): inputs}
         if labels is None:
             return inputs
         if not isinstance(labels, Mapping):
             labels = dict.fromkeys(self._label_name(), labels) or labels
         return inputs, labels
 
-    def _data_name(self) -> str:
+    def data_name(self) -> str:
         labels = label_like(self._graph)
         return "data" if "data" in self.inputs else next((name for name in self.inputs if name not in labels), "data")
 
     def _label_name(self) -> list[str]:
         """What the `y` of `(x, y)` is called; nothing if that is ambiguous. The graph need not take it at all."""
-        names = label_like(self._graph) or [name for name in self.inputs if name != self._data_name()] or ["label"]
+        names = label_like(self._graph) or [name for name in self.inputs if name != self.data_name()] or ["label"]
         return names if len(names) == 1 else []
 
 

@@ -16,7 +16,7 @@ import oarlock_mx as mx
         (lambda: mx.nd.sparse.csr_matrix((2, 2)), "mx.nd.sparse.csr_matrix"),
         (lambda: mx.sym.sparse.dot(), "mx.sym.sparse.dot"),
         (lambda: mx.rtc.CudaModule(""), "mx.rtc.CudaModule"),
-        (lambda: mx.contrib.onnx.export_model(), "mx.contrib.onnx.export_model"),
+        (lambda: mx.contrib.quantization.quantize_model(), "mx.contrib.quantization.quantize_model"),
         (lambda: mx.util.set_np(), "set_np"),
         (lambda: mx.util.np_array().__enter__(), "np_array"),
     ],

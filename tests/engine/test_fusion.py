@@ -232,3 +232,9 @@ def test_a_cross_entropy_is_one_task(shape, temperature, options, grad_req):
     loss = F.pick(F.log_softmax(scores, temperature=temperature), var("labels"), **options)
     ran = check(F.Group([loss, F.sum(scores)]), {"scores": shape, "labels": labels}, ["labels"], grad_req=grad_req)
     assert ran["log_softmax with its pick"] == 1
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+def test_a_dense_layer_reads_a_transposed_weight_where_it_lies(grad_req):
+    layer = F.FullyConnected(var("x"), F.transpose(var("w")), num_hidden=19, flatten=False)
+    assert check(layer, {"x": (3, 5, 37), "w": (37, 19)}, grad_req=grad_req) == {"FullyConnected": 1}

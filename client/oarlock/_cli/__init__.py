@@ -8,11 +8,18 @@ from typing import Any
 
 import click
 
-from oarlock._cli import control, diagnostics, inspection, porting, scripts, serve, sweeps, users
+from oarlock._cli import control, diagnostics, exporting, inspection, porting, scripts, serve, sweeps, users
 from oarlock._cli.conventions import Exit
 
 _SECTIONS = {
-    "On this machine": [diagnostics.demo, porting.check, scripts.run, serve.serve, diagnostics.doctor],
+    "On this machine": [
+        diagnostics.demo,
+        porting.check,
+        scripts.run,
+        exporting.export,
+        serve.serve,
+        diagnostics.doctor,
+    ],
     "On a server": [
         scripts.submit,
         inspection.jobs,

@@ -12,6 +12,7 @@ from oarlock._records import EpochResult, Event, JobStatus, LogLine, Progress, S
 from oarlock._sweep import SweepStatus, Trial
 
 if TYPE_CHECKING:
+    from oarlock_engine.formats.onnx.exporting import Exported
     from oarlock_jobs.porting.findings import Obstacle
 
 Json = dict[str, Any]
@@ -121,6 +122,14 @@ def user(found: User) -> Json:
 
 def log_line(line: LogLine) -> Json:
     return {"worker": line.worker, "text": line.text}
+
+
+def exported(model: "Exported") -> Json:
+    inputs, outputs = (
+        [{"name": name, "dtype": dtype.name, "shape": list(shape)} for name, dtype, shape in ports]
+        for ports in (model.inputs, model.outputs)
+    )
+    return {"files": [*map(str, model.files)], "inputs": inputs, "outputs": outputs, "difference": float(model.gap)}
 
 
 def finding(found: "Obstacle") -> Json:

@@ -9,11 +9,12 @@ from oarlock_engine.compiler.patterns.chains import merge_chain
 from oarlock_engine.compiler.patterns.layers import merge_activated_dense, merge_residual_norm, merge_rounding
 from oarlock_engine.compiler.patterns.losses import merge_picked_log_softmax
 from oarlock_engine.compiler.patterns.merging import Merger
+from oarlock_engine.compiler.patterns.turned import merge_turned_weight
 from oarlock_engine.compiler.tasks import NodeTask, TaskList
 from oarlock_engine.ir.operator import Operator
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.nn.batch_norm import BatchNormOp, FusedBatchNorm
-from oarlock_engine.operators.nn.dense import FullyConnected
+from oarlock_engine.operators.nn.dense import FullyConnected, TurnedDense
 from oarlock_engine.operators.nn.fused_layers import ActivatedDense, ResidualNorm
 from oarlock_engine.operators.nn.fused_loss import PickedLogSoftmax
 from oarlock_engine.operators.sequence.fused_attention import Attention
@@ -23,6 +24,7 @@ PATTERNS: list[tuple[type[Operator], Callable[[Merger, NodeTask], None]]] = [
     (FusedBatchNorm, extend_batch_norm),
     (Attention, merge_attention),
     (PickedLogSoftmax, merge_picked_log_softmax),
+    (TurnedDense, merge_turned_weight),
     (ResidualNorm, merge_residual_norm),
     (ActivatedDense, merge_activated_dense),
     (FullyConnected, merge_rounding),

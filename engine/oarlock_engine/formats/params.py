@@ -6,6 +6,8 @@
 Version 3 is that of `np_shape`: a rank of 0 is a scalar's.
 Version 1 has no storage type. Before it there was no version either:
 an array starts with its rank, and its lengths are u32.
+
+A `.safetensors` file is read in its place, whatever it is called, and written if the path ends so.
 """
 
 import io
@@ -18,6 +20,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from oarlock_engine.formats.pointers import refuse_lfs_pointer
+from oarlock_engine.formats.safetensors import SUFFIX, is_safetensors, read_safetensors, write_safetensors
 from oarlock_engine.ir.arrays import DTYPE_OF_FLAG, FLAG_OF_DTYPE, as_dtype
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import FormatError
@@ -54,7 +57,10 @@ def save_params(
     path: str | os.PathLike[str], contents: Sequence[np.ndarray] | Mapping[str, np.ndarray], numpy_shapes: bool = False
 ) -> None:
     with replacing(path) as file:
-        write_params(file, contents, numpy_shapes)
+        if os.fspath(path).lower().endswith(SUFFIX):
+            write_safetensors(file, contents)
+        else:
+            write_params(file, contents, numpy_shapes)
 
 
 def load_params(path: str | os.PathLike[str], numpy_shapes: bool = False) -> Contents:
@@ -65,6 +71,10 @@ def load_params(path: str | os.PathLike[str], numpy_shapes: bool = False) -> Con
 def read_params(file: BinaryIO, source: str, numpy_shapes: bool = False) -> Contents:
     """The arrays in a seekable `file`, which errors call `source`. A scalar has shape (1,) without `numpy_shapes`."""
     reader = _Reader(file, source)
+    start, _ = file.read(9), file.seek(0)
+    if is_safetensors(start):
+        found = read_safetensors(file, source)
+        return found if numpy_shapes else {name: np.atleast_1d(values) for name, values in found.items()}
     magic, _, count = reader.numbers("QQQ")
     if magic != _LIST_MAGIC:
         file.seek(0)

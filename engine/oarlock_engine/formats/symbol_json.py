@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import oarlock_engine.operators  # noqa: F401 (registers them)
@@ -199,3 +199,28 @@ def _take_input_annotations(attributes: dict[str, str]) -> dict[str, dict[str, s
                 input_name = key.strip("_").removesuffix(f"_{annotation}")
                 found.setdefault(input_name, {})[f"__{annotation}__"] = attributes.pop(key)
     return found
+
+
+def bypass_losses(
+    text: str, weights: Collection[str], known: Collection[str]
+) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    """The document, with each custom output layer that takes a label, and is not `known`, replaced by its first input.
+
+    Also each one's `op_type`, and the name of that input.
+    """
+    document, bypassed = _parsed(text, "The symbol's JSON"), []
+    # A damaged document is for its reader to explain.
+    with contextlib.suppress(LookupError, TypeError):
+        nodes, has_weights = document["nodes"], list[bool]()
+        read = {entry[0] for node in nodes for entry in node["inputs"]}
+        for position, node in enumerate(nodes):
+            sources = [has_weights[entry[0]] for entry in node["inputs"]]
+            has_weights.append(any(sources) or node["name"] in weights)
+            op_type = (node.get("attrs") or node.get("attr") or node.get("param") or {}).get("op_type")
+            if node["op"] == "Custom" and op_type not in known and position not in read and not all(sources[1:]):
+                first = node["inputs"][0]
+                nodes[position] = {"op": "null", "name": node["name"], "inputs": []}
+                heads = [first if head[0] == position else head for head in document["heads"]]
+                document["heads"] = [head for at, head in enumerate(heads) if head not in heads[:at]]
+                bypassed.append((str(op_type), nodes[first[0]]["name"]))
+    return document, bypassed

@@ -22,7 +22,8 @@ _REMEDIES = {
     r"(^|\.)(np|npx|numpy|numpy_extension)(\.|$)": "Oarlock has no NumPy interface. Use mx.nd, or F, for mx.np.",
     r"(?i)sparse|csr": "Oarlock has no sparse storage. Use dense arrays.",
     r"^(rtc|library)\b": "Oarlock loads no compiled operators. Write it as a custom one (docs/custom-operators.md).",
-    r"(?i)onnx|tensorrt|quant|^_sg_": "Train in floating point with Oarlock, and convert the saved files with MXNet.",
+    r"(?i)onnx": "Use export_model, import_model or import_to_gluon of mx.onnx (docs/onnx.md).",
+    r"(?i)tensorrt|quant|^_sg_": "Train in floating point, and convert the file that `oarlock export` writes.",
     r"^base\.(_LIB|check_call|c_|mx_|\w+Handle)": "Oarlock has no C interface. Use the Python call that does the same.",
 }
 

@@ -17,6 +17,7 @@ from oarlock_engine.backends.cpu.layers import (
     DirectConvolution,
     PointwiseConvolution,
     TiledFullyConnected,
+    TiledTurnedDense,
     WinogradConvolution,
 )
 from oarlock_engine.backends.cpu.pooling import LanewisePooling
@@ -31,6 +32,7 @@ from oarlock_engine.ir.registry import OPERATORS, find_operator
 from oarlock_engine.operators.image.colours import Jitter
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm
+from oarlock_engine.operators.nn.dense import TurnedDense
 from oarlock_engine.operators.nn.fused_layers import ResidualNorm
 from oarlock_engine.operators.nn.fused_loss import PickedLogSoftmax
 from oarlock_engine.operators.nn.taps import TapOperator
@@ -41,6 +43,7 @@ KERNELS: KernelTable = {
     find_operator("Convolution"): [PointwiseConvolution, WinogradConvolution, DirectConvolution],
     find_operator("Deconvolution"): [WinogradConvolution, DirectConvolution],
     find_operator("FullyConnected"): [TiledFullyConnected],
+    TurnedDense: [TiledTurnedDense],
     find_operator("Pooling"): [LanewisePooling],
     find_operator("ROIPooling"): [CompiledROIPooling],
     **{operator: [LanewiseTaps] for operator in OPERATORS.values() if issubclass(operator, TapOperator)},

@@ -113,22 +113,25 @@ class WinogradConvolution(DirectConvolution):
 
 class TiledFullyConnected(_Layer):
     name = "tiled"
+    is_turned = False
+    """The weight is (channels, filters)."""
 
     def __init__(self, site: Site[Any]) -> None:
         super().__init__(site)
         self.input_layouts = [Layout.PLAIN] * len(site.inputs)
-        self._weight_shape = filters, channels = site.inputs[1].shape[:2]
+        self._weight_shape = first, second = site.inputs[1].shape[:2]
+        filters, channels = self._widths = (second, first) if self.is_turned else (first, second)
         rows = site.inputs[0].size // channels
         product = functools.partial(MatrixProduct, rounds=site.rounds_products)
         self._take(
-            product(rows, channels, filters, left_turned=False, right_turned=True),
-            site.needs_grad[0] and product(rows, filters, channels, left_turned=False, right_turned=False),
-            site.needs_grad[1] and product(filters, rows, channels, left_turned=True, right_turned=False),
+            product(rows, channels, filters, left_turned=False, right_turned=not self.is_turned),
+            site.needs_grad[0] and product(rows, filters, channels, left_turned=False, right_turned=self.is_turned),
+            site.needs_grad[1] and product(first, rows, second, left_turned=True, right_turned=False),
         )
 
     def _rows(self, array: Array, side: int) -> Array:
-        """As a matrix, whose columns are that side of the weight."""
-        return array.reshape(-1, self._weight_shape[side])
+        """As a matrix, whose columns are the filters (0) or the channels (1)."""
+        return array.reshape(-1, self._widths[side])
 
     def bind_forward(self, operands: Operands) -> Work:
         data, weight, bias = [*operands.inputs, NO_BIAS][:3]
@@ -141,11 +144,16 @@ class TiledFullyConnected(_Layer):
         works = _bias_gradient(grad, operands)
         if self._to_weight:
             target = targets[1].reshape(self._weight_shape)
-            works.append(self._to_weight.bind(grad, self._rows(data, 1), NO_BIAS, target, scratches[1], accumulate[1]))
+            sides = (grad, self._rows(data, 1))[:: -1 if self.is_turned else 1]
+            works.append(self._to_weight.bind(*sides, NO_BIAS, target, scratches[1], accumulate[1]))
         if self._to_data:
             weight, target = weight.reshape(self._weight_shape), self._rows(targets[0], 1)
             works.append(self._to_data.bind(grad, weight, NO_BIAS, target, scratches[0], accumulate[0]))
         return in_turn(*works)
+
+
+class TiledTurnedDense(TiledFullyConnected):
+    is_turned = True
 
 
 class PointwiseConvolution(TiledFullyConnected):

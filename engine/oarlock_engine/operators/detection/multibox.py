@@ -6,6 +6,7 @@ import numpy as np
 
 from oarlock_engine.ir.arrays import Array, Shape, widened
 from oarlock_engine.ir.operator import Arrays, Call, Shapes
+from oarlock_engine.ir.recording.lengths import smaller
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import require_rank
 from oarlock_engine.operators.detection import boxes, greedy
@@ -181,7 +182,7 @@ class MultiBoxDetection(BoxOperator):
         suppresses = 0 < self.nms_threshold <= 1
         if suppresses:
             # Past the top, MXNet leaves the valid rows in their anchors' order, with no class.
-            top = min(self.nms_topk, count) if self.nms_topk > 0 else count
+            top = smaller(self.nms_topk, count) if self.nms_topk > 0 else count
             order[:, :top] = boxes.best_first(xp, rows[..., 1], valid)[:, :top]
         rows = xp.where(boxes.leading(xp, counts, count)[..., None], boxes.picked(xp, rows, order), -1)
         if suppresses:

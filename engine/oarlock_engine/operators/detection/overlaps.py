@@ -8,6 +8,7 @@ import numpy as np
 
 from oarlock_engine.ir.arrays import INT32, Array, DType, Shape
 from oarlock_engine.ir.operator import Arrays, Call, IndexRange, PartialShapes, Shapes
+from oarlock_engine.ir.recording.lengths import smaller
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.detection import boxes, greedy
 from oarlock_engine.operators.detection.boxes import Box, BoxOperator, single
@@ -77,7 +78,7 @@ class BoxNms(BoxOperator):
         valid = data[..., self.score_index] > single(self.valid_thresh)
         if self.id_index >= 0:
             valid &= data[..., self.id_index] != self.background_id
-        top = min(self.topk, count) if self.topk > 0 else count
+        top = smaller(self.topk, count) if self.topk > 0 else count
         order = boxes.best_first(xp, data[..., self.score_index], valid)[:, :top]
         rows = boxes.picked(xp, data, order)
         corners = rows[..., box]

@@ -24,7 +24,7 @@ def cell_anchors(stride: int, widths: np.ndarray, heights: np.ndarray, scales: n
 
 def listed(values: Array) -> Array:
     """(images, shapes, rows, columns) as (images, anchors): by row, then column, then shape."""
-    return values.transpose(0, 2, 3, 1).reshape(len(values), math.prod(values.shape[1:]))
+    return values.transpose(0, 2, 3, 1).reshape(values.shape[0], math.prod(values.shape[1:]))
 
 
 class Anchored(BoxOperator):

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, Array, DType, Shape
+from oarlock_engine.ir.recording.lengths import example
+from oarlock_engine.ir.recording.values import Value
 
 RUN = 128
 """How many float32 terms may be added one after another."""
@@ -33,7 +35,7 @@ def accumulator(dtype: DType, terms: int) -> DType:
 def total(array: Array, axes: Axes, keepdims: bool = False) -> Array:
     """`array.sum(axes)`."""
     axes = _listed(axes, array.ndim)
-    if accumulator(array.dtype, _terms(array, axes)) == array.dtype:
+    if isinstance(array, Value) or accumulator(array.dtype, _terms(array, axes)) == array.dtype:
         return array.sum(axis=axes, keepdims=keepdims)
     first, *rest = (
         runs.sum(axis=axes, keepdims=keepdims, dtype=FLOAT64 if _terms(runs, axes) > 1 else FLOAT32)
@@ -44,13 +46,15 @@ def total(array: Array, axes: Axes, keepdims: bool = False) -> Array:
 
 def average(array: Array, axes: Axes, keepdims: bool = False) -> Array:
     """`array.mean(axes)`."""
+    if isinstance(array, Value):
+        return array.mean(axis=axes, keepdims=keepdims)
     return total(array, axes, keepdims) / _terms(array, _listed(axes, array.ndim))
 
 
 def running_total(xp: Any, array: Array, axis: int | None, dtype: DType) -> Array:
     """`xp.cumsum`."""
     terms = array.size if axis is None else array.shape[axis]
-    return xp.cumsum(array, axis, accumulator(dtype, terms)).astype(dtype, copy=False)
+    return xp.cumsum(array, axis, accumulator(dtype, example(terms))).astype(dtype, copy=False)
 
 
 def scattered(xp: Any, length: int, rows: Array, values: Array) -> Array:
@@ -78,7 +82,7 @@ def scattered(xp: Any, length: int, rows: Array, values: Array) -> Array:
 def product(left: Array, right: Array) -> Array:
     """`left @ right`, for matrices or stacks of them. cuBLAS splits a long sum by itself."""
     depth, run = left.shape[-1], _VECTOR_DEPTH if 1 in (left.shape[-2], right.shape[-1]) else _MATRIX_DEPTH
-    if depth <= run or left.dtype != FLOAT32 or not isinstance(left, np.ndarray):
+    if not isinstance(left, np.ndarray) or depth <= run or left.dtype != FLOAT32:
         return left @ right
     result = (left[..., :run] @ right[..., :run, :]).astype(FLOAT64)
     for start in range(run, depth, run):

@@ -10,6 +10,7 @@ import numpy as np
 from oarlock_engine.ir.arrays import FLOAT64, Array, DType, integer_bounds, is_float
 from oarlock_engine.ir.expression import Trace
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
+from oarlock_engine.ir.recording.values import Functions
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.tables import Formula, define
 from oarlock_engine.support.errors import EngineError
@@ -57,7 +58,7 @@ def _row(
 
 
 def special_functions(xp: Any) -> Any:
-    if isinstance(xp, Trace):
+    if isinstance(xp, Trace | Functions):
         return xp
     # Importing SciPy takes a while, and few graphs need it.
     return importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")

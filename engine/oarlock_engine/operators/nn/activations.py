@@ -104,7 +104,7 @@ class LeakyReLUOp(Operator):
     def output_shapes(self, shapes: Shapes) -> Shapes:
         if self.act_type == "prelu":
             data, gamma = shapes
-            aligned = _aligned_gamma(gamma, len(data))
+            aligned = aligned_gamma(gamma, len(data))
             if len(aligned) != len(data) or any(own not in (1, length) for own, length in zip(aligned, data)):
                 raise EngineError(f"gamma {gamma} must hold one slope, or one for each channel of the data {data}.")
         return [shapes[0]] * len(self.output_names())
@@ -124,7 +124,7 @@ class LeakyReLUOp(Operator):
             case "leaky":
                 return [xp.where(data > 0, data, data * self.slope)]
             case "prelu":
-                gamma = inputs[1].reshape(_aligned_gamma(inputs[1].shape, data.ndim))
+                gamma = inputs[1].reshape(aligned_gamma(inputs[1].shape, data.ndim))
                 return [xp.where(data > 0, data, data * gamma)]
             case "rrelu":
                 place = keys.uniform(xp, call.key, data.shape) if call.is_train else xp.full_like(data, 0.5)
@@ -144,7 +144,7 @@ class LeakyReLUOp(Operator):
             case "leaky":
                 return [xp.where(positive, grad, grad * self.slope)]
             case "prelu":
-                gamma = inputs[1].reshape(_aligned_gamma(inputs[1].shape, data.ndim))
+                gamma = inputs[1].reshape(aligned_gamma(inputs[1].shape, data.ndim))
                 shared = tuple(axis for axis, length in enumerate(gamma.shape) if length == 1)
                 return [
                     xp.where(positive, grad, grad * gamma) if call.needs_grad[0] else None,
@@ -162,7 +162,7 @@ class LeakyReLUOp(Operator):
                 return [grad * (special_functions(xp).ndtr(data) + data * density)]
 
 
-def _aligned_gamma(gamma: Shape, rank: int) -> Shape:
+def aligned_gamma(gamma: Shape, rank: int) -> Shape:
     """The shape in which gamma broadcasts: a vector lies along the channels, anything else starts at axis 0."""
     leading = (1, *gamma) if len(gamma) == 1 and rank > 1 else gamma
     return leading + (1,) * (rank - len(leading))

@@ -1,5 +1,6 @@
 """The fully connected layer, and what it shares with the other layers that have a weight and a bias."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -56,3 +57,19 @@ class FullyConnected(WeightedOperator):
             product(grad.T, data) if call.needs_grad[1] else None,
             *([] if self.no_bias else [total(grad, 0)]),
         ]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TurnedDense(FullyConnected):
+    """With a weight of (inputs, outputs), as ONNX's MatMul has it. Only the fusion pass makes one."""
+
+    def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
+        data, weight, *bias = super().expected_shapes(shapes)
+        return [data, weight and weight[::-1], *bias]
+
+    def forward(self, call: Call, inputs: Arrays) -> Arrays:
+        return super().forward(call, [inputs[0], inputs[1].T, *inputs[2:]])
+
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+        of_data, of_weight, *of_bias = super().backward(call, grads, [inputs[0], inputs[1].T], outputs)
+        return [of_data, None if of_weight is None else of_weight.T, *of_bias]

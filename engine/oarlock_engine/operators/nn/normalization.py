@@ -129,7 +129,7 @@ class GroupNormOp(Standardization):
         return [data, *[(data[0], self.num_groups)] * 2][: len(self.output_names())]
 
     def _grouped(self, arrays: Arrays) -> Arrays:
-        return [arrays[0].reshape(len(arrays[0]), self.num_groups, -1), *arrays[1:]]
+        return [arrays[0].reshape(arrays[0].shape[0], self.num_groups, -1), *arrays[1:]]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return super().forward(call, self._grouped(inputs))

@@ -42,7 +42,7 @@ class UpSampling(Operator):
     def backward_reads(self) -> BackwardReads:
         return self._reading("grad", "data", "weight")
 
-    def _deconvolution(self, data: Shape) -> Deconvolution:
+    def deconvolution(self, data: Shape) -> Deconvolution:
         require_rank(data, 4)
         if self.num_filter not in (0, data[1]):
             raise EngineError(f"num_filter={self.num_filter} must be the number of channels, {data[1]}.")
@@ -52,7 +52,7 @@ class UpSampling(Operator):
     def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
         if self.sample_type == "nearest" or shapes[0] is None:
             return shapes
-        return self._deconvolution(shapes[0]).expected_shapes(shapes)
+        return self.deconvolution(shapes[0]).expected_shapes(shapes)
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         require_rank(shapes[0], 4)
@@ -70,14 +70,14 @@ class UpSampling(Operator):
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         if self.sample_type == "bilinear":
-            return self._deconvolution(inputs[0].shape).forward(call, inputs)
+            return self.deconvolution(inputs[0].shape).forward(call, inputs)
         xp, height = call.xp, call.outputs[0].shape[2]
         grown = [xp.repeat(xp.repeat(x, height // x.shape[2], axis=3), height // x.shape[2], axis=2) for x in inputs]
         return [sum(grown) if self.multi_input_mode == "sum" else xp.concatenate(grown, axis=1)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         if self.sample_type == "bilinear":
-            return self._deconvolution(inputs[0].shape).backward(call, grads, inputs, outputs)
+            return self.deconvolution(inputs[0].shape).backward(call, grads, inputs, outputs)
         gradients, start = [], 0
         for spec in call.inputs:
             count, channels, height, width = spec.shape
@@ -201,8 +201,8 @@ class BilinearResize(Separable):
             return given
         # The product is rounded to float32 first, as MXNet's is, so that 0.7 of 10 is 7.
         if self.mode == "odd_scale" and old % 2:
-            return int(np.float32(scale) * (old - 1)) + 1
-        return int(np.float32(scale) * old)
+            return int(np.float32(scale) * (int(old) - 1)) + 1
+        return int(np.float32(scale) * int(old))
 
     def _mixture(self, xp: Any, old: int, new: int) -> Array:
         index = xp.arange(new, dtype=FLOAT64)[:, None]

@@ -56,12 +56,12 @@ class AlongAxis(Operator):
         return [dtypes[0] if self.dtype is None else self.dtype]
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [softmax(call.xp, self._scores(call, inputs[0]), self.axis)]
+        return [softmax(call.xp, self.scores(call, inputs[0]), self.axis)]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
         return [self._scaled(_softmax_gradient(grads[0], outputs[0], self.axis))]
 
-    def _scores(self, call: Call, data: Array) -> Array:
+    def scores(self, call: Call, data: Array) -> Array:
         wide = call.xp.float64 if call.outputs[0].dtype == "float64" else call.xp.float32
         return self._scaled(data.astype(call.xp.promote_types(data.dtype, wide), copy=False))
 
@@ -93,12 +93,14 @@ class Softmax(AlongAxis):
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         if not self.use_length:
             return super().forward(call, inputs)
-        xp, (data, length) = call.xp, inputs
+        xp, included = call.xp, self.included(call.xp, *inputs)
+        scores = xp.where(included, self.scores(call, inputs[0]), -xp.inf)
+        return [xp.where(included, softmax(xp, scores, self.axis), 0)]
+
+    def included(self, xp: Any, data: Array, length: Array) -> Array:
         axis = self.axis % data.ndim
         length = as_indices(length).reshape(*data.shape[:axis], 1, *data.shape[axis + 1 :])
-        included = positions_along(xp, data.shape[axis], axis, data.ndim) < length
-        scores = xp.where(included, self._scores(call, data), -xp.inf)
-        return [xp.where(included, softmax(xp, scores, axis), 0)]
+        return positions_along(xp, data.shape[axis], axis, data.ndim) < length
 
 
 @register("softmin")
@@ -113,7 +115,7 @@ class LogSoftmax(AlongAxis):
     """The logarithm of the softmax, which stays finite where the softmax rounds to 0."""
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        xp, scores = call.xp, self._scores(call, inputs[0])
+        xp, scores = call.xp, self.scores(call, inputs[0])
         shifted = scores - scores.max(axis=self.axis, keepdims=True)
         return [shifted - xp.log(total(xp.exp(shifted), self.axis, keepdims=True))]
 

@@ -27,7 +27,9 @@ class Interleaved(Operator):
 
     def _split(self, projections: Array, parts: int) -> Array:
         """(parts, batch * heads, length, width)"""
-        return projections.reshape(len(projections), projections.shape[1] * self.heads, parts, -1).transpose(2, 1, 0, 3)
+        return projections.reshape(projections.shape[0], projections.shape[1] * self.heads, parts, -1).transpose(
+            2, 1, 0, 3
+        )
 
     def _joined(self, xp: Any, parts: Arrays) -> Array:
         return xp.stack(parts).transpose(2, 1, 0, 3)

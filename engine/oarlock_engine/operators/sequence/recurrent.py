@@ -266,7 +266,7 @@ class Recurrent(Operator):
         xp, (data, parameters, *first) = call.xp, inputs
         live = None
         if self.use_sequence_length:
-            live = xp.arange(len(data)).reshape(-1, 1, 1) < as_indices(first.pop()).reshape(1, -1, 1)
+            live = xp.arange(data.shape[0]).reshape(-1, 1, 1) < as_indices(first.pop()).reshape(1, -1, 1)
         weights = self.unpacked(parameters, data.shape[2])
         last: list[Arrays] = []
         pullbacks = []
