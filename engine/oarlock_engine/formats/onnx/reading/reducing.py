@@ -21,7 +21,7 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "L1": lambda x, *how: abs(x).reduced("sum", *how),
-    "L2": lambda x, axes, keepdims: x.reduced("norm", axes, keepdims) if axes else abs(x),
+    "L2": lambda x, *how: x.reduced("norm", *how) if how[0] else abs(x),
     "SumSquare": lambda x, *how: op("square", x).reduced("sum", *how),
     "LogSum": lambda x, *how: op("log", x.reduced("sum", *how)),
     "LogSumExp": _log_sum_exp,

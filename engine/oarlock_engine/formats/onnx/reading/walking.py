@@ -241,7 +241,7 @@ class _Reading:
         return function(seen, *arguments, **attributes)
 
     def _running_statistic(self, name: str, tensor: Tensor) -> Tensor:
-        """Training writes to it. An optimizer of files may have merged it with an equal array, such as a gamma of ones."""
+        """Training writes to it. A tool may have merged it with an equal array, such as a gamma of ones."""
         if name not in self._weights or self._uses[name] == 1:
             return tensor
         self._uses[name] -= 1
