@@ -140,7 +140,7 @@ $(TOOLKITS)/installed: $(INSTALLED) $(ORACLE) $(wildcard tests/toolkits/*.txt)
 
 $(TORCH):
 	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install -q torch==2.13.0 numpy "ray[train]==2.61.*"
+	.venv-torch/bin/pip install -q torch==2.13.0 transformers numpy "ray[train]==2.61.*"
 	touch $@
 
 $(PROTOC):

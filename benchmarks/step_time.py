@@ -20,6 +20,7 @@ import frame
 import gluon_steps
 import networks
 import numpy as np
+import onnx_steps
 import report
 import training_steps
 
@@ -58,6 +59,7 @@ WORKS = {
     "lstm": Work("LSTM, 32 x 35 tokens", "lstm", is_gluon=True, imperative_too=True),
     "gru": Work("GRU, 32 x 35 tokens", "gru", is_gluon=True),
     "bert": Work("GluonNLP's BERT-base, 4 x 128 tokens", "bert", is_gluon=True),
+    "minilm": Work("MiniLM from its ONNX file, 32 x 32 tokens", "minilm", is_gluon=True),
 }
 PUBLISHED = ["mlp", "lenet", "resnet20", "resnet50", "resnet50-2"]
 
@@ -71,7 +73,7 @@ class Setting(NamedTuple):
 
 def settings_of(work, precision):
     """By the name of the peer that each counts for."""
-    has_images = work.network not in ("mlp", "transformer", "lstm", "gru", "bert")
+    has_images = work.network not in ("mlp", "transformer", "lstm", "gru", "bert", "minilm")
     layouts = [(), ("channels_last",)][: 1 + has_images]
     found = {
         "Oarlock": [Setting("Oarlock")],
@@ -83,8 +85,9 @@ def settings_of(work, precision):
     if work.imperative_too:
         for side in ("Oarlock", "MXNet"):
             found[f"{side}, imperative"] = [each._replace(options=("imperative",)) for each in found[side]]
-    if precision == "bfloat16":
+    if precision == "bfloat16" or work.network == "minilm":
         del found["MXNet"]
+    if precision == "bfloat16":
         return {name: [each._replace(options=(*each.options, "bfloat16")) for each in found[name]] for name in found}
     return found
 
@@ -102,7 +105,8 @@ def measure(name, side, *options):
     work, keywords = WORKS[name], dict.fromkeys(options, True)
     maker = {"Oarlock": "oarlock_step", "MXNet": "mxnet_step", "PyTorch": "torch_step"}[side]
     if work.is_gluon:
-        step, batch = getattr(gluon_steps, maker)(work.network, **keywords), gluon_steps.batch_of(work.network)
+        steps = onnx_steps if work.network == "minilm" else gluon_steps
+        step, batch = getattr(steps, maker)(work.network, **keywords), steps.batch_of(work.network)
         outputs = [step(batch, drops=False).tolist() for _ in range(WARM_UP_STEPS)]
         step, batches = functools.partial(step, drops=True), [batch] * 1000
         step(batch)
@@ -165,6 +169,7 @@ def compare(name, rounds, instructions):
     times = {peer: median_time(runs[setting]) for peer, setting in best.items()}
     imperative = {side: times.pop(f"{side}, imperative") for side in ("Oarlock", "MXNet") if work.imperative_too}
     own, least = times.pop("Oarlock"), {"avx2": 1.1, "bfloat16": 1}.get(instructions, 1.3)
+    least = 1 if work.network == "minilm" else least
     manner = {"avx2": "AVX2", "avx512": "AVX-512", "bfloat16": "bfloat16", None: "hybridized" if work.is_gluon else ""}
     title, unjudged = f"{work.title}, {manner[instructions]}".rstrip(", "), [COMPILED] * (precision == "bfloat16")
     yield judged(title, own, times, least, unjudged)

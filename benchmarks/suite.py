@@ -20,6 +20,7 @@ from frame import ROOT, forget_host_settings
 COMPARISONS = {
     "gluon": ["step_time.py", "gluon-resnet20", "transformer", "lstm", "gru"],
     "bert": ["step_time.py", "bert"],
+    "onnx": ["step_time.py", "minilm"],
     "calls": ["small_calls.py"],
     "avx2": ["step_time.py", "--instructions", "avx2"],
     "avx512": ["step_time.py", "--instructions", "avx512"],

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import dataclasses
 import itertools
+import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -149,15 +150,21 @@ def record_step(inputs: Sequence["NDArray"], outputs: Sequence["NDArray"], backw
     It must not depend on what the arrays hold later. The tape drops it when the step is released.
     """
     if recording.get():
-        _link([source_of(array) for array in inputs], outputs, backward)
+        link([*map(source_of, inputs)], outputs, backward)
 
 
-def _link(sources: Sequence[Source | None], outputs: Sequence["NDArray"], backward: Backward) -> TapeEntry | None:
-    if all(source is None for source in sources):
+def link(sources: Sequence[Source | None], outputs: Sequence["NDArray"], backward: Backward) -> TapeEntry | None:
+    """As `record_step`, from its inputs' sources."""
+    depth = 0
+    for source in sources:
+        if source is not None:
+            depth = max(depth, 1 + source.step.depth if type(source) is TapeOutput else 1)
+    if not depth:
         return None
-    depth = 1 + max((source.step.depth for source in sources if isinstance(source, TapeOutput)), default=0)
-    step = TapeEntry(sources, backward, [(array._device, Spec.of(array._stored)) for array in outputs], depth)
+    places: list[tuple[Device, Spec]] = []
+    step = TapeEntry(sources, backward, places, depth)
     for position, array in enumerate(outputs):
+        places.append((array._device, Spec.of(array._stored)))
         array._source = TapeOutput(step, position)
         array._writes_seen = 0 if array._memory is None else array._memory.writes
     return step
@@ -177,7 +184,7 @@ def overwriting(target: "NDArray", inputs: Sequence["NDArray"], backward: Backwa
     memory.writes += 1
     if records:
         target._source, target._writes_seen = None, memory.writes
-        memory.written_by = _link(sources, [target], backward) or memory.written_by
+        memory.written_by = link(sources, [target], backward) or memory.written_by
 
 
 def gradients(
@@ -205,7 +212,7 @@ def gradients(
         return uses[source] == 2
 
     def add(source: Source, grad: Any) -> None:
-        device, (_, dtype) = _place(source)
+        device, (_, dtype) = source.step.outputs[source.position] if type(source) is TapeOutput else _place(source)
         device, total, terms = sums.get(source) or (device, None, 0)
         if type(grad) is Handle and grad.device.lane is not None and grad.device.base is device:
             # To read it now might be to wait for a context whose backward the script has yet to call.
@@ -281,7 +288,7 @@ def _behind(heads: Sequence[Source]) -> tuple[list[TapeEntry], list[Variable]]:
                 raise MXNetError("An earlier backward released part of this computation. Pass it retain_graph=True.")
             steps[source.step] = None
             pending += source.step.sources
-    return sorted(steps, key=lambda step: -step.depth), list(variables)
+    return sorted(steps, key=operator.attrgetter("depth"), reverse=True), list(variables)
 
 
 def release(steps: Sequence[TapeEntry]) -> None:

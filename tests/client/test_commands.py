@@ -222,7 +222,7 @@ def test_mistakes_get_a_sentence_and_their_own_status(client, command, ended, tm
     assert "There is no job 'zz'" in command("status", "zz", status=3)
     assert "There is no job ''" in command("delete", "", status=3)
     assert "There is no job" in command("delete", good, "\udcff", status=3)
-    assert "script" in command("resume", bad, status=3)
+    assert "script" in command("resume", bad, "--epochs", 3, status=3)
     assert "has no files" in command("download", bad, tmp_path, status=3)
     (tmp_path / "file").touch()
     assert "Not a directory" in command("download", good, tmp_path / "file/model", status=3)

@@ -10,7 +10,8 @@ from tests.support.ray_cluster import TOKEN, served
 SEARCH = """
 import os, psutil
 for process in (psutil.Process(), *psutil.Process().parents()):
-    print(process.cmdline(), process.environ().get("OARLOCK_TOKEN"))
+    # Where the host has user namespaces, a job may not read the server's variables at all.
+    print(process.cmdline(), (process.as_dict(["environ"])["environ"] or {}).get("OARLOCK_TOKEN"))
     if "oarlock_services" in process.cmdline():
         break
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator as operators
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ from oarlock_mx.ndarray._truth import gives_truth
 
 if TYPE_CHECKING:
     from oarlock_mx.ndarray.ndarray import NDArray
+
+_IS_TRUTH = operators.attrgetter("_is_truth")
 
 
 @functools.lru_cache(4096, typed=True)
@@ -61,8 +64,8 @@ def _run(kind: type[NDArray], op: Operator, context: Context, inputs: Sequence[N
     arrays = [value._stored if value._device is device else device.take(value._stored) for value in inputs[:read_only]]
     for value in inputs[read_only:]:
         arrays.append(value._written_on(device))
-    wanted = tuple(_tape.tracked(inputs)) if _tape.recording.get() else ()
-    wanted = wanted if True in wanted else ()
+    sources = [*map(_tape.source_of, inputs)] if _tape.recording.get() else ()
+    wanted = tuple(map(bool, sources)) if any(sources) else ()
     if op.is_random or op.runs_user_code:
         with calling(context, device, op.is_random, op.runs_user_code) as draws:
             call = call_on(device, op, arrays, is_train, wanted, draws)
@@ -83,7 +86,7 @@ def _run(kind: type[NDArray], op: Operator, context: Context, inputs: Sequence[N
 
     if op.runs_user_code:
         vars(backward_of_user_code)["made_by"] = op, None
-    _tape.record_step(inputs, results, backward_of_user_code if op.runs_user_code else call.backward)
+    _tape.link(sources, results, backward_of_user_code if op.runs_user_code else call.backward)
     return results
 
 
@@ -110,7 +113,7 @@ def _usual_call(
     for value in args:
         if type(value) is not kind:
             return None
-    if not args or not all(map(_is_key, kwargs.values())):
+    if not args or (kwargs and not all(map(_is_key, kwargs.values()))):
         return None
     op = _usual_operator(kind, name, len(args), _shape_mode.current.get().is_numpy, **kwargs)  # type: ignore[arg-type]
     return None if op is None else (op, args)
@@ -149,7 +152,7 @@ def invoke(kind: type[NDArray], name: str, args: Sequence[Any], kwargs: dict[str
             value if value._stored.dtype == dtype else value.astype(dtype) for value, dtype in zip(inputs, dtypes)
         ]
     results = _run(kind, op, context, inputs)
-    results[0]._is_truth = gives_truth(op, [value._is_truth for value in inputs])
+    results[0]._is_truth = gives_truth(op, map(_IS_TRUTH, inputs))
     if out is None:
         return results[0] if len(results) == 1 else results
     shapes, room = ([array.shape for array in arrays] for arrays in (results, targets))

@@ -152,7 +152,8 @@ class Operator:
     @property
     def meets(self) -> bool:
         """In training, its forward and backward may wait for the batch's other parts at the `current_meeting`."""
-        return any(node.op.meets for graph in self.subgraphs() for node in graph.nodes if node.op)
+        graphs = self.subgraphs()
+        return bool(graphs) and any(node.op.meets for graph in graphs for node in graph.nodes if node.op)
 
     def input_names(self) -> Sequence[str]:
         if self.variadic:

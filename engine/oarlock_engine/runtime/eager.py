@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from oarlock_engine.backends.kernel import Kernel, Operands, Site
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.backends.portable import PortableKernel
@@ -38,6 +40,9 @@ class Kept:
         self.array = array
 
     def copy_on(self, device: Device) -> None:
+        if device is HOST:
+            self.array = self.array.copy(order="K")
+            return
         with device.active():
             self.array = self.array.copy(order="K")
 
@@ -139,13 +144,14 @@ class EagerCall:
             inputs[at] = kept.array
         for at, kept in self.kept_outputs.items():
             outputs[at] = kept.array
+        if _passes_gradient(op, call):
+            passed = [given[0] if needed else None for needed in call.needs_grad]
+            return self._run("backward", len(inputs), list, passed) if probes.active else passed
+        work = (run_backward, op, call) if kernel is None else (self._tuned_backward, kernel)
+        if draws is None:
+            return self._run("backward", len(inputs), *work, given, inputs, outputs)
         with drawing(draws):
-            if _passes_gradient(op, call):
-                passed = [given[0] if needed else None for needed in call.needs_grad]
-                return self._run("backward", len(inputs), list, passed)
-            if kernel is None:
-                return self._run("backward", len(inputs), run_backward, op, call, given, inputs, outputs)
-            return self._run("backward", len(inputs), self._tuned_backward, kernel, given, inputs, outputs)
+            return self._run("backward", len(inputs), *work, given, inputs, outputs)
 
     def _tuned_forward(self, kernel: Kernel[Any], inputs: list[Array]) -> Arrays:
         """It replaces the inputs that have to be copied."""
@@ -179,15 +185,21 @@ class EagerCall:
         return results
 
     def _guarded(self, phase: str, work: Callable[..., Any], arguments: Sequence[Any]) -> list[Array]:
-        with self._call.device.active():
-            try:
+        try:
+            if (device := self._call.device) is HOST:
+                return _on_host(work, arguments)
+            with device.active():
                 return work(*arguments)
-            except Exception as error:
-                what = self._op.title if phase == "forward" else f"The backward of {self._op.title}"
-                shapes = ", ".join(str(spec.shape) for spec in self._call.inputs)
-                raise node_error(
-                    f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}", error
-                ) from error
+        except Exception as error:
+            what = self._op.title if phase == "forward" else f"The backward of {self._op.title}"
+            shapes = ", ".join(str(spec.shape) for spec in self._call.inputs)
+            raise node_error(f"{what} failed with inputs {shapes}: {type(error).__name__}: {error}", error) from error
+
+
+@np.errstate(all="ignore")
+def _on_host(work: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """As `HOST.active()`, which costs more than a small kernel does."""
+    return work(*arguments)
 
 
 def _passes_gradient(op: Operator, call: Call) -> bool:

@@ -19,7 +19,7 @@ class Formula:
         self.reads = tuple(inspect.signature(function).parameters)
 
     def __call__(self, **values: Any) -> Array:
-        return self._function(*(values[name] for name in self.reads))
+        return self._function(*map(values.__getitem__, self.reads))
 
 
 def define(family: Family, names: str, summary: str, **members: Any) -> Family:
