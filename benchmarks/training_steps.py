@@ -56,7 +56,7 @@ def oarlock_step(name, shape, sgd=OPTIMIZER, bfloat16=False):
     replica = Replica(parallel, [0], values, symbol.list_auxiliary_states())
     group = ExecutorGroup(Planner(symbol._graph, HOST, {}, Mode(BFLOAT16 if bfloat16 else None)), replica)
     optimizer = mx.optimizer.SGD(rescale_grad=1 / shape[0], param_idx2name=dict(enumerate(names)), **sgd)
-    updater = WeightUpdater(optimizer, parallel)
+    updater = WeightUpdater(optimizer, parallel, mx.cpu())
 
     def step(batch):
         outputs = group.forward_backward([ShardBatch(0, batch, RandomStream(0))], lambda _, arrays: arrays[0].copy())
