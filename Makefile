@@ -17,7 +17,7 @@ CUDA := .venv-cuda/installed
 TOOLKITS ?= .venv-toolkits
 PROTOC := .venv-protoc/installed
 
-.PHONY: test-operators test-scripts test-hosts test-packaging test-toolkits constraints
+.PHONY: test-library test-service test-operators test-scripts test-hosts test-packaging test-toolkits constraints
 .PHONY: bytecode gpu-counts gpu-pack
 .PHONY: install demo test test-oracle test-simulated test-recovery test-dashboard chaos gpu-check lint bench proto docs
 
@@ -26,8 +26,15 @@ install: $(INSTALLED)
 demo: $(INSTALLED)
 	$(BIN)/oarlock demo
 
+# Two halves at once, since the service's tests spend much of their time waiting.
 test: bytecode
-	$(BIN)/pytest -q --ignore tests/operators
+	$(MAKE) --no-print-directory -j2 --keep-going --output-sync test-library test-service
+
+test-library: $(INSTALLED)
+	$(BIN)/pytest -q tests/api tests/engine
+
+test-service: $(INSTALLED)
+	$(BIN)/pytest -q --ignore tests/api --ignore tests/engine --ignore tests/operators
 
 test-operators: bytecode
 	$(BIN)/pytest -q tests/operators

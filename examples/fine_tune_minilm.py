@@ -2,7 +2,7 @@
 
 The questions are Banking77 (Casanueva et al., PolyAI, 2020; CC BY 4.0).
 
-pip install ".[onnx]" huggingface_hub tokenizers
+pip install ".[onnx]" huggingface_hub "tokenizers>=1"
 git clone https://github.com/PolyAI-LDN/task-specific-datasets
 python examples/fine_tune_minilm.py task-specific-datasets/banking_data
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
 import oarlock
 import oarlock_mx as mx
@@ -34,11 +34,12 @@ def _(output, label, smoothing, xp):
     return output - (1 - smoothing) * is_right - smoothing / output.shape[1], None
 
 
-def read(path: Path, tokenizer: Tokenizer, most: int | None) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def read(path: Path, tokenizer: CompiledTokenizer, most: int | None) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The model's inputs, and each question's intent."""
     with path.open(newline="", encoding="utf-8") as file:
         rows = np.random.default_rng(0).permutation(list(csv.reader(file))[1:])
-    labels, encoded = np.unique(rows[:, 1], return_inverse=True)[1], tokenizer.encode_batch(rows[:most, 0].tolist())
+    labels, questions = np.unique(rows[:, 1], return_inverse=True)[1], rows[:most, 0].tolist()
+    encoded = tokenizer.encode_batch(questions, padding=Padding(length=TOKENS), truncation=Truncation(TOKENS))
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     return {name: np.array([getattr(each, field) for each in encoded]) for name, field in fields.items()}, labels[:most]
 
@@ -60,9 +61,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("banking.onnx"))
     args = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(TOKENS)
-    tokenizer.enable_padding(length=TOKENS)
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     train, test = (read(args.data / f"{part}.csv", tokenizer, args.rows) for part in ("train", "test"))
     encoder = oarlock.Model.load(hf_hub_download(MODEL, "onnx/model.onnx"))
 

@@ -1,6 +1,8 @@
 """The table and the plot that `make bench` writes."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -53,3 +55,9 @@ def test_the_docs_show_the_stored_rows():
     ]
     assert rows
     assert [each["work"] for each in rows if page.count(report.line(each, is_judged=False)) != 1] == []
+
+
+def test_the_timed_step_still_fits_the_engine():
+    command = [sys.executable, ROOT / "benchmarks/step_time.py", "--measure", "mlp", "Oarlock"]
+    first, second = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout)["outputs"]
+    assert first != second

@@ -284,3 +284,34 @@ def test_a_running_statistic_that_was_merged_with_an_equal_weight_gets_an_array_
     onnx.save(model, tmp_path / "model.onnx")
     _, weights, states = mx.contrib.onnx.import_model(str(tmp_path / "model.onnx"))
     assert set(weights) == {"ones", "zeros"} and len(states) == 2
+
+
+@mx.operator.register("onnx_test_targets")
+class Targets(mx.operator.CustomOpProp):
+    """As RetinaFace's, it cannot tell its labels' shape."""
+
+    def __init__(self):
+        super().__init__(need_top_grad=False)
+
+    def list_arguments(self):
+        return ["scores", "labels"]
+
+    def list_outputs(self):
+        return ["chosen", "mask"]
+
+    def infer_shape(self, shapes):
+        return shapes, [[shapes[1][0]], shapes[0]]
+
+
+@pytest.mark.parametrize("op_type", ["onnx_test_targets", "not_here"])
+def test_a_detectors_chosen_targets_go_with_its_labels(op_type, tmp_path):
+    scores, boxes = (S.FullyConnected(DATA, num_hidden=4, name=name) for name in ("scores", "boxes"))
+    model = model_of(S.Group([scores, boxes]), data=(2, 5))
+    chosen, mask = S.Custom(scores, S.Variable("label_stride8"), op_type="onnx_test_targets")
+    weights = S.Variable("box_weights") * mask
+    loss = S.MakeLoss(weights * S.smooth_l1(boxes - S.Variable("box_targets")))
+    whole = S.Group([S.SoftmaxOutput(scores, chosen, name="classes"), loss, S.BlockGrad(weights)])
+    mx.model.save_checkpoint(tmp_path / "net", 1, whole, {n: mx.nd.array(v) for n, v in model.params.items()}, {})
+    (tmp_path / "net-symbol.json").write_text(whole.tojson().replace("onnx_test_targets", op_type))
+    done = CliRunner().invoke(main, ["export", str(tmp_path / "net"), str(tmp_path / "model.onnx")])
+    assert ports(tmp_path / "model.onnx") == ({"data": ["batch", 5]}, ["classes_output", "boxes_output"]), done.output

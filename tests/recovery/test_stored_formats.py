@@ -6,6 +6,11 @@
     with code              finished, with both kinds of custom operator and a metric, pickled by Python 3.11
     script                 failed, with a log and a file
     running, queued
+
+`store-v2.zip` has the user "ada", whose token is in its file `ada`, and these of hers:
+
+    rates                  a sweep over a script, with two trials
+    unbroken, broken       one restartable script that has a variable; the second exited in the third epoch of `fit`
 """
 
 import shutil
@@ -17,7 +22,7 @@ import pytest
 import oarlock
 from tests.recovery.service import result, story
 from tests.support import jobs
-from tests.support.ray_cluster import eventually, served_client
+from tests.support.ray_cluster import eventually, served, served_client
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +62,20 @@ def test_a_migrated_job_shows_what_it_is_and_a_script_starts_again(stored):
 def test_a_checkpoint_goes_on_to_the_result_that_its_release_gave(stored):
     assert stored["cancelled"].status().checkpoint_step == 1074
     jobs.assert_same_training(result(stored["cancelled"].resume()), result(stored["finished"]), 1e-3)
+
+
+def test_version_2_has_its_user_and_sweep_and_its_script_goes_on(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/store-v2.zip", state := tmp_path / "state")
+    token = (state / "ada").read_text()
+    with served(state, "--workers=1", "--device=cpu") as (_, address), oarlock.connect(address, token) as client:
+        sweep = client.sweeps()[0].status()
+        assert (sweep.owner, sweep.best.values, len(sweep.trials)) == ("ada", {"rate": 0.5}, 2)
+        found = {job.status().name: job for job in client.jobs()}
+        result(found["broken"].resume())
+        *earlier, last = [line.text for line in found["broken"].logs() if line.text.startswith(("epoch", "weight"))]
+        assert earlier == [f"epoch {epoch}" for epoch in (0, 1, 2, 2, 3)]
+        unbroken = next(line.text for line in found["unbroken"].logs() if line.text.startswith("weight"))
+        assert float(last.split()[1]) == pytest.approx(float(unbroken.split()[1]), 1e-4)
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="pickled code runs only on the Python that pickled it")

@@ -61,11 +61,11 @@ def export(
     samples = {name: np.asarray(given) for name, given in inputs.items() if hasattr(given, "shape")}
     given = {name: samples[name].shape if name in samples else _shape(name, inputs[name]) for name in inputs}
 
-    outline = _Customs(translations, None)
+    outline = _Customs(graph, translations, None)
     rough = Graph(predictions(graph, labels, weights, outline.replaced).values())
     outline.require_all_translated(rough)
     shapes = example_shapes(rough, given, weight_shapes)
-    customs = _Customs(translations, (graph, infer_shapes(graph, shapes | weight_shapes)))
+    customs = _Customs(graph, translations, shapes | weight_shapes)
     outputs = predictions(graph, labels, weights, customs.replaced)
     customs.require_all_translated(final := Graph(outputs.values()))
 
@@ -110,9 +110,11 @@ def _usual_dtype(graph: Graph, weights: Mapping[str, np.ndarray]) -> Any:
 
 
 class _Customs:
-    """Before the shapes are `known`, nothing can be run, and a loss is taken to pass its prediction on."""
+    """Before the variables' shapes are `known`, nothing can be run, and a loss is taken to pass its prediction on."""
 
-    def __init__(self, translations: Translations, known: tuple[Graph, Mapping[Entry, Shape]] | None) -> None:
+    def __init__(self, graph: Graph, translations: Translations, known: Mapping[str, Shape] | None) -> None:
+        # One that chooses targets wants no gradient either, but is no loss.
+        self._inner = {each.node for node in graph.nodes if node.op and not node.op.is_view for each in node.inputs}
         self._translations = translations
         self._known = known
 
@@ -120,9 +122,10 @@ class _Customs:
         op = node.op
         assert isinstance(op, Custom)
         nothing: list[Entry | None] = [None] * len(op.output_names())
-        if op.op_type in self._translations and (None not in inputs or (inputs[0] and is_head(node))):
+        is_loss = bool(inputs and inputs[0]) and is_head(node) and node not in self._inner
+        if op.op_type in self._translations and (None not in inputs or is_loss):
             return self._translated(node, op, inputs)
-        if inputs and inputs[0] and is_head(node):
+        if is_loss:
             found = self._of_head(node, inputs) if self._known else [inputs[0], *nothing[1:]]
             if found is not None:
                 return found
@@ -187,7 +190,9 @@ class _Customs:
     def _trial(self, node: Node, is_label: Sequence[bool]) -> tuple[list[Entry], dict[str, np.ndarray]]:
         """A variable for each of its inputs, and values for those."""
         assert self._known is not None
-        (graph, known), rng = self._known, np.random.default_rng(0)
+        # Only as far as this node: another operator may need its labels' shapes to be given.
+        graph, rng = Graph(node.visible_entries()), np.random.default_rng(0)
+        known = infer_shapes(graph, {name: shape for name, shape in self._known.items() if name in graph.variables})
         shapes = [known.get(graph.canonical(entry)) for entry in node.inputs]
         shapes = [shape if is_complete(shape) else (shapes[0] or ())[:1] for shape in shapes]
         values = {

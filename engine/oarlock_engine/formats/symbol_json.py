@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import oarlock_engine.operators  # noqa: F401 (registers them)
@@ -206,7 +206,7 @@ def bypass_losses(
 ) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     """The document, with each custom output layer that takes a label, and is not `known`, replaced by its first input.
 
-    Also each one's `op_type`, and the name of that input.
+    Also each one's `op_type`, and the name of that input. What another unknown operator makes of labels is a label.
     """
     document, bypassed = _parsed(text, "The symbol's JSON"), []
     # A damaged document is for its reader to explain.
@@ -223,4 +223,12 @@ def bypass_losses(
                 heads = [first if head[0] == position else head for head in document["heads"]]
                 document["heads"] = [head for at, head in enumerate(heads) if head not in heads[:at]]
                 bypassed.append((str(op_type), nodes[first[0]]["name"]))
+            elif node["op"] == "Custom" and op_type not in known and _reads_label(node, nodes):
+                nodes[position] = {"op": "null", "name": f"{node['name']}_label", "inputs": []}
+                for entry in (*document["heads"], *(entry for reader in nodes for entry in reader["inputs"])):
+                    entry[1] = 0 if entry[0] == position else entry[1]
     return document, bypassed
+
+
+def _reads_label(node: Mapping[str, Any], nodes: Sequence[Mapping[str, Any]]) -> bool:
+    return any(nodes[entry[0]]["op"] == "null" and "label" in nodes[entry[0]]["name"] for entry in node["inputs"])

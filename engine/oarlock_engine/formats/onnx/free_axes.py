@@ -63,7 +63,10 @@ def free_axes(graph: Graph, inputs: Mapping[str, Shape], weights: Mapping[str, S
             if given == 1 and not fits(group, 2, False):
                 continue
             length = max(given, 2)
-            if other := next((each for each in _others(length, len(found)) if fits(group, each, True)), None):
+            near, *far = _others(length, len(found))
+            # Strides round, so a length that is fixed by a dense layer may still move a little.
+            if other := next((each for each in far if fits(group, each, True)), None):
+                other = near if fits(group, near, True) else other
                 found[_name(name, axis, len(inputs[name]), found)] = FreeAxis(group, length, other)
                 break
     return found
@@ -80,8 +83,8 @@ def _groups(first: Place, equals: Sequence[Place], largest_first: bool) -> Itera
 
 def _others(length: int, earlier: int) -> list[int]:
     """Each axis gets another, so that two are not mistaken for each other. An odd step tests how strides round."""
-    steps = [2 * earlier + 1, 32 * (earlier + 1), 32, length, 1, -1, -(length // 2)]
-    return list(dict.fromkeys(length + step for step in steps if length + step > 1))
+    steps = [2 * earlier + 1, 32 * (earlier + 1), 32, length, -(length // 2)]
+    return [length + step for step in steps if length + step > 1]
 
 
 def _name(input_name: str, axis: int, rank: int, taken: Mapping[str, FreeAxis]) -> str:

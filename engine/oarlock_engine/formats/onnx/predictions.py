@@ -44,7 +44,13 @@ def is_head(node: Node) -> bool:
 def labels_of(graph: Graph, weights: Collection[str]) -> set[str]:
     """The inputs that are called labels, and those that meet no weight on their way into a loss and nowhere else."""
     meets_weight: set[Node] = set()
-    shown = {entry.node for entry in graph.outputs if not is_head(entry.node)}
+    called, needs_label = label_like(graph), set[Node]()
+    for node in graph.nodes:
+        sources = [entry.node for entry in node.inputs]
+        if (node.op is None and node.name in called) or (not is_head(node) and needs_label.intersection(sources)):
+            needs_label.add(node)
+    # What a detector gives its metrics, such as the targets that it chose, is no prediction.
+    shown = {entry.node for entry in graph.outputs if not is_head(entry.node)} - needs_label
     for node in reversed(graph.nodes):
         sources = [entry.node for entry in node.inputs]
         if node in meets_weight or any(source.op is None and source.name in weights for source in sources):
@@ -53,7 +59,7 @@ def labels_of(graph: Graph, weights: Collection[str]) -> set[str]:
             shown.update(sources[:1] if is_head(node) else sources)
     inputs = {node.name: node for node in graph.nodes if node.op is None and node.name not in weights}
     unused = set(inputs) - {node.name for node in meets_weight | shown if node.op is None} - {"data"}
-    return {*label_like(graph), *(unused if meets_weight else ())} & inputs.keys()
+    return {*called, *(unused if meets_weight else ())} & inputs.keys()
 
 
 def predictions(

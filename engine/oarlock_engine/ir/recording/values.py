@@ -65,6 +65,8 @@ class Value:
             length.free_axes = frozenset(axes_of(given.terms))
             given = length
         if not isinstance(given, Value):
+            if np.iscomplexobj(given):
+                raise UnrecordableError("ONNX has no complex arithmetic")
             with np.errstate(all="ignore"):
                 array = np.asarray(given).astype(dtype) if dtype is not None else np.asarray(given)
             return cls(None, array.shape, array.dtype, array)
