@@ -278,6 +278,11 @@ def test_watching_leaving_cancelling_downloading_and_deleting(client, command, e
     command("status", job.id, status=3)
 
 
+def test_a_job_is_exported_by_its_id(command, ended, tmp_path):
+    assert "ONNX Runtime gives the same" in command("export", ended[0][:6], tmp_path / "model.onnx")
+    assert oarlock.Model.load(tmp_path / "model.onnx").params
+
+
 def test_resume_follows_the_job_to_its_new_end(command, ended):
     shown = command("resume", ended[0], "--epochs", 3)
     assert re.search(rf"epoch 3 .*hits\\x1b.*\nJob {ended[0]} succeeded", shown) and "\x1b" not in shown

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 MOST_BYTES = 60 * 2**20
 PINNED = """
     ray jsonschema jsonschema-specifications referencing rpds-py nvidia-cudnn-frontend nvmath-python
-    cachetools pathspec simplejpeg tenacity
+    cachetools pathspec safetensors simplejpeg tenacity
 """
 OLDEST = ["grpcio-health-checking==1.71.2", "grpcio-reflection==1.71.2"]
 """Their stubs refuse a grpcio or a protobuf that is older than they are, and the host's could be."""
