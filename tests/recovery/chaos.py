@@ -41,8 +41,8 @@ class Chaos:
     def unfinished(self):
         return [job for job, *_ in self.submitted if job.status().state not in ("succeeded", "failed")]
 
-    def submit(self, priority=0):
-        if self.random.random() < 1 / 3:
+    def submit(self, priority=0, is_script=False):
+        if is_script or self.random.random() < 1 / 3:
             loop, workers, replicas = script = self.random.choice(SCRIPTS)
             job = self.service.submit_script(loop, pause=1.5, workers=workers, replicas=replicas, priority=priority)
             self.submitted.append((job, script, self._watchers.submit(self._watch, job)))
@@ -85,6 +85,10 @@ class Chaos:
         self.harm("Worker", psutil.Process.kill)
 
     def kill_a_script(self):
+        # Chance alone may bring none for minutes.
+        if not any(job.status().kind == "script" for job in self.unfinished()):
+            self.submit(priority=1, is_script=True)
+
         def find():
             time.sleep(0.1)
             with contextlib.suppress(psutil.Error):
@@ -159,8 +163,8 @@ FAULTS = [
 ]
 
 
-def run(chaos, faults):
-    service = chaos.service
+def run(chaos, faults, minutes):
+    service, last = chaos.service, time.monotonic() + 60 * minutes
     unbroken = {workers: result(service.submit(workers=workers)) for workers in (1, 2)}
     for loop, workers, replicas in SCRIPTS:
         job = service.submit_script(loop, workers=workers, replicas=replicas)
@@ -172,6 +176,8 @@ def run(chaos, faults):
         print(f"{number:3}  {fault.__name__.replace('_', ' ')}", flush=True)
         fault(chaos)
         counts[fault.__name__] += 1
+        if time.monotonic() > last:
+            break
 
     # The kind is one of SCRIPTS, or a model job's workers, or None if it is elastic.
     for job, kind, watcher in chaos.submitted:
@@ -196,7 +202,7 @@ def run(chaos, faults):
     restarts = sum(job.status().restarts for job, *_ in chaos.submitted)
     exact = sum(workers is not None for _, workers, _ in chaos.submitted)
     scripts = sum(kind in SCRIPTS for _, kind, _ in chaos.submitted)
-    print(f"{faults} faults, {len(chaos.submitted)} jobs ({scripts} of them scripts), {restarts} restarts.")
+    print(f"{counts.total()} faults, {len(chaos.submitted)} jobs ({scripts} of them scripts), {restarts} restarts.")
     print(f"{exact} jobs ended bit-identical to an unbroken run, and the elastic ones within 1e-4.")
 
 
@@ -204,6 +210,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="make no more faults after so long")
     options = parser.parse_args()
     scratch = local_ray.make_temp_folder(Path("/tmp"))
     local_ray.prepare_environment(scratch)
@@ -214,7 +221,7 @@ def main():
         flags = ("--ray", cluster.address, "--max-workers=3", *FLAGS)
         service = stack.enter_context(contextlib.closing(Service(state, *flags)))
         try:
-            run(Chaos(cluster, service, scratch, options.seed), options.faults)
+            run(Chaos(cluster, service, scratch, options.seed), options.faults, options.minutes)
         except BaseException:
             print(service.process.said()[-6000:])
             raise
