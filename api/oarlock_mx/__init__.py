@@ -27,6 +27,7 @@ from oarlock_mx import (
     monitor,
     name,
     ndarray,
+    numpy,
     onnx,
     operator,
     optimizer,
@@ -46,6 +47,7 @@ from oarlock_mx._calling import missing_attribute as _missing_attribute
 from oarlock_mx.attribute import AttrScope
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, cpu_pinned, current_context, gpu
+from oarlock_mx.symbol import numpy as _symbolic_numpy
 from oarlock_mx.util import (
     is_np_array,
     is_np_shape,
@@ -64,13 +66,17 @@ mod = module
 mon = monitor
 viz = visualization
 nd = ndarray
+np = numpy
 rnd = random
 sym = symbol
+# For `F.np` in a HybridBlock. These packages lie below `numpy`, so they cannot import it.
+vars(nd).update(np=np, numpy=np)
+vars(sym).update(np=_symbolic_numpy)
 
 __version__ = "1.9.1"
 """The MXNet whose API this is. Programs compare it to choose what to call."""
 
-_ABSENT = ("library", "np", "npx", "numpy", "numpy_extension", "rtc")
+_ABSENT = ("library", "npx", "numpy_extension", "rtc")
 globals().update({_name: _absent_module(f"mx.{_name}") for _name in _ABSENT})
 __getattr__ = _missing_attribute(__name__)
 
@@ -112,8 +118,10 @@ __all__ = [
     "name",
     "nd",
     "ndarray",
+    "np",
     "np_array",
     "np_shape",
+    "numpy",
     "onnx",
     "operator",
     "optimizer",

@@ -1,7 +1,4 @@
-"""A symbol of what the tape has recorded.
-
-The tape keeps only each step's backward. That is a method of an operator's call, or has the attribute `made_by`.
-"""
+"""A symbol of what the tape has recorded."""
 
 import dataclasses
 import itertools
@@ -37,7 +34,7 @@ def get_symbol(x: NDArray) -> Symbol:
             symbols[source] = symbol_of(None)
         return symbols[source]
 
-    for step in reversed(_tape._behind([head])[0]):
+    for step in reversed(_tape.behind([head])[0]):
         for position, output in enumerate(_replayed(step, [*map(symbol_of, step.sources)], symbol_of)):
             symbols[_tape.TapeOutput(step, position)] = output
     return symbol_of(head)
@@ -46,8 +43,8 @@ def get_symbol(x: NDArray) -> Symbol:
 def _replayed(step: _tape.TapeEntry, inputs: Sequence[Symbol], variable: Callable[[None], Symbol]) -> Symbol:
     if step.backward is _unchanged:
         return compose("Cast", inputs, {"dtype": step.outputs[0][1].dtype})
-    match getattr(step.backward, "__self__", None) or getattr(step.backward, "made_by", None):
-        case EagerCall(_op=op) | QueuedCall(_signature=object(_op=op)) | (Operator() as op, None):
+    match step.made_by:
+        case EagerCall(op=op) | QueuedCall(op=op) | (Operator() as op, None):
             return compose(op.name, inputs, _attributes(op))
         case (str(name), dict(attributes)):
             return compose(name, inputs, dict(attributes))

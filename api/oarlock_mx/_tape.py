@@ -22,6 +22,7 @@ from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, Backward, EagerCall, 
 from oarlock_mx.base import MXNetError
 
 if TYPE_CHECKING:
+    from oarlock_mx.context import Context
     from oarlock_mx.ndarray.ndarray import NDArray
 
 recording = contextvars.ContextVar("autograd_recording", default=False)
@@ -57,6 +58,12 @@ class TapeEntry:
     """None once a backward has released it."""
     outputs: Sequence[tuple[Device, Spec]]
     depth: int
+    context: "Context"
+
+    @property
+    def made_by(self) -> Any:
+        """The operator's call whose method its backward is, or else that function's attribute of this name."""
+        return getattr(self.backward, "__self__", None) or getattr(self.backward, "made_by", None)
 
 
 class TapeOutput(NamedTuple):
@@ -162,7 +169,7 @@ def link(sources: Sequence[Source | None], outputs: Sequence["NDArray"], backwar
     if not depth:
         return None
     places: list[tuple[Device, Spec]] = []
-    step = TapeEntry(sources, backward, places, depth)
+    step = TapeEntry(sources, backward, places, depth, outputs[0]._context)
     for position, array in enumerate(outputs):
         places.append((array._device, Spec.of(array._stored)))
         array._source = TapeOutput(step, position)
@@ -187,10 +194,7 @@ def overwriting(target: "NDArray", inputs: Sequence["NDArray"], backward: Backwa
         memory.written_by = link(sources, [target], backward) or memory.written_by
 
 
-def gradients(
-    heads: Sequence["NDArray"], head_grads: Sequence["NDArray | None"]
-) -> tuple[dict[Variable, Array], list[TapeEntry]]:
-    """The gradient of every variable behind `heads`, None where it is zero, and the steps that were walked."""
+def head_sources(heads: Sequence["NDArray"], head_grads: Sequence["NDArray | None"]) -> list[Source]:
     sources = []
     for head, grad in zip(heads, head_grads):
         if (source := source_of(head)) is None:
@@ -201,7 +205,15 @@ def gradients(
         if grad is not None and grad.shape != head.shape:
             raise MXNetError(f"An array of shape {head.shape} cannot have a head gradient of shape {grad.shape}.")
         sources.append(source)
-    steps, variables = _behind(sources)
+    return sources
+
+
+def gradients(
+    heads: Sequence["NDArray"], head_grads: Sequence["NDArray | None"]
+) -> tuple[dict[Variable, Array], list[TapeEntry]]:
+    """The gradient of every variable behind `heads`, None where it is zero, and the steps that were walked."""
+    sources = head_sources(heads, head_grads)
+    steps, variables = behind(sources)
     sums: dict[Source, tuple[Device, Array, int]] = {}
     """Each with its device, and the number of its terms."""
     uses: collections.Counter[Source | None] = collections.Counter()
@@ -212,7 +224,9 @@ def gradients(
         return uses[source] == 2
 
     def add(source: Source, grad: Any) -> None:
-        device, (_, dtype) = source.step.outputs[source.position] if type(source) is TapeOutput else _place(source)
+        device, (_, dtype) = (
+            source.step.outputs[source.position] if type(source) is TapeOutput else place_of_gradient(source)
+        )
         device, total, terms = sums.get(source) or (device, None, 0)
         if type(grad) is Handle and grad.device.lane is not None and grad.device.base is device:
             # To read it now might be to wait for a context whose backward the script has yet to call.
@@ -229,7 +243,7 @@ def gradients(
 
     def finished(source: Source) -> MaybeArray:
         device, grad, terms = sums.pop(source, (None, None, 0))
-        if device is None or grad is None or terms < 2 or grad.dtype == (dtype := _place(source)[1].dtype):
+        if device is None or grad is None or terms < 2 or grad.dtype == (dtype := place_of_gradient(source)[1].dtype):
             return grad
         return device.array(grad, dtype)
 
@@ -239,18 +253,18 @@ def gradients(
         add(source, device.run(_ones, spec, gives=spec) if grad is None else device.array(grad._stored))
     for step in steps:
         grads = [finished(TapeOutput(step, position)) for position in range(len(step.outputs))]
-        for origin, result in zip(step.sources, _backward_of(step, grads)):
+        for origin, result in zip(step.sources, backward_of(step, grads)):
             if origin is not None and result is not None:
                 add(origin, result)
     return {variable: finished(variable) for variable in variables}, steps
 
 
-def _backward_of(step: TapeEntry, grads: Arrays) -> Arrays:
+def backward_of(step: TapeEntry, grads: Arrays) -> Arrays:
     assert step.backward is not None
     for grad, (device, _) in zip(grads, step.outputs):
         if type(grad) is Handle and (queue := grad.device) is not device:
             # Its forward ran at once, but its gradients are queued.
-            specs = [None if source is None else _place(source)[1] for source in step.sources]
+            specs = [None if source is None else place_of_gradient(source)[1] for source in step.sources]
             taken = [None if each is None else queue.take(each) for each in grads]
             return queue_backward(queue, queue.hold(step.backward), taken, specs)
     return step.backward(grads)
@@ -267,14 +281,13 @@ def _added(device: Device, total: Array, grad: Array, dtype: DType, wide: DType)
     return total.astype(wide, copy=False) + grad.astype(dtype, copy=False)
 
 
-def _place(source: Source) -> tuple[Device, Spec]:
-    """Of its gradient."""
+def place_of_gradient(source: Source) -> tuple[Device, Spec]:
     if isinstance(source, Variable):
         return source.grad._device, Spec.of(source.grad._stored)
     return source.step.outputs[source.position]
 
 
-def _behind(heads: Sequence[Source]) -> tuple[list[TapeEntry], list[Variable]]:
+def behind(heads: Sequence[Source]) -> tuple[list[TapeEntry], list[Variable]]:
     """The steps, each before those that it read from, and the variables. A record can be deeper than Python's stack."""
     steps: dict[TapeEntry, None] = {}
     variables: dict[Variable, None] = {}

@@ -6,9 +6,9 @@ from typing import Any
 
 from oarlock_engine.ir.arrays import Spec
 from oarlock_engine.ir.operator import Arrays
-from oarlock_engine.support.errors import refusal
 from oarlock_mx import _tape
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._higher_order import recorded_gradients
 from oarlock_mx._progress import progress
 from oarlock_mx._recorded_symbol import get_symbol
 from oarlock_mx.base import MXNetError
@@ -114,30 +114,29 @@ def grad(
 ) -> list[NDArray]:
     """The gradients of `variables`, as new arrays. Their `grad` is left alone.
 
-    `create_graph` keeps the record, but a backward through the results is refused.
+    With `create_graph`, how they were computed is recorded, so that they have gradients too.
     """
-    asked = _listed("variables", variables)
-    with _tape.modes(False, train_mode):
-        found, steps = _tape.gradients(*_paired(heads, head_grads))
-    results = []
+    asked, (heads, head_grads) = _listed("variables", variables), _paired(heads, head_grads)
+    steps, reached = _tape.behind(_tape.head_sources(heads, head_grads))
     for position, array in enumerate(asked):
         if not isinstance(array._source, _tape.Variable):
             raise MXNetError(f"Variable {position} needs attach_grad() before the computation is recorded.")
-        if array._source not in found:
+        if array._source not in reached:
             raise MXNetError(f"The heads were not computed from variable {position}.")
-        values, device = found[array._source], array._device
-        copy = device.zeros(array.shape, array._stored.dtype) if values is None else device.array(values)
-        results.append(NDArray(copy, array.context))
+    with _tape.modes(bool(create_graph), train_mode):
+        if create_graph:
+            results = recorded_gradients(heads, head_grads, asked)
+        else:
+            found = _tape.gradients(heads, head_grads)[0]
+            results = [_like(array, found[array._source]) for array in asked]
     if not (create_graph if retain_graph is None else retain_graph):
         _tape.release(steps)
-    if create_graph:
-        with _tape.modes(True):
-            _tape.record_step(asked, results, _refuse_higher_order)
     return results
 
 
-def _refuse_higher_order(grads: Arrays) -> Arrays:
-    raise MXNetError(refusal("A higher-order gradient, through what create_graph=True gave,"))
+def _like(array: NDArray, values: Any) -> NDArray:
+    device = array._device
+    return array._kind(device.zeros(*Spec.of(array._stored)) if values is None else device.array(values), array.context)
 
 
 class Function:

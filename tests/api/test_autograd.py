@@ -124,8 +124,8 @@ def test_refusals_name_their_cause():
     assert slope.asnumpy().tolist() == [2, 4]
     with autograd.record():
         penalized = y + slope * slope
-    with pytest.raises(mx.MXNetError, match="higher-order"):
-        penalized.backward()
+    penalized.backward(retain_graph=True)
+    assert x.grad.asnumpy().tolist() == [10, 20]
     with pytest.raises(mx.MXNetError, match="not computed from variable 0"):
         autograd.grad(y, variable([1]))
     with pytest.raises(mx.MXNetError, match=r"head gradient of shape \(3,\)"):

@@ -36,12 +36,12 @@ def _parsed_once(operator: type[Operator], numpy_shapes: bool, /, **attributes: 
 
 def parsed(operator: type[Operator], attributes: dict[str, Any]) -> Operator:
     numpy_shapes = _shape_mode.current.get().is_numpy
-    if operator.runs_user_code or not all(map(_is_key, attributes.values())):
+    if operator.runs_user_code or not all(map(is_key, attributes.values())):
         return legacy_shapes.parse(operator, attributes, numpy_shapes)
     return _parsed_once(operator, numpy_shapes, **attributes)  # type: ignore[arg-type]
 
 
-def _is_key(value: Any) -> bool:
+def is_key(value: Any) -> bool:
     """Whether all values of its type that equal it mean the same."""
     if (kind := type(value)) is float:
         return value != 0 or math.copysign(1, value) > 0
@@ -57,7 +57,19 @@ def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[s
             attributes[name] = value
 
 
-def _run(kind: type[NDArray], op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDArray]:
+def run(kind: type[NDArray], op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDArray]:
+    """Its visible outputs, as arrays of `kind`."""
+    for value in inputs:
+        if value._context is not context and value._context._device is not context._device:
+            raise MXNetError(
+                f"{op.name}: its inputs are on {context} and {value.context}. Move one with as_in_context."
+            )
+    if policy := _precision.policy_on(context):
+        dtypes = policy.input_dtypes(op, [value._stored.dtype for value in inputs])
+        op = _precision.scaled(op, _precision.loss_scale())
+        inputs = [
+            value if value._stored.dtype == dtype else value.astype(dtype) for value, dtype in zip(inputs, dtypes)
+        ]
     is_train = _tape.training.get()
     device = device_for(context, inputs, is_train and op.meets)
     read_only = 0 if op.runs_user_code else len(inputs) - len(op.aux_names())
@@ -111,9 +123,9 @@ def _usual_call(
 ) -> tuple[Operator, Sequence[NDArray]] | None:
     """The same, remembered, for a call that gives its inputs by position and its attributes by name."""
     for value in args:
-        if type(value) is not kind:
+        if not isinstance(value, kind):
             return None
-    if not args or (kwargs and not all(map(_is_key, kwargs.values()))):
+    if not args or (kwargs and not all(map(is_key, kwargs.values()))):
         return None
     op = _usual_operator(kind, name, len(args), _shape_mode.current.get().is_numpy, **kwargs)  # type: ignore[arg-type]
     return None if op is None else (op, args)
@@ -140,18 +152,7 @@ def invoke(kind: type[NDArray], name: str, args: Sequence[Any], kwargs: dict[str
         raise TypeError(f"{name}: ctx must be a Context such as mx.cpu(), not {context!r}.")
     op, inputs = _usual_call(kind, name, args, kwargs) or _any_call(kind, name, args, kwargs, targets)
     context = (inputs or targets)[0]._context if inputs or targets else context or current_context()
-    for value in inputs:
-        if value._context is not context and value._context._device is not context._device:
-            raise MXNetError(
-                f"{op.name}: its inputs are on {context} and {value.context}. Move one with as_in_context."
-            )
-    if policy := _precision.policy_on(context):
-        dtypes = policy.input_dtypes(op, [value._stored.dtype for value in inputs])
-        op = _precision.scaled(op, _precision.loss_scale())
-        inputs = [
-            value if value._stored.dtype == dtype else value.astype(dtype) for value, dtype in zip(inputs, dtypes)
-        ]
-    results = _run(kind, op, context, inputs)
+    results = run(inputs[0]._kind if inputs else kind, op, context, inputs)
     results[0]._is_truth = gives_truth(op, map(_IS_TRUTH, inputs))
     if out is None:
         return results[0] if len(results) == 1 else results

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -47,6 +47,9 @@ class NDArray(Operand):
         "_writes_seen",
     )
     _broadcasts = True
+    _kind: ClassVar[type["NDArray"]]
+    """The class of what is computed from it: this one, or `mx.np`'s."""
+    _is_numpy: ClassVar[bool] = False
     stype = "default"
     writable = True
 
@@ -87,7 +90,7 @@ class NDArray(Operand):
 
     def _join_queue(self, device: QueuedDevice, roots: dict[Any, Handle]) -> None:
         """Its memory stays where it is, in this process. `roots` are shared by the views that join together."""
-        if type(self) is NDArray and type(self._stored) is not Handle:
+        if type(self) is self._kind and type(self._stored) is not Handle:
             handle = device.hold(data := self._data, Spec.of(data))
             if self._memory is not None and roots.setdefault(self._memory, handle) is not handle:
                 handle.root = roots[self._memory]
@@ -166,7 +169,7 @@ class NDArray(Operand):
     def copyto(self, other: "NDArray | Context") -> "NDArray":
         """Copy to a context, or into an array of the same shape on any device and of any dtype."""
         if isinstance(other, Context):
-            copy = NDArray(device_for(other, [self]).array(self._stored), other, self._is_truth, is_private=True)
+            copy = self._kind(device_for(other, [self]).array(self._stored), other, self._is_truth, is_private=True)
             _tape.record_step([self], [copy], _unchanged)
             return copy
         if not isinstance(other, NDArray):
@@ -187,19 +190,33 @@ class NDArray(Operand):
 
     def detach(self) -> "NDArray":
         """A view that autograd takes for a constant."""
-        return _tape.share_memory(NDArray(self._viewed(), self._context, self._is_truth), self)
+        return _tape.share_memory(self._kind(self._viewed(), self._context, self._is_truth), self)
 
-    def as_nd_ndarray(self) -> Self:
-        return self
+    def as_nd_ndarray(self) -> "NDArray":
+        return self._as_kind(NDArray)
+
+    def as_np_ndarray(self) -> Any:
+        # That module needs this one.
+        from oarlock_mx.numpy._array import ndarray
+
+        return self._as_kind(ndarray)
+
+    def _as_kind(self, kind: type["NDArray"]) -> "NDArray":
+        """The same array, with its memory and its place on the tape."""
+        if self._kind is kind:
+            return self
+        other = _tape.share_memory(kind(self._viewed(), self._context, self._is_truth), self)
+        other._source, other._writes_seen = self._source, self._writes_seen
+        return other
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Give it a `grad` of zeros for `backward` to fill. Gradients stop here, however it was computed."""
         require_dense(stype)
-        _tape.mark(self, NDArray(self._device.zeros(self.shape, self._stored.dtype), self._context), grad_req)
+        _tape.mark(self, self._kind(self._device.zeros(self.shape, self._stored.dtype), self._context), grad_req)
 
     @property
     def grad(self) -> "NDArray | None":
-        return self._source.grad if isinstance(self._source, _tape.Variable) else None
+        return self._source.grad._as_kind(self._kind) if isinstance(self._source, _tape.Variable) else None
 
     @property
     def _fresh_grad(self) -> bool:
@@ -269,21 +286,25 @@ class NDArray(Operand):
     def _view(self, operator: str, attributes: dict[str, Any]) -> "NDArray":
         with blaming(operator):
             (shape,) = output_shapes(_invoking.parsed(find_operator(operator), attributes), [self.shape])
+        return self._view_of_shape(shape, (operator, attributes))
+
+    def _view_of_shape(self, shape: Shape, made_by: tuple[str, dict[str, Any]]) -> "NDArray":
         device, before = self._device, self.shape
-        view = NDArray(device.view(_reshaped, self._viewed(), shape, shape=shape), self._context, self._is_truth)
+        view = self._kind(device.view(_reshaped, self._viewed(), shape, shape=shape), self._context, self._is_truth)
 
         def backward(grads: Arrays) -> Arrays:
             return [device.view(_reshaped, grad, before, shape=before) for grad in grads if grad is not None]
 
-        vars(backward)["made_by"] = operator, attributes
+        vars(backward)["made_by"] = made_by
         _tape.record_step([self], [_tape.share_memory(view, self)], backward)
         return view
 
     def __getitem__(self, key: Any) -> "NDArray":
         """A view if the selection is contiguous, and otherwise a copy."""
         device, index = self._device, host_index(key, self.shape)
-        values, shape, is_view = select(device, self._viewed(), index, _shape_mode.current.get().is_numpy)
-        result = NDArray(values, self._context, self._is_truth)
+        is_numpy = self._is_numpy or _shape_mode.current.get().is_numpy
+        values, shape, is_view = select(device, self._viewed(), index, is_numpy)
+        result = self._kind(values, self._context, self._is_truth)
         if is_view:
             _tape.share_memory(result, self)
         if _tape.recording.get():
@@ -400,6 +421,7 @@ class NDArray(Operand):
         return other if isinstance(other, NDArray) else None
 
 
+NDArray._kind = NDArray
 invoke = functools.partial(_invoking.invoke, NDArray)
 """Run the operator `name` on `args` and `kwargs`."""
 

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
 from oarlock_engine.ir import legacy_shapes
@@ -37,6 +37,8 @@ class Symbol(Operand):
     """Made by `mx.sym.Variable`, the operators, `Group` and `load`."""
 
     _broadcasts = False
+    _kind: ClassVar[type["Symbol"]]
+    """The class of what is computed from it: this one, or `mx.sym.np`'s."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -182,7 +184,13 @@ class Symbol(Operand):
         return Symbol(Graph(Node(node.name, node.op, inputs, dict(node.attributes)).visible_entries()))
 
     def as_nd_ndarray(self) -> "Symbol":
-        return self
+        return self if self._kind is Symbol else Symbol(self._graph)
+
+    def as_np_ndarray(self) -> Any:
+        # That module needs this one.
+        from oarlock_mx.numpy._symbol import _Symbol
+
+        return self if self._kind is _Symbol else _Symbol(self._graph)
 
     def debug_str(self) -> str:
         """A line for each node, for people to read."""
@@ -332,10 +340,11 @@ def _add_refusals() -> None:
 
     for name in ("as_in_context", "asnumpy", "asscalar", "backward", "copy", "detach", "wait_to_read"):
         setattr(Symbol, name, needs_values(name))
-    for name in ("as_np_ndarray", "gradient", "optimize_for"):
+    for name in ("gradient", "optimize_for"):
         setattr(Symbol, name, unsupported(name))
 
 
+Symbol._kind = Symbol
 _add_refusals()
 
 
@@ -356,8 +365,8 @@ def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any], hin
     attributes = {key: attribute_text(value) for key, value in arguments.attributes.items()} | annotations
     with blaming(f"{operator.name} {name!r}"):
         op = legacy_shapes.parse(operator, arguments.attributes, is_np_shape())
-        inputs = []
-        for input_name, given in zip(op.input_names(), arguments.inputs_for(op)):
+        inputs, symbols = [], arguments.inputs_for(op)
+        for input_name, given in zip(op.input_names(), symbols):
             if given is not None and len(given) != 1:
                 raise MXNetError(f"its input {input_name!r} has {len(given)} outputs. Choose one, as in symbol[0].")
             inputs.append(
@@ -366,7 +375,8 @@ def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any], hin
     if not operator.runs_user_code:
         # None means an attribute's default, but MXNet cannot read it back for every type.
         attributes = {key: text for key, text in attributes.items() if text != "None" or getattr(op, key, 0) is None}
-    return Symbol(Graph(Node(name, op, tuple(inputs), attributes).visible_entries()))
+    kind = symbols[0]._kind if symbols and symbols[0] is not None else Symbol
+    return kind(Graph(Node(name, op, tuple(inputs), attributes).visible_entries()))
 
 
 def Variable(

@@ -18,9 +18,10 @@ from oarlock_engine.compiler.schedule import schedule
 from oarlock_engine.compiler.steps import Target
 from oarlock_engine.compiler.tasks import Slot, lower
 from oarlock_engine.ir.arrays import BFLOAT16, FLOAT32, DType, Shape, Spec
+from oarlock_engine.ir.composites import expanded, has_composites
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Entry, Graph
-from oarlock_engine.ir.inference import complete_shapes, infer_dtypes
+from oarlock_engine.ir.inference import complete_shapes, infer_dtypes, infer_specs
 from oarlock_engine.ir.operator import Operator
 
 LOSS_SCALE = "<loss scale>"
@@ -83,13 +84,23 @@ class Planner:
         """If so, its dtypes depend on its shapes."""
         return any(node.op and type(node.op).largest_index is not Operator.largest_index for node in self.graph.nodes)
 
+    @functools.cached_property
+    def _has_composites(self) -> bool:
+        return has_composites(self.graph)
+
     def _make_plan(self, request: Request) -> Plan:
         bound, grad_req = dict(request.bound), dict(request.grad_req)
         scale = bound.pop(LOSS_SCALE, None)
         shapes = complete_shapes(self.graph, {name: spec.shape for name, spec in bound.items()} | dict(request.fed))
         dtypes = infer_dtypes(self.graph, self._dtypes, FLOAT32, shapes) if self._has_indices else self._entry_dtypes
         specs = {entry: Spec(shapes[entry], dtype) for entry, dtype in dtypes.items()}
-        lowered = lower(self.graph, specs, {name: spec.dtype for name, spec in bound.items()})
+        graph = self.graph
+        if self._has_composites:
+            variables = {name: specs[Entry(node)] for name, node in graph.variables.items()}
+            graph = expanded(graph, specs)
+            given = {name: spec.shape for name, spec in variables.items()}
+            specs = infer_specs(graph, given, {name: spec.dtype for name, spec in variables.items()})
+        lowered = lower(graph, specs, {name: spec.dtype for name, spec in bound.items()})
         only_rounds = self._mode.half == BFLOAT16 and not self.backend.stores_bfloat16
         if self._mode.half is not None and not only_rounds:
             precision.narrow(lowered, self._mode.half)

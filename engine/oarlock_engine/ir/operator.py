@@ -111,6 +111,10 @@ class Operator:
     """Axis 1 still means channels in its output, so channels-last data should stay so. Implied by `same_shape`."""
     precision: ClassVar[str] = "given"
     """Under mixed precision it runs in "half", or "follows" its data into half as a view does, or as it is "given"."""
+    is_bilinear: ClassVar[bool] = False
+    """It is linear in each of its first two inputs, and adds the others. Its gradients then have gradients."""
+    has_smooth_formula: ClassVar[bool] = False
+    """So have those of one whose backward is plain arithmetic on its inputs and outputs, which can be recorded."""
     is_random: ClassVar[bool] = False
     scatters: ClassVar[bool] = False
     """Its backward uses `add.at`."""

@@ -43,6 +43,18 @@ class QueuedCall:
         outputs, self.outputs = self.outputs, []
         return outputs
 
+    def kept(self, inputs: Sequence[int], outputs: Sequence[int]) -> list[Any]:
+        specs = [self.input_specs[at] for at in inputs] + [self._signature.results[1 + at] for at in outputs]
+        return self._device.run(_kept, self._call, tuple(inputs), tuple(outputs), gives=specs) if specs else []
+
+    @property
+    def op(self) -> Operator:
+        return self._signature.op
+
+    @property
+    def input_specs(self) -> Sequence[Spec]:
+        return self._signature.inputs
+
     def backward(self, grads: Arrays, draws: Draws | None = None) -> Arrays:
         signature = self._signature
         if not (signature.starts_gradients or any(grad is not None for grad in grads)):
@@ -77,7 +89,8 @@ class _Signature:
             error.args = (f"{op.title}: {error}",)
             raise
         # Which keeps its id, in the key, from being used again.
-        self._op = op
+        self.op = op
+        self.inputs = key[1:]
         self.held = device.hold(op)
         self.differentiable = [spec if has else None for spec, has in zip(key[1:], op.differentiable_inputs())]
         self.starts_gradients = starts_gradients(op)
@@ -133,3 +146,7 @@ def _backward(
         for grad, spec in zip(found, specs)
         if spec is not None
     ]
+
+
+def _kept(device: Device, backward: Any, inputs: Sequence[int], outputs: Sequence[int]) -> list[Any]:
+    return backward.__self__.kept(inputs, outputs)

@@ -16,7 +16,7 @@ from oarlock_engine.ir.operator import Arrays, BackwardReads, Call, Operator, st
 from oarlock_engine.ir.rules import output_specs
 from oarlock_engine.runtime import probes
 from oarlock_engine.runtime.randomness import Draws, current_stream, drawing
-from oarlock_engine.support.errors import EngineError, node_error
+from oarlock_engine.support.errors import EngineError, node_error, refusal
 
 Backward = Callable[[Arrays], Arrays]
 """From a gradient for each output to one for each input. On both sides, None means zero."""
@@ -123,6 +123,21 @@ class EagerCall:
         if self.kept_outputs:
             found += [(outputs[at], kept) for at, kept in self.kept_outputs.items() if at < len(outputs)]
         return found
+
+    def kept(self, inputs: Sequence[int], outputs: Sequence[int]) -> list[Array]:
+        """Copies of these inputs and outputs, for a backward that is itself recorded."""
+        if not (self.kept_inputs.keys() >= {*inputs} and self.kept_outputs.keys() >= {*outputs}):
+            raise EngineError(refusal(f"A higher-order gradient of {self._op.title}, on this device,"))
+        found = [self.kept_inputs[at] for at in inputs] + [self.kept_outputs[at] for at in outputs]
+        return [self._call.device.array(each.array) for each in found]
+
+    @property
+    def op(self) -> Operator:
+        return self._op
+
+    @property
+    def input_specs(self) -> Sequence[Spec]:
+        return self._call.inputs
 
     def backward(self, grads: Arrays, draws: Draws | None = None) -> Arrays:
         op, call, kernel = self._op, self._call, self._kernel

@@ -33,6 +33,7 @@ class General(Operator):
     axis: int
 
     reads = ("grad", "A", "B")
+    is_bilinear = True
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         a, b = shapes[:2]

@@ -113,6 +113,8 @@ class Pairwise(Operator):
     inputs = SIDES
     operation: ClassVar[Operation]
 
+    has_smooth_formula = True
+
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [self.operation(call.xp, *inputs)]
 
@@ -158,6 +160,8 @@ class WithScalar(Operator):
 
     scalar: float = 1.0
     is_int: bool = True
+
+    has_smooth_formula = True
 
     def output_dtypes(self, dtypes: Sequence[DType]) -> Sequence[DType]:
         if is_float(dtypes[0]):

@@ -23,6 +23,7 @@ class Product(Operator):
 
     inputs = ("lhs", "rhs")
     reads = ("grad", "inputs")
+    is_bilinear = True
 
     def matrix_shapes(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
         """The inputs as matrices, or stacks of them, before they are transposed."""

@@ -153,6 +153,8 @@ class NanProd(OverAxes):
 
 
 class Extreme(OverAxes):
+    has_smooth_formula = True
+
     def _gradient(self, call: Call, axes: Axes, grad: Array, data: Array, output: Array) -> Array:
         return call.xp.where(data == output, grad, 0)
 
@@ -179,6 +181,8 @@ class Norm(Reduction):
     axis: Shape | None = None
     out_dtype: DType | None = None
     keepdims: bool = False
+
+    has_smooth_formula = True
 
     def _axes(self, rank: int) -> Axes:
         return _chosen_axes(self.axis, rank)

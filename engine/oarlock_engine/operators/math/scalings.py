@@ -18,6 +18,7 @@ class Quadratic(Operator):
 
     same_shape = True
     reads = ("grad", "data")
+    has_smooth_formula = True
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [(self.a * inputs[0] + self.b) * inputs[0] + self.c]

@@ -12,7 +12,6 @@ import numpy as np
 
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, Array, DType, Shape
 from oarlock_engine.ir.recording.lengths import example
-from oarlock_engine.ir.recording.values import Value
 
 RUN = 128
 """How many float32 terms may be added one after another."""
@@ -35,7 +34,8 @@ def accumulator(dtype: DType, terms: int) -> DType:
 def total(array: Array, axes: Axes, keepdims: bool = False) -> Array:
     """`array.sum(axes)`."""
     axes = _listed(axes, array.ndim)
-    if isinstance(array, Value) or accumulator(array.dtype, _terms(array, axes)) == array.dtype:
+    # A stand-in for an array has no memory, and records the sum as one.
+    if not hasattr(array, "strides") or accumulator(array.dtype, _terms(array, axes)) == array.dtype:
         return array.sum(axis=axes, keepdims=keepdims)
     first, *rest = (
         runs.sum(axis=axes, keepdims=keepdims, dtype=FLOAT64 if _terms(runs, axes) > 1 else FLOAT32)
@@ -46,7 +46,7 @@ def total(array: Array, axes: Axes, keepdims: bool = False) -> Array:
 
 def average(array: Array, axes: Axes, keepdims: bool = False) -> Array:
     """`array.mean(axes)`."""
-    if isinstance(array, Value):
+    if not hasattr(array, "strides"):
         return array.mean(axis=axes, keepdims=keepdims)
     return total(array, axes, keepdims) / _terms(array, _listed(axes, array.ndim))
 

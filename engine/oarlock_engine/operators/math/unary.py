@@ -3,14 +3,13 @@
 import importlib
 import math
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
 
 from oarlock_engine.ir.arrays import FLOAT64, Array, DType, integer_bounds, is_float
-from oarlock_engine.ir.expression import Trace
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
-from oarlock_engine.ir.recording.values import Functions
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.tables import Formula, define
 from oarlock_engine.support.errors import EngineError
@@ -26,6 +25,7 @@ class Unary(Operator):
     """If not, integers are given to `value` as float64, and its answer is truncated."""
     rounds: ClassVar[bool] = False
     """It leaves integers as they are."""
+    has_smooth_formula = True
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         if self.rounds and not is_float(inputs[0].dtype):
@@ -45,6 +45,7 @@ def _row(
     takes_integers: bool = False,
     rounds: bool = False,
     precision: str = "given",
+    is_smooth: bool = True,
 ) -> None:
     """Define an operator. Without a `value`, it is the function of that name in NumPy and CuPy."""
     members: dict[str, Any] = {"no_gradient": ("data",)}
@@ -52,13 +53,14 @@ def _row(
         formula = Formula(gradient)
         array_names = {"grad": "grad", "x": "data", "y": "output"}
         members = {"gradient": formula, "reads": tuple(array_names[read] for read in formula.reads if read != "xp")}
-    members["precision"] = precision
+    members |= {"precision": precision, "has_smooth_formula": is_smooth}
     value = value or (lambda xp, x: getattr(xp, name)(x))
     define(Unary, name, summary, value=Formula(value), takes_integers=takes_integers, rounds=rounds, **members)
 
 
 def special_functions(xp: Any) -> Any:
-    if isinstance(xp, Trace | Functions):
+    if not isinstance(xp, ModuleType):
+        # What stands in for NumPy has its own.
         return xp
     # Importing SciPy takes a while, and few graphs need it.
     return importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")
@@ -128,9 +130,11 @@ _row("erf", "The error function.",
 _row("erfinv", "The inverse of the error function.",
      lambda xp, grad, y: grad / _ERF_SLOPE * xp.exp(y * y), lambda xp, x: special_functions(xp).erfinv(x))
 _row("gamma", "The gamma function.",
-     lambda xp, grad, x, y: grad * y * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gamma(x))
+     lambda xp, grad, x, y: grad * y * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gamma(x),
+     is_smooth=False)
 _row("gammaln", "The logarithm of the gamma function's absolute value.",
-     lambda xp, grad, x: grad * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gammaln(x))
+     lambda xp, grad, x: grad * special_functions(xp).digamma(x), lambda xp, x: special_functions(xp).gammaln(x),
+     is_smooth=False)
 
 _row("sigmoid", "`1 / (1 + exp(-x))`.", lambda grad, y: grad * y * (1 - y), lambda xp, x: 1 / (1 + xp.exp(-x)),
      precision="follows")
@@ -166,6 +170,8 @@ class HardSigmoid(Operator):
     alpha: float = 0.2
     beta: float = 0.5
 
+    has_smooth_formula = True
+
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return [_clamp(call.xp, self.alpha * inputs[0] + self.beta, 0.0, 1.0)]
 
@@ -184,6 +190,8 @@ class Clip(Operator):
 
     a_min: float
     a_max: float
+
+    has_smooth_formula = True
 
     def __post_init__(self) -> None:
         if self.a_min > self.a_max:
@@ -211,6 +219,8 @@ class SmoothL1(Operator):
     reads = ("grad", "data")
 
     scalar: float = 1.0
+
+    has_smooth_formula = True
 
     def __post_init__(self) -> None:
         if not (self.scalar**2):

@@ -31,6 +31,7 @@ class ActivationOp(Operator):
 
     same_shape = True
     precision = "follows"
+    has_smooth_formula = True
 
     def monitored_input_names(self) -> Sequence[str]:
         return ("input0",)
@@ -84,6 +85,7 @@ class LeakyReLUOp(Operator):
     initializers = {"gamma": '["Constant", {"value": 0.25}]'}
     keeps_layout = True
     precision = "follows"
+    has_smooth_formula = True
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]

@@ -59,6 +59,7 @@ class FilterLayer(WeightedOperator, LaidOutOperator):
     num_group: int
 
     hints = ("workspace", "cudnn_tune", "cudnn_off")
+    is_bilinear = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

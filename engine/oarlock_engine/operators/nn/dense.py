@@ -30,6 +30,7 @@ class FullyConnected(WeightedOperator):
     flatten: bool = True
 
     precision = "half"
+    is_bilinear = True
 
     def __post_init__(self) -> None:
         if self.num_hidden < 1:

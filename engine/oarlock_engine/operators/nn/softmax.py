@@ -37,6 +37,7 @@ class AlongAxis(Operator):
     sign: ClassVar[int] = 1
     reads = ("grad", "output")
     keeps_layout = True
+    has_smooth_formula = True
 
     def __post_init__(self) -> None:
         if self.use_length and "length" not in self.inputs:
