@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from oarlock_engine.ir.arrays import Spec, widened
 from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.operator import Arrays, Call, Operator
+from oarlock_engine.operators.nn.activations import DropoutOp
 from oarlock_engine.remote.calls import QueuedCall, call_on
 from oarlock_engine.runtime.eager import EagerCall
 from oarlock_engine.support.errors import refusal
@@ -103,13 +104,13 @@ def _through_operator(step: _tape.TapeEntry, call: Any, grads: Gradients, wanted
         return []
     is_linear = reads.gradients and not reads.outputs and not any(differentiable[at] for at in reads.inputs)
     if is_linear and (op.is_view or op.passes_gradient):
-        return [grads[0]] * len(wanted)
+        return [grads[0] if is_wanted else None for is_wanted in wanted]
     if op.has_smooth_formula and not op.is_random:
         return _by_formula(
             op, call.input_specs, step, (grads, *_values(step, call, reads.inputs, reads.outputs)), wanted
         )
-    if is_linear and op.same_shape and len(wanted) == 1:
-        # Dropout's slopes are those that it drew.
+    if is_linear and isinstance(op, DropoutOp):
+        # Its slopes are those that it drew.
         ones = numpy.ones(*step.outputs[0][1])
         return [_wrapped(slopes, step.context) * grads[0] for slopes in call.backward([ones._stored])]
     if op.is_bilinear or (is_linear and not op.is_random and not op.subgraphs()):

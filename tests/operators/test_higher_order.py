@@ -10,11 +10,11 @@ from oarlock_engine.ir.registry import OPERATORS
 from oarlock_mx.ndarray.ndarray import invoke
 from tests.operators.case import all_cases
 
-CASES = [case for case in all_cases() if not case.objective and not re.search("update|random|sample|shuffle", case.op)]
+CASES = [case for case in all_cases() if not re.search("update|random|sample|shuffle", case.op)]
 PROMISED = """
     Activation Convolution Deconvolution Dropout Embedding FullyConnected Reshape abs arccos arccosh arcsin arcsinh
-    arctan arctanh batch_dot broadcast_add broadcast_div broadcast_mul cbrt clip cos cosh degrees dot exp expm1 log log10
-    log1p log2 log_softmax mean negative norm radians rcbrt reciprocal relu rsqrt sigmoid sin sinh softmax sqrt square
+    arctan arctanh batch_dot broadcast_add broadcast_div broadcast_mul cbrt clip cos cosh degrees dot exp expm1 log
+    log10 log1p log2 log_softmax mean negative norm radians rcbrt reciprocal relu rsqrt sigmoid sin sinh softmax sqrt square
     sum take tan tanh transpose where
 """
 

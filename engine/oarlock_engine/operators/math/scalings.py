@@ -49,6 +49,8 @@ class GradientMultiplier(Operator):
     same_shape = True
     hints = ("is_int",)
     reads = ("grad",)
+    # Its backward is not its forward's transpose, so it must not be taken for linear.
+    has_smooth_formula = True
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
         return inputs
