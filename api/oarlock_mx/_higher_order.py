@@ -14,6 +14,7 @@ from oarlock_engine.ir.arrays import Spec, widened
 from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.operator import Arrays, Call, Operator
 from oarlock_engine.operators.nn.activations import DropoutOp
+from oarlock_engine.operators.nn.losses import LabelledLoss
 from oarlock_engine.remote.calls import QueuedCall, call_on
 from oarlock_engine.runtime.eager import EagerCall
 from oarlock_engine.support.errors import refusal
@@ -113,7 +114,8 @@ def _through_operator(step: _tape.TapeEntry, call: Any, grads: Gradients, wanted
         # Its slopes are those that it drew.
         ones = numpy.ones(*step.outputs[0][1])
         return [_wrapped(slopes, step.context) * grads[0] for slopes in call.backward([ones._stored])]
-    if op.is_bilinear or (is_linear and not op.is_random and not op.subgraphs()):
+    # The backward of a loss is not the transpose of its forward.
+    if op.is_bilinear or (is_linear and not (op.is_random or op.subgraphs() or isinstance(op, LabelledLoss))):
         # A factor is kept only for the other's gradient.
         read = [at for at in (0, 1) if step.sources[1 - at] is not None] if op.is_bilinear else reads.inputs
         inputs = _values(step, call, read, ())[0]

@@ -14,8 +14,8 @@ CASES = [case for case in all_cases() if not re.search("update|random|sample|shu
 PROMISED = """
     Activation Convolution Deconvolution Dropout Embedding FullyConnected Reshape abs arccos arccosh arcsin arcsinh
     arctan arctanh batch_dot broadcast_add broadcast_div broadcast_mul cbrt clip cos cosh degrees dot exp expm1 log
-    log10 log1p log2 log_softmax mean negative norm radians rcbrt reciprocal relu rsqrt sigmoid sin sinh softmax sqrt square
-    sum take tan tanh transpose where
+    log10 log1p log2 log_softmax mean negative norm radians rcbrt reciprocal relu rsqrt sigmoid sin sinh softmax sqrt
+    square sum take tan tanh transpose where
 """
 
 

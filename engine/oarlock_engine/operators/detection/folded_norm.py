@@ -14,6 +14,7 @@ class BroadcastScale(Operator):
     reads = ("grad", "scaler")
     no_gradient = ("scaler",)
     keeps_layout = True
+    has_smooth_formula = True
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         data, scaler = shapes
