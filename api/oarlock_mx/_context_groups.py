@@ -1,13 +1,20 @@
-"""`group2ctx`: an executor whose graph is cut into parts, each on the context of its `ctx_group`."""
+"""`group2ctx`: an executor whose graph is cut into parts, each on the context of its `ctx_group`.
+
+It also serves any graph that is cut for another reason: shapes that values decide, or sparse arrays.
+"""
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from oarlock_engine.ir.graph import Entry, Graph, Node
+from oarlock_engine.runtime.sparse import retained
 from oarlock_mx import _tape
 from oarlock_mx._bound_graph import BoundArrays, Summary
 from oarlock_mx._graph_parts import graph_parts
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
+from oarlock_mx.ndarray._sparse_array import wrapped
 from oarlock_mx.ndarray.ndarray import NDArray
 
 
@@ -37,12 +44,20 @@ class GroupedGraph:
         self._variables = variables
         self._parts = graph_parts(graph, contexts)
         self._heads: list[NDArray] | None = None
+        self.retained: dict[str, np.ndarray] = {}
+        """The only rows of these row_sparse variables that the next forward sees."""
 
     def forward(self, is_train: bool, outputs: Sequence[NDArray]) -> list[NDArray]:
         values, gradients, requests = self._variables
         self._heads = None
         # New NDArrays, so that the program's own are not marked as variables.
-        own = {name: NDArray(array._viewed(), array.context) for name, array in values.items()}
+        own = {
+            name: array.detach() if array._is_sparse else NDArray(array._viewed(), array.context)
+            for name, array in values.items()
+        }
+        for name, rows in self.retained.items():
+            own[name] = wrapped(retained(own[name]._stored, rows, own[name]._device), own[name].context)
+        self.retained = {}
         for name, request in requests:
             _tape.mark(own[name], gradients[name], request)
         known = {Entry(self._graph.variables[name]): array for name, array in own.items()}
@@ -58,6 +73,9 @@ class GroupedGraph:
                 known.update(zip(results, compiled(fed, in_place, context)))
         heads = [known[self._graph.canonical(entry)] for entry in self._graph.outputs]
         with _tape.modes(records=False):
+            for name in self._graph.aux_names:
+                if own[name]._is_sparse:
+                    own[name].copyto(values[name])
             for head, output in zip(heads, outputs):
                 if head.shape == output.shape:
                     head.copyto(output)
@@ -77,8 +95,7 @@ class GroupedGraph:
             if grad is None and op and any(op.differentiable_inputs()) and op.backward_reads().gradients:
                 raise MXNetError(f"Output {entry.name!r} is not a loss, so backward needs its gradient in out_grads.")
             pairs.append((head, grad))
-        self._heads = None
-        _tape.backward([head for head, _ in pairs], [grad for _, grad in pairs], False, True)
+        _tape.backward([head for head, _ in pairs], [grad for _, grad in pairs], True, True)
 
     def summary(self) -> Summary:
         """Its parts are planned at their first run, so it knows no sizes."""

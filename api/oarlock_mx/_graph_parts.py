@@ -1,12 +1,15 @@
-"""Cutting a graph into parts that are planned apart: between contexts, and where values decide a shape."""
+"""Cutting a graph into parts that are planned apart: by context, where values decide a shape, and at sparse nodes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
 from oarlock_engine.operators.shape.indexing import BooleanMask
+from oarlock_mx import _tape
 from oarlock_mx._compiled import CompiledGraph
+from oarlock_mx._storage import GraphStorage
 from oarlock_mx.context import Context
+from oarlock_mx.ndarray import _invoking
 from oarlock_mx.ndarray._masks import boolean_mask
 from oarlock_mx.ndarray.ndarray import NDArray
 
@@ -49,11 +52,51 @@ def graph_parts(graph: Graph, places: Mapping[Node, Any]) -> list[GraphPart]:
 
 def runnable(graph: Graph) -> CompiledGraph:
     if not graph.dynamic_nodes:
-        return CompiledGraph(graph)
+        return _AnyStorage(graph)
     is_alone = all(entry.node in graph.dynamic_nodes[:1] for entry in graph.outputs) and not any(
         entry.node.op for entry in graph.dynamic_nodes[0].inputs
     )
-    return _Selection(graph) if is_alone else _PartedGraph(graph)
+    return _Selection(graph) if is_alone else _PartedGraph(graph, graph.dynamic_nodes)
+
+
+class _AnyStorage(CompiledGraph):
+    """A node that has a sparse form for the arrays of a call runs alone, as an imperative call. Plans stay dense."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._makes_sparse = any(node.op.makes_sparse for node in graph.nodes if node.op)
+        self._cuts: dict[tuple[tuple[str, str], ...], Any] = {}
+
+    def __call__(self, inputs: Mapping[str, NDArray], weights: Mapping[str, NDArray], ctx: Context) -> list[NDArray]:
+        given = {**inputs, **weights}
+        sparse = tuple([(name, array.stype) for name, array in given.items() if array._is_sparse])
+        if not (sparse or self._makes_sparse):
+            return super().__call__(inputs, weights, ctx)
+        if sparse not in self._cuts:
+            self._cuts[sparse] = self._cut(dict.fromkeys(given, "default") | dict(sparse))
+        if isinstance(cut := self._cuts[sparse], _PartedGraph):
+            return cut(inputs, weights, ctx)
+        if cut is not None:
+            operands = [given[entry.name] for entry in cut.inputs]
+            return _invoking.run(NDArray, cut.op, ctx, operands) * len(self._graph.outputs)
+        dense = {name: given[name].tostype("default") for name, _ in sparse}
+        outputs = super().__call__(
+            {**inputs, **dense}, {name: weights[name] for name in weights if name not in dense}, ctx
+        )
+        with _tape.modes(records=False):
+            for name in dense.keys() & self._states:
+                dense[name].copyto(given[name])
+        return outputs
+
+    def _cut(self, stypes: Mapping[str, str]) -> Any:
+        """Its parts; or its one node, if that is sparse; or None, if no node is."""
+        graph = self._graph
+        if not (alone := list(GraphStorage(graph, stypes).forms)):
+            return None
+        is_one = all(entry.node is alone[0] for entry in graph.outputs)
+        return (
+            alone[0] if is_one and not any(entry.node.op for entry in alone[0].inputs) else _PartedGraph(graph, alone)
+        )
 
 
 class _Selection(CompiledGraph):
@@ -70,9 +113,9 @@ class _Selection(CompiledGraph):
 class _PartedGraph(CompiledGraph):
     """Each part is a step of the tape, and is planned when the shapes of its inputs are known."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, alone: Sequence[Node]) -> None:
         super().__init__(graph)
-        self._parts = graph_parts(graph, dict.fromkeys(graph.nodes) | {node: node for node in graph.dynamic_nodes})
+        self._parts = graph_parts(graph, dict.fromkeys(graph.nodes) | {node: node for node in alone})
 
     def __call__(self, inputs: Mapping[str, NDArray], weights: Mapping[str, NDArray], ctx: Context) -> list[NDArray]:
         graph = self._graph

@@ -6,15 +6,21 @@ from typing import Any
 from oarlock_engine.ir.arrays import widened
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.remote.device import QueuedDevice
+from oarlock_engine.runtime.sparse import DENSE, sum_of
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _placing
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
+from oarlock_mx.ndarray._sparse_array import wrapped
 from oarlock_mx.ndarray.ndarray import NDArray
 
 
 def summed(arrays: Sequence[NDArray], home: Context) -> list[NDArray]:
     """Their total, in float32 or wider: a new array on `home`, or one for reading on each queued device."""
+    if any(array._is_sparse for array in arrays):
+        if len({array.stype for array in arrays}) == 1:
+            return [wrapped(sum_of([array._stored for array in arrays], _placing.place_of(home)), home)]
+        arrays = [array.tostype(DENSE) for array in arrays]
     by_device: dict[Device, list[NDArray]] = {}
     for array in arrays:
         by_device.setdefault(array._device, []).append(array)
@@ -59,6 +65,8 @@ class TwoBitCompression:
         self._residuals: dict[Any, NDArray] = {}
 
     def __call__(self, key: Any, gradient: NDArray) -> NDArray:
+        if gradient._is_sparse:
+            return gradient
         owed = gradient.astype(widened(gradient._stored.dtype), copy=False)
         if key in self._residuals:
             owed = owed + self._residuals[key].as_in_context(owed.context)

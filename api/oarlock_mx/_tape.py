@@ -19,6 +19,7 @@ from oarlock_engine.operators.math.sums import accumulator
 from oarlock_engine.remote.calls import queue_backward
 from oarlock_engine.remote.device import Handle
 from oarlock_engine.runtime.eager import LEAST_LENT_BYTES, Backward, EagerCall, Kept
+from oarlock_engine.runtime.sparse import Sparse, sum_of
 from oarlock_mx.base import MXNetError
 
 if TYPE_CHECKING:
@@ -39,6 +40,12 @@ def modes(records: bool | None = None, trains: bool | None = None) -> Iterator[N
     finally:
         for token in tokens:
             token.var.reset(token)
+
+
+def takes_sparse(backward: Backward) -> Backward:
+    """Mark a backward that may be given a `Sparse` for a gradient. Any backward may give one."""
+    vars(backward)["takes_sparse"] = True
+    return backward
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -216,6 +223,7 @@ def gradients(
     steps, variables = behind(sources)
     sums: dict[Source, tuple[Device, Array, int]] = {}
     """Each with its device, and the number of its terms."""
+    sparse_terms: dict[Source, list[Sparse]] = {}
     uses: collections.Counter[Source | None] = collections.Counter()
 
     def has_two_terms(source: Source) -> bool:
@@ -224,6 +232,9 @@ def gradients(
         return uses[source] == 2
 
     def add(source: Source, grad: Any) -> None:
+        if type(grad) is Sparse:
+            sparse_terms.setdefault(source, []).append(grad)
+            return
         device, (_, dtype) = (
             source.step.outputs[source.position] if type(source) is TapeOutput else place_of_gradient(source)
         )
@@ -242,6 +253,13 @@ def gradients(
         sums[source] = device, grad, terms + 1
 
     def finished(source: Source) -> MaybeArray:
+        if sparse_terms and (parts := sparse_terms.pop(source, None)):
+            home, spec = place_of_gradient(source)
+            if source not in sums and _keeps_sparse(source) and len({part.stype for part in parts}) == 1:
+                total = sum_of(parts, home) if parts[1:] else parts[0].on(home)
+                return total if total.dtype == spec.dtype else total.copy(home, spec.dtype)
+            for part in parts:
+                add(source, part.on(home).dense())
         device, grad, terms = sums.pop(source, (None, None, 0))
         if device is None or grad is None or terms < 2 or grad.dtype == (dtype := place_of_gradient(source)[1].dtype):
             return grad
@@ -250,7 +268,10 @@ def gradients(
     for source, head, grad in zip(sources, heads, head_grads):
         device, spec = head._device, Spec.of(head._stored)
         # A copy, since a head gradient may be some variable's `grad`, which is about to be written.
-        add(source, device.run(_ones, spec, gives=spec) if grad is None else device.array(grad._stored))
+        if grad is not None and grad._is_sparse:
+            add(source, grad._stored.copy(device))
+        else:
+            add(source, device.run(_ones, spec, gives=spec) if grad is None else device.array(grad._stored))
     for step in steps:
         grads = [finished(TapeOutput(step, position)) for position in range(len(step.outputs))]
         for origin, result in zip(step.sources, backward_of(step, grads)):
@@ -259,10 +280,14 @@ def gradients(
     return {variable: finished(variable) for variable in variables}, steps
 
 
+def _keeps_sparse(source: Source) -> bool:
+    return source.grad._is_sparse if isinstance(source, Variable) else hasattr(source.step.backward, "takes_sparse")
+
+
 def backward_of(step: TapeEntry, grads: Arrays) -> Arrays:
     assert step.backward is not None
     for grad, (device, _) in zip(grads, step.outputs):
-        if type(grad) is Handle and (queue := grad.device) is not device:
+        if type(grad) is Handle and (queue := grad.device) is not device and not hasattr(step.backward, "takes_sparse"):
             # Its forward ran at once, but its gradients are queued.
             specs = [None if source is None else place_of_gradient(source)[1] for source in step.sources]
             taken = [None if each is None else queue.take(each) for each in grads]
@@ -317,7 +342,10 @@ def backward(
     writes = collections.defaultdict(list)
     for variable, grad in found.items():
         variable.fresh = True
-        if variable.grad_req == "write" or (variable.grad_req == "add" and grad is not None):
+        if variable.grad._is_sparse:
+            if variable.grad_req != "null":
+                variable.grad._take_gradient(grad, variable.grad_req == "add")  # type: ignore[attr-defined]
+        elif variable.grad_req == "write" or (variable.grad_req == "add" and grad is not None):
             if type(grad) is Handle:
                 variable.grad._follow(grad.device)
             device = variable.grad._device

@@ -136,6 +136,10 @@ def grad(
 
 def _like(array: NDArray, values: Any) -> NDArray:
     device = array._device
+    if array.grad is not None and array.grad._is_sparse:
+        result: Any = array.grad.zeros_like()
+        result._take_gradient(values, adds=False)
+        return result
     return array._kind(device.zeros(*Spec.of(array._stored)) if values is None else device.array(values), array.context)
 
 

@@ -12,6 +12,7 @@ from oarlock_mx._absent import absent
 __all__ = [
     "MXNetError",
     "NotImplementedForSymbol",
+    "NotSupportedForSparseNDArray",
     "data_dir",
     "integer_types",
     "mx_real_t",
@@ -41,6 +42,10 @@ class RefusedTypeError(TypeError, ValueError):
 
 class ReshapeError(MXNetError, ValueError):
     """For a shape that does not fit, MXNet raises now one of these and now the other."""
+
+
+class NotSupportedForSparseNDArray(MXNetError, ValueError):
+    """Something that only a dense array can do was asked of a sparse one."""
 
 
 class NotImplementedForSymbol(MXNetError, TypeError):

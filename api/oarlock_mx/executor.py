@@ -14,8 +14,10 @@ from oarlock_mx._bound_graph import BoundArrays, BoundGraph
 from oarlock_mx._context_groups import GroupedGraph, node_contexts
 from oarlock_mx._placing import place_of
 from oarlock_mx._shape_mode import is_np_shape
+from oarlock_mx._storage import GraphStorage
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
+from oarlock_mx.ndarray import sparse
 from oarlock_mx.ndarray.ndarray import NDArray
 
 __all__ = ["Executor"]
@@ -63,7 +65,11 @@ class Executor:
 
         dtypes = {name: array._stored.dtype for name, array in bound.items()}
         specs = _specs(graph, {name: array.shape for name, array in bound.items()}, dtypes)
-        self.outputs = [_zeros(specs[graph.canonical(entry)], contexts[entry.node]) for entry in graph.outputs]
+        storage = GraphStorage(graph, {name: array.stype for name, array in bound.items()})
+        self._is_sparse = bool(storage.forms) or any(each._is_sparse for each in (*bound.values(), *gradients.values()))
+        self.outputs = [
+            _zeros(specs[graph.canonical(entry)], contexts[entry.node], storage.of(entry)) for entry in graph.outputs
+        ]
         self._variables = BoundArrays(bound, gradients, self._grad_req)
         self._monitor: Callable[[str, NDArray], Any] | None = None
         self._watched: Sequence[str] = ()
@@ -72,7 +78,7 @@ class Executor:
     def _bind(self, graph: Graph, shared: Any) -> None:
         contexts = node_contexts(graph, self._ctx, self._group2ctx)
         self._bound: BoundGraph | GroupedGraph
-        if len(used := set(contexts.values())) > 1 or graph.dynamic_nodes:
+        if len(used := set(contexts.values())) > 1 or graph.dynamic_nodes or self._is_sparse:
             self._bound = GroupedGraph(graph, contexts, self._variables)
         else:
             self._bound = BoundGraph(graph, used.pop(), self._variables, shared)
@@ -162,8 +168,8 @@ class Executor:
         )
 
         def fitted(array: NDArray, spec: Spec) -> NDArray:
-            if spec.size > array.size:
-                return _zeros(spec, array.context)
+            if spec.size > array.size or array._is_sparse:
+                return _zeros(spec, array.context, array.stype)
             return array.detach().reshape(-1)[: spec.size].reshape(spec.shape)
 
         def resized(name: str, array: NDArray | None) -> NDArray | None:
@@ -212,13 +218,15 @@ def allocate(
     shared_exec: Executor | None,
     shared_names: Collection[str] = (),
     group2ctx: Mapping[str, Context] | None = None,
+    stypes: Mapping[str, str] | None = None,
 ) -> Executor:
     """The arguments that are `shared_names` are `shared_exec`'s own arrays, with their gradients, as are its states."""
     # MXNet lets a caller name inputs that the graph lacks, such as the label of a graph cut short.
     shapes, dtypes = ({name: given[name] for name in given if name in graph.variables} for given in (shapes, dtypes))
     specs = _specs(graph, legacy_shapes.read_all(shapes, is_np_shape()), dtypes)
 
-    contexts = node_contexts(graph, ctx, group2ctx)
+    contexts, storage = node_contexts(graph, ctx, group2ctx), GraphStorage(graph, stypes or {})
+    of_gradients = dict.fromkeys(storage.sparse_gradients() if storage.forms else (), "row_sparse")
 
     def arrays(names: Sequence[str], role: str) -> dict[str, NDArray]:
         found = {}
@@ -227,7 +235,8 @@ def allocate(
             spec, shared = specs[Entry(node)], getattr(shared_exec, role, {}).get(name) if is_shared else None
             if shared is not None and shared.shape != spec.shape:
                 raise MXNetError(f"{name!r} is shared with shape {shared.shape}, but these inputs need {spec.shape}.")
-            found[name] = _zeros(spec, contexts[node]) if shared is None else shared
+            stype = of_gradients.get(name, "default") if role == "grad_dict" else storage.variables[name]
+            found[name] = _zeros(spec, contexts[node], stype) if shared is None else shared
         return found
 
     trained = [name for name, request in _requests(graph, grad_req).items() if request != "null"]
@@ -248,7 +257,9 @@ def _specs(graph: Graph, shapes: Mapping[str, Shape | None], dtypes: Mapping[str
     }
 
 
-def _zeros(spec: Spec, context: Context) -> NDArray:
+def _zeros(spec: Spec, context: Context, stype: str) -> NDArray:
+    if stype != "default":
+        return sparse.zeros(stype, spec.shape, context, spec.dtype)
     return NDArray(place_of(context).zeros(*spec), context)
 
 

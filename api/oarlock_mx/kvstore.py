@@ -1,25 +1,30 @@
 """Key-value stores, which sum what is pushed from several contexts, or from several copies of a script."""
 
 import collections
+import itertools
 import numbers
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64
+from oarlock_engine.ir.devices import HOST
 from oarlock_engine.parallel.data_parallel import FlatSums
+from oarlock_engine.runtime.sparse import ROW_SPARSE, retained, sum_of
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _placing, _tape
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._launch import Peers, current_launch
+from oarlock_mx._nested import leaves
 from oarlock_mx._store_base import KVStoreBase, TestStore, require_capability, stores
 from oarlock_mx._summing import TwoBitCompression, nearest, summed
 from oarlock_mx.base import MXNetError, _as_list
 from oarlock_mx.context import Context
+from oarlock_mx.ndarray._sparse_array import host_indices, wrapped
 from oarlock_mx.ndarray.creation import zeros
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Optimizer, Updater
@@ -129,23 +134,35 @@ class KVStore(KVStoreBase):
             update_all(self._updater, updates)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
-        """Copy each key's value into its array or arrays in `out`."""
+        """Copy each key's value into its array or arrays in `out`. With `ignore_sparse`, only into the dense ones."""
         with _placing.bucketing():
             for name, targets in self._matched(key, out).items():
-                for target in targets:
+                for target in (each for each in targets if not (ignore_sparse and each._is_sparse)):
                     nearest(self._copies.get(name) or [self._values[name]], target).copyto(target)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
         """`push`, and then `pull` into `out`, or into `value` if there is none."""
         self.push(key, value)
-        self.pull(key, value if out is None else out)
+        self.pull(key, value if out is None else out, ignore_sparse=False)
 
     def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
         self.init(key, value)
-        self.pull(key, out)
+        self.pull(key, out, ignore_sparse=False)
 
-    def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> NoReturn:
-        raise MXNetError(refusal("KVStore.row_sparse_pull, like all sparse storage,"))
+    def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
+        """Give each row_sparse array in `out` only the rows that its `row_ids` name, which may repeat."""
+        if out is None or row_ids is None:
+            raise MXNetError("row_sparse_pull needs out and row_ids.")
+        targets = [(name, each) for name, arrays in self._matched(key, out).items() for each in arrays]
+        chosen = list(leaves(row_ids))
+        if len(chosen) not in (1, len(targets)) or not all(isinstance(rows, NDArray) for rows in chosen):
+            raise MXNetError(f"row_ids must be an NDArray, or one for each of the {len(targets)} arrays in out.")
+        if odd := [target.stype for _, target in targets if target.stype != ROW_SPARSE]:
+            raise MXNetError(f"row_sparse_pull fills row_sparse arrays, not {odd[0]!r} ones. Use pull.")
+        with _tape.modes(records=False):
+            for (name, target), rows in zip(targets, itertools.cycle(chosen)):
+                stored = nearest(self._copies.get(name) or [self._values[name]], target)
+                wrapped(retained(stored._stored, host_indices(rows), stored._device), stored.context).copyto(target)
 
     def set_gradient_compression(self, compression_params: Mapping[str, Any]) -> None:
         """`{"type": "2bit", "threshold": 0.5}`: between the contexts of a `device` store, and between copies."""
@@ -236,6 +253,12 @@ class KVStore(KVStoreBase):
 
     def _sum_over_copies(self, sums: Mapping[_Key, NDArray]) -> None:
         assert self._flat_sums is not None
+        if sparse := {name: total for name, total in sums.items() if total._is_sparse}:
+            copies = self._gather("sparse push", sparse, [total._stored.on(HOST) for total in sparse.values()])
+            for total, terms in zip(sparse.values(), zip(*copies)):
+                total._stored = sum_of(terms, total._device)
+            if not (sums := {name: total for name, total in sums.items() if name not in sparse}):
+                return
         if self._compression and self.num_workers <= _MOST_COPIES_IN_BITS:
             self._sum_bits(sums, self._compression.threshold)
             return

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import Shape, as_dtype
+from oarlock_engine.runtime.sparse import retained
 from oarlock_mx import _tape, autograd, initializer
 from oarlock_mx._shape_mode import is_np_shape, shape_is_known
-from oarlock_mx.base import MXNetError, RefusedValueError
+from oarlock_mx._storage import checked_stype
+from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, current_context
+from oarlock_mx.ndarray._sparse_array import host_indices, wrapped
 from oarlock_mx.ndarray.creation import array, zeros
-from oarlock_mx.ndarray.ndarray import NDArray, require_dense
+from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.symbol.symbol import Symbol, Variable
 
 Contexts = Context | Sequence[Context] | None
@@ -53,10 +56,7 @@ class Parameter:
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        for given in (stype, grad_stype):
-            if given not in (None, "default", "row_sparse", "csr"):
-                raise RefusedValueError(f"Parameter {name!r}: there is no storage type {given!r}. Use 'default'.")
-            require_dense(given)
+        self._stype, self._grad_stype = checked_stype(stype), checked_stype(grad_stype)
         self.name = name
         self.lr_mult, self.wd_mult = lr_mult, wd_mult
         self.init = init
@@ -156,6 +156,7 @@ class Parameter:
         self._place(values, pending.contexts)
 
     def _place(self, values: NDArray, contexts: Sequence[Context]) -> None:
+        values = values if values.stype == self._stype else values.detach().tostype(self._stype)
         self._copies = {ctx: array(values.detach(), ctx, self.dtype) for ctx in contexts}
         self._pending = None
         self._attach_gradients()
@@ -165,7 +166,7 @@ class Parameter:
             if self._grad_req == "null":
                 copy._source, _tape.memory_of(copy).is_variable = None, False
             else:
-                copy.attach_grad(self._grad_req)
+                copy.attach_grad(self._grad_req, self._grad_stype)
 
     def _takes_shape(self, shape: Shape) -> bool:
         own = self._shape or shape
@@ -193,6 +194,8 @@ class Parameter:
 
     def _reduce(self) -> NDArray:
         """The mean of its copies, on the host. They differ where each context keeps statistics of its own."""
+        if self._stype != "default":
+            return self._all_copies()[0].detach().copyto(cpu())
         copies = [copy.asnumpy() for copy in self.list_data()]
         same = all(np.array_equal(copy, copies[0]) for copy in copies[1:])
         return array(copies[0] if same else np.mean(copies, axis=0, dtype=np.float64), cpu(), copies[0].dtype)
@@ -232,7 +235,26 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """Its copy on `ctx`: by default the only one, or the current context's."""
+        if self._stype != "default":
+            self._refuse_whole()
         return self._copy_on(ctx)
+
+    def _refuse_whole(self) -> None:
+        raise RuntimeError(f"Parameter {self.name!r} is {self._stype}. Ask for some of its rows, with row_sparse_data.")
+
+    def row_sparse_data(self, row_id: NDArray) -> NDArray:
+        """These rows of its copy on `row_id`'s context. Their gradient goes to that copy's."""
+        return self._rows_of(self._copy_on(row_id.context), row_id)
+
+    def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
+        return [self._rows_of(copy, row_id) for copy in self._all_copies()]
+
+    def _rows_of(self, copy: NDArray, row_id: NDArray) -> NDArray:
+        if self._stype != "row_sparse":
+            raise RuntimeError(f"Parameter {self.name!r} is not row_sparse. Use data().")
+        rows = wrapped(retained(copy._stored, host_indices(row_id), copy._device), copy.context)
+        rows._source = copy._source
+        return rows
 
     def _copy_on(self, ctx: Context | None) -> NDArray:
         """A subclass's `data` may give something computed from this, as weight dropout does."""
@@ -248,6 +270,11 @@ class Parameter:
         raise RuntimeError(f"Parameter {self.name!r} is on {list(copies)}, and not on {ctx}.")
 
     def list_data(self) -> list[NDArray]:
+        if self._stype != "default":
+            self._refuse_whole()
+        return self._all_copies()
+
+    def _all_copies(self) -> list[NDArray]:
         return list(self._initialized().values())
 
     def grad(self, ctx: Context | None = None) -> NDArray:
@@ -268,7 +295,10 @@ class Parameter:
 
     def var(self) -> Symbol:
         """The variable that stands for it in a symbol."""
-        current = Variable(self.name, None, self.shape, self.lr_mult, self.wd_mult, self.dtype, self._init_text())
+        stype = None if self._stype == "default" else self._stype
+        current = Variable(
+            self.name, None, self.shape, self.lr_mult, self.wd_mult, self.dtype, self._init_text(), stype
+        )
         if self._variable is None:
             self._variable = current
         # One node, so that a shared parameter is written to a symbol file once.

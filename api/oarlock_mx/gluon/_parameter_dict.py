@@ -7,9 +7,10 @@ from typing import Any
 
 from oarlock_engine.ir.arrays import as_dtype
 from oarlock_mx import initializer, ndarray
+from oarlock_mx._storage import checked_stype
 from oarlock_mx.context import Context
 from oarlock_mx.gluon._parameter import Constant, Contexts, Parameter
-from oarlock_mx.ndarray.ndarray import NDArray, require_dense
+from oarlock_mx.ndarray.ndarray import NDArray
 
 Path = str | os.PathLike[str]
 
@@ -62,10 +63,12 @@ class ParameterDict(Mapping[str, Parameter]):
             if key in ("allow_deferred_init", "differentiable"):
                 # The layer that made it has decided these.
                 continue
-            present = getattr(found, key, None)
             if key in ("stype", "grad_stype"):
-                require_dense(wanted)
-            elif key == "shape" or present is None:
+                # As in MXNet, the first layer decides these too. Tied weights rely on it.
+                checked_stype(wanted)
+                continue
+            present = getattr(found, key, None)
+            if key == "shape" or present is None:
                 setattr(found, key, wanted)
             elif wanted is not None and _comparable(key, wanted) != _comparable(key, present):
                 raise ValueError(f"Parameter {name!r} exists with {key}={present!r}, so it cannot have {wanted!r}.")

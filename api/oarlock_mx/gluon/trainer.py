@@ -130,7 +130,7 @@ class Trainer:
     def _sum_in_custom_store(self) -> None:
         for index, parameter in enumerate(self._params):
             if index not in self._in_kvstore and not parameter._pending:
-                self._kvstore.broadcast(index, parameter.list_data()[0], parameter.list_data())
+                self._kvstore.broadcast(index, parameter._all_copies()[0], parameter._all_copies())
                 self._in_kvstore.add(index)
         for index, parameter in self._trained():
             self._kvstore.pushpull(index, parameter.list_grad(), priority=-index)
@@ -168,7 +168,7 @@ class Trainer:
             return
         once, single, updated = [], [], []
         for index, parameter in self._trained():
-            variables, copies = _variables(parameter), parameter.list_data()
+            variables, copies = _variables(parameter), parameter._all_copies()
             if not (self._distributed or any(variable.fresh for variable in variables)):
                 continue
             updated.append((variables, copies))
@@ -247,13 +247,13 @@ class Trainer:
     def _start_from_first_worker(self) -> None:
         for index, parameter in enumerate(self._params if self._distributed else ()):
             if index not in self._in_kvstore and not parameter._pending:
-                self._kvstore.init(parameter.name, parameter.list_data()[0])
-                self._kvstore.pull(parameter.name, out=parameter.list_data())
+                self._kvstore.init(parameter.name, parameter._all_copies()[0])
+                self._kvstore.pull(parameter.name, out=parameter._all_copies(), ignore_sparse=False)
                 self._in_kvstore.add(index)
 
 
 def _variables(parameter: Parameter) -> list[_tape.Variable]:
-    return [copy._source for copy in parameter.list_data() if isinstance(copy._source, _tape.Variable)]
+    return [copy._source for copy in parameter._all_copies() if isinstance(copy._source, _tape.Variable)]
 
 
 def _end_step(device: Device) -> None:

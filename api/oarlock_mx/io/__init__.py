@@ -7,6 +7,7 @@ from oarlock_mx.io._csv import CSVIter
 from oarlock_mx.io._detection_records import ImageDetRecordIter
 from oarlock_mx.io._files import MXDataIter
 from oarlock_mx.io._image_records import ImageRecordInt8Iter, ImageRecordIter, ImageRecordUInt8Iter
+from oarlock_mx.io._libsvm import LibSVMIter
 from oarlock_mx.io._mnist import MNISTIter
 from oarlock_mx.io._wrappers import PrefetchingIter, ResizeIter
 
@@ -23,6 +24,7 @@ __all__ = [
     "ImageRecordIter_v1",
     "ImageRecordUInt8Iter",
     "ImageRecordUInt8Iter_v1",
+    "LibSVMIter",
     "MNISTIter",
     "MXDataIter",
     "NDArrayIter",

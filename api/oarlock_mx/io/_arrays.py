@@ -9,8 +9,10 @@ from oarlock_engine.data.labels import exact_dtype
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
 from oarlock_mx.io._base import CarryingRows, DataDesc, DataIter
+from oarlock_mx.ndarray._sparse_array import wrapped
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.ndarray.sparse import is_sparse
 
 Named = list[tuple[str, NDArray]]
 
@@ -52,6 +54,8 @@ class NDArrayIter(CarryingRows, DataIter):
         if any(len(values) != self.num_data for values in self.data_list):
             counts = ", ".join(f"{name!r} has {len(values)}" for name, values in self.data + self.label)
             raise ValueError(f"Every array needs the same number of rows, but {counts}.")
+        if last_batch_handle != "discard" and any(values._is_sparse for values in self.data_list):
+            raise NotImplementedError("NDArrayIter takes csr arrays only with last_batch_handle='discard'.")
         self.num_source = len(self.data) + len(self.label)
         self.shuffle = shuffle
         self.last_batch_handle = last_batch_handle
@@ -93,7 +97,8 @@ class NDArrayIter(CarryingRows, DataIter):
     def _take_rows(self, rows: np.ndarray) -> None:
         is_ordered = self._ordered is self.data
         self.data, self.label = (
-            [(name, NDArray(values._data[rows], cpu())) for name, values in named] for named in (self.data, self.label)
+            [(name, wrapped(_rows_of(values, rows), cpu())) for name, values in named]
+            for named in (self.data, self.label)
         )
         if is_ordered:
             self._order, self._ordered = self._order[rows], self.data
@@ -125,12 +130,12 @@ class NDArrayIter(CarryingRows, DataIter):
     def _batch(self, role: str) -> list[NDArray]:
         if self._finished or self.cursor < -self._rolled_over_count:
             raise MXNetError("The iterator is not on a batch. Call iter_next first, and reset after the last one.")
-        return [NDArray(rows, cpu()) for rows in self._rows(role, self.cursor + self.batch_size)]
+        return [wrapped(rows, cpu()) for rows in self._rows(role, self.cursor + self.batch_size)]
 
     def _rows(self, role: str, stop: int) -> list[np.ndarray]:
         """Copies of the rows of each array of data or of labels, from the cursor to `stop`. Past the end they wrap."""
         positions = np.arange(max(self.cursor, 0), stop)
-        rows = [values._data.take(positions, axis=0, mode="wrap") for _, values in getattr(self, role)]
+        rows = [_rows_of(values, positions) for _, values in getattr(self, role)]
         if self.cursor < 0:
             return [np.concatenate(parts) for parts in zip(self._rolled_over[role], rows)]
         return rows
@@ -139,6 +144,10 @@ class NDArrayIter(CarryingRows, DataIter):
         return [
             DataDesc(name, (self.batch_size, *values.shape[1:]), values.dtype, self.layout) for name, values in named
         ]
+
+
+def _rows_of(values: NDArray, rows: np.ndarray) -> Any:
+    return values._stored.rows(rows) if values._is_sparse else values._data.take(rows, axis=0, mode="wrap")
 
 
 def _named(arrays: Any, default_name: str, are_labels: bool = False) -> Named:
@@ -153,9 +162,9 @@ def _named(arrays: Any, default_name: str, are_labels: bool = False) -> Named:
 
 def _on_host(name: str, values: Any, is_label: bool) -> NDArray:
     if isinstance(values, NDArray):
-        return values.as_in_context(cpu())
-    if hasattr(values, "toarray"):
-        raise MXNetError(f"{name!r} is a sparse matrix, and Oarlock has dense arrays only. Convert it with toarray().")
+        return (values.tostype("default") if values.stype == "row_sparse" else values).as_in_context(cpu())
+    if is_sparse(values):
+        return array(values, cpu())
     if np.ndim(values) == 0:
         raise TypeError(f"{name!r} must be an array of rows, not {values!r}. A list stands for several inputs.")
     if is_label and not hasattr(values, "__cuda_array_interface__"):

@@ -10,6 +10,7 @@ from oarlock_engine.data.options import require
 from oarlock_engine.ir.arrays import as_dtype
 from oarlock_mx.context import cpu
 from oarlock_mx.io._base import BatchHolder, CarryingRows, DataBatch, DataDesc
+from oarlock_mx.ndarray._sparse_array import wrapped
 from oarlock_mx.ndarray.ndarray import NDArray
 
 HINTS = ("ctx", "device_id", "prefetch_buffer", "verbose", "silent")
@@ -45,8 +46,8 @@ class Selection(NamedTuple):
     pad: int
 
 
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Data, labels and indices."""
+Rows = tuple[Any, Any, np.ndarray]
+"""Data and labels, which are dense or sparse, and indices."""
 
 
 class MXDataIter(CarryingRows, BatchHolder):
@@ -107,4 +108,4 @@ class MXDataIter(CarryingRows, BatchHolder):
         self._taken += 1
         if selection.pad and self._round_batch and self.batch_size <= len(self._order(self._epoch)):
             self._borrowed = selection.pad
-        return DataBatch([NDArray(data, cpu())], [NDArray(label, cpu())], selection.pad, index)
+        return DataBatch([wrapped(data, cpu())], [wrapped(label, cpu())], selection.pad, index)

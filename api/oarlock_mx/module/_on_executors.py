@@ -1,12 +1,13 @@
 """A Module that has an executor for each context, and a kvstore between them.
 
 It serves the options under which contexts are not alike enough to be shards of one flat model: `group2ctxs`, an uneven
-`work_load_list`, and `compression_params`.
+`work_load_list`, and `compression_params`. It also serves a graph with sparse arrays, which no flat buffer can hold.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from oarlock_mx import _tape
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx._progress import progress
 from oarlock_mx._store_updates import _initialize_kvstore
@@ -14,6 +15,7 @@ from oarlock_mx.context import cpu
 from oarlock_mx.io import DataDesc
 from oarlock_mx.module.base_module import _parse_data_desc
 from oarlock_mx.module.executor_group import DataParallelExecutorGroup
+from oarlock_mx.ndarray._sparse_array import host_indices
 from oarlock_mx.ndarray.creation import zeros
 from oarlock_mx.optimizer import Updater
 
@@ -29,7 +31,7 @@ class _HostCopies:
     def __init__(self, group: DataParallelExecutorGroup) -> None:
         self.group = group
         self.arg_params, self.aux_params = (
-            {name: zeros(first.shape, cpu(), first.dtype) for name, (first, *_) in zip(names, arrays)}
+            {name: zeros(first.shape, cpu(), first.dtype, first.stype) for name, (first, *_) in zip(names, arrays)}
             for names, arrays in ((group.param_names, group.param_arrays), (group.aux_names, group.aux_arrays))
         )
         self.unset: set[str] = set()
@@ -55,6 +57,7 @@ class OnExecutors(_Module):
     _binding: Any
     _kvstore: Any
     binded: bool
+    _retained: Mapping[str, Any] = {}
 
     @property
     def _exec_group(self) -> DataParallelExecutorGroup:
@@ -121,6 +124,9 @@ class OnExecutors(_Module):
             group.reshape(data, labels)
         if self.for_training if is_train is None else is_train:
             progress.spend_on("compute")
+        for executor in group.execs if self._retained else ():
+            executor._bound.retained = self._retained
+        self._retained = {}
         group.forward(data_batch, is_train)
 
     def backward(self, out_grads: Any = None) -> None:
@@ -134,10 +140,26 @@ class OnExecutors(_Module):
         self._optimizing()
         progress.spend_on("update")
         rows = zip(self._keys(), self._exec_group.grad_arrays or (), self._exec_group.param_arrays)
-        if trained := [(key, grads, copies) for key, grads, copies in rows if grads[0] is not None]:
-            keys, grads, copies = zip(*trained)
-            self._store.pushpull(keys, grads, copies)
+        trained, store = [(key, grads, copies) for key, grads, copies in rows if grads[0] is not None], self._store
+        if dense := [row for row in trained if not row[1][0]._is_sparse]:
+            store.pushpull(*zip(*dense))
+        if tables := [row for row in trained if row[1][0]._is_sparse]:
+            # A pull would copy a whole table, so each context's is updated where it lies.
+            homes = {key: copies[0].context for key, _, copies in tables}
+            with _tape.modes(records=False):
+                sums = store._sums({key: grads for key, grads, _ in tables}, homes)
+                self._updater.update_copies([(key, sums[key], copies) for key, _, copies in tables])
         progress.updated()
+
+    def prepare(self, data_batch: Any, sparse_row_id_fn: Any = None) -> None:
+        """Every context has all rows. Where MXNet would pull some from a kvstore, the next forward sees only those."""
+        self._retained = {}
+        if sparse_row_id_fn is None or self._kvstore is None:
+            return
+        wanted, arrays = sparse_row_id_fn(data_batch), self._exec_group.execs[0].arg_dict
+        if unknown := wanted.keys() - {*self._param_names}:
+            raise ValueError(f"sparse_row_id_fn gave rows for {min(unknown)!r}, which is not a parameter.")
+        self._retained = {name: host_indices(rows) for name, rows in wanted.items() if arrays[name]._is_sparse}
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         return self._exec_group.get_outputs(merge_multi_context)
@@ -183,6 +205,9 @@ class OnExecutors(_Module):
         store._set_updater(self._updater)
         keys, arrays = self._keys(), self._exec_group.param_arrays
         _initialize_kvstore(store, arrays, {key: first for key, (first, *_) in zip(keys, arrays)}, keys, True)
+        for key, copies, grads in zip(keys, arrays, self._exec_group.grad_arrays or ()):
+            if grads[0] is not None and grads[0]._is_sparse:
+                store._values[key] = copies[0]
 
 
 def _reshaped(old: DataDesc, shape: tuple[int, ...]) -> DataDesc:

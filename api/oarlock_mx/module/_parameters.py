@@ -59,6 +59,11 @@ def refuse_extra(symbol: Any, weights: Weights, arg_params: Any, aux_params: Any
 
 
 def initialize(initializer: Any, graph: Graph, name: str, array: NDArray) -> None:
+    if array._is_sparse:
+        dense = array.tostype("default")
+        initialize(initializer, graph, name, dense)
+        dense.copyto(array)
+        return
     attributes = graph.variables[name].attributes if name in graph.variables else {}
     try:
         initializer(InitDesc(name, attributes), array)

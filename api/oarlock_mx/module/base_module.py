@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oarlock_engine.support import figures
-from oarlock_engine.support.errors import did_you_mean, refusal
+from oarlock_engine.support.errors import did_you_mean
 from oarlock_mx import metric as metrics
 from oarlock_mx._loops import LoopParts, checkpointed
 from oarlock_mx._progress import progress
@@ -60,11 +60,6 @@ def _call_with_what_it_takes(method: Any, *args: Any, **options: Any) -> Any:
         if options.pop(name):
             raise TypeError(f"{method.__qualname__} does not take {name}.")
     return method(*args, **options)
-
-
-def _refuse_sparse(sparse_row_id_fn: Any) -> None:
-    if sparse_row_id_fn is not None:
-        raise NotImplementedError(refusal("sparse_row_id_fn"))
 
 
 def _without_filler(output: NDArray, batch: Any, iterator: Any) -> NDArray:
@@ -125,7 +120,6 @@ class BaseModule:
         sparse_row_id_fn: Any = None,
     ) -> None:
         """Train from `begin_epoch` up to `num_epoch`. A batch callback's `locals` are this method's."""
-        _refuse_sparse(sparse_row_id_fn)
         if num_epoch is None:
             raise ValueError("fit needs num_epoch.")
         self.bind(
@@ -162,7 +156,7 @@ class BaseModule:
                 for nbatch, data_batch in enumerate(train_data):
                     if monitor is not None:
                         monitor.tic()
-                    self.prepare(data_batch)
+                    self._prepare(data_batch, sparse_row_id_fn)
                     self.forward_backward(data_batch)
                     self.update()
                     self._score_batch(eval_metric, data_batch)
@@ -291,21 +285,23 @@ class BaseModule:
             raise ValueError(f"{type(self).__name__} has no states.")
 
     def prepare(self, data_batch: Any, sparse_row_id_fn: Any = None) -> None:
-        """Called with each batch before it is run."""
-        _refuse_sparse(sparse_row_id_fn)
+        """Called with each batch before it is run. The function gives the rows it needs of each row_sparse weight."""
+
+    def _prepare(self, data_batch: Any, sparse_row_id_fn: Any) -> None:
+        """An older subclass's `prepare` takes only the batch."""
+        self.prepare(data_batch, **({} if sparse_row_id_fn is None else {"sparse_row_id_fn": sparse_row_id_fn}))
 
     def _begin_epoch(self, finished: int, train_data: Any) -> None:
         """Called by `fit`, with the number of epochs that this call of it has finished."""
 
     def _forward_each(self, data: Any, count: int | None, reset: bool, sparse_row_id_fn: Any) -> Iterator[Any]:
-        _refuse_sparse(sparse_row_id_fn)
         if reset:
             # Rows that an earlier pass carried over belong to that pass.
             if hasattr(data, "_forget_rollover"):
                 data._forget_rollover()
             data.reset()
         for batch in itertools.islice(data, count):
-            self.prepare(batch)
+            self._prepare(batch, sparse_row_id_fn)
             self.forward(batch, is_train=False)
             yield batch
 

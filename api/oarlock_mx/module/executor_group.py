@@ -94,7 +94,9 @@ class DataParallelExecutorGroup:
         roles = ((arg_params, self.param_names, self.param_arrays), (aux_params, self.aux_names, self.aux_arrays))
         for targets, names, arrays in roles:
             for name, copies in zip(names, arrays):
-                targets[name][:] = mean_of([{name: copy.asnumpy()} for copy in copies])[name]
+                # The mean of a table's copies would take several times its memory.
+                is_one = copies[0]._is_sparse or len(copies) == 1
+                targets[name][:] = copies[0] if is_one else mean_of([{name: copy.asnumpy()} for copy in copies])[name]
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         """A list has a batch for each context."""

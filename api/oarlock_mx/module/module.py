@@ -16,6 +16,7 @@ from oarlock_mx import _tape
 from oarlock_mx import kvstore as kvstores
 from oarlock_mx import optimizer as optimizers
 from oarlock_mx._progress import progress
+from oarlock_mx._storage import has_sparse
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.horovod._optimizer import unwrapped_for
@@ -66,7 +67,7 @@ class Module(BaseModule):
             work_load_list,
             compression_params,
         )
-        if any(_as_list(group2ctxs)) or compresses or len(set(work_load_list or ())) > 1:
+        if any(_as_list(group2ctxs)) or compresses or len(set(work_load_list or ())) > 1 or has_sparse(symbol._graph):
             self.__class__ = _on_executors(type(self))  # type: ignore[arg-type]
         self._symbol = symbol
         self._context: list[Context] = _as_list(context)

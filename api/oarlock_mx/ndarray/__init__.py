@@ -2,13 +2,14 @@
 
 import typing as _typing
 
-from oarlock_mx import _absent, _calling, _custom, _operand, _placing  # noqa: F401 (_custom registers an operator)
+from oarlock_mx import _calling, _custom, _operand, _placing  # noqa: F401 (_custom registers an operator)
 from oarlock_mx.context import current_context as _current_context
 from oarlock_mx.ndarray import _internal as _internal
 from oarlock_mx.ndarray import contrib as contrib
 from oarlock_mx.ndarray import image as image
 from oarlock_mx.ndarray import linalg as linalg
 from oarlock_mx.ndarray import random as random
+from oarlock_mx.ndarray import sparse as sparse
 from oarlock_mx.ndarray._cached_op import *  # noqa: F403
 from oarlock_mx.ndarray._dlpack import *  # noqa: F403
 from oarlock_mx.ndarray._filling import *  # noqa: F403
@@ -28,7 +29,6 @@ def waitall() -> None:
 globals().update(_calling.operator_functions(_invoke, __name__))
 globals().update({name: _operand.binary_function(name) for name in _operand.BINARY})
 true_divide = globals()["divide"]
-sparse = _absent.absent_module("mx.nd.sparse")
 if _typing.TYPE_CHECKING:
     from oarlock_mx._stubs.nd import *  # noqa: F403
 else:

@@ -57,13 +57,23 @@ def _describe_like(target: NDArray, operator: type[Operator], attributes: dict[s
             attributes[name] = value
 
 
-def run(kind: type[NDArray], op: Operator, context: Context, inputs: Sequence[NDArray]) -> list[NDArray]:
-    """Its visible outputs, as arrays of `kind`."""
+def run(
+    kind: type[NDArray], op: Operator, context: Context, inputs: Sequence[NDArray], out: Any = None
+) -> list[NDArray]:
+    """Its visible outputs, as arrays of `kind`. A lazy update writes to `out` itself, and gives that."""
+    is_sparse = op.makes_sparse
     for value in inputs:
+        is_sparse = is_sparse or value._is_sparse
         if value._context is not context and value._context._device is not context._device:
             raise MXNetError(
                 f"{op.name}: its inputs are on {context} and {value.context}. Move one with as_in_context."
             )
+    if is_sparse:
+        # That module needs this one.
+        from oarlock_mx.ndarray._sparse_forms import run_sparse
+
+        if found := run_sparse(kind, op, context, inputs, out):
+            return found
     if policy := _precision.policy_on(context):
         dtypes = policy.input_dtypes(op, [value._stored.dtype for value in inputs])
         op = _precision.scaled(op, _precision.loss_scale())
@@ -152,7 +162,7 @@ def invoke(kind: type[NDArray], name: str, args: Sequence[Any], kwargs: dict[str
         raise TypeError(f"{name}: ctx must be a Context such as mx.cpu(), not {context!r}.")
     op, inputs = _usual_call(kind, name, args, kwargs) or _any_call(kind, name, args, kwargs, targets)
     context = (inputs or targets)[0]._context if inputs or targets else context or current_context()
-    results = run(inputs[0]._kind if inputs else kind, op, context, inputs)
+    results = run(inputs[0]._kind if inputs else kind, op, context, inputs, out)
     results[0]._is_truth = gives_truth(op, map(_IS_TRUTH, inputs))
     if out is None:
         return results[0] if len(results) == 1 else results
@@ -160,5 +170,6 @@ def invoke(kind: type[NDArray], name: str, args: Sequence[Any], kwargs: dict[str
     if shapes != room:
         raise MXNetError(f"{op.name}: its outputs have shapes {shapes}, but out has {room}.")
     for result, target in zip(results, targets):
-        result.copyto(target)
+        if result is not target:
+            result.copyto(target)
     return out

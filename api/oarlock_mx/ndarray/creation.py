@@ -14,7 +14,9 @@ from oarlock_mx import _tape
 from oarlock_mx._placing import place_of
 from oarlock_mx._shape_mode import is_np_shape, lifted
 from oarlock_mx.context import Context, cpu, current_context
-from oarlock_mx.ndarray.ndarray import NDArray, invoke, require_dense
+from oarlock_mx.ndarray import sparse
+from oarlock_mx.ndarray._sparse_array import wrapped
+from oarlock_mx.ndarray.ndarray import NDArray, invoke
 
 __all__ = [
     "arange",
@@ -36,7 +38,12 @@ __all__ = [
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of an NDArray, a NumPy or CuPy array, or nested lists. It is float32 unless copied from an NDArray."""
+    """A copy of an NDArray, a NumPy or CuPy array, or nested lists. It is float32 unless copied from an NDArray.
+
+    That of a sparse array or a SciPy matrix is sparse, and has its dtype.
+    """
+    if sparse.is_sparse(source_array):
+        return sparse.array(source_array, ctx, dtype)
     ctx = ctx or current_context()
     if isinstance(source_array, NDArray):
         if _tape.tracked([source_array])[0]:
@@ -75,7 +82,8 @@ def full(shape: Any, val: float, ctx: Context | None = None, dtype: Any = None, 
 def zeros(
     shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
 ) -> NDArray:
-    require_dense(stype)
+    if stype is not None:
+        return sparse.zeros(stype, shape, ctx, dtype, **kwargs)
     return invoke("_zeros", [], {"shape": shape, "ctx": ctx, "dtype": dtype, **kwargs})
 
 
@@ -134,20 +142,20 @@ def save(fname: str | os.PathLike[str], data: NDArray | Sequence[NDArray] | Mapp
     listed = [data] if isinstance(data, NDArray) else list(data.values() if isinstance(data, Mapping) else data)
     if not all(isinstance(item, NDArray) for item in listed):
         raise TypeError("save takes an NDArray, a list of them, or a dict of them by name.")
-    arrays = [item.asnumpy() for item in listed]
+    arrays: list[Any] = [item._stored if item._is_sparse else item.asnumpy() for item in listed]
     save_params(fname, dict(zip(data, arrays)) if isinstance(data, Mapping) else arrays, is_np_shape())
 
 
 def load(fname: str | os.PathLike[str]) -> Any:
     """The list or dict that `save` wrote, on the host."""
-    return _wrapped(load_params(fname, is_np_shape()))
+    return _wrapped(load_params(fname, is_np_shape(), keeps_sparse=True))
 
 
 def load_frombuffer(buf: bytes) -> Any:
-    return _wrapped(read_params(io.BytesIO(buf), "The buffer", is_np_shape()))
+    return _wrapped(read_params(io.BytesIO(buf), "The buffer", is_np_shape(), keeps_sparse=True))
 
 
 def _wrapped(contents: Contents) -> Any:
     if isinstance(contents, dict):
-        return {name: NDArray(values, cpu()) for name, values in contents.items()}
-    return [NDArray(values, cpu()) for values in contents]
+        return {name: wrapped(values, cpu()) for name, values in contents.items()}
+    return [wrapped(values, cpu()) for values in contents]

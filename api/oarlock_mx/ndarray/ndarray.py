@@ -19,6 +19,7 @@ from oarlock_mx import _shape_mode, _tape
 from oarlock_mx._calling import package_attribute
 from oarlock_mx._operand import Operand, is_number
 from oarlock_mx._placing import device_for, place_of
+from oarlock_mx._storage import checked_stype
 from oarlock_mx.base import MXNetError, ReshapeError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray import _invoking
@@ -50,6 +51,7 @@ class NDArray(Operand):
     _kind: ClassVar[type["NDArray"]]
     """The class of what is computed from it: this one, or `mx.np`'s."""
     _is_numpy: ClassVar[bool] = False
+    _is_sparse: ClassVar[bool] = False
     stype = "default"
     writable = True
 
@@ -76,6 +78,10 @@ class NDArray(Operand):
     @_data.setter
     def _data(self, data: Array) -> None:
         self._stored, self._is_private = data, False
+
+    def _table(self) -> Array:
+        """Its `_data`, for an update of some rows. A row_sparse array is given all of its rows for this."""
+        return self._data
 
     def _before_write(self) -> None:
         """Whoever keeps the raw array, and writes to it later, calls this first."""
@@ -177,7 +183,10 @@ class NDArray(Operand):
         if other.shape != self.shape:
             raise MXNetError(f"An array of shape {self.shape} cannot be copied into one of shape {other.shape}.")
         with _tape.overwriting(other, [self], _unchanged):
-            other._device.copy(other._data, self._stored)
+            if other._is_sparse:
+                other._take(self._stored, self._device)  # type: ignore[attr-defined]
+            else:
+                other._device.copy(other._data, self._stored)
         other._is_truth = self._is_truth
         return other
 
@@ -185,8 +194,10 @@ class NDArray(Operand):
         return self if context == self._context else self.copyto(context)
 
     def tostype(self, stype: str) -> "NDArray":
-        require_dense(stype)
-        return self.copy()
+        """A copy with this storage: "default", "row_sparse" or "csr"."""
+        if checked_stype(stype) == "default" and not self._is_sparse:
+            return self.copy()
+        return invoke("cast_storage", [self], {"stype": stype})
 
     def detach(self) -> "NDArray":
         """A view that autograd takes for a constant."""
@@ -211,8 +222,14 @@ class NDArray(Operand):
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Give it a `grad` of zeros for `backward` to fill. Gradients stop here, however it was computed."""
-        require_dense(stype)
-        _tape.mark(self, self._kind(self._device.zeros(self.shape, self._stored.dtype), self._context), grad_req)
+        if (stype := checked_stype(stype or self.stype)) == "default":
+            grad = self._kind(self._device.zeros(self.shape, self._stored.dtype), self._context)
+        else:
+            # That module needs this one.
+            from oarlock_mx.ndarray.sparse import zeros
+
+            grad = zeros(stype, self.shape, self._context, self.dtype)
+        _tape.mark(self, grad, grad_req)
 
     @property
     def grad(self) -> "NDArray | None":
@@ -447,11 +464,6 @@ def _unchanged(grads: Arrays) -> Arrays:
 
 def _restore(values: np.ndarray, context: Context) -> NDArray:
     return NDArray(place_of(context).array(values), context)
-
-
-def require_dense(stype: str | None) -> None:
-    if stype not in (None, "default"):
-        raise MXNetError(f"Storage type {stype!r} is not supported: Oarlock has dense arrays only.")
 
 
 if not TYPE_CHECKING:

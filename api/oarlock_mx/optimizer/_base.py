@@ -7,11 +7,14 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeGuard, TypeVar
 
+import numpy as np
+
 from oarlock_engine.ir.arrays import FLOAT32, HALF_DTYPES, Array, widened
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.operators.math.update_rules import Rule, Updated
 from oarlock_engine.optim.updates import Buffers, Rates, best_update
 from oarlock_engine.parallel.data_parallel import WeightGroup
+from oarlock_engine.runtime.sparse import DENSE, ROW_SPARSE, put_rows, values_at
 from oarlock_mx import _tape
 from oarlock_mx._default_rates import TakesRate
 from oarlock_mx._progress import progress
@@ -147,8 +150,12 @@ class Optimizer(TakesRate):
                 Optimizer.update_multi_precision(self, *each)
             return
         master, inner = self._swapped_if_master_last(state)
-        self.update(index, master, grad.astype(FLOAT32), inner)
+        self.update(index, master, self._for_master(grad).astype(FLOAT32), inner)
         master.copyto(weight)
+
+    def _for_master(self, grad: NDArray) -> NDArray:
+        """MXNet's fused updates of a float32 copy are never lazy."""
+        return grad.tostype(DENSE) if grad._is_sparse and self._puts_master_last else grad
 
     def _swapped_if_master_last(self, state: Any) -> Any:
         """From the order that files have, with the float32 copy of the weight first, to this optimizer's; or back.
@@ -218,13 +225,19 @@ class BuiltInOptimizer(Optimizer):
             step.append(WeightGroup(rule, keys, Rates(1.0, rates, decays)))
         return step
 
+    def _is_lazy(self, weight: NDArray) -> bool:
+        """Whether a row_sparse gradient's update leaves the weight's other rows, and their states, alone."""
+        return False
+
     def _as_state(self, arrays: Sequence[NDArray]) -> Any:
         """The rule's states, in the form that MXNet's optimizer keeps them in."""
         return tuple(arrays) if len(arrays) > 1 else arrays[0] if arrays else None
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
         rule = self._rule(1)
-        arrays = [zeros(weight.shape, weight.context, weight.dtype) for _ in range(rule.state_count)]
+        # A subclass may pass them to the `*_update` operators, which are lazy only with states stored as the weight is.
+        stype = weight.stype if weight._is_sparse and self._is_lazy(weight) else None
+        arrays = [zeros(weight.shape, weight.context, weight.dtype, stype) for _ in range(rule.state_count)]
         return self._as_state([*arrays[:-1], weight.copy()] if rule.remembers_weight else arrays)
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
@@ -240,8 +253,14 @@ class BuiltInOptimizer(Optimizer):
 
     def _update_together(self, updates: Sequence[tuple[Any, Sequence["Updatable"]]]) -> None:
         """One update for each index, made alike on each of its copies. A rule is traced once for all that share it."""
-        rows: dict[tuple[Device, int], dict[int, list[Array]]] = collections.defaultdict(dict)
-        for position, (_, copies) in enumerate(updates):
+        work = self._work_for({position: copies for position, (_, copies) in enumerate(updates)})
+        work(tuple(self._next_step((position, index) for position, (index, _) in enumerate(updates))))
+
+    def _work_for(self, updates: Mapping[Any, Sequence["Updatable"]]) -> Callable[[Sequence[WeightGroup]], None]:
+        """What makes a step on the copies of the weights that have these keys in it."""
+        rows: dict[tuple[Device, int], dict[Any, list[Array]]] = collections.defaultdict(dict)
+        touched: dict[tuple[Device, int], dict[Any, np.ndarray]] = collections.defaultdict(dict)
+        for position, copies in updates.items():
             for number, (weight, grad, states) in enumerate(copies):
                 device = weight._device
                 for state in states:
@@ -249,12 +268,21 @@ class BuiltInOptimizer(Optimizer):
                     # since a subclass's own `update` may need them in the weight's dtype, and loaded ones come in it.
                     if state._device is not device or state._stored.dtype in HALF_DTYPES:
                         state._data = device.array(state._stored, widened(state._stored.dtype))
-                rows[device, number][position] = [weight._data, device.take(grad._viewed()), *(s._data for s in states)]
+                if grad.stype == ROW_SPARSE and self._is_lazy(weight):
+                    if not len(keys := grad._stored.keys):
+                        continue
+                    touched[device, number][position], values = keys, grad._stored.values
+                else:
+                    values = grad._viewed()
+                rows[device, number][position] = [weight._table(), device.take(values), *(s._table() for s in states)]
                 for array in (weight, *states):
                     _tape.memory_of(array).writes += 1
-        step = tuple(self._next_step((position, index) for position, (index, _) in enumerate(updates)))
-        for (device, _), arrays in rows.items():
-            device.run(_take_step, step, arrays)
+
+        def work(step: Sequence[WeightGroup]) -> None:
+            for place, arrays in rows.items():
+                place[0].run(_take_step, step, arrays, touched[place])
+
+        return work
 
 
 class Updatable(NamedTuple):
@@ -263,8 +291,15 @@ class Updatable(NamedTuple):
     states: Sequence[NDArray]
 
 
-def _take_step(device: Device, step: Sequence[WeightGroup], rows: Mapping[int, Sequence[Array]]) -> None:
-    """For those of the step's weights that are on this device."""
+def _take_step(
+    device: Device, step: Sequence[WeightGroup], whole: Mapping[Any, Sequence[Array]], touched: Mapping[Any, np.ndarray]
+) -> None:
+    """For those of the step's weights that are on this device. Some have a gradient for only their `touched` rows."""
+    rows = dict(whole)
+    for position, keys in touched.items():
+        weight, grad, *states = whole[position]
+        weight, *states = (values_at(table, keys, device) for table in (weight, *states))
+        rows[position] = [weight, grad, *states]
     wide = {position: [_widened(weight), _widened(grad), *states] for position, (weight, grad, *states) in rows.items()}
     for rule, positions, (rate, factors, decays) in step:
         if own := [each for each in zip(positions, factors, decays) if each[0] in rows]:
@@ -274,6 +309,9 @@ def _take_step(device: Device, step: Sequence[WeightGroup], rows: Mapping[int, S
     for position, (weight, *_) in rows.items():
         if wide[position][0] is not weight:
             weight[...] = wide[position][0].astype(weight.dtype)
+    for position, keys in touched.items():
+        (table, _, *tables), (weight, _, *states) = whole[position], rows[position]
+        put_rows(device, [table, *tables], keys, [weight, *states])
 
 
 def is_built_in(optimizer: Optimizer) -> TypeGuard[BuiltInOptimizer]:

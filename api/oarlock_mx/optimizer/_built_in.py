@@ -7,6 +7,8 @@ from typing import Any
 from oarlock_engine.operators.math import update_rules as rules
 from oarlock_engine.operators.math.update_rules import Rule
 from oarlock_engine.runtime.randomness import current_stream
+from oarlock_engine.support.errors import refusal
+from oarlock_mx.base import MXNetError
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer._base import BuiltInOptimizer, bound_or, register, require_fractions, require_numbers
 
@@ -24,6 +26,9 @@ class SGD(BuiltInOptimizer):
         require_fractions(momentum=momentum)
         self.momentum = momentum
         self.lazy_update = lazy_update
+
+    def _is_lazy(self, weight: NDArray) -> bool:
+        return self.lazy_update
 
     def _rule(self, count: int) -> Rule:
         return self._rule_of(rules.sgd, int(self.momentum != 0), count, momentum=self.momentum)
@@ -44,6 +49,9 @@ class NAG(BuiltInOptimizer):
         super().__init__(**kwargs)
         require_fractions(momentum=momentum)
         self.momentum = momentum
+
+    def _is_lazy(self, weight: NDArray) -> bool:
+        return not self.momentum
 
     def _rule(self, count: int) -> Rule:
         return self._rule_of(rules.sgd, int(self.momentum != 0), count, momentum=self.momentum, nesterov=True)
@@ -69,6 +77,9 @@ class Adam(BuiltInOptimizer):
         require_numbers(epsilon=epsilon)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.lazy_update = lazy_update
+
+    def _is_lazy(self, weight: NDArray) -> bool:
+        return self.lazy_update
 
     def _rule(self, count: int) -> Rule:
         decays = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
@@ -119,6 +130,9 @@ class AdaGrad(BuiltInOptimizer):
         require_numbers(eps=eps)
         self.eps = eps
 
+    def _is_lazy(self, weight: NDArray) -> bool:
+        return True
+
     def _rule(self, count: int) -> Rule:
         return self._rule_of(rules.adagrad, 1, count, epsilon=self.eps)
 
@@ -147,6 +161,9 @@ class Ftrl(BuiltInOptimizer):
         super().__init__(learning_rate=learning_rate, **kwargs)
         require_numbers(lamda1=lamda1, beta=beta)
         self.lamda1, self.beta = lamda1, beta
+
+    def _is_lazy(self, weight: NDArray) -> bool:
+        return weight._is_sparse
 
     def _rule(self, count: int) -> Rule:
         return self._rule_of(rules.ftrl, 2, count, l1=self.lamda1, beta=self.beta)
@@ -317,6 +334,11 @@ class LARS(BuiltInOptimizer):
         self.lazy_update, self.momentum_correction = lazy_update, momentum_correction
         self._last_rates: dict[Any, float] = {}
 
+    def _is_lazy(self, weight: NDArray) -> bool:
+        if self.lazy_update:
+            raise MXNetError(f"{refusal('A lazy update by LARS')} Pass lazy_update=False, or use dense gradients.")
+        return False
+
     def _rule(self, count: int) -> Rule:
         return self._rule_of(rules.sgd, int(self.momentum != 0), count)
 
@@ -372,6 +394,9 @@ class LBSGD(BuiltInOptimizer):
         self._update_count(index)
         seen = self._index_update_count[index] - self.begin_num_update + self.begin_epoch * self.updates_per_epoch
         return self._rule(seen), lr * self._warmth(seen), self._get_wd(index)
+
+    def _is_lazy(self, weight: NDArray) -> bool:
+        raise MXNetError(f"{refusal('LBSGD on sparse arrays')} Use SGD, or dense gradients.")
 
     def _warmth(self, seen: int) -> float:
         if self.warmup_strategy == "lars":

@@ -128,7 +128,9 @@ class Updater:
         once: list[Any] = []
         can_replicate = is_replicable(self)
         for index, grads, weights in updates:
-            (apart if can_replicate and len(grads) > 1 else once).append((index, grads, weights))
+            # A sparse gradient costs less to send than the weight does.
+            is_spread = len(grads) > 1 or (grads[0]._is_sparse and len(weights) > 1)
+            (apart if can_replicate and is_spread else once).append((index, grads, weights))
         update_all(self, [(index, as_taken_by(self, _own(grads, w), w), w) for index, grads, (w, *_) in once])
         for _, _, (first, *others) in once:
             for other in others:
@@ -153,7 +155,7 @@ class Updater:
             if optimizer._keeps_master(weight):
                 master, state = optimizer._swapped_if_master_last(state)
                 masters.append((master, weight))
-                weight = master
+                weight, grad = master, optimizer._for_master(grad)
             return Updatable(weight, grad, arrays_in(state))
 
         optimizer._update_together([(index, [updatable(*each) for each in copies]) for index, copies in updates])

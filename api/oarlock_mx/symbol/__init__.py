@@ -2,12 +2,13 @@
 
 import typing as _typing
 
-from oarlock_mx import _absent, _calling, _operand
+from oarlock_mx import _calling, _operand
 from oarlock_mx.symbol import _internal as _internal
 from oarlock_mx.symbol import contrib as contrib
 from oarlock_mx.symbol import image as image
 from oarlock_mx.symbol import linalg as linalg
 from oarlock_mx.symbol import random as random
+from oarlock_mx.symbol import sparse as sparse
 from oarlock_mx.symbol._partitioning import *  # noqa: F403
 from oarlock_mx.symbol._positional import compose_named as _compose
 from oarlock_mx.symbol.creation import *  # noqa: F403
@@ -19,7 +20,6 @@ globals().update({name: _operand.binary_function(name, broadcasts=True) for name
 globals().update({name: _operand.binary_function(name) for name in ("power", "maximum", "minimum", "hypot")})
 true_divide = globals()["divide"]
 pow = globals()["power"]
-sparse = _absent.absent_module("mx.sym.sparse")
 if _typing.TYPE_CHECKING:
     from oarlock_mx._stubs.sym import *  # noqa: F403
 else:

@@ -14,17 +14,18 @@ from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annota
 from oarlock_engine.ir.inference import infer_dtypes, infer_shapes
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.operators.nn.losses import LabelledLoss
+from oarlock_engine.runtime.sparse import STYPES
 from oarlock_engine.support.atomic import replacing
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import executor
 from oarlock_mx._calling import package_attribute, split_arguments
 from oarlock_mx._operand import Operand, is_number
 from oarlock_mx._shape_mode import is_np_shape, shape_is_known
+from oarlock_mx._storage import STORAGE_KEY, checked_stype
 from oarlock_mx.attribute import _scopes
 from oarlock_mx.base import MXNetError, NotImplementedForSymbol
 from oarlock_mx.context import Context, current_context
 from oarlock_mx.name import _managers
-from oarlock_mx.ndarray.ndarray import require_dense
 from oarlock_mx.symbol._indexing import selection, stands_for_array
 
 __all__ = ["Group", "Symbol", "Variable", "load", "load_json", "var"]
@@ -143,13 +144,12 @@ class Symbol(Operand):
         **shapes: Any,
     ) -> "executor.Executor":
         """An executor with zeroed arrays for everything, from the shapes of the inputs. `shared_buffer` is a hint."""
-        for stype in (stype_dict or {}).values():
-            require_dense(stype)
+        stypes = {name: checked_stype(stype) for name, stype in (stype_dict or {}).items()}
         sharing = shared_exec, shared_arg_names or ()
         variables = self._graph.variables
         found = infer_dtypes(self._graph, {name: each for name, each in (type_dict or {}).items() if name in variables})
         dtypes = {name: found[Entry(node)] for name, node in variables.items() if Entry(node) in found}
-        return executor.allocate(self._graph, ctx, grad_req, dtypes, shapes, *sharing, group2ctx)
+        return executor.allocate(self._graph, ctx, grad_req, dtypes, shapes, *sharing, group2ctx, stypes)
 
     def bind(
         self,
@@ -393,7 +393,6 @@ def Variable(
     """An input or a parameter. Further keywords must look like `__this__`."""
     if not isinstance(name, str):
         raise TypeError(f"A variable's name must be a string, not {type(name).__name__}.")
-    require_dense(stype)
     if unknown := [key for key in annotations if not annotation_key(key)]:
         raise ValueError(f"Variable {name!r} has no attribute {unknown[0]!r}; write your own as __{unknown[0]}__.")
     described = {
@@ -402,6 +401,7 @@ def Variable(
         "__wd_mult__": wd_mult,
         "__dtype__": None if dtype is None else FLAG_OF_DTYPE[as_dtype(dtype)],
         "__init__": init if init is None or isinstance(init, str) else init.dumps(),
+        STORAGE_KEY: stype and STYPES.index(checked_stype(stype)),
     }
     given = (
         _scopes.current.get(attr) | annotations | {key: value for key, value in described.items() if value is not None}

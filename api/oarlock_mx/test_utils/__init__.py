@@ -66,7 +66,6 @@ from oarlock_mx.test_utils._inputs import (
     rand_shape_2d,
     rand_shape_3d,
     rand_shape_nd,
-    rand_sparse_ndarray,
     random_arrays,
     random_sample,
     random_uniform_arrays,
@@ -86,6 +85,7 @@ from oarlock_mx.test_utils._matrices import (
     rand_coord_2d,
 )
 from oarlock_mx.test_utils._networks import check_gluon_hybridize_consistency, check_speed, same_symbol_structure
+from oarlock_mx.test_utils._sparse import create_sparse_array, create_sparse_array_zd, rand_sparse_ndarray
 from oarlock_mx.test_utils._surroundings import (
     default_context,
     discard_stderr,
@@ -130,6 +130,8 @@ __all__ = [
     "compare_ndarray_tuple",
     "compare_optimizer",
     "create_2d_tensor",
+    "create_sparse_array",
+    "create_sparse_array_zd",
     "create_vector",
     "default_atols",
     "default_context",

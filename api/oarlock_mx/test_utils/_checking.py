@@ -11,7 +11,6 @@ from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.symbol.symbol import Symbol
 from oarlock_mx.test_utils._comparing import assert_almost_equal, default_numeric_eps, get_tols, on_host
-from oarlock_mx.test_utils._inputs import require_dense
 
 
 def _by_name(names: Sequence[str], values: Any) -> dict[str, Any]:
@@ -25,7 +24,9 @@ def _placed(value: Any, ctx: Any, dtype: Any) -> NDArray:
     return array(value, ctx=ctx, dtype=value.dtype if isinstance(dtype, str) and dtype == "asnumpy" else dtype)
 
 
-def _bind(sym: Symbol, location: Any, aux_states: Any, ctx: Any, dtype: Any, grad_req: Any = "null") -> Executor:
+def _bind(
+    sym: Symbol, location: Any, aux_states: Any, ctx: Any, dtype: Any, grad_req: Any = "null", grad_stypes: Any = None
+) -> Executor:
     """Gradients start from random values, which "write" must replace and "add" must keep."""
     ctx, names = ctx or current_context(), sym.list_arguments()
     given = _by_name(names, location)
@@ -36,6 +37,7 @@ def _bind(sym: Symbol, location: Any, aux_states: Any, ctx: Any, dtype: Any, gra
         name: _placed(value, ctx, dtype) for name, value in _by_name(sym.list_auxiliary_states(), aux_states).items()
     }
     grads = {name: array(np.random.standard_normal(arg.shape), ctx, arg.dtype) for name, arg in args.items()}
+    grads |= {name: grads[name].tostype(stype) for name, stype in _by_name(names, grad_stypes).items()}
     return sym.bind(ctx, args, grads, grad_req, aux)
 
 
@@ -102,10 +104,9 @@ def check_numeric_gradient(
     dtype: Any = np.float32,
 ) -> None:
     """Assert that backward agrees with finite differences, for `grad_nodes`: names, or a dict of `grad_req`s."""
-    require_dense(*(grad_stype_dict or {}).values())
     names = sym.list_arguments() if grad_nodes is None else grad_nodes
     requests = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, "write")
-    executor = _bind(sym, location, aux_states, ctx, dtype, requests)
+    executor = _bind(sym, location, aux_states, ctx, dtype, requests, grad_stype_dict)
     aux = {name: state.asnumpy() for name, state in executor.aux_dict.items()}
     before = {name: executor.grad_dict[name].asnumpy() for name in requests}
     # Unequal weights, since the plain sum of a softmax's outputs, for one, has no gradient.
@@ -159,11 +160,10 @@ def check_symbolic_backward(
 ) -> dict[str, NDArray]:
     """Assert that backward gives the `expected` gradients, and return the gradients by name."""
     names = sym.list_arguments()
-    require_dense(*_by_name(names, grad_stypes).values())
     wanted = _by_name(names, expected)
     given = dict.fromkeys(names, grad_req) if isinstance(grad_req, str) else _by_name(names, grad_req)
     requests = {name: given.get(name, "null") for name in wanted}
-    executor = _bind(sym, location, aux_states, ctx, dtype, requests)
+    executor = _bind(sym, location, aux_states, ctx, dtype, requests, grad_stypes)
     before = {name: executor.grad_dict[name].asnumpy() for name in wanted}
     outputs = executor.forward(is_train=True)
     if isinstance(out_grads, Mapping):

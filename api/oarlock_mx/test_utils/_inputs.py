@@ -2,23 +2,13 @@
 
 import random
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from oarlock_engine.support.errors import refusal
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
-
-
-def require_dense(*stypes: str | None) -> None:
-    for stype in stypes:
-        if stype not in (None, "default"):
-            raise NotImplementedError(refusal(f"Sparse storage ({stype!r})"))
-
-
-def rand_sparse_ndarray(*args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError(refusal("Sparse storage (rand_sparse_ndarray)"))
+from oarlock_mx.test_utils._sparse import rand_sparse_ndarray
 
 
 def rand_shape_nd(num_dim: int, dim: int = 10, allow_zero_size: bool = False) -> tuple[int, ...]:
@@ -47,8 +37,9 @@ def rand_ndarray(
     distribution: str | None = None,
     ctx: Any = None,
 ) -> NDArray:
-    """Standard normal values. As in MXNet, the options that describe sparse arrays do not apply to a dense one."""
-    require_dense(stype)
+    """A dense one has standard normal values. As in MXNet, the other options apply only to a sparse one."""
+    if stype != "default":
+        return rand_sparse_ndarray(shape, stype, density, dtype, distribution, None, None, modifier_func, ctx=ctx)[0]
     return array(random_arrays(shape), ctx=ctx, dtype=dtype)
 
 

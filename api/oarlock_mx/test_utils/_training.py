@@ -8,7 +8,6 @@ import numpy as np
 
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.test_utils._comparing import compare_ndarray_tuple
-from oarlock_mx.test_utils._inputs import require_dense
 
 
 def compare_optimizer(
@@ -23,13 +22,20 @@ def compare_optimizer(
     compare_states: bool = True,
     ntensors: int = 1,
 ) -> None:
-    """Assert that one step of each gives the same weights. Given a list of shapes, `opt2` updates all in one call."""
-    require_dense(w_stype, g_stype)
+    """Assert that one step of each gives the same weights. Given a list of shapes, `opt2` updates all in one call.
+
+    `opt1` gets dense arrays, whatever the storage types.
+    """
     shapes = shape if isinstance(shape, list) else [shape] * ntensors
     values = [np.random.uniform(size=(2, *each)) for each in shapes]
+    if g_stype != "default":
+        for pair in values:
+            pair[1, np.random.rand(pair.shape[1]) < 0.5] = 0
     results = []
     for optimizer, together in ((opt1, False), (opt2, isinstance(shape, list) or ntensors > 1)):
         weights, grads = ([array(pair[which], dtype=dtype) for pair in values] for which in (0, 1))
+        if optimizer is opt2:
+            weights, grads = [each.tostype(w_stype) for each in weights], [each.tostype(g_stype) for each in grads]
         states = [optimizer.create_state_multi_precision(index, weight) for index, weight in enumerate(weights)]
         columns = (list(range(len(shapes))), weights, grads, states)
         for arguments in [columns] if together else zip(*columns):

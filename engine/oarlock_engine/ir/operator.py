@@ -120,6 +120,8 @@ class Operator:
     """Its backward uses `add.at`."""
     has_dynamic_shape: ClassVar[bool] = False
     """Its inputs' values decide a length of its output. It has no kernel: the API cuts a graph there."""
+    makes_sparse: ClassVar[Any] = False
+    """Even on dense inputs, its output or a gradient may be sparse. Only the API acts on this."""
     runs_user_code: ClassVar[bool] = False
     """It gets contiguous arrays in their own dtype, and its backward may give a gradient even when it receives none."""
 

@@ -92,14 +92,15 @@ class Replica:
         self.assign(means)
         return means
 
-    def first_not_finite(self) -> str | None:
+    def first_not_finite(self, tables: Iterable[str] = ()) -> str | None:
+        """Among the flat weights, and the `tables`, which are trained apart from them."""
+
         def is_spoilt(array: Array) -> bool:
             return bool((~self.device.xp.isfinite(array)).any())
 
         with self.device.active():
-            if not is_spoilt(self.parallel.weights):
-                return None
-            return next((name for name in self.parallel.parameters if is_spoilt(self.parameters[name])), None)
+            suspects = [*(self.parallel.parameters if is_spoilt(self.parallel.weights) else ()), *tables]
+            return next((name for name in suspects if is_spoilt(self.parameters[name])), None)
 
     def _on_host(self, arrays: Mapping[str, Array]) -> HostArrays:
         return {name: self.device.to_host(array) for name, array in arrays.items()}

@@ -20,7 +20,6 @@ OPERATOR_REMEDY = "Use the operators in docs/operators.md, or write it as a cust
 _PACKAGES = {"mxnet": "oarlock_mx", "horovod": "oarlock_mx.horovod"}
 _REMEDIES = {
     r"(^|\.)(np|npx|numpy|numpy_extension)(\.|$)": "Oarlock has no NumPy interface. Use mx.nd, or F, for mx.np.",
-    r"(?i)sparse|csr": "Oarlock has no sparse storage. Use dense arrays.",
     r"^(rtc|library)\b": "Oarlock loads no compiled operators. Write it as a custom one (docs/custom-operators.md).",
     r"(?i)onnx": "Use export_model, import_model or import_to_gluon of mx.onnx (docs/onnx.md).",
     r"(?i)tensorrt|quant|^_sg_": "Train in floating point, and convert the file that `oarlock export` writes.",

@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.ir.graph import Node
 from oarlock_engine.support.errors import EngineError, did_you_mean
 from oarlock_jobs.spec import parameters
 from oarlock_jobs.spec.data import ArraySource, JobData, Purpose
 from oarlock_jobs.spec.model import ModelSpecs
 from oarlock_jobs.spec.scoring import Scoreboard
+from oarlock_jobs.spec.tables import table_lookups
+from oarlock_mx.context import cpu
 from oarlock_mx.metric import EvalMetric
+from oarlock_mx.ndarray.creation import zeros
 from oarlock_mx.optimizer import Optimizer
+from oarlock_mx.optimizer._base import BuiltInOptimizer
 from oarlock_mx.symbol.symbol import Symbol
 
 MOST_SHARDS = 4096
@@ -88,8 +93,15 @@ class Recipe:
         optimizer._name_parameters(dict(enumerate(names)), self.symbol)
         return [name for name in names if optimizer.lr_mult.get(name) != 0]
 
+    @functools.cached_property
+    def tables(self) -> dict[str, list[Node]]:
+        return table_lookups(self.model, self.trained, self.settings.dtype)
+
     def check(self) -> None:
         model = self.model
+        if self.tables and isinstance(self.optimizer, BuiltInOptimizer):
+            # It raises if it lacks the lazy update that MXNet would make.
+            self.optimizer._is_lazy(zeros(1, cpu()))
         model.check_losses(self.trained)
         for role, dataset in (("train", self.train), ("validation", self.validation)):
             if dataset is not None:

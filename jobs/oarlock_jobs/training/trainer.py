@@ -33,8 +33,10 @@ from oarlock_jobs.training.checkpoint import Checkpoint
 from oarlock_jobs.training.checkpoint_store import CheckpointPosition, CheckpointRequest, CheckpointStore
 from oarlock_jobs.training.profiling import StepProfiler
 from oarlock_jobs.training.reports import CannotGiveWay, EpochReport, Kernels, ProgressReport, Report
+from oarlock_jobs.training.tables import TableGradients
 from oarlock_jobs.training.users_state import UsersState
-from oarlock_mx._updating import WeightUpdater
+from oarlock_mx._storage import declared_stype
+from oarlock_mx._updating import Table, WeightUpdater
 from oarlock_mx.context import Context
 
 _SUPERVISORS_HEAD_START = 60.0
@@ -43,7 +45,7 @@ Staged = AbstractContextManager[Parts]
 
 
 def gradient_layout(recipe: Recipe) -> FlatLayout:
-    specs = {name: recipe.model.parameters[name] for name in recipe.trained}
+    specs = {name: recipe.model.parameters[name] for name in recipe.trained if name not in recipe.tables}
     dtype = FLOAT64 if any(spec.dtype == FLOAT64 for spec in specs.values()) else FLOAT32
     return FlatLayout({name: spec.shape for name, spec in specs.items()}, dtype)
 
@@ -81,9 +83,16 @@ class TrainingLoop:
         given = start.params | start.shards[0].aux if start else recipe.params
         values = starting_values(model, recipe.initializer, given, settings.seed)
         self._replica = Replica(self._parallel, self._shards, values, model.graph.aux_names)
-        planner = Planner(model.graph, device, model.dtypes, Mode(half, settings.deterministic))
-        self._group = ExecutorGroup(planner, self._replica, self._scaler.scale if self._scaler else None)
-        self._updater = WeightUpdater(recipe.optimizer, self._parallel, Context(device.kind, device.index))
+        self._tables = tables = TableGradients(model, recipe.tables, device)
+        planner = Planner(tables.graph, device, tables.dtypes, Mode(half, settings.deterministic))
+        scale = self._scaler.scale if self._scaler else None
+        self._group = ExecutorGroup(planner, self._replica, scale, watched_inputs=list(tables.taps))
+        held = {
+            name: Table(self._replica.parameters[name], declared_stype(model.graph.variables[name]))
+            for name in recipe.tables
+        }
+        context = Context(device.kind, device.index)
+        self._updater = WeightUpdater(recipe.optimizer, self._parallel, context, recipe.trained, held)
         self._inbox = inbox_for(device)
         self._scores = Scoreboard(model, recipe.metrics)
         self._unscored: list[Callable[[], Note]] = []
@@ -214,6 +223,7 @@ class TrainingLoop:
         self._exchange.word = self._checkpoints.request()
         with self._profiler.span("Exchanging gradients"):
             notes = self._parallel.sum_gradients(earlier)
+            of_tables = self._tables.summed(self._group.input_grads, self._exchange)
         self._watch.switch("update")
         optimizer = self._recipe.optimizer
         if not optimizer._rescale_given:
@@ -221,7 +231,7 @@ class TrainingLoop:
         # Every worker makes the same update, so an optimizer that draws random numbers must draw the same ones.
         stream = RandomStream(self._settings.seed, Purpose.UPDATE, self.step, seeds_user_code=True)
         with drawing_from(stream), self._profiler.span("Updating weights"):
-            self._updater.update()
+            self._updater.update(of_tables)
         self._watch.switch("metrics")
         with self._profiler.span("Metrics"):
             self._record(notes)
@@ -266,12 +276,12 @@ class TrainingLoop:
     def _shard_batches(self, batch: Batch, parts: Parts, purpose: Purpose, step: int) -> list[ShardBatch]:
         seed = self._settings.seed
         return [
-            ShardBatch(shard, feeds, RandomStream(seed, purpose, step, shard, seeds_user_code=True))
+            ShardBatch(shard, self._tables.fed(feeds), RandomStream(seed, purpose, step, shard, seeds_user_code=True))
             for shard, feeds in zip(batch.feeds, parts)
         ]
 
     def _noting(self, batch: Batch) -> Keep[Callable[[], Note]]:
-        return lambda shard, outputs: self._scores.start_note(batch.feeds[shard], outputs)
+        return self._tables.keeping(lambda shard, outputs: self._scores.start_note(batch.feeds[shard], outputs))
 
     def _earlier_notes(self, started: list[Callable[[], Note]]) -> list[Note]:
         """The notes on the batch before the one whose notes have just been `started`."""
@@ -292,7 +302,7 @@ class TrainingLoop:
         return self._scores.values()
 
     def _stop_if_diverged(self) -> None:
-        if name := self._replica.first_not_finite():
+        if name := self._replica.first_not_finite(self._recipe.tables):
             raise EngineError(
                 f"{name!r} holds NaN or infinity, so training cannot recover. "
                 "Look for such values in the data, or lower the learning rate. stop_at_nan=True finds the first."

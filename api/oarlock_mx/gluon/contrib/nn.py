@@ -1,13 +1,12 @@
-"""`mx.gluon.contrib.nn`: branches side by side, BatchNorm over all contexts, and pixel shuffles."""
+"""`mx.gluon.contrib.nn`: branches side by side, BatchNorm over all contexts, pixel shuffles, and a sparse embedding."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from oarlock_mx import ndarray
-from oarlock_mx._absent import absent
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx.context import num_gpus
-from oarlock_mx.gluon.block import HybridBlock
+from oarlock_mx.gluon.block import Block, HybridBlock
 from oarlock_mx.gluon.nn import BatchNorm, HybridSequential, Sequential
 
 __all__ = [
@@ -17,10 +16,28 @@ __all__ = [
     "PixelShuffle1D",
     "PixelShuffle2D",
     "PixelShuffle3D",
+    "SparseEmbedding",
     "SyncBatchNorm",
 ]
 
-SparseEmbedding = absent("mx.gluon.contrib.nn.SparseEmbedding")
+
+class SparseEmbedding(Block):
+    """An embedding whose weight and gradient are both row_sparse."""
+
+    def __init__(
+        self, input_dim: int, output_dim: int, dtype: Any = "float32", weight_initializer: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        storage = {"stype": "row_sparse", "grad_stype": "row_sparse"}
+        shape = input_dim, output_dim
+        self.weight = self.params.get("weight", shape=shape, dtype=dtype, init=weight_initializer, **storage)
+
+    def forward(self, x: Any) -> Any:
+        rows, width = self.weight.shape
+        return ndarray.Embedding(x, self.weight.row_sparse_data(x), rows, width, self.weight.dtype, sparse_grad=True)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.weight.shape[0]} -> {self.weight.shape[1]}, {self.weight.dtype})"
 
 
 class Concurrent(Sequential):

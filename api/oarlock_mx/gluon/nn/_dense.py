@@ -1,10 +1,8 @@
 """Dense, Embedding, Dropout and Flatten."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oarlock_engine.support.errors import refusal
-from oarlock_mx.base import MXNetError
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon.nn._activations import Activation
 
@@ -59,7 +57,12 @@ class Dense(WeightedLayer):
 
 
 class Embedding(HybridBlock):
-    """A vector of `output_dim` values for each index below `input_dim`."""
+    """A vector of `output_dim` values for each index below `input_dim`.
+
+    With `sparse_grad`, its gradient has only the rows that were looked up, and a lazy optimizer updates only those.
+    """
+
+    _options: Mapping[str, bool] = {}
 
     def __init__(
         self,
@@ -71,13 +74,20 @@ class Embedding(HybridBlock):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if sparse_grad:
-            raise MXNetError(refusal("Embedding(sparse_grad=True)"))
-        self.weight = self.params.get("weight", shape=(input_dim, output_dim), dtype=dtype, init=weight_initializer)
+        self._options = {"sparse_grad": True} if sparse_grad else {}
+        self.weight = self.params.get(
+            "weight",
+            shape=(input_dim, output_dim),
+            dtype=dtype,
+            init=weight_initializer,
+            grad_stype="row_sparse" if sparse_grad else "default",
+        )
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
         rows, width = self.weight.shape
-        return F.Embedding(x, weight, name="fwd", input_dim=rows, output_dim=width, dtype=self.weight.dtype)
+        return F.Embedding(
+            x, weight, name="fwd", input_dim=rows, output_dim=width, dtype=self.weight.dtype, **self._options
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.weight.shape[0]} -> {self.weight.shape[1]}, {self.weight.dtype})"

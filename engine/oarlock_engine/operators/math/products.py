@@ -19,11 +19,15 @@ def _transposed_if(transpose: bool, matrices: Array) -> Array:
 class Product(Operator):
     transpose_a: bool = False
     transpose_b: bool = False
-    forward_stype: Literal["default"] | None = None
+    forward_stype: Literal["default", "row_sparse", "csr"] | None = None
 
     inputs = ("lhs", "rhs")
     reads = ("grad", "inputs")
     is_bilinear = True
+
+    @property
+    def makes_sparse(self) -> bool:
+        return self.forward_stype not in (None, "default")
 
     def matrix_shapes(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
         """The inputs as matrices, or stacks of them, before they are transposed."""

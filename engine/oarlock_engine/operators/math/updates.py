@@ -74,6 +74,10 @@ def _adam(op: Any) -> rules.Rule:
     return _rule(op, rules.adam, beta1=op.beta1, beta2=op.beta2, epsilon=op.epsilon, corrects_bias=False)
 
 
+def _adagrad(op: Any) -> rules.Rule:
+    return _rule(op, rules.adagrad, epsilon=op.epsilon)
+
+
 def _rmsprop(op: Any) -> rules.Rule:
     momentum, limit = getattr(op, "gamma2", 0.0), bound(op.clip_weights)
     return _rule(op, rules.rmsprop, decay=op.gamma1, momentum=momentum, epsilon=op.epsilon, bound=limit)
@@ -88,9 +92,11 @@ def _ftml(op: Any) -> rules.Rule:
 
 
 def _row(name: str, summary: str, rule: Callable[[Any], rules.Rule], states: str, **attributes: Any) -> None:
-    """`attributes` follow `lr`. Each is a float's default, or the type of one that is required."""
+    """`attributes` follow `lr`. Each is its default, or the type of one that is required."""
     aux = tuple(states.split())
-    types = {"lr": float} | {key: value if isinstance(value, type) else float for key, value in attributes.items()}
+    types = {"lr": float} | {
+        key: value if isinstance(value, type) else type(value) for key, value in attributes.items()
+    }
     defaults = {key: value for key, value in attributes.items() if not isinstance(value, type)}
     define(
         Update, name, summary, inputs=("weight", "grad", *aux), aux=aux, rule=rule, __annotations__=types, **defaults
@@ -101,15 +107,16 @@ _COMMON = {"wd": 0.0, "rescale_grad": 1.0, "clip_gradient": -1.0}
 
 # fmt: off
 for _prefix, _master, _end in (("", "", "."), ("mp_", "weight32", ", taken on a float32 copy of the weight.")):
-    _row(f"{_prefix}sgd_update", f"A step of SGD{_end}", _sgd, _master, **_COMMON)
+    _row(f"{_prefix}sgd_update", f"A step of SGD{_end}", _sgd, _master, **_COMMON, lazy_update=True)
     _row(f"{_prefix}sgd_mom_update", f"A step with momentum{_end}", _sgd, f"mom {_master}",
-         momentum=0.0, **_COMMON)
+         momentum=0.0, **_COMMON, lazy_update=True)
     _row(f"{_prefix}nag_mom_update", f"A step with Nesterov's momentum{_end}", _sgd, f"mom {_master}",
          momentum=0.0, **_COMMON)
 _row("signsgd_update", "A step against the gradient's sign.", _sign, "", **_COMMON)
 _row("signum_update", "A step along the momentum's sign.", _signum, "mom", momentum=0.0, **_COMMON, wd_lh=0.0)
 _row("adam_update", "A step of Adam. The caller puts the bias correction into `lr`.", _adam, "mean var",
-     beta1=0.9, beta2=0.999, epsilon=1e-8, **_COMMON)
+     beta1=0.9, beta2=0.999, epsilon=1e-8, **_COMMON, lazy_update=True)
+_row("_sparse_adagrad_update", "A step of AdaGrad.", _adagrad, "history", epsilon=1e-7, **_COMMON)
 _row("rmsprop_update", "A step of RMSProp.", _rmsprop, "n", gamma1=0.95, epsilon=1e-8, **_COMMON, clip_weights=-1.0)
 _row("rmspropalex_update", "A step of centred RMSProp, with momentum.", _rmsprop, "n g delta",
      gamma1=0.95, gamma2=0.9, epsilon=1e-8, **_COMMON, clip_weights=-1.0)

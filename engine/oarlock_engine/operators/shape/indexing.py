@@ -39,10 +39,12 @@ class EmbeddingOp(Operator):
     reads = ("grad", "data")
 
     def __post_init__(self) -> None:
-        if self.sparse_grad:
-            raise EngineError("sparse_grad=True is not supported, since all arrays are dense. Leave it out.")
         if min(self.input_dim, self.output_dim) < 1:
             raise EngineError(f"input_dim={self.input_dim} and output_dim={self.output_dim} must both be positive.")
+
+    @property
+    def makes_sparse(self) -> bool:
+        return self.sparse_grad
 
     def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
         return [shapes[0], (self.input_dim, self.output_dim)]
