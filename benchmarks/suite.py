@@ -22,6 +22,7 @@ COMPARISONS = {
     "bert": ["step_time.py", "bert"],
     "onnx": ["step_time.py", "minilm"],
     "calls": ["small_calls.py"],
+    "sparse": ["sparse_steps.py"],
     "avx2": ["step_time.py", "--instructions", "avx2"],
     "avx512": ["step_time.py", "--instructions", "avx512"],
     "bfloat16": ["step_time.py", "--instructions", "bfloat16", "mlp", "resnet20", "resnet50"],

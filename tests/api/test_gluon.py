@@ -174,9 +174,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
         ("net.hybridize(backend='MKLDNN')", mx.MXNetError, "backend"),
         ("gluon.Trainer([net[0].bias], 'sgd').step(1)", UserWarning, "ignore_stale_grad"),
         ("nn.Conv2D(2, 3, layout='NWC')", mx.MXNetError, "NCHW or NHWC"),
-        ("nn.Embedding(2, 3, sparse_grad=True)", mx.MXNetError, "sparse_grad"),
         ("gluon.rnn.LSTM(4, layout='NCT')", ValueError, "NCT"),
-        ("gluon.contrib.nn.SparseEmbedding(2, 3)", mx.MXNetError, "SparseEmbedding"),
     ],
 )
 def test_errors_say_what_is_wrong(expression, error, words):

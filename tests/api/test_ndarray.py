@@ -139,7 +139,7 @@ def test_products_and_norms_have_finite_gradients_at_zero():
         ("nd.sum(grid, out=np.ones(1))", TypeError, "out must be an NDArray"),
         ("nd.sum(np.ones(1))", TypeError, "NDArray, not ndarray"),
         ("nd.zeros(2, ctx='cpu')", TypeError, "ctx must be a Context"),
-        ("nd.zeros(2, stype='csr')", mx.MXNetError, "dense arrays only"),
+        ("nd.zeros(2, stype='csr')", ValueError, "is a matrix"),
         ("bool(grid)", ValueError, "ambiguous"),
         ("grid.asscalar()", ValueError, r"shape \(2, 3\)"),
         ("nd.no_such_function", AttributeError, "no_such_function is not supported"),

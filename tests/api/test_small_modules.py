@@ -13,8 +13,6 @@ import oarlock_mx as mx
     [
         (lambda: mx.np.random.uniform(size=3), "mx.np.random.uniform"),
         (lambda: mx.npx.set_np(), "mx.npx.set_np"),
-        (lambda: mx.nd.sparse.csr_matrix((2, 2)), "mx.nd.sparse.csr_matrix"),
-        (lambda: mx.sym.sparse.dot(), "mx.sym.sparse.dot"),
         (lambda: mx.rtc.CudaModule(""), "mx.rtc.CudaModule"),
         (lambda: mx.contrib.quantization.quantize_model(), "mx.contrib.quantization.quantize_model"),
         (lambda: mx.util.set_np(), "set_np"),
@@ -38,7 +36,7 @@ def test_what_is_absent_can_be_named_until_it_is_used():
     def function():
         pass
 
-    assert not isinstance(mx.nd.ones(1), mx.nd.sparse.RowSparseNDArray)
+    assert not isinstance(mx.nd.ones(1), mx.rtc.CudaKernel)
     for unusable, name in ((Kernels, "CudaModule"), (Block, "use_np"), (function, "use_np_array")):
         with pytest.raises(mx.MXNetError, match=name):
             unusable()

@@ -75,9 +75,9 @@ def test_environment_is_restored_after_an_error(monkeypatch):
     assert (os.environ["KEPT"], os.environ.get("PASSING")) == ("1", None)
 
 
-def test_sparse_storage_is_refused_by_name():
-    with pytest.raises(NotImplementedError, match="'csr'"):
-        checks.rand_ndarray((2, 2), "csr")
+def test_random_sparse_arrays_have_the_entries_asked_for():
+    assert checks.rand_ndarray((4, 5), "csr", density=0.5).data.shape == (10,)
+    assert checks.create_sparse_array((4, 5), "row_sparse", rsp_indices=[3, 1]).indices.asnumpy().tolist() == [1, 3]
 
 
 @pytest.fixture

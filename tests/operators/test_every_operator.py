@@ -29,7 +29,7 @@ _OTHERS = """
     rmsprop_update rmspropalex_update sgd_mom_update sgd_update signsgd_update signum_update
     _adamw_update _mp_adamw_update _multi_adamw_update _multi_mp_adamw_update _multi_lamb_update _multi_mp_lamb_update
     lamb_update_phase1 lamb_update_phase2 mp_lamb_update_phase1 mp_lamb_update_phase2 _contrib_group_adagrad_update
-    multi_lars multi_sum_sq _values_by _arange_by
+    multi_lars multi_sum_sq _values_by _arange_by _sparse_adagrad_update _contrib_getnnz
     MultiProposal MultiProposalTarget ProposalTarget _contrib_GenAnchor _contrib_GenProposalRetina _contrib_Proposal_v3
 """
 NO_GRADIENT = {

@@ -48,16 +48,6 @@ def test_scalars_and_empty_arrays_saved_with_numpy_semantics(mxnet, tmp_path):
     assert_close(load(mx, tmp_path / "odd"), [np.ones(shape, np.float32) for shape in (1, (0, 3), 2)])
 
 
-@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
-def test_a_sparse_file_is_refused(mxnet, tmp_path, stype):
-    def save_sparse(mx, path, stype):
-        mx.nd.save(path, mx.nd.ones((2, 2)).tostype(stype))
-
-    mxnet(save_sparse, str(tmp_path / "table.params"), stype)
-    with pytest.raises(mx.MXNetError, match=r"table\.params holds a sparse array"):
-        mx.nd.load(tmp_path / "table.params")
-
-
 @pytest.mark.parametrize("pattern", ["cifar_*/*.params", "lffd_*/*.params", "legacy_*/*.v0"])
 def test_published_arrays(agree, real_models, pattern):
     (path,) = real_models.glob(pattern)

@@ -5,7 +5,11 @@ from tests.operators.cases.updates import CASES
 
 def steps(mx, name, arrays, attributes):
     space = mx.nd.contrib if name.startswith("_contrib_") else mx.nd._internal if name[0] == "_" else mx.nd
-    function, inputs = getattr(space, name.replace("_contrib_", "")), [mx.nd.array(array) for array in arrays]
+    space = mx.nd.sparse if name.startswith("_sparse_") else space
+    function, inputs = (
+        getattr(space, name.replace("_contrib_", "").replace("_sparse_", "")),
+        [mx.nd.array(array) for array in arrays],
+    )
     count = attributes.get("num_weights", attributes.get("num_tensors", 1))
     size = (len(inputs) - 2 * name.startswith("preloaded")) // count
     if "multi_mp" in name or "mp_lamb" in name:
@@ -19,11 +23,11 @@ def steps(mx, name, arrays, attributes):
     # One call is enough of these, and MXNet's last phase never moves its master weight.
     if name in ("multi_sum_sq", "multi_lars") or name.startswith("mp_lamb"):
         return function(*inputs, **attributes).asnumpy()
-    grad = inputs[1].tostype("row_sparse") if "group" in name and mx.__name__ == "mxnet" else inputs[1]
+    grad = inputs[1].tostype("row_sparse") if "adagrad" in name and mx.__name__ == "mxnet" else inputs[1]
     for _ in range(2):
         # MXNet's AdamW scales the gradient where it lies.
         inputs[1] = grad.copy()
-        if count > 1 or "group" in name:
+        if count > 1 or "adagrad" in name:
             function(*inputs, out=inputs[: count * size : size], **attributes)
         else:
             inputs[0] = function(*inputs, **attributes)

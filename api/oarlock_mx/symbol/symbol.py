@@ -358,6 +358,9 @@ def compose(operator_name: str, args: Sequence[Any], kwargs: dict[str, Any], hin
     operator = find_operator(operator_name)
     name = _managers.current.get(kwargs.pop("name", None), hint or operator_name.removeprefix("_contrib_").lower())
     kwargs = _scopes.current.get(kwargs.pop("attr", None)) | kwargs
+    if not operator.runs_user_code and "out" not in operator.inputs:
+        # MXNet takes it, as for arrays, and ignores it.
+        kwargs.pop("out", None)
     annotations = {
         key: attribute_text(kwargs.pop(written)) for written in list(kwargs) if (key := annotation_key(written))
     }

@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.data.read_ahead import PendingRead
+from oarlock_engine.ir.devices import HOST
 from oarlock_engine.optim.loss_scaling import LossScaler
 from oarlock_engine.runtime.randomness import current_stream
+from oarlock_engine.runtime.sparse import Sparse
 from oarlock_jobs.shipping.users_code import is_users_class
 from oarlock_mx import _tape
 from oarlock_mx._snapshots import NotThereError, generator_state, set_generator_state
@@ -33,6 +35,7 @@ from oarlock_mx.module import BaseModule, BucketingModule, Module
 from oarlock_mx.module._inspection import UpdaterView
 from oarlock_mx.module._weights import Weights
 from oarlock_mx.monitor import Monitor
+from oarlock_mx.ndarray._sparse_array import wrapped
 from oarlock_mx.ndarray.ndarray import NDArray
 from oarlock_mx.optimizer import Updater
 from oarlock_mx.recordio import MXRecordIO
@@ -271,6 +274,16 @@ def _fill(array: NDArray, values: np.ndarray) -> None:
         NDArray(values).copyto(array)
 
 
+def _entries(array: Any) -> tuple[np.ndarray, np.ndarray]:
+    parts = array._stored.copy(HOST)
+    return parts.keys, parts.values
+
+
+def _fill_entries(array: NDArray, entries: tuple[np.ndarray, np.ndarray]) -> None:
+    with _tape.modes(records=False):
+        wrapped(Sparse(array.stype, array.shape, *entries, HOST)).copyto(array)
+
+
 def _items(container: Any) -> tuple[Any, ...]:
     if isinstance(container, set) and all(isinstance(item, int | str) for item in container):
         return tuple(sorted(container, key=repr))
@@ -303,6 +316,8 @@ def part_for(value: Any, is_given: bool) -> Part:
             return _Described(value, lambda: {"": Unshared(value.view())})
         case np.ndarray():
             return _Whole(value, lambda: value.view(), lambda values: np.copyto(value, values))
+        case NDArray() if value._is_sparse:
+            return _Whole(value, functools.partial(_entries, value), functools.partial(_fill_entries, value))
         case NDArray():
             return _Whole(value, value.asnumpy, functools.partial(_fill, value))
         case list() | dict() | set() | collections.deque():

@@ -1,7 +1,7 @@
 """The gradients of a job's tables, for only the rows that a step looked up.
 
-A table is in no flat buffer, and the plan gives it no gradient. Zeros are added to each lookup's result instead, and the
-gradient of those, with the indices, is that of the rows.
+A table is in no flat buffer, and the plan gives it no gradient. Zeros are added to each lookup's result instead, and
+the gradient of those, with the indices, is that of the rows.
 """
 
 import functools

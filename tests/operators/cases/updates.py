@@ -39,6 +39,7 @@ CASES = [
     step("signsgd_update", ""),
     step("signum_update", "-", momentum=0.9, wd_lh=0.2, clip_gradient=0.5),
     step("adam_update", "-+", clip_gradient=0.5),
+    step("_sparse_adagrad_update", "+", clip_gradient=0.5, wd=0),
     step("rmsprop_update", "+", clip_gradient=0.5, clip_weights=1),
     step("rmspropalex_update", "+--", clip_gradient=0.5, clip_weights=1),
     step("ftrl_update", "-+", lamda1=0.5, clip_gradient=0.5),

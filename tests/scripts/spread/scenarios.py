@@ -376,6 +376,30 @@ def classifier_split_by_class():
     return seen
 
 
+@scenario({"api": "gluon"}, {"api": "rows"}, {"api": "module"})
+def sparse_tables(api):
+    ids = nd.array(np.random.randint(30, size=(6, 2)))
+    if api == "module":
+        x, table = mx.sym.var("data", stype="csr"), mx.sym.var("table_weight", shape=(30, 2), stype="row_sparse")
+        module = mx.mod.Module(mx.sym.SoftmaxOutput(mx.sym.dot(x, table), name="softmax"), context=GPUS)
+        batches = mx.io.NDArrayIter(ids.one_hot(30).sum(1).tostype("csr"), ids[:, 0] % 2, 3, False, "discard")
+        update = {"optimizer": "adam", "sparse_row_id_fn": lambda batch: {"table_weight": batch.data[0].indices}}
+        module.fit(batches, num_epoch=2, **update)
+        return [copy for copies in module._exec_group.param_arrays for copy in copies]
+    net = gluon.nn.Sequential()
+    table = gluon.contrib.nn.SparseEmbedding(30, 2) if api == "rows" else gluon.nn.Embedding(30, 2, sparse_grad=True)
+    net.add(table, gluon.nn.Dense(2))
+    net.initialize(ctx=GPUS)
+    net.hybridize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1, "momentum": 0.9, "wd": 0.1})
+    for step in range(3):
+        with autograd.record():
+            losses = [net(part).exp() for part in gluon.utils.split_and_load((ids + step) % 30, GPUS)]
+        autograd.backward(losses)
+        trainer.step(6)
+    return [*table.weight._data, *table.weight.list_grad()]
+
+
 def processes():
     """Which context's process runs each kind of call."""
     net = mx.sym.Custom(mx.sym.var("data"), op_type="process")
