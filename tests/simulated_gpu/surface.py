@@ -17,6 +17,7 @@ MODULES = [
     "cupy.cuda.runtime",
     "cupy.lib.stride_tricks",
     "cupyx",
+    "cupyx.scipy.sparse",
     "cupyx.scipy.special",
     "nvmath",
     "nvmath.bindings.cublas",

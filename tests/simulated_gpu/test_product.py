@@ -27,6 +27,8 @@ ON_GPUS = [
     "executors-on_store=True",
     "module-contexts=(0, 1, 2)-adds=True",
     "groups",
+    "sparse_tables-api=gluon",
+    "sparse_tables-api=module",
     "classifier_split_by_class",
 ]
 SUITES = {

@@ -71,6 +71,11 @@ class Trainer:
         self._distributed = built_in and self._kvstore.num_workers > 1
         self._is_dist = self._distributed or (built_in and "dist" in self._kvstore.type)
         self._in_kvstore: set[int] = set()
+        if update_on_kvstore is None and not self._is_dist:
+            # As in MXNet. Each context then updates its own copy of a table, and only gradients travel.
+            has_sparse_grads = any(each._grad_stype != "default" for each in self._params)
+            if has_sparse_grads and all(each._stype == "default" for each in self._params):
+                update_on_kvstore = False
         if update_on_kvstore is None:
             update_on_kvstore = os.environ.get("MXNET_UPDATE_ON_KVSTORE", "1") != "0"
         self._updates_once = bool(update_on_kvstore) and built_in

@@ -1,7 +1,7 @@
 """`mx.metric`: scores of outputs against labels. The built-in ones do not depend on how the rows were batched."""
 
 from oarlock_mx import ndarray  # noqa: F401 (GluonTS imports it from here)
-from oarlock_mx.metric._base import EvalMetric, check_label_shapes, register
+from oarlock_mx.metric._base import EvalMetric, alias, check_label_shapes, register
 from oarlock_mx.metric._classification import F1, MCC, Accuracy, TopKAccuracy
 from oarlock_mx.metric._composite import CompositeEvalMetric, create
 from oarlock_mx.metric._confusion import PCC
@@ -28,6 +28,7 @@ __all__ = [
     "Perplexity",
     "TopKAccuracy",
     "Torch",
+    "alias",
     "check_label_shapes",
     "create",
     "np",

@@ -108,6 +108,11 @@ class EvalMetric:
 registry = Registry("metric", EvalMetric)
 
 
+def alias(*names: str) -> Any:
+    """A class decorator that lets `create` find a metric by these names."""
+    return lambda klass: registry.register_as(klass, *names)
+
+
 def register(klass: Any, name: str | None = None) -> Any:
     """A class decorator that lets `create` find a subclass by its name, and by `name`."""
     return registry.register(klass, *([name] if name else []))

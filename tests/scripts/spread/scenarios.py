@@ -390,7 +390,7 @@ def sparse_tables(api):
     table = gluon.contrib.nn.SparseEmbedding(30, 2) if api == "rows" else gluon.nn.Embedding(30, 2, sparse_grad=True)
     net.add(table, gluon.nn.Dense(2))
     net.initialize(ctx=GPUS)
-    net.hybridize()
+    table.hybridize()
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1, "momentum": 0.9, "wd": 0.1})
     for step in range(3):
         with autograd.record():
