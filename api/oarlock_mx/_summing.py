@@ -19,7 +19,7 @@ def summed(arrays: Sequence[NDArray], home: Context) -> list[NDArray]:
     """Their total, in float32 or wider: a new array on `home`, or one for reading on each queued device."""
     if any(array._is_sparse for array in arrays):
         if len({array.stype for array in arrays}) == 1:
-            return [wrapped(sum_of([array._stored for array in arrays], _placing.place_of(home)), home)]
+            return [wrapped(sum_of([array._parts for array in arrays], _placing.place_of(home)), home)]
         arrays = [array.tostype(DENSE) for array in arrays]
     by_device: dict[Device, list[NDArray]] = {}
     for array in arrays:

@@ -269,7 +269,7 @@ def gradients(
         device, spec = head._device, Spec.of(head._stored)
         # A copy, since a head gradient may be some variable's `grad`, which is about to be written.
         if grad is not None and grad._is_sparse:
-            add(source, grad._stored.copy(device))
+            add(source, grad._parts.copy(device))
         else:
             add(source, device.run(_ones, spec, gives=spec) if grad is None else device.array(grad._stored))
     for step in steps:

@@ -254,9 +254,9 @@ class KVStore(KVStoreBase):
     def _sum_over_copies(self, sums: Mapping[_Key, NDArray]) -> None:
         assert self._flat_sums is not None
         if sparse := {name: total for name, total in sums.items() if total._is_sparse}:
-            copies = self._gather("sparse push", sparse, [total._stored.on(HOST) for total in sparse.values()])
+            copies = self._gather("sparse push", sparse, [total._parts.on(HOST) for total in sparse.values()])
             for total, terms in zip(sparse.values(), zip(*copies)):
-                total._stored = sum_of(terms, total._device)
+                wrapped(sum_of(terms, total._device), total.context).copyto(total)
             if not (sums := {name: total for name, total in sums.items() if name not in sparse}):
                 return
         if self._compression and self.num_workers <= _MOST_COPIES_IN_BITS:

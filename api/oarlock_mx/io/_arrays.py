@@ -147,7 +147,7 @@ class NDArrayIter(CarryingRows, DataIter):
 
 
 def _rows_of(values: NDArray, rows: np.ndarray) -> Any:
-    return values._stored.rows(rows) if values._is_sparse else values._data.take(rows, axis=0, mode="wrap")
+    return values._parts.rows(rows) if values._is_sparse else values._data.take(rows, axis=0, mode="wrap")
 
 
 def _named(arrays: Any, default_name: str, are_labels: bool = False) -> Named:

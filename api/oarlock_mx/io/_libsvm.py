@@ -27,10 +27,10 @@ class LibSVMIter(MXDataIter):
         options = parse("LibSVMIter", _Options, kwargs, HINTS)
         for name, shape in (("data_shape", options.data_shape), ("label_shape", options.label_shape)):
             require(len(shape) == 1 and shape[0] > 0, f"{name} must be one length from 1 up, not {shape}")
-        self._data, labels = read_libsvm(options.data_libsvm, *options.data_shape, options.dtype)
+        self._data, labels = read_libsvm(options.data_libsvm, options.data_shape[0], options.dtype)
         self._labels: Any = labels.astype(exact_dtype(labels, options.dtype))
         if options.label_libsvm != "NULL":
-            self._labels = read_libsvm(options.label_libsvm, *options.label_shape, options.dtype)[0]
+            self._labels = read_libsvm(options.label_libsvm, options.label_shape[0], options.dtype)[0]
             counts = len(labels), self._labels.shape[0]
             require(counts[0] == counts[1], f"data_libsvm has {counts[0]} rows, but label_libsvm has {counts[1]}")
         else:

@@ -104,7 +104,7 @@ class BaseSparseNDArray(NDArray):
         return super().copyto(other)
 
     def _derived(self, parts: Sparse, context: Context) -> NDArray:
-        result = type(self)(parts, context)
+        result = wrapped(parts, context)
         _tape.record_step([self], [result], passed_on)
         return result
 
@@ -123,7 +123,7 @@ class BaseSparseNDArray(NDArray):
     def reshape(self, *shape: Any, **kwargs: Any) -> NoReturn:
         self._view("Reshape", kwargs)
 
-    def broadcast_to(self, shape: Sequence[int]) -> NDArray:
+    def broadcast_to(self, shape: Sequence[int]) -> NDArray:  # type: ignore[override]
         return self.tostype(DENSE).broadcast_to(shape)
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -157,10 +157,10 @@ class BaseSparseNDArray(NDArray):
                 self._stored = parts.holding(parts.device.take(scaled._stored))
         return self
 
-    def __imul__(self, other: Any) -> Self:  # type: ignore[override,misc]
+    def __imul__(self, other: Any) -> Self:
         return self._scale("multiply", other)
 
-    def __itruediv__(self, other: Any) -> Self:  # type: ignore[override,misc]
+    def __itruediv__(self, other: Any) -> Self:
         return self._scale("divide", other)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -224,9 +224,8 @@ class CSRNDArray(BaseSparseNDArray):
 
 def wrapped(stored: Any, context: Context = _HOST) -> NDArray:
     """The NDArray for a dense or sparse array."""
-    if not isinstance(stored, Sparse):
-        return NDArray(stored, context)
-    return (CSRNDArray if stored.stype == CSR else RowSparseNDArray)(stored, context)
+    kinds = {DENSE: NDArray, ROW_SPARSE: RowSparseNDArray, CSR: CSRNDArray}
+    return kinds[getattr(stored, "stype", DENSE)](stored, context)
 
 
 def host_indices(indices: Any) -> np.ndarray:

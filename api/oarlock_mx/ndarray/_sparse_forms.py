@@ -81,7 +81,7 @@ def run_sparse(
         wanted = tuple(source is not None and has for source, has in zip(sources, op.differentiable_inputs()))
         # The work goes to the largest input, which may be a table.
         device = max(inputs, key=lambda each: 0 if each.stype == CSR else each.size)._device
-        arrays = [each._stored.on(device) if each._is_sparse else device.take(each._stored) for each in inputs]
+        arrays = [each._parts.on(device) if each._is_sparse else device.take(each._stored) for each in inputs]
         call = _Call(op, device, arrays, output, form.stype, wanted)
         stored, gradients = _METHODS[form.method](call)
         stored = sparse.as_stype(stored, form.stype, device)
@@ -258,13 +258,13 @@ def _lazy_update(op: Operator, inputs: Sequence[NDArray], out: Any) -> NDArray:
     weight, grad, *states = inputs
     with _tape.modes(records=False):
         weight = weight if out is weight else weight.copy()
-    device, rows = weight._device, grad._stored.keys
+    device, rows = weight._device, grad._parts.keys
     if len(rows):
         for state in states:
             state._follow(device)
         tables = [each._table() for each in (weight, *states)]
         parts = [values_at(table, rows, device) for table in tables]
-        eager = call_on(device, op, [parts[0], device.take(grad._stored.values), *parts[1:]], False, ())
+        eager = call_on(device, op, [parts[0], device.take(grad._parts.values), *parts[1:]], False, ())
         device.run(sparse.put_rows, tables, rows, [*eager.take_outputs(), *parts[1:]])
         _tape.memory_of(weight).writes += 1
     return weight

@@ -1,4 +1,4 @@
-"""NDArray: a dense array on a context, whose operations run at once."""
+"""NDArray: an array on a context, whose operations run at once."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.ir.rules import output_shapes
 from oarlock_engine.remote.device import Handle, QueuedDevice
 from oarlock_engine.remote.interpreter import values as values_of
+from oarlock_engine.runtime.sparse import Sparse
 from oarlock_mx import _shape_mode, _tape
 from oarlock_mx._calling import package_attribute
 from oarlock_mx._operand import Operand, is_number
@@ -78,6 +79,11 @@ class NDArray(Operand):
     @_data.setter
     def _data(self, data: Array) -> None:
         self._stored, self._is_private = data, False
+
+    @property
+    def _parts(self) -> Sparse:
+        """What it stores, if it `_is_sparse`."""
+        return self._stored  # type: ignore[return-value]
 
     def _table(self) -> Array:
         """Its `_data`, for an update of some rows. A row_sparse array is given all of its rows for this."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.ir.arrays import FLOAT32, DType, Shape, as_dtype
-from oarlock_engine.ir.devices import HOST
+from oarlock_engine.ir.devices import HOST, Device
 from oarlock_engine.runtime.sparse import CSR, DENSE, ROW_SPARSE, Sparse, as_stype
 from oarlock_mx import _calling, _operand, _storage
 from oarlock_mx._placing import place_of
@@ -75,6 +75,8 @@ def is_sparse(source: Any) -> bool:
 
 def _converted(stype: str, source: Any, shape: Any, ctx: Context | None, dtype: Any) -> NDArray:
     ctx, dtype = ctx or current_context(), _dtype(dtype, source)
+    stored: Any
+    device: Device
     if not isinstance(source, NDArray) and is_sparse(source):
         matrix = source.tocsr()
         indices, indptr = host_indices(matrix.indices), host_indices(matrix.indptr)

@@ -269,9 +269,9 @@ class BuiltInOptimizer(Optimizer):
                     if state._device is not device or state._stored.dtype in HALF_DTYPES:
                         state._data = device.array(state._stored, widened(state._stored.dtype))
                 if grad.stype == ROW_SPARSE and self._is_lazy(weight):
-                    if not len(keys := grad._stored.keys):
+                    if not len(keys := grad._parts.keys):
                         continue
-                    touched[device, number][position], values = keys, grad._stored.values
+                    touched[device, number][position], values = keys, grad._parts.values
                 else:
                     values = grad._viewed()
                 rows[device, number][position] = [weight._table(), device.take(values), *(s._table() for s in states)]

@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock_engine.ir.operator import starts_gradients
 from oarlock_jobs.spec.model import ModelSpecs
+from oarlock_mx._storage import GraphStorage
 from oarlock_mx.gluon._hybrid import HybridBlock, SymbolBlock
 from oarlock_mx.gluon._parameter import Constant
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -27,6 +28,16 @@ class TracedBlock:
         args = tuple(Variable(name) if name in names else None for name in self._arguments[: last + 1])
         self._trace = block._trace_as([name for name in self._arguments if name in names], args)
         self.symbol = self._with_loss(self._trace.symbol)
+        sparse = [
+            name
+            for name, each in self._trace.parameters.items()
+            if each._grad_stype != "default" and each.grad_req != "null"
+        ]
+        if odd := sparse and set(sparse) - GraphStorage(self.symbol._graph, {}).sparse_gradients():
+            raise ValueError(
+                f"{min(odd)!r} has a sparse gradient, which in a model job only Embedding(sparse_grad=True) can give "
+                "it. Train it in a script, or give it a dense one."
+            )
 
     def by_name(self, data: Any) -> Any:
         """Arrays that were given by position, under the names of the block's arguments."""

@@ -14,7 +14,6 @@ from oarlock_engine.operators.math.tables import define
 
 class Update(Operator):
     same_shape = True
-    hints = ("lazy_update",)
     rule: ClassVar[Callable[[Any], rules.Rule]]
 
     def expected_dtypes(self, dtypes: PartialDTypes) -> PartialDTypes:
@@ -98,9 +97,9 @@ def _row(name: str, summary: str, rule: Callable[[Any], rules.Rule], states: str
         key: value if isinstance(value, type) else type(value) for key, value in attributes.items()
     }
     defaults = {key: value for key, value in attributes.items() if not isinstance(value, type)}
-    define(
-        Update, name, summary, inputs=("weight", "grad", *aux), aux=aux, rule=rule, __annotations__=types, **defaults
-    )
+    hints = () if "lazy_update" in attributes else ("lazy_update",)
+    members = {"inputs": ("weight", "grad", *aux), "aux": aux, "rule": rule, "hints": hints}
+    define(Update, name, summary, **members, __annotations__=types, **defaults)
 
 
 _COMMON = {"wd": 0.0, "rescale_grad": 1.0, "clip_gradient": -1.0}
