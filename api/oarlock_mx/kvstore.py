@@ -284,7 +284,7 @@ class KVStore(KVStoreBase):
             up, down = np.stack([np.unpackbits(part, axis=1, count=total.size) for part in parts]).sum(0, np.int8)
             total[:] = (up - down).reshape(total.shape) * threshold
 
-    def _gather(self, action: str, arrays: Mapping[_Key, NDArray], payload: list[np.ndarray] | None) -> list[Any]:
+    def _gather(self, action: str, arrays: Mapping[_Key, NDArray], payload: list[Any] | None) -> list[Any]:
         assert self._peers is not None
         call = f"{action}({', '.join(f'{name!r} of shape {array.shape}' for name, array in arrays.items())})"
         calls, payloads = zip(*self._peers.gather((call, payload)))

@@ -2,7 +2,6 @@ import pickle
 
 import numpy as np
 import pytest
-import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -86,7 +85,6 @@ def test_a_description_is_a_pair_that_keeps_its_dtype_through_pickle():
         (lambda: mx.io.NDArrayIter(np.ones(3), batch_size=0), "batch_size"),
         (lambda: mx.io.NDArrayIter(np.ones(3), last_batch_handle="keep"), "'keep'"),
         (lambda: mx.io.NDArrayIter(np.ones(3), layout="TNC"), "'TNC'"),
-        (lambda: mx.io.NDArrayIter(scipy.sparse.eye(3)), "discard"),
         (lambda: mx.io.NDArrayIter(np.ones(3)).getdata(), "iter_next"),
         (lambda: mx.io.DataBatch(mx.nd.array([1])), "list of arrays"),
     ],

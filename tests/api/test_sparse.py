@@ -3,8 +3,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import oarlock_mx as mx
+from oarlock_jobs.restarts.parts import part_for
 from oarlock_mx import autograd, gluon, nd
 from tests.support.compare import assert_close
 from tests.support.training import fit
@@ -120,6 +122,24 @@ def test_a_model_job_refuses_what_it_would_not_update_lazily():
         fit(lookup_model(3), data, 4, dtype="float16")
     with pytest.raises(mx.MXNetError, match="LARS"):
         fit(lookup_model(3), data, 4, optimizer="lars")
+
+
+def test_csr_batches_from_scipy():
+    batches = mx.io.NDArrayIter(scipy.sparse.csr_array(VALUES), np.arange(4), 3, True, "discard")
+    (batch,) = batches
+    assert batch.data[0].stype == "csr"
+    assert np.array_equal(batch.data[0].asscipy().toarray(), VALUES[batch.label[0].asnumpy().astype(int)])
+    with pytest.raises(NotImplementedError, match="discard"):
+        mx.io.NDArrayIter(scipy.sparse.eye(3))
+
+
+def test_a_restartable_loop_saves_only_the_entries():
+    table = nd.sparse.row_sparse_array(([[1, 2]], [7]), shape=(HUGE, 2))
+    part = part_for(table, is_given=True)
+    saved = part.read()
+    table[:] = 0
+    part.write("", saved[""])
+    assert (table.indices.asscalar(), table.data.asnumpy().tolist()) == (7, [[1, 2]])
 
 
 def test_a_store_sums_and_pulls_rows():
