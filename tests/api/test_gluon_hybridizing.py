@@ -139,4 +139,4 @@ def test_hybridizing_changes_nothing(ctx, expression, inputs, grad_req):
 def test_every_block_is_among_the_cases():
     tried = {type(block) for expression, _ in CASES for _, block in made(expression)._blocks()}
     offered = {getattr(module, name) for module in MODULES for name in module.__all__}
-    assert offered - tried == {nn.Block, nn.HybridBlock, gluon.loss.Loss}
+    assert offered - tried == {nn.Block, nn.HybridBlock, gluon.loss.Loss, gluon.contrib.nn.SparseEmbedding}

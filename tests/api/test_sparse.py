@@ -166,6 +166,15 @@ def test_mistakes(line, message):
         eval(line)
 
 
+def test_libsvm_labels_may_be_rows(tmp_path):
+    (tmp_path / "data").write_text("1:0.5 qid:3 2 # a comment\n\n0 0:4\n")
+    (tmp_path / "labels").write_text("0 1:7\n0\n")
+    paths = {"data_libsvm": str(tmp_path / "data"), "label_libsvm": str(tmp_path / "labels")}
+    (batch,) = mx.io.LibSVMIter(**paths, data_shape=(3,), label_shape=(2,), batch_size=2)
+    assert batch.data[0].asnumpy().tolist() == [[0, 0, 1], [4, 0, 0]]
+    assert batch.label[0].asnumpy().tolist() == [[0, 7], [0, 0]]
+
+
 @pytest.mark.parametrize("entry", ["3:1", "-1:1", "0:x", "0:1:2"])
 def test_a_bad_libsvm_line_is_named(tmp_path, entry):
     (tmp_path / "rows").write_text(f"1 0:1\n0 {entry}\n")
