@@ -19,6 +19,7 @@ from oarlock_mx import (
     initializer,
     io,
     kvstore,
+    library,
     log,
     lr_scheduler,
     metric,
@@ -28,6 +29,7 @@ from oarlock_mx import (
     name,
     ndarray,
     numpy,
+    numpy_extension,
     onnx,
     operator,
     optimizer,
@@ -36,18 +38,19 @@ from oarlock_mx import (
     recordio,
     registry,
     rnn,
+    rtc,
     runtime,
     symbol,
     test_utils,
     util,
     visualization,
 )
-from oarlock_mx._absent import absent_module as _absent_module
 from oarlock_mx._calling import missing_attribute as _missing_attribute
 from oarlock_mx.attribute import AttrScope
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, cpu_pinned, current_context, gpu
 from oarlock_mx.symbol import numpy as _symbolic_numpy
+from oarlock_mx.symbol import numpy_extension as _symbolic_extension
 from oarlock_mx.util import (
     is_np_array,
     is_np_shape,
@@ -67,17 +70,16 @@ mon = monitor
 viz = visualization
 nd = ndarray
 np = numpy
+npx = numpy_extension
 rnd = random
 sym = symbol
 # For `F.np` in a HybridBlock. These packages lie below `numpy`, so they cannot import it.
-vars(nd).update(np=np, numpy=np)
-vars(sym).update(np=_symbolic_numpy)
+vars(nd).update(np=np, numpy=np, npx=npx, numpy_extension=npx)
+vars(sym).update(np=_symbolic_numpy, npx=_symbolic_extension)
 
 __version__ = "1.9.1"
 """The MXNet whose API this is. Programs compare it to choose what to call."""
 
-_ABSENT = ("library", "npx", "numpy_extension", "rtc")
-globals().update({_name: _absent_module(f"mx.{_name}") for _name in _ABSENT})
 __getattr__ = _missing_attribute(__name__)
 
 __all__ = [
@@ -107,6 +109,7 @@ __all__ = [
     "is_np_shape",
     "kv",
     "kvstore",
+    "library",
     "log",
     "lr_scheduler",
     "metric",
@@ -121,7 +124,9 @@ __all__ = [
     "np",
     "np_array",
     "np_shape",
+    "npx",
     "numpy",
+    "numpy_extension",
     "onnx",
     "operator",
     "optimizer",
@@ -131,6 +136,7 @@ __all__ = [
     "registry",
     "rnd",
     "rnn",
+    "rtc",
     "runtime",
     "set_np_shape",
     "sym",

@@ -158,7 +158,9 @@ class CompiledGraph:
         trained = tuple(
             name
             for (name, array), tracked in zip(given.items(), _tape.tracked(listed))
-            if tracked and name not in states and is_float(array._stored.dtype)
+            if tracked
+            and name not in states
+            and (is_float(array._stored.dtype) or _has_grad_attached(array, name in weights))
         )
         call = _GraphCall(tuple(given), tuple(name in states or name in weights for name in given), trained, is_train)
         arrays: list[Any] = [
@@ -210,6 +212,11 @@ class CompiledGraph:
                 outputs = [found[self._graph.canonical(entry)] for entry in self._graph.outputs]
                 self._outputs[call.names, specs] = outputs
         return held, outputs
+
+
+def _has_grad_attached(array: NDArray, is_weight: bool) -> bool:
+    """Integers that were only computed from something recorded, such as indices, are not worth a gradient."""
+    return isinstance(array._source, _tape.Variable) and not is_weight
 
 
 def _for_reading(array: NDArray, device: Device, is_bound: bool) -> Array:

@@ -15,6 +15,7 @@ from oarlock_engine.runtime import stopwatch
 from oarlock_engine.runtime.randomness import RandomStream, current_stream, drawing_from, generators_kept
 from oarlock_mx import _tape
 from oarlock_mx._placing import inside_operator
+from oarlock_mx._shape_mode import Modes, of_current_kind
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -37,6 +38,8 @@ class Custom(Operator):
     op_type: str
     arguments: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     prop_class: Any = dataclasses.field(default=None, repr=False)
+    modes: Modes = dataclasses.field(default=Modes(), repr=False)
+    """Those that it was made under. Its code runs under them, in whichever thread or process."""
 
     inputs = ()
     runs_user_code = True
@@ -52,7 +55,7 @@ class Custom(Operator):
             raise MXNetError(
                 f"no operator is registered as {op_type!r}; import the module that defines it. Registered: {known}."
             )
-        op = cls(op_type=op_type, arguments=tuple(arguments.items()), prop_class=PROPERTIES[op_type])
+        op = cls(op_type=op_type, arguments=tuple(arguments.items()), prop_class=PROPERTIES[op_type], modes=Modes.now())
         op.input_names()
         return op
 
@@ -167,7 +170,9 @@ class Custom(Operator):
 
     def _kept(self, group: str, arrays: Arrays, specs: Sequence[Spec], context: Context) -> list[NDArray]:
         return [
-            _Undeclared(self.op_type, f"{group}[{at}]", spec, context) if array is None else NDArray(array, context)
+            _Undeclared(self.op_type, f"{group}[{at}]", spec, context)
+            if array is None
+            else of_current_kind(NDArray(array, context))
             for at, (array, spec) in enumerate(zip(arrays, specs))
         ]
 
@@ -194,7 +199,7 @@ class Custom(Operator):
         token = inside_operator.set(True)
         try:
             context = Context(call.device.kind, call.device.index)
-            with current_stream().operator_running(), context, _tape.modes(records=False):
+            with current_stream().operator_running(), context, _tape.modes(records=False), self.modes.applied():
                 yield context
         finally:
             inside_operator.reset(token)
@@ -249,7 +254,7 @@ def seeded_apart(seed: int) -> Iterator[None]:
 
 
 def _wrapped(arrays: Arrays, context: Context) -> list[NDArray]:
-    return [NDArray(array, context) for array in arrays]
+    return [of_current_kind(NDArray(array, context)) for array in arrays]
 
 
 class _Undeclared(NDArray):

@@ -100,14 +100,19 @@ class _AnyStorage(CompiledGraph):
 
 
 class _Selection(CompiledGraph):
-    """A `boolean_mask` of two variables."""
+    """One node on variables, whose values decide its shapes. It is run at once."""
 
     def __call__(self, inputs: Mapping[str, NDArray], weights: Mapping[str, NDArray], ctx: Context) -> list[NDArray]:
         (node,), given = self._graph.dynamic_nodes, {**inputs, **weights}
-        assert isinstance(node.op, BooleanMask)
-        data, index = (given[entry.name] for entry in node.inputs)
-        with blaming(node):
-            return [boolean_mask(data, index, node.op.axis) for _ in self._graph.outputs]
+        op: Any = node.op
+        arrays = [given[entry.name] for entry in node.inputs]
+        with blaming(node), ctx:
+            results = (
+                [boolean_mask(arrays[0], arrays[1], op.axis)] if isinstance(op, BooleanMask) else op.on_arrays(arrays)
+            )
+        outputs = self._graph.outputs
+        found = [results[entry.output]._as_kind(arrays[0]._kind if arrays else NDArray) for entry in outputs]
+        return [each.copy() if outputs[at] in outputs[:at] else each for at, each in enumerate(found)]
 
 
 class _PartedGraph(CompiledGraph):

@@ -177,15 +177,15 @@ class Function:
         arguments = _listed(f"The inputs of {name}", inputs)
         # New handles, since forward may return an input, whose own place on the tape must stay.
         outputs = [output.detach() for output in _listed(f"The outputs of {name}", returned)]
-        wanted = [(output._device, Spec.of(output._stored), output.context) for output in outputs]
+        wanted = [(output._device, Spec.of(output._stored), output.context, output._kind) for output in outputs]
         shapes = [argument.shape for argument in arguments]
 
         def differentiate(grads: Arrays) -> Arrays:
             if any(memory.writes != writes for memory, writes in getattr(self, "_saved_writes", ())):
                 raise MXNetError(f"An array that {name} saved for backward was changed in place since.")
             given = [
-                NDArray(device.zeros(*spec) if grad is None else device.array(grad), ctx)
-                for grad, (device, spec, ctx) in zip(grads, wanted)
+                kind(device.zeros(*spec) if grad is None else device.array(grad), ctx)
+                for grad, (device, spec, ctx, kind) in zip(grads, wanted)
             ]
             results = _listed(f"What {name}.backward returns", self.backward(*given))
             if (found := [result.shape for result in results]) != shapes:

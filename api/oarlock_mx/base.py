@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_engine.support.errors import EngineError
-from oarlock_mx._absent import absent
+from oarlock_mx._refused import refused
 
 __all__ = [
     "MXNetError",
@@ -28,8 +28,7 @@ integer_types = (int, np.integer)
 numeric_types = (int, float, np.generic)
 
 # The way into MXNet's C library. Programs import these on paths that never call them.
-_C_INTERFACE = ("_LIB", "NDArrayHandle", "SymbolHandle", "c_array", "c_str", "c_str_array", "check_call", "mx_uint")
-globals().update({name: absent(f"mx.base.{name}") for name in _C_INTERFACE})
+globals().update(refused("mx.base", "_LIB NDArrayHandle SymbolHandle c_array c_str c_str_array check_call mx_uint"))
 
 
 class RefusedValueError(ValueError, AssertionError):

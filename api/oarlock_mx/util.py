@@ -1,4 +1,4 @@
-"""Questions about the machine, and MXNet's switches to NumPy's shapes and to `mx.np`, which can only be off."""
+"""Questions about the machine, and MXNet's switches to NumPy's shapes and to `mx.np`."""
 
 import contextlib
 import functools
@@ -8,12 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock_engine.ir.devices import Device
-from oarlock_engine.support.errors import refusal
 from oarlock_mx import _shape_mode
 from oarlock_mx._calling import missing_attribute
 from oarlock_mx._placing import place_of
-from oarlock_mx._shape_mode import is_np_shape
-from oarlock_mx.base import MXNetError
+from oarlock_mx._shape_mode import is_np_array, is_np_shape
 from oarlock_mx.context import Context, gpu_memory_info, num_gpus
 
 __all__ = [
@@ -77,12 +75,10 @@ def setenv(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def is_np_array() -> bool:
-    return False
-
-
 def set_np_shape(active: int) -> bool:
     """True turns it on in this thread, and 2 in all. False undoes either. Returns the earlier setting."""
+    if not active and is_np_array():
+        raise ValueError("mx.np's arrays need NumPy's shapes. Call npx.reset_np() to turn both off.")
     before = is_np_shape()
     if active != 1:
         _shape_mode.of_process.is_numpy = bool(active)
@@ -91,7 +87,10 @@ def set_np_shape(active: int) -> bool:
 
 
 def set_np(shape: bool = True, array: bool = True) -> None:
-    _require_off("set_np", array)
+    """Turn `np_shape` and `np_array` on or off, in this thread."""
+    if array and not shape:
+        raise ValueError("mx.np's arrays need NumPy's shapes, so set_np(array=True) needs shape=True.")
+    _shape_mode.makes_np_arrays.set(bool(array))
     set_np_shape(shape)
 
 
@@ -120,69 +119,57 @@ def np_shape(active: bool = True) -> contextlib.AbstractContextManager[None]:
 
 
 class _NumpyArrayScope:
-    """Programs import it beside `_NumpyShapeScope`. It can be entered only to keep `mx.np` off."""
-
     def __init__(self, is_np_array: bool) -> None:
-        self._is_np_array = is_np_array
+        self._is_np_array = bool(is_np_array)
+        self._outer: list[bool] = []
 
     def __enter__(self) -> None:
-        _require_off("np_array", self._is_np_array)
+        self._outer.append(is_np_array())
+        _shape_mode.makes_np_arrays.set(self._is_np_array)
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        _shape_mode.makes_np_arrays.set(self._outer.pop())
 
 
 def np_array(active: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Inside it, new parameters, batches and decoded images are `mx.np`'s arrays."""
     return _NumpyArrayScope(active)
 
 
 def use_np(func: Any) -> Any:
-    return _refused_when_called("use_np", func)
+    """`use_np_shape` and `use_np_array` together."""
+    return _scoped(func, _shape_mode.Modes(True, True).applied)
 
 
 def use_np_array(func: Any) -> Any:
-    return _refused_when_called("use_np_array", func)
+    return _scoped(func, np_array)
 
 
 def use_np_shape(func: Any) -> Any:
-    """Makes a function, or the methods and properties that a class has from Python code, run under `np_shape`."""
+    return _scoped(func, np_shape)
+
+
+def _scoped(func: Any, scope: Callable[[], contextlib.AbstractContextManager[None]]) -> Any:
+    """Makes a function, or the methods and properties that a class has from Python code, run inside a scope."""
     if not callable(func):
-        raise TypeError(f"use_np_shape decorates a function or a class, not {type(func).__name__}.")
+        raise TypeError(f"use_np and its like decorate a function or a class, not {type(func).__name__}.")
     if not isinstance(func, type):
 
         @functools.wraps(func)
         def scoped(*args: Any, **kwargs: Any) -> Any:
-            with np_shape():
+            with scope():
                 return func(*args, **kwargs)
 
         return scoped
     for name, member in inspect.getmembers_static(func):
         if isinstance(member, property):
-            accessors = (each and use_np_shape(each) for each in (member.fget, member.fset, member.fdel))
+            accessors = (each and _scoped(each, scope) for each in (member.fget, member.fset, member.fdel))
             setattr(func, name, property(*accessors, doc=member.__doc__))  # type: ignore[misc]
         elif isinstance(member, staticmethod | classmethod):
-            setattr(func, name, type(member)(use_np_shape(member.__func__)))
+            setattr(func, name, type(member)(_scoped(member.__func__, scope)))
         elif inspect.isfunction(member):
-            setattr(func, name, use_np_shape(member))
+            setattr(func, name, _scoped(member, scope))
     return func
-
-
-def _refused_when_called(switch: str, decorated: Any) -> Callable[..., Any]:
-    """Decorating succeeds, so that the rest of the file that holds the function or class can be used."""
-    if isinstance(decorated, type):
-        decorated.__init__ = _refused_when_called(switch, decorated.__init__)  # type: ignore[misc]
-        return decorated
-
-    @functools.wraps(decorated)
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        _require_off(switch, True)
-
-    return refuse
-
-
-def _require_off(switch: str, active: bool) -> None:
-    if active:
-        raise MXNetError(refusal(f"NumPy semantics (mx.util.{switch})"))
 
 
 __getattr__ = missing_attribute(__name__)

@@ -218,7 +218,7 @@ def test_concurrent_blocks_join_their_outputs():
 def test_the_c_interface_can_be_imported_but_not_called():
     from oarlock_mx.base import _LIB
 
-    with pytest.raises(mx.MXNetError, match="MXSymbolFree is not supported"):
+    with pytest.raises(AttributeError, match="MXSymbolFree is not supported"):
         _LIB.MXSymbolFree(None)
 
 

@@ -11,12 +11,9 @@ import oarlock_mx as mx
 @pytest.mark.parametrize(
     ("use", "name"),
     [
-        (lambda: mx.np.random.uniform(size=3), "mx.np.random.uniform"),
-        (lambda: mx.npx.set_np(), "mx.npx.set_np"),
         (lambda: mx.rtc.CudaModule(""), "mx.rtc.CudaModule"),
         (lambda: mx.contrib.quantization.quantize_model(), "mx.contrib.quantization.quantize_model"),
-        (lambda: mx.util.set_np(), "set_np"),
-        (lambda: mx.util.np_array().__enter__(), "np_array"),
+        (lambda: mx.library.load("operators.so"), "mx.library.load"),
     ],
 )
 def test_what_is_absent_fails_by_name(use, name):
@@ -28,18 +25,9 @@ def test_what_is_absent_can_be_named_until_it_is_used():
     class Kernels(mx.rtc.CudaModule):
         pass
 
-    @mx.use_np
-    class Block:
-        pass
-
-    @mx.util.use_np_array
-    def function():
-        pass
-
-    assert not isinstance(mx.nd.ones(1), mx.rtc.CudaKernel)
-    for unusable, name in ((Kernels, "CudaModule"), (Block, "use_np"), (function, "use_np_array")):
-        with pytest.raises(mx.MXNetError, match=name):
-            unusable()
+    assert not isinstance(mx.nd.ones(1), mx.rtc.CudaKernel) and not hasattr(mx.rtc, "anything")
+    with pytest.raises(mx.MXNetError, match="CudaModule"):
+        Kernels()
 
 
 def test_unknown_names_are_attribute_errors():

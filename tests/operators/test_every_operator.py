@@ -69,6 +69,7 @@ def test_every_operator_has_a_case():
         "_cond",
         "_contrib_boolean_mask",
         "_foreach",
+        "_np_call",
         "_while_loop",
     ]
 

@@ -26,6 +26,7 @@ from oarlock_mx.gluon._op_hooks import HookedGraph
 from oarlock_mx.gluon._parameter import Contexts, Parameter
 from oarlock_mx.gluon._parameter_dict import ParameterDict, Path, read_named
 from oarlock_mx.ndarray.ndarray import NDArray
+from oarlock_mx.numpy._array import ndarray as NumpyArray
 from oarlock_mx.symbol._indexing import standing_for_arrays
 from oarlock_mx.symbol.symbol import Group, Symbol, Variable
 
@@ -46,6 +47,8 @@ class BlockTrace(NamedTuple):
     symbol: Symbol
     structure: Any
     """Of the outputs."""
+    numpy_outputs: Sequence[int]
+    """The positions of those that are `mx.np`'s."""
     parameters: dict[str, Parameter]
     compiled: CompiledGraph
     mixed: LRUCache[Any, CompiledGraph]
@@ -83,7 +86,7 @@ class HybridBlock(Block):
 
     @property
     def _in_format(self) -> Any:
-        return format_of(next(reversed(self._traces))) if self._traces else None
+        return format_of(next(reversed(self._traces))[0]) if self._traces else None
 
     @_in_format.setter
     def _in_format(self, form: Any) -> None:
@@ -163,7 +166,11 @@ class HybridBlock(Block):
             # Weight dropout gives a new array at each call. Binding that would take a new executor, so it is fed.
             is_stored = type(parameter).data is Parameter.data or array is parameter._copy_on(ctx)
             (weights if is_stored else inputs)[name] = array
-        return nest(trace.structure, iter(trace.compiled_for(inputs | weights, ctx)(inputs, weights, ctx)))
+        outputs = trace.compiled_for(inputs | weights, ctx)(inputs, weights, ctx)
+        for position in trace.numpy_outputs:
+            # Nothing else holds it yet, and a view would lose its layout.
+            outputs[position].__class__ = NumpyArray
+        return nest(trace.structure, iter(outputs))
 
     def _finish_deferred(self, parameters: Sequence[Parameter], args: Sequence[Any]) -> None:
         if any(parameter._pending for parameter in parameters):
@@ -176,10 +183,14 @@ class HybridBlock(Block):
 
     def _trace(self, args: Sequence[Any]) -> BlockTrace:
         structure = structure_of(args, _require_traceable)
-        if structure not in self._traces:
-            names = self._input_names(len(leaves(args)))
-            self._traces[structure] = self._trace_as(names, nest(structure, map(Variable, names)))
-        return self._traces[structure]
+        are_numpy = [leaf._is_numpy for leaf in leaves(args)]
+        if (key := (structure, *are_numpy)) not in self._traces:
+            names = self._input_names(len(are_numpy))
+            variables = (
+                each.as_np_ndarray() if is_numpy else each for each, is_numpy in zip(map(Variable, names), are_numpy)
+            )
+            self._traces[key] = self._trace_as(names, nest(structure, variables))
+        return self._traces[key]
 
     def _trace_as(self, names: Sequence[str], variables: Sequence[Any]) -> BlockTrace:
         outputs = self._symbolic(*variables)
@@ -199,7 +210,8 @@ class HybridBlock(Block):
             )
         parameters = {name: known[name] for name in needed}
         compiled = HookedGraph(whole._graph, *self._op_hook) if self._op_hook else runnable(whole._graph)
-        return BlockTrace(names, whole, nesting, parameters, compiled, LRUCache(_MIXED_GRAPHS_KEPT))
+        numpy_outputs = [position for position, output in enumerate(leaves(outputs)) if output._is_numpy]
+        return BlockTrace(names, whole, nesting, numpy_outputs, parameters, compiled, LRUCache(_MIXED_GRAPHS_KEPT))
 
     def infer_shape(self, *args: Any) -> None:
         """Complete the parameters' shapes from these inputs'."""
@@ -339,7 +351,7 @@ class SymbolBlock(HybridBlock):
         replacements |= {parameter.name: parameter.var() for parameter in self._reg_params.values()}
         used = self._outputs._graph.variables
         outputs = self._outputs(**{name: value for name, value in replacements.items() if name in used})
-        return nest(self._output_structure, iter(outputs))
+        return nest(self._output_structure, iter(outputs.as_np_ndarray() if given and given[0]._is_numpy else outputs))
 
 
 def _without_common_start(names: Sequence[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from oarlock_engine.ir.arrays import Shape, as_dtype
 from oarlock_engine.runtime.sparse import retained
 from oarlock_mx import _tape, autograd, initializer
-from oarlock_mx._shape_mode import is_np_shape, shape_is_known
+from oarlock_mx._shape_mode import is_np_array, is_np_shape, of_current_kind, shape_is_known
 from oarlock_mx._storage import checked_stype
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context, cpu, current_context
@@ -143,7 +143,7 @@ class Parameter:
             return
         if not shape_is_known(self.shape):
             raise MXNetError(f"The inputs do not decide the shape of {self.name!r}, {self.shape}. Give it in full.")
-        values = zeros(self.shape, cpu(), self.dtype)
+        values = of_current_kind(zeros(self.shape, cpu(), self.dtype))
         default = pending.default if callable(pending.default) else initializer.create(pending.default)
         chosen = pending.chosen if callable(pending.chosen) else initializer.create(pending.chosen)
         # The model's initializer is called for every parameter, and hands over to the chosen one unless it overrides
@@ -157,9 +157,16 @@ class Parameter:
 
     def _place(self, values: NDArray, contexts: Sequence[Context]) -> None:
         values = values if values.stype == self._stype else values.detach().tostype(self._stype)
-        self._copies = {ctx: array(values.detach(), ctx, self.dtype) for ctx in contexts}
+        is_numpy = self._is_numpy()
+        copies = {ctx: array(values.detach(), ctx, self.dtype) for ctx in contexts}
+        self._copies = {ctx: copy.as_np_ndarray() if is_numpy else copy for ctx, copy in copies.items()}
         self._pending = None
         self._attach_gradients()
+
+    def _is_numpy(self) -> bool:
+        """Whether its arrays are `mx.np`'s. The mode decides, until it has some. That kind has no sparse form."""
+        is_dense = self._stype == self._grad_stype == "default"
+        return next((copy._is_numpy for copy in self._copies.values()), is_dense and is_np_array())
 
     def _attach_gradients(self) -> None:
         for copy in self._copies.values():
@@ -303,7 +310,7 @@ class Parameter:
             self._variable = current
         # One node, so that a shared parameter is written to a symbol file once.
         self._variable._graph.outputs[0].node.attributes = current._graph.outputs[0].node.attributes
-        return self._variable
+        return self._variable.as_np_ndarray() if self._is_numpy() else self._variable
 
     def _init_text(self) -> str | None:
         if self.init is None or isinstance(self.init, str):
@@ -372,7 +379,7 @@ class Constant(Parameter):
     """A parameter that has `value` and is never trained."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self.value = value if isinstance(value, NDArray) else array(value)
+        self.value = value if isinstance(value, NDArray) else of_current_kind(array(value))
         init = initializer.Constant(self.value)
         super().__init__(name, shape=self.value.shape, dtype=self.value.dtype, init=init, differentiable=False)
 

@@ -16,6 +16,7 @@ from oarlock_engine.ir.arrays import widened
 from oarlock_engine.support.atomic import replacing
 from oarlock_mx import _tape
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._shape_mode import of_current_kind
 from oarlock_mx.context import Context, cpu
 from oarlock_mx.ndarray.creation import array
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -49,7 +50,7 @@ def split_and_load(
 ) -> list[NDArray]:
     """A slice of `data` on each context."""
     if not isinstance(data, NDArray):
-        data = array(data, ctx_list[0] if len(ctx_list) == 1 else cpu())
+        data = of_current_kind(array(data, ctx_list[0] if len(ctx_list) == 1 else cpu()))
     if len(ctx_list) == 1:
         return [data.as_in_context(ctx_list[0])]
     return [part.copyto(ctx) for part, ctx in zip(_slices(data, len(ctx_list), batch_axis, even_split), ctx_list)]

@@ -11,6 +11,7 @@ import numpy as np
 from oarlock_engine.data import codec, pixels
 from oarlock_engine.data.files import PathName
 from oarlock_engine.support.errors import refusal
+from oarlock_mx._shape_mode import of_current_kind
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
 from oarlock_mx.ndarray.creation import array
@@ -33,7 +34,9 @@ def on_host(src: Any) -> np.ndarray:
 def beside(src: Any, image: np.ndarray, out: NDArray | None = None) -> NDArray:
     """`image` on the context of `src`, or written to `out`."""
     result = array(image, src.context if isinstance(src, NDArray) else cpu(), image.dtype)
-    return result if out is None else result.copyto(out)
+    if out is not None:
+        return result.copyto(out)
+    return result._as_kind(src._kind) if isinstance(src, NDArray) else of_current_kind(result)
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:

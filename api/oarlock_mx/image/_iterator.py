@@ -13,6 +13,7 @@ from oarlock_engine.data.images import RecordedImages, decoding_pool, label_shap
 from oarlock_engine.data.labels import listed_dtype, require_exact
 from oarlock_engine.data.lists import ListEntry, read_list
 from oarlock_engine.support.errors import FormatError
+from oarlock_mx._shape_mode import of_current_kind
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu
 from oarlock_mx.image._augmenters import CreateAugmenter
@@ -175,7 +176,7 @@ class ImageIter(CarryingRows, BatchHolder):
                 if not self.imglist:
                     require_exact(label, labels.dtype, item.source, "Give provide_label a wider dtype")
                 labels[position] = label
-        return DataBatch([NDArray(data, cpu())], [NDArray(labels, cpu())], pad)
+        return DataBatch([of_current_kind(NDArray(data, cpu()))], [of_current_kind(NDArray(labels, cpu()))], pad)
 
     def _take(self, count: int) -> list[Item]:
         items = []

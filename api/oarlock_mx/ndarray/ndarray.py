@@ -404,7 +404,8 @@ class NDArray(Operand):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """For a pickle that MXNet wrote, which starts from `NDArray(None)`."""
-        self._data = place_of(self._context).array(read_lone_array(bytes(state["handle"]), "The pickled NDArray"))
+        values = read_lone_array(bytes(state["handle"]), "The pickled NDArray", numpy_shapes=self._is_numpy)
+        self._data = place_of(self._context).array(values)
 
     def __repr__(self) -> str:
         return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self._context}>"

@@ -17,10 +17,17 @@ import numpy as _numpy
 
 from oarlock_mx import _calling
 from oarlock_mx.numpy import _function, _node, families  # noqa: F401 (they register an operator and the functions)
+from oarlock_mx.numpy import linalg as linalg
+from oarlock_mx.numpy import random as random
 from oarlock_mx.numpy._array import ndarray as ndarray
 
-_FROM_NUMPY = "bool_ float16 float32 float64 int8 int16 int32 int64 uint8 dtype e euler_gamma inf nan newaxis pi"
+_FROM_NUMPY = """
+    bool_ float16 float32 float64 int8 int16 int32 int64 uint8 dtype finfo iinfo e euler_gamma inf nan newaxis pi
+    set_printoptions
+"""
 CONSTANTS: dict[str, Any] = {name: getattr(_numpy, name) for name in _FROM_NUMPY.split()}
+CONSTANTS |= {"bool": bool, "NAN": _numpy.nan, "NaN": _numpy.nan, "PINF": _numpy.inf, "NINF": -_numpy.inf}
+CONSTANTS |= {"PZERO": 0.0, "NZERO": -0.0}
 
 globals().update(CONSTANTS | _function.namespace("", __name__))
 __getattr__: Any = _calling.missing_attribute(__name__)

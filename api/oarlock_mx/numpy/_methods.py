@@ -20,7 +20,7 @@ _BINARY = {
 }
 _UNARY = {"__neg__": "negative", "__abs__": "absolute", "__invert__": "invert", "__pos__": "copy"}
 _FLUENT = """
-    all any argmax argmin argsort astype broadcast_to clip cumsum diagonal dot max mean min nonzero prod ravel repeat
+    all any argmax argmin argsort astype broadcast_to cumsum diagonal dot max mean min nonzero prod ravel repeat
     round squeeze std sum swapaxes take tile trace var
 """
 
@@ -46,7 +46,10 @@ class Methods:
         return FUNCTIONS["reshape"](self, *_as_one(shape), **named)
 
     def flatten(self, order: str = "C") -> Any:
-        return FUNCTIONS["copy"](FUNCTIONS["reshape"](self, -1, order))
+        return FUNCTIONS["reshape"](self, -1, order)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        return FUNCTIONS["clip"](self, min, max, out)
 
     def __getitem__(self, key: Any) -> Any:
         return FUNCTIONS["_getitem"](self, key)

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_engine.ir.arrays import FLOAT32, DType, Spec
-from oarlock_engine.ir.composites import Composite
+from oarlock_engine.ir.arrays import FLOAT32, UNKNOWN, DType, Shape, Spec, is_float
+from oarlock_engine.ir.composites import Composite, Spelling
 from oarlock_engine.ir.graph import Entry, Node
 from oarlock_engine.ir.operator import PartialDTypes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.shape.exact import Beside
 from oarlock_engine.support.errors import EngineError, refusal
+from oarlock_mx.numpy._files import Input, spelling_of
 from oarlock_mx.numpy._function import Arguments, Function
 from oarlock_mx.numpy._methods import FUNCTIONS
 from oarlock_mx.numpy._primitives import Outline, outlining, primitive
 from oarlock_mx.symbol.symbol import Symbol, compose
 
 _ANY_ENTRY = Entry(Node("input"))
+_MOST_NODES, _NODES_PER_ARRAY = 256, 16
 
 
 @register("_np_call")
@@ -29,6 +31,8 @@ class NumpyCall(Composite):
     num_args: int
     function: str
     arguments: str
+    num_outputs: int = 1
+    """Stated, so that a file's size in nodes is known before any is built."""
 
     inputs = ()
     variadic = True
@@ -36,6 +40,14 @@ class NumpyCall(Composite):
     def __post_init__(self) -> None:
         if not isinstance(FUNCTIONS.get(self.function), Function):
             raise EngineError(refusal(f"mx.np.{self.function}"))
+        defined = FUNCTIONS[self.function]
+        try:
+            given = self._given([None] * self.num_args)
+            fits = given.keys() == defined.signature.parameters.keys() and defined.count(given) == self.num_outputs
+        except (ValueError, TypeError, LookupError, StopIteration, RecursionError):
+            fits = False
+        if not fits:
+            raise EngineError(f"its arguments are not those of a call of {self.function}.")
 
     @property
     def title(self) -> str:
@@ -46,33 +58,48 @@ class NumpyCall(Composite):
         return FUNCTIONS[self.function].is_random
 
     @property
+    def has_dynamic_shape(self) -> bool:  # type: ignore[override]
+        return FUNCTIONS[self.function].ranks is not None
+
+    @property
     def any_dtype(self) -> Sequence[str]:  # type: ignore[override]
         return self.input_names()
 
-    @functools.cached_property
-    def _count(self) -> int:
-        return FUNCTIONS[self.function].count(self._given([None] * self.num_args))
+    @property
+    def _most_nodes(self) -> int:
+        return _MOST_NODES + _NODES_PER_ARRAY * (self.num_args + self.num_outputs)
 
     def output_names(self) -> Sequence[str]:
-        return ["output"] if self._count == 1 else [f"output{index}" for index in range(self._count)]
+        return ["output"] if self.num_outputs == 1 else [f"output{index}" for index in range(self.num_outputs)]
 
     def expected_dtypes(self, dtypes: PartialDTypes) -> PartialDTypes:
         return dtypes
 
     def output_dtypes(self, dtypes: Sequence[DType]) -> Sequence[DType]:
         given = self._given([Outline(_ANY_ENTRY, (), dtype) for dtype in dtypes])
-        return FUNCTIONS[self.function].dtypes(given)[1]
+        try:
+            return FUNCTIONS[self.function].dtypes(given)[1]
+        except TypeError as error:
+            raise EngineError(str(error)) from error
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
-        outlines = [Outline(_ANY_ENTRY, shape, FLOAT32) for shape in shapes]
-        return [each.shape for each in self._results(self.function, outlines, checks_dtypes=False)]
+        # A free length equals its example, so it must stay out of the cache.
+        are_fixed = all(type(length) is int for shape in shapes for length in shape)
+        return (_output_shapes if are_fixed else _output_shapes.__wrapped__)(self, tuple(shapes))
+
+    def on_arrays(self, inputs: Sequence[Any]) -> list[Any]:
+        results = FUNCTIONS[self.function].on_arrays(self._given(inputs), inputs)
+        return list(results) if isinstance(results, list | tuple) else [results]
 
     def lifted(self, shape: Any) -> Any:
         return shape
 
+    def spelling(self) -> Spelling | None:
+        return spelling_of(FUNCTIONS[self.function], self._given([*map(Input, range(self.num_args))]))
+
     def expansion(self, name: str, inputs: Sequence[Entry], specs: Sequence[Spec]) -> Sequence[Entry]:
         outlines = [Outline(entry, *spec) for entry, spec in zip(inputs, specs)]
-        with outlining(name):
+        with outlining(name, self._most_nodes):
             results = self._results(name, outlines)
             read = _reached([each.entry for each in results], {*inputs})
             for unread in (each for each in outlines if each.entry not in read):
@@ -82,9 +109,9 @@ class NumpyCall(Composite):
     def _results(self, name: str, inputs: Sequence[Outline], checks_dtypes: bool = True) -> list[Outline]:
         defined = FUNCTIONS[self.function]
         try:
-            with outlining(name):
-                results = (defined if checks_dtypes else defined.untyped()).computed(self._given(inputs))
-        except (ValueError, TypeError, IndexError) as error:
+            with outlining(name, self._most_nodes):
+                results = (defined if checks_dtypes else defined.untyped).computed(self._given(inputs))
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
             raise EngineError(str(error)) from error
         return [results] if isinstance(results, Outline) else list(results)
 
@@ -92,6 +119,14 @@ class NumpyCall(Composite):
         readers = _READERS | {"input": inputs.__getitem__}
         tagged = json.loads(self.arguments, object_hook=lambda item: next(readers[tag](item[tag]) for tag in item))
         return dict(tagged)
+
+
+@functools.lru_cache(4096)
+def _output_shapes(op: NumpyCall, shapes: tuple[Shape, ...]) -> Shapes:
+    outlines = [Outline(_ANY_ENTRY, shape, FLOAT32) for shape in shapes]
+    if ranks := FUNCTIONS[op.function].ranks:
+        return [(UNKNOWN,) * rank for rank in ranks(op._given(outlines))][: op.num_outputs]
+    return [each.shape for each in op._results(op.function, outlines, checks_dtypes=False)]
 
 
 def _reached(outputs: Sequence[Entry], inputs: set[Entry]) -> set[Entry]:
@@ -104,13 +139,19 @@ def _reached(outputs: Sequence[Entry], inputs: set[Entry]) -> set[Entry]:
     return found
 
 
+def _of_numbers(name: str) -> DType:
+    if not is_float(dtype := np.dtype(name)) and dtype.kind not in "biu":
+        raise TypeError(f"{name} is no dtype of numbers.")
+    return dtype
+
+
 _READERS: dict[str, Any] = {
     "tuple": tuple,
     "dict": dict,
     "slice": lambda parts: slice(*parts),
     "ellipsis": lambda _: Ellipsis,
-    "dtype": np.dtype,
-    "array": lambda parts: np.array(parts[0], parts[1]).reshape(parts[2]),
+    "dtype": _of_numbers,
+    "array": lambda parts: np.array(parts[0], _of_numbers(parts[1])).reshape(parts[2]),
 }
 
 
@@ -147,6 +188,7 @@ def node_for(defined: Function, arguments: Arguments, name: str | None) -> Any:
     symbols: list[Symbol] = []
     # The executor's context decides where arrays live.
     text = json.dumps(_written([[key, None if key == "ctx" else each] for key, each in arguments.items()], symbols))
-    attributes = {"function": defined.name, "arguments": text, "name": name}
+    attributes: dict[str, Any] = {"function": defined.name, "arguments": text, "name": name}
+    attributes |= {"num_outputs": count} if (count := defined.count(arguments)) > 1 else {}
     made = compose(NumpyCall.name, symbols, attributes, defined.name.rpartition(".")[2].strip("_")).as_np_ndarray()
-    return made if defined.outputs is None else list(made)
+    return made if defined.listed(arguments) is None else list(made)

@@ -19,6 +19,7 @@ from oarlock_mx import _tape
 from oarlock_mx._default_rates import TakesRate
 from oarlock_mx._progress import progress
 from oarlock_mx._registry import Registry
+from oarlock_mx._shape_mode import is_np_array
 from oarlock_mx.lr_scheduler import _settle_rate
 from oarlock_mx.ndarray.creation import zeros
 from oarlock_mx.ndarray.ndarray import NDArray
@@ -76,6 +77,8 @@ class Optimizer(TakesRate):
         self.rescale_grad = 1.0 if rescale_grad is None else rescale_grad
         self._rescale_given = rescale_grad is not None
         self.wd = wd
+        self.allow_np_array = is_np_array()
+        """Updaters that programs copied from MXNet's read it. Ours takes either kind of array."""
         self.clip_gradient = clip_gradient
         self.multi_precision = multi_precision
         self.num_update = self.begin_num_update = begin_num_update

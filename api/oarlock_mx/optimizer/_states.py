@@ -56,7 +56,7 @@ def _encoded(value: Any, arrays: list[np.ndarray]) -> Any:
             return value
         case NDArray():
             arrays.append(value.asnumpy())
-            return ["ndarray", len(arrays) - 1]
+            return ["ndarray" if value.ndim else "scalar", len(arrays) - 1]
         case np.ndarray():
             arrays.append(value)
             return ["numpy", len(arrays) - 1]
@@ -76,6 +76,8 @@ def _decoded(value: Any, arrays: Any) -> Any:
             return value
         case ["ndarray", int(position)]:
             return NDArray(arrays[position], cpu())
+        case ["scalar", int(position)]:
+            return NDArray(arrays[position].reshape(()), cpu())
         case ["numpy", int(position)]:
             return arrays[position]
         case ["tuple", list(items)]:

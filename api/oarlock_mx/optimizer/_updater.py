@@ -96,6 +96,9 @@ class Updater:
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         many = zip(index, grad, weight, strict=True) if isinstance(index, list | tuple) else [(index, grad, weight)]
         optimizer = self.optimizer
+        if not is_built_in(optimizer):
+            # As in MXNet, an optimizer's own code gets classic arrays in either mode.
+            many = [(key, *(each.as_nd_ndarray() for each in arrays)) for key, *arrays in many]
         if optimizer._takes_lists:
             self._update_as_lists(list(many))
             return

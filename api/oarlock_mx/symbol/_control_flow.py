@@ -107,6 +107,8 @@ class _Cut(NamedTuple):
     body: Body
     sources: list[Entry]
     """What each of the body's inputs is outside it."""
+    kinds: list[type[Symbol]]
+    """Of its outputs."""
 
 
 def _entry(symbol: Symbol) -> Entry:
@@ -130,7 +132,7 @@ def _stand_ins(bundle: Bundle, role: str) -> list[Symbol]:
     names = (
         f"{_entry(symbol).name.partition(_STAND_IN)[0]}-{role}{_STAND_IN}{next_serial()}" for symbol in bundle.items
     )
-    return [Symbol(Graph([Entry(Node(name))])) for name in names]
+    return [symbol._kind(Graph([Entry(Node(name))])) for name, symbol in zip(names, bundle.items)]
 
 
 def _cut(outputs: Sequence[Symbol], start: int) -> _Cut:
@@ -161,7 +163,7 @@ def _cut(outputs: Sequence[Symbol], start: int) -> _Cut:
     for node in filter(is_inside, Graph(heads).nodes):
         copies[node] = Node(node.name, node.op, tuple(map(copy_of, node.inputs)), dict(node.attributes))
     body = Body([copy_of(head) for head in heads])
-    return _Cut(body, [sources[node] for node in body.graph.variables.values()])
+    return _Cut(body, [sources[node] for node in body.graph.variables.values()], [each._kind for each in outputs])
 
 
 def _places(cut: _Cut, stand_ins: Sequence[Symbol], what: str) -> list[int]:
@@ -192,4 +194,4 @@ def _apply(operator: str, cuts: Sequence[_Cut], inputs: Sequence[Entry], attribu
     annotations = {key: text for written, text in _scopes.current.get(None).items() if (key := annotation_key(written))}
     written = {key: attribute_text(value) for key, value in (attributes | counts).items()}
     node = Node(name, op, tuple(inputs), written | annotations)
-    return [Symbol(Graph([entry])) for entry in node.visible_entries()]
+    return [kind(Graph([entry])) for kind, entry in zip(cuts[-1].kinds, node.visible_entries())]

@@ -40,6 +40,7 @@ class Symbol(Operand):
     _broadcasts = False
     _kind: ClassVar[type["Symbol"]]
     """The class of what is computed from it: this one, or `mx.sym.np`'s."""
+    _is_numpy: ClassVar[bool] = False
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -255,13 +256,9 @@ class Symbol(Operand):
     def __getitem__(self, index: Any) -> "Symbol":
         """Some of its outputs. In a HybridBlock, or with several indices, a lone output is indexed as an array."""
         outputs = self._graph.outputs
-        if len(outputs) == 1 and not isinstance(index, str):
-            # A split into one part is still a list of parts to the code that asked for it.
-            is_split = (
-                self.attr("op_name") in ("SliceChannel", "_split_v2") and len(outputs[0].node.visible_entries()) == 1
-            )
-            if isinstance(index, tuple) or (stands_for_array.get() and not is_split):
-                return selection(self, index)
+        is_lone = len(outputs) == 1 and not isinstance(index, str)
+        if is_lone and (isinstance(index, tuple) or (stands_for_array.get() and not self._is_split())):
+            return selection(self, index)
         if isinstance(index, str):
             matches = [entry for entry in outputs if entry.name == index]
             if len(matches) != 1:
@@ -271,6 +268,11 @@ class Symbol(Operand):
         if not (positions[index] if isinstance(index, slice) else -len(outputs) <= index < len(outputs)):
             raise IndexError(f"{self} has {len(outputs)} output(s), so {index} selects none.")
         return Symbol(Graph(outputs[index] if isinstance(index, slice) else [outputs[index]]))
+
+    def _is_split(self) -> bool:
+        """A split into one part is still a list of parts to the code that asked for it."""
+        node = self._graph.outputs[0].node
+        return self.attr("op_name") in ("SliceChannel", "_split_v2") and len(node.visible_entries()) == 1
 
     def __len__(self) -> int:
         return len(self._graph.outputs)

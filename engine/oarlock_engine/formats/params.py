@@ -212,8 +212,8 @@ class _Reader:
         return array
 
 
-def read_lone_array(raw: bytes, source: str, keeps_sparse: bool = False) -> Any:
+def read_lone_array(raw: bytes, source: str, keeps_sparse: bool = False, numpy_shapes: bool = False) -> Any:
     """From the bytes that MXNet pickles an array as: those that it has in a file."""
     file = io.BytesIO(struct.pack("<QQQ", _LIST_MAGIC, 0, 1) + raw + struct.pack("<Q", 0))
-    (values,) = read_params(file, source, keeps_sparse=keeps_sparse)
+    (values,) = read_params(file, source, numpy_shapes, keeps_sparse=keeps_sparse)
     return values

@@ -10,6 +10,7 @@ import oarlock_engine.operators  # noqa: F401 (registers them)
 from oarlock_engine.formats.pointers import refuse_lfs_pointer
 from oarlock_engine.ir import legacy_shapes
 from oarlock_engine.ir.attributes import parse_attribute
+from oarlock_engine.ir.composites import READERS, Composite
 from oarlock_engine.ir.graph import ANNOTATION_NAMES, Entry, Graph, Node, annotation_key, blaming, implicit_variable
 from oarlock_engine.ir.registry import find_operator
 from oarlock_engine.operators.control_flow import ControlFlow
@@ -22,12 +23,16 @@ _RECTIFIED = {"_contrib_BatchNormWithReLU": "BatchNorm"}
 """Operators that are read as another and a relu, which a plan fuses again."""
 _COUNTS = {"num_outputs": 1, "sections": 1, "num_arrays": 1, "num_weights": 1, "num_layers": 1, "max_displacement": 2}
 """Attributes that make lists of their own length, or of a power of it."""
+_ORIGINAL = "__composite__"
+"""The annotation in which a node that is spelled for MXNet keeps what it was, since the two may promote differently."""
 
 
 def graph_to_json(graph: Graph, numpy_shapes: bool = False) -> str:
     """A file has one convention for shapes. It is NumPy's if that is asked for, or if any node needs it."""
     numpy_shapes = numpy_shapes or any(
-        node.op.has_numpy_shapes if node.op else legacy_shapes.IS_NUMPY in node.attributes
+        node.op.has_numpy_shapes or isinstance(node.op, Composite)
+        if node.op
+        else legacy_shapes.IS_NUMPY in node.attributes
         for node in graph.nested_nodes()
     )
     convention = {"is_np_shape": ["int", 1]} if numpy_shapes else {}
@@ -51,6 +56,10 @@ def _described(graph: Graph, numpy_shapes: bool) -> dict[str, Any]:
         ]
         if node.subgraphs:
             described["subgraphs"] = [_described(subgraph, numpy_shapes) for subgraph in node.subgraphs]
+        if isinstance(node.op, Composite) and (spelling := node.op.spelling()):
+            original = json.dumps([node.op.name, described["attrs"], spelling.order])
+            described["op"], described["attrs"] = spelling.operator, spelling.attributes | {_ORIGINAL: original}
+            described["inputs"] = [described["inputs"][at] for at in spelling.order]
         return described
 
     output_counts = (len(node.op.output_names()) if node.op else 1 for node in graph.nodes)
@@ -85,6 +94,17 @@ def _check_outline(document: Any, source: str, depth: int) -> None:
             raise FormatError(f"{source} is damaged: a node's subgraphs are not a list.")
         for subgraph in node["subgraphs"]:
             _check_outline(subgraph, source, depth + 1)
+        if isinstance(node.get("attrs"), dict) and _ORIGINAL in node["attrs"]:
+            _restore_composite(node, source)
+
+
+def _restore_composite(node: dict[str, Any], source: str) -> None:
+    try:
+        name, attributes, order = json.loads(node["attrs"][_ORIGINAL])
+        inputs = [node["inputs"][order.index(at)] for at in range(len(node["inputs"]))]
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        raise FormatError(f"{source} is damaged: a node's {_ORIGINAL} does not describe it.") from None
+    node.update(op=str(name), attrs=attributes, inputs=inputs)
 
 
 class Outline(NamedTuple):
@@ -101,7 +121,7 @@ def outline(text: str | bytes, source: str) -> Outline:
     nodes = [(node, 0) for node in _parsed(text, source)["nodes"]]
     for node, depth in nodes:
         nodes.extend((inner, depth + 1) for subgraph in node["subgraphs"] for inner in subgraph["nodes"])
-    operators = {_RECTIFIED.get(node["op"], node["op"]) for node, _ in nodes} - {"null"}
+    operators = {_RECTIFIED.get(node["op"], node["op"]) for node, _ in nodes} - {"null", *READERS}
     return Outline(operators, sum(_weight(node) for node, _ in nodes), max((depth for _, depth in nodes), default=0))
 
 
@@ -127,6 +147,9 @@ def graph_from_json(text: str | bytes, source: str) -> Graph:
 def _read_outputs(document: dict[str, Any], numpy_shapes: bool) -> list[Entry]:
     nodes: list[Sequence[Entry]] = []
     for described in document["nodes"]:
+        if described["op"] in READERS:
+            nodes.append(_read_composite(described, nodes))
+            continue
         node = _read_node(described, nodes, numpy_shapes)
         outputs = [Entry(node, index) for index in range(len(node.op.output_names()) if node.op else 1)]
         if described["op"] in _RECTIFIED:
@@ -159,10 +182,22 @@ def _read_attributes(described: dict[str, Any]) -> dict[str, str]:
     return attributes
 
 
-def _read_node(described: dict[str, Any], earlier: Sequence[Sequence[Entry]], numpy_shapes: bool) -> Node:
+def _name_and_inputs(described: dict[str, Any], position: int) -> tuple[str, list[Any]]:
     name, listed = described.get("name"), described.get("inputs", [])
     if not isinstance(name, str) or not isinstance(listed, list):
-        raise FormatError(f"node {len(earlier)} has no name or no list of inputs.")
+        raise FormatError(f"node {position} has no name or no list of inputs.")
+    return name, listed
+
+
+def _read_composite(described: dict[str, Any], earlier: Sequence[Sequence[Entry]]) -> Sequence[Entry]:
+    name, listed = _name_and_inputs(described, len(earlier))
+    with blaming(f"{described['op']} {name!r}"):
+        own = {key: value for key, value in _read_attributes(described).items() if not annotation_key(key)}
+        return READERS[described["op"]](name, own, [_read_entry(entry, earlier) for entry in listed])
+
+
+def _read_node(described: dict[str, Any], earlier: Sequence[Sequence[Entry]], numpy_shapes: bool) -> Node:
+    name, listed = _name_and_inputs(described, len(earlier))
     with blaming(f"{described['op']} {name!r}"):
         attributes = _read_attributes(described)
         if described["op"] == "null":

@@ -36,7 +36,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _literal(value: Any) -> Any:
+def literal(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if len(value) > _LONGEST_LITERAL:
@@ -46,7 +46,7 @@ def _literal(value: Any) -> Any:
 
 
 def _integer(value: Any) -> int:
-    number = _literal(value)
+    number = literal(value)
     if not isinstance(number, numbers.Real) or number != int(number):  # type: ignore[call-overload]
         raise ValueError("not an integer")
     return int(number)  # type: ignore[call-overload]
@@ -71,7 +71,7 @@ def _dtype(value: Any) -> Any:
 
 
 def _sequence(item: Parser, value: Any) -> tuple[Any, ...]:
-    value = _literal(value)
+    value = literal(value)
     if isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim):
         return tuple(item(element) for element in value)
     return (item(value),)

@@ -1,11 +1,24 @@
 """Operators that stand for several others, which are chosen once their inputs' shapes and dtypes are known."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from oarlock_engine.ir.arrays import Spec
 from oarlock_engine.ir.graph import Entry, Graph, Node, blaming
 from oarlock_engine.ir.operator import Arrays, Call, Operator
 from oarlock_engine.support.errors import EngineError
+
+READERS: dict[str, Callable[[str, Mapping[str, str], Sequence[Entry]], Sequence[Entry]]] = {}
+"""For the operators of MXNet's that composites stand for: a node's outputs, from its name, attributes and inputs."""
+
+
+class Spelling(NamedTuple):
+    """The node that MXNet has for a composite."""
+
+    operator: str
+    attributes: dict[str, str]
+    order: Sequence[int]
+    """The composite's inputs, in the order that it takes them."""
 
 
 class Composite(Operator):
@@ -14,6 +27,10 @@ class Composite(Operator):
     def expansion(self, name: str, inputs: Sequence[Entry], specs: Sequence[Spec]) -> Sequence[Entry]:
         """Its outputs, from new nodes that read every one of `inputs`."""
         raise NotImplementedError
+
+    def spelling(self) -> Spelling | None:
+        """None if MXNet has no such node. Only Oarlock can then read the file."""
+        return None
 
     def differentiable_inputs(self) -> Sequence[bool]:
         return [True] * len(self.input_names())

@@ -61,7 +61,11 @@ class PortableUpdate:
             self._run(rule, [rates.rate * factor for factor in rates.factors], rates.decays)
 
     def _run(self, rule: Rule, rates: Sequence[float], decays: Sequence[float]) -> None:
-        rows = ([array[part] for array in arrays] for arrays, parts in self.buffers for part in parts)
+        rows = (
+            [array[part if array.ndim else None] for array in arrays]
+            for arrays, parts in self.buffers
+            for part in parts
+        )
         for (weight, grad, *states), rate, decay in zip(rows, rates, decays, strict=True):
             updated = rule(self.device.xp, weight, grad, states, rate, decay)
             # The weight last, since a new state may be the old weight.

@@ -16,8 +16,12 @@ class OutOfRangeError(NodeError, IndexError):
     """An index or a label is out of range."""
 
 
+class ConstraintError(NodeError, ValueError):
+    """A condition that the program asked to have checked does not hold."""
+
+
 def node_error(message: str, cause: Exception) -> NodeError:
-    return (OutOfRangeError if isinstance(cause, OutOfRangeError) else NodeError)(message)
+    return (type(cause) if isinstance(cause, OutOfRangeError | ConstraintError) else NodeError)(message)
 
 
 class NotFiniteError(EngineError):

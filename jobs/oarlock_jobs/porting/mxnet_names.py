@@ -14,12 +14,12 @@ from oarlock_jobs.porting.findings import Kind, Obstacle
 from oarlock_jobs.porting.lookup import Found, look_up
 from oarlock_jobs.porting.names import EITHER_API, Names, Use, is_guarded
 from oarlock_jobs.porting.source import Source
-from oarlock_mx._absent import UnsupportedByOarlock
+from oarlock_mx._refused import Refused
 
 OPERATOR_REMEDY = "Use the operators in docs/operators.md, or write it as a custom one (docs/custom-operators.md)."
 _PACKAGES = {"mxnet": "oarlock_mx", "horovod": "oarlock_mx.horovod"}
 _REMEDIES = {
-    r"(^|\.)(np|npx|numpy|numpy_extension)(\.|$)": "Oarlock has no NumPy interface. Use mx.nd, or F, for mx.np.",
+    r"(^|\.)(np|npx|numpy|numpy_extension)(\.|$)": "Use what docs/numpy.md lists, or an operator of mx.nd.",
     r"^(rtc|library)\b": "Oarlock loads no compiled operators. Write it as a custom one (docs/custom-operators.md).",
     r"(?i)onnx": "Use export_model, import_model or import_to_gluon of mx.onnx (docs/onnx.md).",
     r"(?i)tensorrt|quant|^_sg_": "Train in floating point, and convert the file that `oarlock export` writes.",
@@ -40,7 +40,7 @@ def check(source: Source, names: Names) -> Iterator[Obstacle]:
 
 def _fails(found: Found, use: Use) -> bool:
     """A stand-in can be imported and tested for. Only a call fails, which a decorator is and a subclass will be."""
-    if found.error is not None or not isinstance(found.value, UnsupportedByOarlock):
+    if found.error is not None or not isinstance(found.value, Refused):
         return found.error is not None
     parent = use.node.parent or use.node
     is_base = parent.type == "argument_list" and parent.parent is not None and parent.parent.type == "class_definition"

@@ -14,12 +14,13 @@ from oarlock_engine.formats.symbol_json import graph_from_json, graph_to_json
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import Graph
 from oarlock_engine.ir.operator import Operator
-from oarlock_engine.ir.registry import find_operator
+from oarlock_engine.ir.registry import OPERATORS, find_operator
 from oarlock_jobs.shipping import pickling
 from oarlock_jobs.shipping.snapshots import JobRestorer, JobSnapshots
 from oarlock_jobs.shipping.variables import Changes, Variables
 from oarlock_jobs.spec.arguments import custom_operators
 from oarlock_mx._custom import PROPERTIES, Custom
+from oarlock_mx._shape_mode import Modes
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import Context
 from oarlock_mx.symbol.symbol import Symbol
@@ -99,15 +100,22 @@ class _Packer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Graph):
             self.operators |= custom_operators(Symbol(value))
-            return graph_from_json, (graph_to_json(value), "The symbol")
+            modes = (node.op.modes for node in value.nested_nodes() if isinstance(node.op, Custom))
+            return _graph, (graph_to_json(value), next(modes, Modes()))
         if isinstance(value, Custom):
             self.operators[value.op_type] = value.prop_class
-            return _custom, (value.op_type, value.arguments, value.has_legacy_shapes)
-        if isinstance(value, Operator):
+            return _custom, (value.op_type, value.arguments, value.has_legacy_shapes, value.modes)
+        # Those that only `mx.np` calls have no name to go by.
+        if isinstance(value, Operator) and type(value) is OPERATORS.get(value.name):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             fields["has_numpy_shapes"] = value.has_numpy_shapes
             return _built_in, (value.name, fields, value.has_legacy_shapes)
         return NotImplemented
+
+
+def _graph(text: str, modes: Modes) -> Graph:
+    with modes.applied():
+        return graph_from_json(text, "The symbol")
 
 
 def _built_in(name: str, fields: Mapping[str, Any], has_legacy_shapes: bool) -> Operator:
@@ -116,8 +124,8 @@ def _built_in(name: str, fields: Mapping[str, Any], has_legacy_shapes: bool) -> 
     return op
 
 
-def _custom(op_type: str, arguments: Any, has_legacy_shapes: bool) -> Operator:
-    fields = {"op_type": op_type, "arguments": arguments, "prop_class": PROPERTIES[op_type]}
+def _custom(op_type: str, arguments: Any, has_legacy_shapes: bool, modes: Modes) -> Operator:
+    fields = {"op_type": op_type, "arguments": arguments, "prop_class": PROPERTIES[op_type], "modes": modes}
     return _built_in("Custom", fields, has_legacy_shapes)
 
 

@@ -376,6 +376,40 @@ def classifier_split_by_class():
     return seen
 
 
+class Mode(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] + isinstance(in_data[0], mx.np.ndarray) + mx.is_np_array())
+
+
+@mx.operator.register("mode")
+class ModeProp(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Mode()
+
+
+@scenario({"hybrid": False}, {"hybrid": True})
+@mx.use_np
+def numpy_mode(hybrid):
+    def compute(F, x):
+        chosen = F.np.where((x > 1) & (x < 4), x, x[0]).reshape(-1)[[1, -1]]
+        return F.Custom(chosen * F.npx.constraint_check(x < 9), op_type="mode")
+
+    block = gluon.nn.HybridLambda(compute)
+    block.hybridize(hybrid)
+    return [block(mx.np.arange(6, ctx=ctx).reshape(2, 3)) for ctx in GPUS]
+
+
+@scenario()
+def numpy_functions():
+    """Some of their operators are not registered, and one shares its name with an operator that is."""
+    x = mx.np.array(np.random.rand(3, 3) + np.eye(3), ctx=GPUS[1])
+    x.attach_grad()
+    with autograd.record():
+        y = mx.np.linalg.solve(x, mx.np.arctan2(x, 2)) * mx.np.where(mx.np.isnan(x), 0, x)
+    y.backward()
+    return [y, x.grad, mx.np.broadcast_to(x[:1], (0, 3)).sum(0), mx.np.unique(x.round())]
+
+
 @scenario({"api": "gluon"}, {"api": "rows"}, {"api": "module"})
 def sparse_tables(api):
     ids = nd.array(np.random.randint(30, size=(6, 2)))

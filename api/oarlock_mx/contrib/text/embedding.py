@@ -10,6 +10,7 @@ import numpy as np
 from oarlock_engine.data.files import PathName
 from oarlock_mx import ndarray as nd
 from oarlock_mx._registry import Registry
+from oarlock_mx._shape_mode import of_current_kind
 from oarlock_mx.base import MXNetError, RefusedValueError, data_dir
 from oarlock_mx.contrib.text import _published
 from oarlock_mx.contrib.text.vocab import UNKNOWN_IDX, Vocabulary
@@ -51,7 +52,7 @@ class _TokenEmbedding(Vocabulary):
             return self.get_vecs_by_tokens([tokens], lower_case_backup)[0]
         if lower_case_backup:
             tokens = [token if token in self.token_to_idx else token.lower() for token in tokens]
-        return self._idx_to_vec.take(nd.array(self.to_indices(tokens), self._idx_to_vec.context, "int64"))
+        return nd.take(self._idx_to_vec, nd.array(self.to_indices(tokens), self._idx_to_vec.context, "int64"))
 
     def update_token_vectors(self, tokens: Any, new_vectors: NDArray) -> None:
         listed = tokens if isinstance(tokens, list) else [tokens]
@@ -94,7 +95,8 @@ class _TokenEmbedding(Vocabulary):
         unknown = vectors.get(self._idx_to_token[UNKNOWN_IDX])
         if unknown is None:
             unknown = init_unknown_vec(shape=self._vec_len).asnumpy()
-        self._idx_to_vec = nd.array(np.stack([vectors.get(token, unknown) for token in self._idx_to_token]))
+        table = np.stack([vectors.get(token, unknown) for token in self._idx_to_token])
+        self._idx_to_vec = of_current_kind(nd.array(table))
 
     def _take_vectors(self, vocabulary: Vocabulary, embeddings: Sequence["_TokenEmbedding"]) -> None:
         if not isinstance(vocabulary, Vocabulary):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock_engine.runtime.randomness import RandomStream, drawing_from
+from oarlock_mx._shape_mode import Modes, of_current_kind
 from oarlock_mx.context import cpu
 from oarlock_mx.gluon.data._batch_transforms import split_transform
 from oarlock_mx.ndarray.creation import array
@@ -23,6 +24,7 @@ class BatchRequest(NamedTuple):
     """The pass's key for `mx.random`."""
     host_key: int | None
     """The same for `np.random` and `random`, if the batch is read in a process that has those to itself."""
+    modes: Modes
 
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:
@@ -30,15 +32,15 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
     if isinstance(data[0], tuple):
         return [default_batchify_fn(part) for part in zip(*data, strict=True)]
     if isinstance(data[0], NDArray):
-        return invoke("stack", data, {})
+        return of_current_kind(invoke("stack", data, {}))
     stacked = np.asarray(data)
-    return array(stacked, cpu(), stacked.dtype)
+    return of_current_kind(array(stacked, cpu(), stacked.dtype))
 
 
 def read_batch(dataset: Any, batchify: Batchify, request: BatchRequest) -> Any:
     if request.host_key is not None:
         RandomStream(request.host_key, request.number, 0, seeds_user_code=True).prepare_user_code()
-    with drawing_from(RandomStream(request.key, request.number)):
+    with drawing_from(RandomStream(request.key, request.number)), request.modes.applied():
         if batchify is default_batchify_fn and (split := split_transform(dataset)):
             return split.batch(request.indices, batchify)
         return batchify([dataset[index] for index in request.indices])

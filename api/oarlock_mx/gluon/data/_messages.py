@@ -34,10 +34,10 @@ _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is not NDArray or not isinstance(value._data, np.ndarray):
+        if not isinstance(value, NDArray) or type(value) is not value._kind or not isinstance(value._data, np.ndarray):
             return NotImplemented
         # Programs ask for cpu_shared to get a batch across, and then use it with weights that are on cpu().
-        return NDArray, (value._data, cpu() if value.context.device_type == "cpu_shared" else value.context)
+        return value._kind, (value._data, cpu() if value.context.device_type == "cpu_shared" else value.context)
 
 
 def send(channel: socket.socket, value: Any) -> None:

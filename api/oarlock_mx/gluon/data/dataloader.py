@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from oarlock_engine.data.read_ahead import ReadAhead
 from oarlock_engine.runtime.randomness import current_stream
+from oarlock_mx._shape_mode import Modes
 from oarlock_mx.context import Context
 from oarlock_mx.gluon.data._batches import BatchRequest, default_batchify_fn, next_host_key, read_batch
 from oarlock_mx.gluon.data._pool_pass import _MultiWorkerIter
@@ -112,7 +113,10 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         key = current_stream().next_key()
         host_key = next_host_key(key) if self._num_workers and not self._thread_pool else None
-        requests = (BatchRequest(indices, number, key, host_key) for number, indices in enumerate(self._batch_sampler))
+        modes = Modes.now()
+        requests = (
+            BatchRequest(indices, number, key, host_key, modes) for number, indices in enumerate(self._batch_sampler)
+        )
         if not self._num_workers:
             return (read_batch(self._dataset, self._batchify_fn, request) for request in requests)
         workers = self._running_workers()

@@ -4,15 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock_mx import ndarray
+from oarlock_mx._shape_mode import of_current_kind
 from oarlock_mx.gluon._block import Block
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon._parameter_dict import ParameterDict
+from oarlock_mx.gluon.parameter import tensor_types
 from oarlock_mx.gluon.rnn._sequences import _format_sequence, _mask_sequence_variable_length, is_merged
 from oarlock_mx.util import np_shape
 
 Step = tuple[Any, list[Any]]
 """An output, or those of a whole sequence, and the states after it."""
 StateInfo = list[dict[str, Any]]
+
+
+def first_state(func: Callable[..., Any], name: str, keywords: dict[str, Any]) -> Any:
+    if str(getattr(func, "__module__", "")).endswith(".numpy"):
+        return func(**{key: value for key, value in keywords.items() if key != "__layout__"})
+    with np_shape(False):
+        state = func(name=name, **keywords)
+    return of_current_kind(state) if isinstance(state, tensor_types) else state
 
 
 class RecurrentCell(Block):
@@ -40,8 +50,7 @@ class RecurrentCell(Block):
         states = []
         for info in self.state_info(batch_size):
             self._init_counter += 1
-            with np_shape(False):
-                states.append(func(name=f"{self._prefix}begin_state_{self._init_counter}", **(info or {}) | kwargs))
+            states.append(first_state(func, f"{self._prefix}begin_state_{self._init_counter}", (info or {}) | kwargs))
         return states
 
     def _require_unmodified(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from oarlock_mx._fused_layout import GATES
 from oarlock_mx.gluon.rnn._base import HybridRecurrentCell, Step
+from oarlock_mx.symbol.symbol import Symbol
 
 
 class GatedCell(HybridRecurrentCell):
@@ -42,7 +43,12 @@ class GatedCell(HybridRecurrentCell):
         name = f"t{self._counter}_"
         fed = self._layer(F, "i2h", inputs, i2h_weight, i2h_bias, f"{name}i2h")
         recurrent = self._layer(F, "h2h", states[0], h2h_weight, h2h_bias, f"{name}h2h")
-        return self._combine(F, fed, recurrent, states, name)
+        if not (fed._is_numpy and isinstance(fed, Symbol)):
+            return self._combine(F, fed, recurrent, states, name)
+        # NumPy's arithmetic broadcasts, so a first state's batch size would not follow from it.
+        classic = [each.as_nd_ndarray() for each in (fed, recurrent, *states)]
+        output, states = self._combine(F, classic[0], classic[1], classic[2:], name)
+        return output.as_np_ndarray(), [state.as_np_ndarray() for state in states]
 
     def _split(self, F: Any, gates: Any, name: str) -> list[Any]:
         return list(F.SliceChannel(gates, num_outputs=self._num_gates, axis=self._channel_axis, name=name))

@@ -9,12 +9,11 @@ from oarlock_mx._fused_layout import GATES
 from oarlock_mx.gluon._hybrid import HybridBlock
 from oarlock_mx.gluon._parameter import Parameter
 from oarlock_mx.gluon.parameter import tensor_types
-from oarlock_mx.gluon.rnn._base import StateInfo
+from oarlock_mx.gluon.rnn._base import StateInfo, first_state
 from oarlock_mx.gluon.rnn._cells import GRUCell, LSTMCell, RNNCell
 from oarlock_mx.gluon.rnn._containers import BidirectionalCell, HybridSequentialRNNCell
 from oarlock_mx.gluon.rnn._modifiers import DropoutCell
 from oarlock_mx.ndarray.ndarray import NDArray
-from oarlock_mx.util import np_shape
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -112,8 +111,7 @@ class _RNNLayer(HybridBlock):
     def begin_state(self, batch_size: int = 0, func: Callable[..., Any] = ndarray.zeros, **kwargs: Any) -> list[Any]:
         """The first states, each made by `func`. For symbols, a batch size of 0 is inferred."""
         infos = self.state_info(batch_size)
-        with np_shape(False):
-            return [func(name=f"{self.prefix}h0_{index}", **info | kwargs) for index, info in enumerate(infos)]
+        return [first_state(func, f"{self.prefix}h0_{index}", info | kwargs) for index, info in enumerate(infos)]
 
     def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         if self._use_sequence_length and sequence_length is None:
@@ -155,7 +153,7 @@ class _RNNLayer(HybridBlock):
         ]
         outputs, *last = F.RNN(
             swapped(inputs),
-            F._internal._rnn_param_concat(*(kwargs[name].reshape((-1,)) for name in names), dim=0),
+            F._internal._rnn_param_concat(*(kwargs[name].as_nd_ndarray().reshape((-1,)) for name in names), dim=0),
             *states,
             *[sequence_length] * bool(self._use_sequence_length),
             mode=self._mode,

@@ -9,8 +9,8 @@ import numpy as np
 from oarlock_engine.parallel.group import split_evenly
 from oarlock_engine.support.errors import refusal
 from oarlock_mx import _tape
-from oarlock_mx._absent import absent
 from oarlock_mx._launch import current_launch
+from oarlock_mx._refused import refused
 from oarlock_mx.base import MXNetError
 from oarlock_mx.context import cpu, num_gpus
 from oarlock_mx.horovod import _group
@@ -21,11 +21,8 @@ from oarlock_mx.ndarray.ndarray import NDArray
 
 Average, Sum, Adasum, Min, Max, Product = ReduceOp
 
-ProcessSet = absent("hvd.ProcessSet")
-add_process_set = absent("hvd.add_process_set")
-remove_process_set = absent("hvd.remove_process_set")
-start_timeline = absent("hvd.start_timeline")
-stop_timeline = absent("hvd.stop_timeline")
+_REFUSED = refused("hvd", "ProcessSet add_process_set remove_process_set start_timeline stop_timeline")
+ProcessSet, add_process_set, remove_process_set, start_timeline, stop_timeline = _REFUSED.values()
 
 
 def init(comm: Any = None, process_sets: Any = None) -> None:

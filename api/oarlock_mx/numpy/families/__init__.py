@@ -1,3 +1,18 @@
 """The functions of `mx.np` and `mx.npx`, by family. Importing this defines them all."""
 
-from oarlock_mx.numpy.families import creation, elementwise, products, reductions, shapes  # noqa: F401
+from oarlock_mx.numpy.families import (  # noqa: F401
+    creation,
+    diagonals,
+    editing,
+    elementwise,
+    extensions,
+    indexing,
+    joining,
+    linalg,
+    on_host,
+    products,
+    random,
+    reductions,
+    searching,
+    shapes,
+)

@@ -30,6 +30,7 @@ from oarlock_engine.ir.byte_images import ByteImages
 from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.ir.registry import OPERATORS
+from oarlock_engine.operators.linalg.solvers import Eigenvectors
 from oarlock_engine.operators.math.chain import Chain
 from oarlock_engine.operators.math.sketches import Transform
 from oarlock_engine.operators.nn.batch_norm import FusedBatchNorm, PooledBatchNorm, ShortcutBatchNorm
@@ -84,7 +85,7 @@ class LoopsOnHost(PortableKernel):
 
 
 class Uncaptured(PortableKernel):
-    """CuPy keeps only its latest cuFFT plans, and a graph would go on using the memory of one that it had dropped."""
+    """For what asks the host, and FFTs: a graph would go on using the memory of a plan that CuPy had dropped."""
 
     uses_host = True
 
@@ -144,4 +145,4 @@ class CudaBackend(Backend):
     def _portable(self, site: Site[Any]) -> Kernel[Any]:
         if type(site.op) in _WITH_LOOPS and not self._trusts_own(_LOOPS):
             return LoopsOnHost(site)
-        return Uncaptured(site) if isinstance(site.op, Transform) else super()._portable(site)
+        return Uncaptured(site) if isinstance(site.op, Transform | Eigenvectors) else super()._portable(site)

@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock_engine.ir.arrays import FLOAT16, FLOAT32, Spec, is_float, widened
+from oarlock_engine.ir.composites import Composite
 from oarlock_engine.ir.graph import Entry, Graph, Node
 from oarlock_engine.ir.inference import infer_specs
 from oarlock_engine.ir.operator import Call, Operator
 from oarlock_engine.ir.recording import arithmetic, indexing, recorder, shaping  # noqa: F401 (they fill `xp`)
 from oarlock_engine.ir.recording.lengths import Length, LengthNeededError, axes_of, comparing, example
 from oarlock_engine.ir.recording.values import UnrecordableError, Value, xp
-from oarlock_engine.ir.rules import output_shapes
+from oarlock_engine.ir.rules import output_shapes, output_specs
+from oarlock_engine.support.errors import EngineError
 
 Translation = Callable[[Any, Any, list[Value]], Sequence[Value] | None]
 """Takes what `forward` does, and may give only the first outputs. With None, the portable kernel is recorded."""
@@ -89,6 +91,8 @@ class Walk:
         inputs = [self.values[entry] for entry in node.inputs]
         recorder.current.get().label = node.name
         free = {name for value in inputs for n in value.shape if isinstance(n, Length) for name in axes_of(n.terms)}
+        if isinstance(op, Composite):
+            return self._through(node, op, inputs, free)
         shapes: Sequence[Any]
         try:
             shapes = output_shapes(op, [each.shape for each in inputs]) if free else [spec.shape for spec in specs]
@@ -108,6 +112,24 @@ class Walk:
             # A kernel may give any shape of the right size.
             finished.append(Value.of(result if result.shape == shape else result.reshape(shape), dtype))
         return finished
+
+    def _through(self, node: Node, op: Composite, inputs: list[Value], free: set[str]) -> list[Value]:
+        """It is expanded for lengths that stay free, unless it needs their values."""
+        stand_ins = {Entry(Node(f"input{at}")): value for at, value in enumerate(inputs)}
+        try:
+            outputs = op.expansion(node.name, list(stand_ins), [Spec(each.shape, each.dtype) for each in inputs])
+        except (EngineError, UnrecordableError, AttributeError):
+            if not free:
+                raise
+            # It is not known which length was needed, and the batch is the one most worth keeping.
+            raise LengthNeededError(free - {"batch"} or free) from None
+        self.values.update(stand_ins)
+        for inner in (each for each in Graph(outputs).nodes if each.op):
+            assert inner.op is not None
+            given = (self.values[entry] for entry in inner.inputs)
+            specs = output_specs(inner.op, [Spec(tuple(map(example, each.shape)), each.dtype) for each in given])
+            self.values.update(zip(inner.visible_entries(), self._outputs(inner, inner.op, specs)))
+        return [self.values[entry] for entry in outputs]
 
 
 def translation_of(op: Operator) -> Translation | None:
@@ -135,4 +157,4 @@ def _is_axis(length: Length) -> bool:
 
 def _is_open(source: Node) -> bool:
     assert source.op is not None
-    return any(length <= 0 for length in source.op.output_shapes([])[0])
+    return not isinstance(source.op, Composite) and any(length <= 0 for length in source.op.output_shapes([])[0])

@@ -147,6 +147,8 @@ class Eigendecomposition(OfSquare):
         xp = call.xp
         values, columns = xp.linalg.eigh(inputs[0])
         rows = transposed(columns)
+        if not rows.size:
+            return [rows, values]
         largest = xp.take_along_axis(rows, xp.argmax(xp.abs(rows), axis=-1)[..., None], axis=-1)
         return [rows * xp.sign(largest), values]
 

@@ -11,7 +11,7 @@ from oarlock_engine.ir.operator import Arrays, Call, Operator, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.operators.math.sums import accumulator
 from oarlock_engine.operators.math.tables import Formula, define
-from oarlock_engine.operators.shape.broadcasting import sum_to_shape
+from oarlock_engine.operators.shape.broadcasting import broadcast_shapes, sum_to_shape
 from oarlock_engine.support.errors import EngineError
 
 SIDES = ("lhs", "rhs")
@@ -143,7 +143,7 @@ class Broadcasting(Pairwise):
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         try:
-            return [np.broadcast_shapes(*shapes)]
+            return [broadcast_shapes(*shapes)]
         except ValueError:
             raise EngineError(
                 f"shapes {shapes[0]} and {shapes[1]} do not broadcast: "

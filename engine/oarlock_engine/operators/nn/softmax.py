@@ -15,8 +15,12 @@ from oarlock_engine.support.errors import EngineError
 _SMALLEST_PROBABILITY = 1e-8
 
 
+def _below_largest(scores: Array, axis: int) -> Array:
+    return scores - scores.max(axis=axis, keepdims=True) if scores.shape[axis] else scores
+
+
 def softmax(xp: Any, scores: Array, axis: int) -> Array:
-    powers = xp.exp(scores - scores.max(axis=axis, keepdims=True))
+    powers = xp.exp(_below_largest(scores, axis))
     powers /= total(powers, axis, keepdims=True)
     return powers
 
@@ -116,8 +120,7 @@ class LogSoftmax(AlongAxis):
     """The logarithm of the softmax, which stays finite where the softmax rounds to 0."""
 
     def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        xp, scores = call.xp, self.scores(call, inputs[0])
-        shifted = scores - scores.max(axis=self.axis, keepdims=True)
+        xp, shifted = call.xp, _below_largest(self.scores(call, inputs[0]), self.axis)
         return [shifted - xp.log(total(xp.exp(shifted), self.axis, keepdims=True))]
 
     def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:

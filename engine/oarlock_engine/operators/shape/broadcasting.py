@@ -1,11 +1,23 @@
 """Operators that repeat their input along axes of length 1."""
 
+import itertools
+
 from oarlock_engine.ir.arrays import Array, Shape
 from oarlock_engine.ir.operator import Arrays, Call, Operator, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
 from oarlock_engine.operators.math.sums import total
 from oarlock_engine.support.errors import EngineError
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """As NumPy's, for lengths that are free too."""
+    found = []
+    for lengths in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        if len(longer := {length for length in lengths if length != 1}) > 1:
+            raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast.")
+        found.append(longer.pop() if longer else 1)
+    return tuple(found[::-1])
 
 
 def sum_to_shape(grad: Array, shape: Shape) -> Array:

@@ -77,7 +77,7 @@ class ReshapeLike(View):
         lhs, rhs = shapes
         begin, end, _ = slice(self.lhs_begin, self.lhs_end).indices(len(lhs))
         old, new = lhs[begin:end], rhs[self.rhs_begin : self.rhs_end]
-        if not old or not new or math.prod(old) != math.prod(new):
+        if (lhs and not old) or (rhs and not new) or math.prod(old) != math.prod(new):
             raise EngineError(f"the axes {old} of lhs {lhs} cannot be reshaped to the axes {new} of rhs {rhs}.")
         return [(*lhs[:begin], *new, *lhs[end:])]
 

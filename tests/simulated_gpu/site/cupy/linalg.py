@@ -5,7 +5,7 @@ import numpy as np
 from cupy._array import computed, require_array
 from cupy._streams import is_capturing
 
-__all__ = ["cholesky", "det", "eigh", "inv", "qr", "slogdet", "solve"]
+__all__ = ["cholesky", "det", "eigh", "inv", "qr", "slogdet", "solve", "svd"]
 
 
 def _solver(function, results=1):
@@ -22,3 +22,7 @@ def _solver(function, results=1):
 
 cholesky, det, inv, solve = map(_solver, (np.linalg.cholesky, np.linalg.det, np.linalg.inv, np.linalg.solve))
 eigh, qr, slogdet = (_solver(function, 2) for function in (np.linalg.eigh, np.linalg.qr, np.linalg.slogdet))
+
+
+def svd(a, full_matrices=True):
+    return _solver(lambda values: np.linalg.svd(values, full_matrices), 3)(a)

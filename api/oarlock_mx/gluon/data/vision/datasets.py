@@ -12,6 +12,7 @@ from oarlock_engine.data.files import PathName
 from oarlock_engine.data.mnist import read_idx
 from oarlock_engine.support.errors import FormatError
 from oarlock_mx._calling import missing_attribute
+from oarlock_mx._shape_mode import is_np_array, of_current_kind
 from oarlock_mx.base import MXNetError, data_dir
 from oarlock_mx.context import cpu
 from oarlock_mx.gluon.data.dataset import Dataset, RecordFileDataset
@@ -38,7 +39,9 @@ class _Published(Dataset):
     def __init__(self, root: PathName | None = None, train: bool = True, transform: Transform = None) -> None:
         self._root = Path(root or Path(data_dir(), "datasets", self._folder)).expanduser()
         images, labels = self._read(train)
-        self._data, self._label, self._transform = array(images, cpu(), np.uint8), labels.astype(np.int32), transform
+        self._data = of_current_kind(array(images, cpu(), np.uint8))
+        self._label = array(labels, cpu(), np.int32).as_np_ndarray() if is_np_array() else labels.astype(np.int32)
+        self._transform = transform
 
     def __getitem__(self, idx: Any) -> Any:
         return _sample(self._data[idx], self._label[idx], self._transform)
