@@ -82,8 +82,8 @@ def unique(
     return_counts: bool = False,
     axis: int | None = None,
 ) -> Any:
-    asked: Any = (return_index, return_inverse, return_counts)
-    found = np.unique(ar.asnumpy(), *asked, axis)
+    asked = (return_index, return_inverse, return_counts)
+    found = np.unique(ar.asnumpy(), *asked, axis)  # type: ignore[call-overload]
     if not any(asked):
         return constant(found, ar.dtype)
     return constant(found[0], ar.dtype), *(constant(each.ravel(), INT64) for each in found[1:])
