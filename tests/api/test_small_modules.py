@@ -176,3 +176,13 @@ def test_the_private_functions_behind_arrays_and_images():
     assert internal._copyto(mx.nd.ones((2, 3)), out=target).sum().asscalar() == 6
     framed = internal._cvcopyMakeBorder(internal._cvimresize(mx.nd.ones((2, 2, 3)), 4, 3), 1, 1, 0, 0)
     assert framed.shape == (5, 4, 3)
+
+
+def test_numpys_functions_are_listed_and_found_by_their_operators():
+    from oarlock_mx import numpy_dispatch_protocol as dispatched
+    from oarlock_mx.numpy_op_signature import _get_builtin_op
+
+    assert {"sum", "linalg.norm"} <= {
+        *dispatched._NUMPY_ARRAY_FUNCTION_LIST
+    } and "add" in dispatched._NUMPY_ARRAY_UFUNC_LIST
+    assert (_get_builtin_op("_np_linalg_norm"), _get_builtin_op("relu")) == (mx.np.linalg.norm, None)
