@@ -53,6 +53,7 @@ def test_an_expression_means_the_same_for_both(expression, ctx):
 def test_every_method_that_both_have_is_compared():
     need_values = {"as_in_context", "asnumpy", "asscalar", "backward", "copy", "detach", "wait_to_read"}
     shared = {name for name in dir(mx.nd.NDArray) if hasattr(mx.sym.Symbol, name) and name[0] != "_"} - need_values
+    shared.remove("as_np_ndarray")  # tests/api/numpy compares what follows it.
     assert [name for name in shared if not any(f".{name}" in expression for expression in EXPRESSIONS)] == []
 
 

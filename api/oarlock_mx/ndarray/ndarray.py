@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock_engine.formats.params import read_lone_array
 from oarlock_engine.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType, Shape, Spec, as_dtype, is_float
-from oarlock_engine.ir.devices import HOST, Device
+from oarlock_engine.ir.devices import Device
 from oarlock_engine.ir.graph import blaming
 from oarlock_engine.ir.operator import Arrays
 from oarlock_engine.ir.registry import find_operator
@@ -155,10 +155,7 @@ class NDArray(Operand):
     @property
     def _device(self) -> Device:
         """The one that holds it."""
-        stored: Any = self._stored
-        if type(stored) is np.ndarray:
-            return HOST
-        return stored.device if type(stored) is Handle else self._context._device
+        return stored.device if type(stored := self._stored) is Handle else self._context._device
 
     def asnumpy(self) -> np.ndarray:
         """A copy on the host."""
