@@ -61,7 +61,7 @@ def oarlock_step(name, shape, sgd=OPTIMIZER, bfloat16=False):
     def step(batch):
         outputs = group.forward_backward([ShardBatch(0, batch, RandomStream(0))], lambda _, arrays: arrays[0].copy())
         parallel.sum_gradients()
-        updater.update()
+        updater.update({})
         return outputs[0]
 
     return step

@@ -131,6 +131,7 @@ def history(expression, inputs, hybrid, grad_req):
 
 @pytest.mark.parametrize(("expression", "inputs"), CASES)
 @pytest.mark.parametrize("grad_req", ["write", "add"])
+@pytest.mark.filterwarnings("ignore:Each layer of .* is hybridized by itself")
 def test_hybridizing_changes_nothing(ctx, expression, inputs, grad_req):
     # Before a BatchNorm, a bias's gradient is a sum of terms that cancel.
     assert_close(*(history(expression, inputs, hybrid, grad_req) for hybrid in (True, False)), 1e-4, noise=1e-6)

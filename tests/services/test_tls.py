@@ -34,8 +34,8 @@ def test_tls_serves_those_who_trust_it_and_the_token_reaches_no_job_or_log(tmp_p
             job = client.submit_script(tmp_path / "code/search.py", code_dir=tmp_path / "code")
             job.wait(timeout=120, progress=False)
             found = "\n".join(line.text for line in job.logs())
-            with pytest.raises(oarlock.JobRefused, match="is a script"):
-                job.resume()
+            with pytest.raises(oarlock.JobRefused, match="script"):
+                job.resume(epochs=2)
         assert "oarlock_services" in found
         assert TOKEN not in found + process.said()
 
