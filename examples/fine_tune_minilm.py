@@ -12,7 +12,6 @@ import csv
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
 from tokenizers import CompiledTokenizer, Padding, Tokenizer, Truncation
 
@@ -82,6 +81,8 @@ def main() -> None:
     print(f"Test accuracy: {result.metrics['validation']['accuracy']:.4f}")
 
     result.model.to_onnx(args.output)
+    import onnxruntime  # after the export, which turns its telemetry off
+
     questions = {name: values[:256] for name, values in test[0].items()}
     (served,) = onnxruntime.InferenceSession(args.output).run(None, questions)
     print(

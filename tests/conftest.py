@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import shutil
 import zlib
 from pathlib import Path
@@ -11,6 +12,8 @@ from oarlock_workers.cluster import local_ray
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("seeded")
+# Some tests import ONNX Runtime themselves.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):

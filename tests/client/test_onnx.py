@@ -1,6 +1,7 @@
 """ONNX out and in, as users do it."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -63,6 +64,16 @@ def _(output, label, xp):
 @oarlock.custom_op
 def onnx_test_cube(x):
     return x**3
+
+
+def test_an_export_keeps_onnx_runtimes_telemetry_off(tmp_path):
+    from_block(nn.Dense(2), tmp_path, (1, 3))
+    home = tmp_path / "home"
+    home.mkdir()
+    command = [sys.executable, "-m", "oarlock", "export", tmp_path / "net", tmp_path / "net.onnx"]
+    subprocess.run(command, env={"HOME": str(home), "PATH": os.environ["PATH"]}, check=True, timeout=120)
+    # Its uploader keeps a device's id and a queue of events there.
+    assert not list(home.rglob("*onnxruntime*"))
 
 
 def test_a_classifier_needs_no_shape_and_takes_any_batch_and_size(tmp_path):

@@ -10,6 +10,7 @@ comparing    ONNX Runtime's outputs with ours
 """
 
 import importlib
+import os
 from types import ModuleType
 
 from oarlock_engine.support.errors import EngineError
@@ -19,6 +20,8 @@ EXAMPLE_OF = "example_length."
 
 
 def package(name: str) -> ModuleType:
+    # ONNX Runtime reports to its makers from the moment that it loads, before its own switch can be called.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -40,7 +40,6 @@ def random_inputs(graph: Graph, specs: Mapping[str, Spec]) -> dict[str, np.ndarr
 
 def runtime_outputs(path: Path, inputs: Arrays) -> list[np.ndarray]:
     runtime = package("onnxruntime")
-    runtime.disable_telemetry_events()
     options = runtime.SessionOptions()
     options.log_severity_level = 4
     try:
