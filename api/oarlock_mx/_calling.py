@@ -99,10 +99,15 @@ def _describe(operator: type[Operator]) -> str:
     return f"{operator.name}({', '.join(inputs + attributes)})\n\n{operator.__doc__}"
 
 
-def missing_attribute(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`, which refuses by name what Oarlock lacks."""
+def missing_attribute(module: str, also_as: str = "") -> Callable[[str], Any]:
+    """A module's `__getattr__`, which refuses by name what Oarlock lacks.
+
+    `also_as` names the submodules in which MXNet defines the module's contents. Each is the module itself.
+    """
 
     def refuse(name: str) -> Any:
+        if name in also_as.split():
+            return sys.modules[module]
         raise AttributeError(refusal(f"{module}.{name}"))
 
     return refuse

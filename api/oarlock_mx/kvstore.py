@@ -309,4 +309,6 @@ def _by_key(key: Any, value: Any) -> dict[_Key, list[NDArray]]:
     return grouped
 
 
-__getattr__ = missing_attribute(__name__)
+# Only a package can have submodules.
+__path__: list[str] = []
+__getattr__ = missing_attribute(__name__, also_as="base kvstore")

@@ -44,6 +44,26 @@ with oarlock.connect() as client:
     job = client.submit(net, train=np.ones((2, 1)), batch_size=2, workers=1, optimizer_params={"learning_rate": 1})
     print(job.wait().params["layer_bias"].item())
 """
+DEFINING_MODULES = """
+import oarlock
+oarlock.install_as_mxnet()
+import mxnet as mx
+utils = "mine"
+assert mx.nd.op.relu is mx.nd.relu and mx.sym.op.relu is mx.sym.relu
+from mxnet.ndarray import *
+assert utils == "mine"
+from mxnet.contrib.onnx.onnx2mx.import_model import import_model
+from mxnet.gluon.contrib.nn.basic_layers import Identity
+from mxnet.io.io import DataDesc
+from mxnet.kvstore.base import KVStoreBase
+from mxnet.ndarray.op import softmax
+from mxnet.numpy.multiarray import ndarray
+from mxnet.optimizer.optimizer import SGD
+assert import_model is mx.contrib.onnx.import_model and Identity is mx.gluon.contrib.nn.Identity
+assert (DataDesc, KVStoreBase, softmax) == (mx.io.DataDesc, mx.kv.KVStoreBase, mx.nd.softmax)
+assert (ndarray, SGD) == (mx.np.ndarray, mx.optimizer.SGD)
+import mxnet.kvstore.other
+"""
 LATE = """
 from mxnet.ndarray import full
 def gradient():
@@ -54,6 +74,10 @@ def gradient():
 def python(code, folder, **variables):
     options = {"cwd": folder, "env": os.environ | variables, "capture_output": True, "text": True, "timeout": 120}
     return subprocess.run([sys.executable, "-c", code], **options)
+
+
+def test_names_are_also_in_the_modules_where_mxnet_defines_them(tmp_path):
+    assert "mxnet.kvstore.other is not supported" in python(DEFINING_MODULES, tmp_path).stderr.splitlines()[-1]
 
 
 def test_it_replaces_an_mxnet_whose_import_failed_and_can_be_repeated(tmp_path):

@@ -31,4 +31,4 @@ __all__ = [
     "PrefetchingIter",
     "ResizeIter",
 ]
-__getattr__ = missing_attribute(__name__)
+__getattr__ = missing_attribute(__name__, also_as="io")

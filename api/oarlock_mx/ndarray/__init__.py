@@ -32,4 +32,4 @@ true_divide = globals()["divide"]
 if _typing.TYPE_CHECKING:
     from oarlock_mx._stubs.nd import *  # noqa: F403
 else:
-    __getattr__ = _calling.missing_attribute(__name__)
+    __getattr__ = _calling.missing_attribute(__name__, also_as="gen_op op utils")

@@ -30,4 +30,4 @@ CONSTANTS |= {"bool": bool, "NAN": _numpy.nan, "NaN": _numpy.nan, "PINF": _numpy
 CONSTANTS |= {"PZERO": 0.0, "NZERO": -0.0}
 
 globals().update(CONSTANTS | _function.namespace("", __name__))
-__getattr__: Any = _calling.missing_attribute(__name__)
+__getattr__: Any = _calling.missing_attribute(__name__, also_as="function_base multiarray stride_tricks utils")

@@ -11,6 +11,7 @@ from oarlock_engine.formats.params import load_params
 from oarlock_engine.ir.recording.recorder import OPSET
 from oarlock_engine.ir.uses import label_like
 from oarlock_engine.support.errors import refusal
+from oarlock_mx._calling import missing_attribute
 from oarlock_mx.base import MXNetError
 from oarlock_mx.onnx._exporting import Translations, export
 from oarlock_mx.onnx._importing import get_model_metadata, import_model, import_to_gluon
@@ -67,3 +68,6 @@ def export_model(
     if verbose:
         logging.info("Wrote %s, with the inputs %s and the outputs %s.", onnx_file_path, *exported.described())
     return onnx_file_path
+
+
+__getattr__ = missing_attribute(__name__, also_as="mx2onnx")

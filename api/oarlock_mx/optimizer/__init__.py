@@ -55,4 +55,4 @@ __all__ = [
 ]
 
 create = Optimizer.create_optimizer
-__getattr__ = missing_attribute(__name__)
+__getattr__ = missing_attribute(__name__, also_as="optimizer")

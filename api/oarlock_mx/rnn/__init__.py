@@ -37,4 +37,4 @@ __all__ = [
     "save_rnn_checkpoint",
 ]
 
-__getattr__ = _missing_attribute(__name__)
+__getattr__ = _missing_attribute(__name__, also_as="rnn")

@@ -23,4 +23,4 @@ pow = globals()["power"]
 if _typing.TYPE_CHECKING:
     from oarlock_mx._stubs.sym import *  # noqa: F403
 else:
-    __getattr__ = _calling.missing_attribute(__name__)
+    __getattr__ = _calling.missing_attribute(__name__, also_as="gen_op op")

@@ -133,4 +133,6 @@ class PixelShuffle3D(_PixelShuffle):
     _rank = 3
 
 
-__getattr__ = missing_attribute(__name__)
+# Only a package can have submodules.
+__path__: list[str] = []
+__getattr__ = missing_attribute(__name__, also_as="basic_layers")

@@ -1,0 +1,3 @@
+from oarlock_mx.onnx import import_to_gluon
+
+__all__ = ["import_to_gluon"]
