@@ -29,6 +29,7 @@ ON_GPUS = [
     "groups",
     "sparse_tables-api=gluon",
     "sparse_tables-api=module",
+    "gradient_penalty",
     "classifier_split_by_class",
 ]
 SUITES = {

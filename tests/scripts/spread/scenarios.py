@@ -434,6 +434,40 @@ def sparse_tables(api):
     return [*table.weight._data, *table.weight.list_grad()]
 
 
+@scenario()
+def sparse_table_before_sync_batch_norm():
+    net = gluon.nn.HybridSequential()
+    net.add(gluon.nn.Embedding(30, 4, sparse_grad=True), gluon.contrib.nn.SyncBatchNorm(4, num_devices=3))
+    net.initialize(mx.init.Normal(1), GPUS)
+    net.hybridize()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.1})
+    for _ in range(3):
+        parts = gluon.utils.split_and_load(nd.array(np.random.randint(30, size=12)), GPUS)
+        with autograd.record():
+            losses = [net(part).sin() for part in parts]
+        autograd.backward(losses)
+        trainer.step(12)
+    return net[0].weight.list_data()
+
+
+@scenario()
+def gradient_penalty():
+    critic, nn = gluon.nn.Sequential(), gluon.nn
+    critic.add(nn.Conv2D(4, 3, 2, 1), nn.LeakyReLU(0.2), nn.AvgPool2D(), nn.Dense(5, "tanh"), nn.Dense(1))
+    critic.initialize(mx.init.Xavier(), GPUS)
+    trainer = gluon.Trainer(critic.collect_params(), "sgd", {"learning_rate": 0.5})
+    for _ in range(3):
+        penalties = []
+        for part in gluon.utils.split_and_load(nd.array(np.random.randn(6, 2, 8, 8)), GPUS):
+            part.attach_grad()
+            with autograd.record():
+                (slopes,) = autograd.grad(critic(part), [part], create_graph=True)
+                penalties.append((slopes.flatten().norm(axis=1) - 1) ** 2)
+        autograd.backward(penalties)
+        trainer.step(6)
+    return [*penalties, *(copy for each in critic.collect_params().values() for copy in each.list_data())]
+
+
 def processes():
     """Which context's process runs each kind of call."""
     net = mx.sym.Custom(mx.sym.var("data"), op_type="process")
