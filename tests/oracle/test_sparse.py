@@ -128,9 +128,11 @@ def test_files_pass_both_ways(mxnet, tmp_path):
 def test_libsvm_batches(agree, tmp_path):
     def read(mx, path):
         batches, found = mx.io.LibSVMIter(data_libsvm=path, data_shape=(4,), batch_size=2), []
-        for _ in range(2):
+        for is_later in (False, True):
+            # Not after the last pass: MXNet crashes if its iterator is freed while that reads ahead.
+            if is_later:
+                batches.reset()
             found += [[each.data[0].asnumpy(), each.label[0].asnumpy(), np.array(each.pad)] for each in batches]
-            batches.reset()
         return found
 
     (tmp_path / "rows").write_text("1 0:0.5 3:2\n-1\n2 1:-1e-2 2:4\n")

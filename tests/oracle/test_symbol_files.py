@@ -9,7 +9,8 @@ from tests.support.compare import assert_close
 
 def write(mx, op, input_count, attributes):
     space, function = mx.sym._internal if op.startswith("_") else mx.sym, op
-    if op.startswith(("_contrib_", "_image_", "_linalg_")) or (op.startswith("_random_") and op.endswith("_like")):
+    families = "_contrib_", "_image_", "_linalg_", "_sparse_retain"
+    if op.startswith(families) or (op.startswith("_random_") and op.endswith("_like")):
         _, module, function = op.split("_", 2)
         space = getattr(mx.sym, module)
     inputs = [mx.sym.Variable(f"in{index}") for index in range(input_count)]
