@@ -17,7 +17,7 @@ CUDA := .venv-cuda/installed
 TOOLKITS ?= .venv-toolkits
 PROTOC := .venv-protoc/installed
 
-.PHONY: test-library test-service test-operators test-scripts test-hosts test-packaging test-toolkits constraints
+.PHONY: test-library test-service test-workers test-operators test-scripts test-hosts test-packaging test-toolkits constraints
 .PHONY: bytecode gpu-counts gpu-pack
 .PHONY: install demo test test-oracle test-simulated test-recovery test-dashboard chaos gpu-check lint bench proto docs
 
@@ -34,7 +34,10 @@ test-library: $(INSTALLED)
 	$(BIN)/pytest -q tests/api tests/engine
 
 test-service: $(INSTALLED)
-	$(BIN)/pytest -q --ignore tests/api --ignore tests/engine --ignore tests/operators
+	$(BIN)/pytest -q --ignore tests/api --ignore tests/engine --ignore tests/operators --ignore tests/workers
+
+test-workers: bytecode
+	$(BIN)/pytest -q tests/workers
 
 test-operators: bytecode
 	$(BIN)/pytest -q tests/operators
