@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import oarlock_mx as mx
+from oarlock_jobs.restarts.holdings import Holdings
 from tests.scripts.as_worker import run_as_worker
 
 PROGRAM = Path(__file__).parents[1] / "support" / "restartable.py"
@@ -49,6 +51,24 @@ def test_every_kind_of_loop_goes_on_exactly(attempt):
     trained, weights, remarks, _ = attempt("broken", *arguments)
     assert trained == "3", remarks
     assert_same(weights, expected)
+
+
+def test_stored_checkpoints_still_fit_the_program_that_wrote_them(tmp_path):
+    """The fixture is a seeded program that was cut off in each loop's third epoch. Add others, and never remake it."""
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/loops-v1.zip", tmp_path)
+    log, *_ = run_as_worker(tmp_path, [*LOOPS, "--seeded"], shards=2, is_restartable=True, job_id="1a", attempt=1)
+    assert "".join(re.findall(r"trained (\d)", log)) == "23" + "230123" + "23" * 7, log
+    assert "could not" not in log
+
+
+def test_a_new_attribute_that_is_unused_leaves_a_checkpoint_fitting():
+    def digest(**attributes):
+        optimizer = mx.optimizer.SGD()
+        vars(optimizer).update(attributes)
+        return Holdings({"model": {"optimizer": optimizer}}).digests["model"]
+
+    assert digest(flag=False, cache={}, hook=None) == digest()
+    assert len({digest(), digest(flag=True), digest(cache={1: 2}), digest(clip_gradient=0)}) == 4
 
 
 def test_a_checkpoint_serves_more_epochs_and_no_other_settings(attempt, tmp_path):

@@ -188,6 +188,7 @@ class Holdings:
     def _walk(self, group: str, roots: Values, are_given: bool) -> None:
         waiting = collections.deque((name, value, are_given) for name, value in roots.items())
         described: list[tuple[str, Values]] = [(name, {"": value}) for name, value in roots.items()]
+        unused: set[str] = set()
         while waiting:
             path, value, is_given = waiting.popleft()
             if isinstance(value, tuple | frozenset):
@@ -200,13 +201,15 @@ class Holdings:
                 self._paths[id(value)], self._parts[path] = path, part
                 part.settle()
                 values = part.description()
-                is_namespace = isinstance(value, argparse.Namespace)
-                (self._namespaces if is_namespace else described).append((path, values))
-                described.append((path, {"": type(value).__name__}))
+                used = {name: item for name, item in values.items() if not part.is_unused(item)}
+                unused.update(f"{path}.{name}" for name in values.keys() - used.keys())
+                if path not in unused:
+                    (self._namespaces if isinstance(value, argparse.Namespace) else described).append((path, used))
+                    described.append((path, {"": type(value).__name__}))
                 # What a library's object holds is part of it, as a loader's sampler is.
                 passes_on = is_given and not (isinstance(part, Attributes) and (is_users(value) or group == OTHERS))
                 if not part.gives_copies:
-                    inner = ((f"{path}.{name}" if name else path, item) for name, item in values.items())
+                    inner = ((f"{path}.{name}" if name else path, item) for name, item in sorted(values.items()))
                     waiting += ((name, item, passes_on) for name, item in inner)
         for path, values in described:
             self._describe(group, path, values)

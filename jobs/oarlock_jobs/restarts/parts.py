@@ -85,6 +85,10 @@ class Part:
         """What tells it from another object of its class."""
         return self.read()
 
+    def is_unused(self, held: Any) -> bool:
+        """Whether that entry of its description counts as absent."""
+        return False
+
 
 class _Described(Part):
     def __init__(self, value: Any, describe: Callable[[], Values]) -> None:
@@ -119,6 +123,10 @@ class Attributes(Part):
             object.__setattr__(self.value, name, value)
         else:
             vars(self.value)[name] = value
+
+    def is_unused(self, held: Any) -> bool:
+        # A later release gives the API's classes more attributes, and must still know an earlier one's checkpoints.
+        return _is_the_apis(type(self.value)) and type(held) in (type(None), bool, list, dict, set, tuple) and not held
 
 
 @functools.cache
