@@ -175,6 +175,18 @@ def test_libsvm_labels_may_be_rows(tmp_path):
     assert batch.label[0].asnumpy().tolist() == [[0, 7], [0, 0]]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n")]
+)
+def test_libsvm_files_are_read_as_they_were_saved(tmp_path, encoding, newline):
+    (tmp_path / "part-0").write_text("+1\t0:0.5 # é\n\n2 1:3 \n", encoding, newline=newline)
+    (tmp_path / ".part-0.crc").write_bytes(b"crc\0")
+    (tmp_path / "_SUCCESS").touch()
+    (batch,) = mx.io.LibSVMIter(data_libsvm=str(tmp_path), data_shape=(3,), batch_size=2)
+    assert batch.data[0].asnumpy().tolist() == [[0.5, 0, 0], [0, 3, 0]]
+    assert batch.label[0].asnumpy().tolist() == [1, 2]
+
+
 @pytest.mark.parametrize("entry", ["3:1", "-1:1", "0:x", "0:1:2"])
 def test_a_bad_libsvm_line_is_named(tmp_path, entry):
     (tmp_path / "rows").write_text(f"1 0:1\n0 {entry}\n")

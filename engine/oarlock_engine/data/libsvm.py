@@ -1,25 +1,27 @@
 """LibSVM files. A line is a row: its label, and then `column:value` for each entry, with columns counted from 0."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from oarlock_engine.data.text import Row, TextFile
 from oarlock_engine.ir.arrays import FLOAT64, INT64, DType
 from oarlock_engine.ir.devices import HOST
 from oarlock_engine.runtime.sparse import Sparse
 from oarlock_engine.support.errors import FormatError
 
-_CHUNK_BYTES = 2**22
+_CHUNK_LINES = 2**12
 _Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """Each row's label and count of entries, and each entry's column and value."""
 
 
 def read_libsvm(path: str | os.PathLike[str], width: int, dtype: DType) -> tuple[Sparse, np.ndarray]:
-    """A csr array and its labels, from a file or from every file in a folder."""
-    files = sorted(each for each in Path(path).iterdir() if each.is_file()) if Path(path).is_dir() else [Path(path)]
-    chunks = [chunk for file in files for chunk in _chunks(file, width, dtype)]
+    """A csr array and its labels, from a file or from a folder's files, apart from hidden ones."""
+    files = sorted(filter(Path.is_file, Path(path).glob("[!.]*"))) if Path(path).is_dir() else [Path(path)]
+    chunks = [chunk for file in files for chunk in _chunks(TextFile(file), width, dtype)]
     if not sum(len(chunk[0]) for chunk in chunks):
         raise FormatError(f"{path} has no rows.")
     labels, counts, columns, values = map(np.concatenate, zip(*chunks))
@@ -27,33 +29,31 @@ def read_libsvm(path: str | os.PathLike[str], width: int, dtype: DType) -> tuple
     return rows, labels
 
 
-def _chunks(path: Path, width: int, dtype: DType) -> Iterator[_Rows]:
-    first = 1
-    with path.open("rb") as file:
-        while lines := file.readlines(_CHUNK_BYTES):
-            try:
-                yield _parsed(lines, width, dtype)
-            except ValueError:
-                for number, line in enumerate(lines, first):
-                    try:
-                        _parsed([line], width, dtype)
-                    except ValueError as error:
-                        raise FormatError(f"{path}, line {number}: {error}.") from None
-                raise
-            first += len(lines)
+def _chunks(file: TextFile, width: int, dtype: DType) -> Iterator[_Rows]:
+    remaining = file.lines()
+    while lines := [*itertools.islice(remaining, _CHUNK_LINES)]:
+        try:
+            yield _parsed(lines, width, dtype)
+        except ValueError:
+            for line in lines:
+                try:
+                    _parsed([line], width, dtype)
+                except ValueError as error:
+                    raise file.error(line.line, str(error)[:200]) from None
+            raise
 
 
-def _parsed(lines: Sequence[bytes], width: int, dtype: DType) -> _Rows:
+def _parsed(lines: Sequence[Row], width: int, dtype: DType) -> _Rows:
     labels, counts, entries = [], [], []
     for line in lines:
-        if words := line.partition(b"#")[0].split():
+        if words := line.text.partition("#")[0].split():
             # A label may have a weight, and be followed by the number of a query. MXNet uses neither.
-            own = words[2:] if words[1:] and words[1].startswith(b"qid:") else words[1:]
-            labels.append(words[0].partition(b":")[0])
+            own = words[2:] if words[1:] and words[1].startswith("qid:") else words[1:]
+            labels.append(words[0].partition(":")[0])
             counts.append(len(own))
             entries += own
-    text = b":".join(entry if b":" in entry else entry + b":1" for entry in entries)
-    numbers = np.array(text.split(b":") if entries else [], FLOAT64)
+    text = ":".join(entry if ":" in entry else entry + ":1" for entry in entries)
+    numbers = np.array(text.split(":") if entries else [], FLOAT64)
     if len(numbers) != 2 * len(entries):
         raise ValueError("an entry must be column:value")
     columns = numbers[::2]

@@ -18,7 +18,8 @@ SAMPLED_ROWS = 100
 DELIMITERS = "\t;|, "
 """A space stands for any run of spaces and tabs."""
 
-_NOT_TEXT = {b"PK\x03\x04": "a workbook or zip archive", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
+_NOT_TEXT = {b"PK\x03\x04": "a workbook or zip archive", b"\xd0\xcf\x11\xe0": "a workbook"}
+_NOT_TEXT |= dict.fromkeys((b"\x1f\x8b", b"BZh91AY&SY", b"\xfd7zXZ"), "compressed")
 _LONGEST_LINE = 2**26
 _UNDECODED = "\ufffd"
 _BLANKS = " \t\n\xa0\u3000\ufeff\x1a"
