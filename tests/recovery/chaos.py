@@ -39,7 +39,12 @@ class Chaos:
         self._watchers = ThreadPoolExecutor(1000)
 
     def unfinished(self):
-        return [job for job, *_ in self.submitted if job.status().state not in ("succeeded", "failed")]
+        statuses = [(job, job.status()) for job, *_ in self.submitted]
+        # At once, and not an hour of faults later.
+        assert not (failures := [(job.id, status.failure) for job, status in statuses if status.state == "failed"]), (
+            failures
+        )
+        return [job for job, status in statuses if status.state != "succeeded"]
 
     def submit(self, priority=0, is_script=False):
         if is_script or self.random.random() < 1 / 3:

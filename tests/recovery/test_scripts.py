@@ -40,6 +40,16 @@ def test_a_script_outlives_a_follower_and_its_own_worker(service):
     assert_it_went_on(job, 2)
 
 
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_script_outlives_a_kvstore_that_was_started_for_its_sums(service, replicas):
+    unbroken = script_weights(service.submit_script("own_iterator", workers=2, replicas=replicas))
+    job = service.submit_script("own_iterator", workers=2, replicas=replicas, pause=PAUSE)
+    until_it_has_stored_an_epoch(job)
+    max(actors("KVStore"), key=lambda actor: actor.create_time()).kill()
+    assert script_weights(job) == unbroken
+    assert_it_went_on(job, 1)
+
+
 def test_replicas_outlive_a_node_and_their_server(service, cluster):
     unbroken = script_weights(service.submit_script("own_iterator", "estimator", workers=2, replicas=2))
     job = service.submit_script("own_iterator", "estimator", workers=2, replicas=2, pause=PAUSE)

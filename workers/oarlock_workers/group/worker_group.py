@@ -21,7 +21,7 @@ from oarlock_jobs.training.reports import Failed, LogText, Outcome, Report, Stop
 from oarlock_workers.actors.worker import WorkerActor
 from oarlock_workers.cluster.processes import DYING_SECONDS
 from oarlock_workers.cluster.ray_cluster import RayCluster
-from oarlock_workers.exchange.kvstore import KVStoreActor
+from oarlock_workers.exchange.kvstore import ExchangeAbortedError, KVStoreActor
 from oarlock_workers.group.file_transfer import send_files
 from oarlock_workers.group.handle import WorkerHandle, first_on_each_node
 from oarlock_workers.group.job_kinds import JobStorage, ModelJob, ScriptJob
@@ -64,6 +64,7 @@ class WorkerGroup:
         self._actors: list[Any] = []
         self._workers: list[WorkerHandle] = []
         self._kvstore: Any = None
+        self._has_released_peers = False
         self._attempt = secrets.token_hex(6)
         if isinstance(spec, ScriptSpec):
             address = ray.get_runtime_context().gcs_address if spec.workers > 1 else None
@@ -172,6 +173,7 @@ class WorkerGroup:
                     case Pause(may_refuse):
                         self._workers[0].actor.pause.remote(may_refuse)
                     case ReleasePeers(rank):
+                        self._has_released_peers = True
                         self._kvstore.abort.remote(f"Replica {rank} ended while this one waited for it.")
                     case Stall(message):
                         return End(self._blame_stall(message))
@@ -229,6 +231,9 @@ class WorkerGroup:
         """A script that loses another of its workers, or its kvstore, exits as it would for a mistake of its own."""
         if silent:
             return dataclasses.replace(failure, is_loss=_CRASH not in silent[0].examine())
+        # Its sums go through further kvstore actors, of which only the script knows.
+        if ExchangeAbortedError.__name__ in failure.message and not self._has_released_peers:
+            return dataclasses.replace(failure, is_loss=True)
         try:
             if self._kvstore is not None:
                 ray.get(self._kvstore.abort.remote(failure.message), timeout=_LAST_POLL_SECONDS)
