@@ -1,16 +1,13 @@
 """What a worker prints, kept in a file so that compiled code's output, and a crash's message, are caught too."""
 
 import contextlib
-import faulthandler
 import io
 import mmap
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
-STACK_SIGNAL = signal.SIGUSR2
 _MOST_AT_A_TIME = 2**19
 
 
@@ -22,16 +19,12 @@ class LogPiece(NamedTuple):
     """The size of the whole log."""
 
 
-def capture_output(path: Path, stacks: Path) -> None:
-    """Stacks have a file of their own, since the log may be full. They are written even if the interpreter is held."""
+def capture_output(path: Path) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(descriptor, number)
         raw = io.FileIO(number, "w", closefd=False)
         setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", line_buffering=True))
-    stacks_descriptor = os.open(stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    faulthandler.enable(stacks_descriptor)
-    faulthandler.register(STACK_SIGNAL, stacks_descriptor)
 
 
 def read_output(path: Path, offset: int, limit: int, final: bool) -> LogPiece:

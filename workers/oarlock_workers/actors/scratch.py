@@ -4,23 +4,19 @@ import contextlib
 import fcntl
 import os
 import shutil
-import signal
 import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
-from oarlock_workers.actors.output_log import STACK_SIGNAL, LogPiece, read_output
+from oarlock_workers.actors.output_log import LogPiece, read_output
+from oarlock_workers.actors.stacks import Stacks, read_stacks
 from oarlock_workers.cluster import processes
 
 _PREFIX = "oarlock-attempt-"
 _YOUNG_SECONDS = 10
 """A folder is made a moment before it is locked."""
-_STACK_SECONDS = 2.0
-_LONGEST_STACKS = 30_000
 
 
 class WorkerLocation(NamedTuple):
@@ -40,7 +36,7 @@ class WorkerLocation(NamedTuple):
 
 
 class PostMortem(NamedTuple):
-    stacks: str
+    stacks: Stacks
     output: LogPiece | None
     """What it printed after it was last heard from."""
 
@@ -76,22 +72,8 @@ def clean_up(locations: Sequence[WorkerLocation]) -> None:
 
 
 def examine(location: WorkerLocation, log_offset: int, log_limit: int) -> PostMortem:
-    """Read a worker's stacks. A crash has written them, and a signal makes a live or stopped worker do so."""
-    with contextlib.suppress(psutil.Error, OSError):
-        process = psutil.Process(location.process[0])
-        if process.create_time() == location.process[1] and process.status() != psutil.STATUS_ZOMBIE:
-            process.send_signal(STACK_SIGNAL)
-            process.send_signal(signal.SIGCONT)
-            _wait_until_written(location.stacks)
     try:
-        stacks = location.stacks.read_text(errors="replace").partition("\nExtension modules:")[0][:_LONGEST_STACKS]
+        stacks = read_stacks(location.stacks, *location.process)
         return PostMortem(stacks, read_output(location.log, log_offset, log_limit, True))
     except OSError:
-        return PostMortem("", None)
-
-
-def _wait_until_written(path: Path) -> None:
-    give_up, size = time.monotonic() + _STACK_SECONDS, 0
-    while time.monotonic() < give_up and (not size or size != path.stat().st_size):
-        size = path.stat().st_size
-        time.sleep(0.1)
+        return PostMortem(Stacks(), None)

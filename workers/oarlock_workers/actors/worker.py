@@ -31,6 +31,7 @@ from oarlock_workers.actors import packages
 from oarlock_workers.actors.follower import Follower
 from oarlock_workers.actors.output_log import LogPiece, capture_output, read_output
 from oarlock_workers.actors.scratch import WorkerLocation, lock_folder
+from oarlock_workers.actors.stacks import offer_stacks
 from oarlock_workers.actors.tracebacks import from_users_code
 from oarlock_workers.cluster import processes
 from oarlock_workers.exchange.connecting import connect_exchange
@@ -75,7 +76,8 @@ class Worker(Follower):
         for part in ("inputs", "start", "outputs", f"code-{self._rank}"):
             (folder / part).mkdir(exist_ok=True)
         self._log, stacks = folder / f"worker-{self._rank}.log", folder / f"worker-{self._rank}.stacks"
-        capture_output(self._log, stacks)
+        capture_output(self._log)
+        offer_stacks(stacks)
         self._checkpoints = CheckpointStore(folder / "checkpoints")
         process = (os.getpid(), psutil.Process().create_time())
         files = (folder, self._log, stacks, os.access(inputs, os.R_OK))

@@ -11,6 +11,7 @@ from oarlock_jobs.training.reports import Failed, LogText, Outcome, Report
 from oarlock_workers.actors import scratch
 from oarlock_workers.actors.output_log import LogPiece
 from oarlock_workers.actors.scratch import WorkerLocation
+from oarlock_workers.actors.stacks import Stacks
 from oarlock_workers.actors.worker import PollResult
 from oarlock_workers.cluster.nodes import on_node
 
@@ -70,7 +71,7 @@ class WorkerHandle:
             self.send_poll(final=True)
             poll = self._take_answer(seconds)
 
-    def examine(self) -> str:
+    def examine(self) -> Stacks:
         """Its Python stacks, if its node still answers. The rest of its log is passed on."""
         # Its answer would repeat what is read here.
         self._polling = None
@@ -83,7 +84,7 @@ class WorkerHandle:
                     on_node(self.location.node, scratch.examine, self.location, *arguments), timeout=_NODE_CALL_SECONDS
                 )
         except ray.exceptions.RayError:
-            return ""
+            return Stacks()
         self._pass_on_output(post_mortem.output)
         return post_mortem.stacks
 

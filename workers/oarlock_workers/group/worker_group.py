@@ -32,7 +32,6 @@ _TICK = 0.25
 _SALVAGE_SECONDS = 20.0
 """For all that is fetched from a job that has failed, or has been told to stop."""
 _LAST_POLL_SECONDS = 3.0
-_CRASH = "Fatal Python error"
 
 
 class _EndedError(Exception):
@@ -230,7 +229,7 @@ class WorkerGroup:
     def _blamed_on_loss(self, failure: Failed, silent: list[WorkerHandle]) -> Failed:
         """A script that loses another of its workers, or its kvstore, exits as it would for a mistake of its own."""
         if silent:
-            return dataclasses.replace(failure, is_loss=_CRASH not in silent[0].examine())
+            return dataclasses.replace(failure, is_loss=not silent[0].examine().has_crashed)
         # Its sums go through further kvstore actors, of which only the script knows.
         if ExchangeAbortedError.__name__ in failure.message and not self._has_released_peers:
             return dataclasses.replace(failure, is_loss=True)
@@ -247,10 +246,11 @@ class WorkerGroup:
             self._kvstore.abort.remote(failure.message, failure.worker)
         if failure.traceback or failure.worker is None:
             return failure
-        worker, stacks = self._workers[failure.worker], ""
+        worker, stacks, has_crashed = self._workers[failure.worker], "", False
         if failure.is_loss:
+            stacks, has_crashed = worker.examine()
             # A script that was killed leaves a sound worker, whose stacks say nothing.
-            stacks = worker.examine() * (not failure.is_out_of_memory)
+            stacks *= not failure.is_out_of_memory
         else:
             with contextlib.suppress(ray.exceptions.RayError):
                 worker.drain(_LAST_POLL_SECONDS)
@@ -260,7 +260,7 @@ class WorkerGroup:
             stacks = f"{worker} was here:\n{stacks}"
             self._report(LogText(worker.rank, stacks))
         # A crash comes from the code that it ran, and would come again.
-        return dataclasses.replace(failure, traceback=log + stacks, is_loss=failure.is_loss and _CRASH not in stacks)
+        return dataclasses.replace(failure, traceback=log + stacks, is_loss=failure.is_loss and not has_crashed)
 
     def _wait_to_start(self, calls: list[Any], if_late: str) -> list[Any]:
         return _wait_for(calls, self._limits.start_seconds, if_late, lambda: self._stop.is_asked)
