@@ -1,6 +1,7 @@
 """Packing the job's directory, for what its code imports late or opens by a relative path."""
 
 import collections
+import contextlib
 import json
 import os
 import stat
@@ -39,7 +40,10 @@ def default_folder() -> Path:
 
 
 def write_archive(file: BinaryIO, folder: Path, chosen_by_user: bool) -> None:
-    """Of a folder that was only guessed, code is taken, and other files while they are small: it may hold data sets."""
+    """Of a folder that was only guessed, code is taken, and other files while they are small: it may hold data sets.
+
+    What is deleted meanwhile, as an editor's or another run's temporary files are, is passed over.
+    """
     if not folder.is_dir():
         raise ValueError(f"code_dir must be a folder, and {folder} is not one.")
     folder = folder.resolve()
@@ -54,7 +58,10 @@ def write_archive(file: BinaryIO, folder: Path, chosen_by_user: bool) -> None:
         if path.is_symlink():
             links += [path] * (path not in sizes)
             continue
-        size = path.stat().st_size
+        try:
+            size = path.stat().st_size
+        except FileNotFoundError:
+            continue
         if chosen_by_user or _left_out.is_code(path):
             sizes[path] = size
         elif size > LARGEST_OTHER_FILE:
@@ -73,12 +80,16 @@ def write_archive(file: BinaryIO, folder: Path, chosen_by_user: bool) -> None:
         )
     record = {why: [path.relative_to(folder).as_posix() for path in paths] for why, paths in left_out.items()}
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-        for path in sizes:
-            archive.write(path, path.relative_to(folder))
+        for path in list(sizes):
+            try:
+                archive.write(path, path.relative_to(folder))
+            except FileNotFoundError:
+                del sizes[path]
         for path in links:
             member = zipfile.ZipInfo(path.relative_to(folder).as_posix())
             member.external_attr = (stat.S_IFLNK | 0o777) << 16
-            archive.writestr(member, os.fsencode(_target_on_worker(path, folder)))
+            with contextlib.suppress(FileNotFoundError):
+                archive.writestr(member, os.fsencode(_target_on_worker(path, folder)))
         if record:
             archive.writestr(LEFT_OUT_FILE, json.dumps(record))
     click.echo(_text.safe_passage(_summary(folder, sizes, links, record)), err=True)
@@ -112,7 +123,11 @@ def _entries(
     pending, seen = collections.deque([folder]), 0
     while pending:
         current = pending.popleft()
-        for name in sorted(os.listdir(current)):
+        try:
+            names = sorted(os.listdir(current))
+        except FileNotFoundError:
+            continue
+        for name in names:
             path, seen = current / name, seen + 1
             if seen > MOST_ENTRIES:
                 complaint = f"The job's directory {folder} has over {MOST_ENTRIES} entries"
@@ -127,7 +142,11 @@ def _entries(
             is_readable = os.access(path, os.R_OK) and (path.is_file() or path.is_dir())
             if name == "__pycache__" or not (is_readable or path.is_symlink()):
                 continue
-            if reason := rules.reason(path):
+            try:
+                reason = rules.reason(path)
+            except FileNotFoundError:
+                continue
+            if reason:
                 left_out[f"{reason}. {_KIND_ADVICE}"].append(path)
             elif path.is_symlink() or path.is_file():
                 yield path

@@ -11,7 +11,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from oarlock import _code_archive
+from oarlock import _code_archive, _left_out
 from oarlock_jobs.shipping import arrival
 from oarlock_jobs.shipping.archive import unpack
 
@@ -475,3 +475,32 @@ def test_a_file_that_was_left_out_is_explained_when_it_is_missed(tmp_path, monke
     assert arrival.explain_missing(ValueError("b.txt")) == ""
     monkeypatch.chdir(tmp_path)
     assert explanation(open, "b.txt") == ""
+
+
+@pytest.mark.parametrize("judged", ["a.txt", "b.txt", "c", "z.txt"])
+@pytest.mark.parametrize("is_before", [True, False])
+def test_what_is_deleted_while_the_folder_is_packed_is_passed_over(judged, is_before, tmp_path, monkeypatch):
+    (folder := tmp_path / "code" / "c").mkdir(parents=True)
+    for name in ("a.txt", "b.txt", "c/inner.txt", "z.txt"):
+        (folder.parent / name).write_text(name)
+    (link := folder.parent / "link").symlink_to("a.txt")
+    reason = _left_out.Rules.reason
+
+    def delete(path):
+        if path.name == judged:
+            shutil.rmtree(folder)
+            (folder.parent / "b.txt").unlink()
+            link.unlink()
+
+    def reason_beside_a_deletion(rules, path):
+        if is_before:
+            delete(path)
+        found = reason(rules, path)
+        if not is_before:
+            delete(path)
+        return found
+
+    monkeypatch.setattr(_left_out.Rules, "reason", reason_beside_a_deletion)
+    with open(tmp_path / "code.zip", "wb") as file:
+        _code_archive.write_archive(file, folder.parent, chosen_by_user=True)
+    assert zipfile.ZipFile(tmp_path / "code.zip").namelist() == ["a.txt", "z.txt"]
