@@ -12,7 +12,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.backends.cpu import bfloat16, compiling, filtering, tiles, winograd
+from oarlock_engine.backends.cpu import bfloat16, compiling, filtering, scattering, tiles, winograd
 from oarlock_engine.backends.cpu.matrices import MatrixProduct
 from oarlock_engine.backends.cpu.widening import WidenedKernel
 from oarlock_engine.ir.arrays import BFLOAT16
@@ -55,11 +55,28 @@ def check(case, grad_req="write", tolerance=1e-5):
     ),
     grad_req=st.sampled_from(["write", "add"]),
     block=st.sampled_from([1, 30, 1000]),
+    scatters=st.booleans(),
 )
-def test_convolution(op, batch, groups, widths, size, geometry, grad_req, block):
+def test_convolution(op, batch, groups, widths, size, geometry, grad_req, block, scatters):
     case = convolution((batch, groups * widths[0], *size), groups * widths[1], op=op, num_group=groups, **geometry)
-    with mock.patch.multiple(filtering, STAGED_FLOATS=block, LEAST_PIXELS=block):
+    with (
+        mock.patch.multiple(filtering, STAGED_FLOATS=block, LEAST_PIXELS=block),
+        mock.patch.multiple(scattering, pays=lambda *_: scatters, RESPONSES_AT_A_TIME=block, MOST_COLUMNS=block),
+    ):
         check(case, grad_req)
+
+
+@pytest.mark.parametrize("op", ["Convolution", "Deconvolution"])
+@pytest.mark.parametrize(
+    ("image", "kernel", "filters"),
+    [((3, 1, 9, 300), (4, 300), 20), ((2, 5, 70), (68,), 600), ((4, 2, 5, 6, 7), (5, 2, 7), 9)],
+)
+def test_a_kernel_as_long_as_its_image_is_scattered(op, image, kernel, filters):
+    responses = (image[0], filters, *(length - taps + 1 for length, taps in zip(image[2:], kernel)))
+    data, result = (image, responses) if op == "Convolution" else (responses, image)
+    geometry = find_operator(op).parse({"kernel": kernel, "num_filter": result[1]}).filtering(data)
+    assert scattering.pays(geometry, responses, image)
+    check(convolution(data, result[1], kernel, op=op))
 
 
 @settings(max_examples=40)

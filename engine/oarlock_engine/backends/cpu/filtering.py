@@ -50,7 +50,7 @@ def _transposed_maps(length: int, count: int, kernel: int, stride: int, dilate: 
     return maps
 
 
-def _three(values: Sequence[int], filler: int = 1) -> tuple[int, int, int]:
+def three(values: Sequence[int], filler: int = 1) -> tuple[int, int, int]:
     """The loops know three axes. The first is the one that is cut into bands, and the last should be long."""
     first, second, third = values[0], *[filler] * (3 - len(values)), *values[1:]
     return first, second, third
@@ -58,7 +58,7 @@ def _three(values: Sequence[int], filler: int = 1) -> tuple[int, int, int]:
 
 def _axis_maps(filtering: Filtering, transposed: bool) -> list[list[AxisMap]]:
     w = filtering.windows
-    geometry = zip(*map(_three, (w.lengths, w.counts, w.kernel, w.stride, w.dilate)), _three(w.pad, 0))
+    geometry = zip(*map(three, (w.lengths, w.counts, w.kernel, w.stride, w.dilate)), three(w.pad, 0))
     return [(_transposed_maps if transposed else _forward_maps)(*axis) for axis in geometry]
 
 
@@ -78,15 +78,15 @@ def _steps_of(lengths: Shape, innermost: int) -> list[int]:
     return [innermost * math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
 
 
-def _volumes(array: Array) -> Array:
-    return channels_last(array).reshape(len(array), *_three(array.shape[2:]), array.shape[1])
+def volumes(array: Array) -> Array:
+    return channels_last(array).reshape(len(array), *three(array.shape[2:]), array.shape[1])
 
 
 class Staging:
     """How the source is cut into blocks, which thread takes which, and where a block's pixels lie once padded."""
 
     def __init__(self, source: Shape, axes: list[list[AxisMap]], least_pixels: int, elements: int) -> None:
-        images, pitch, lengths = source[0], pitch_of(source[1]), _three(source[2:])
+        images, pitch, lengths = source[0], pitch_of(source[1]), three(source[2:])
         before, padded = [], []
         for length, maps in zip(lengths, axes):
             ends = [m.origins[end] + shift for m in maps for end in (0, -1) for shift in m.shifts]
@@ -102,7 +102,7 @@ class Staging:
         if band < lines:
             reach = [m.origins[0] + shift for m in axes[0] for shift in m.shifts]
             padded[0] = before[0] + max([0, *reach]) + (band - 1) * stride + 1
-        self.blocks = Blocks(chunk, -(-lines // band), band, band * stride, _three(before), _three(padded), pitch)
+        self.blocks = Blocks(chunk, -(-lines // band), band, band * stride, three(before), three(padded), pitch)
         self.shares = spans(-(-images // chunk) * self.blocks.bands, elements)
         self.floats = whole_lanes(chunk * math.prod(padded) * pitch) + WIDTH
         self._steps = _steps_of((chunk, *padded), pitch)
@@ -125,13 +125,13 @@ class FilterPass:
     """From images to their responses or, if `transposed`, from responses back to images."""
 
     def __init__(self, filtering: Filtering, source: Shape, result: Shape, transposed: bool) -> None:
-        groups, kernel = filtering.groups, _three(filtering.windows.kernel)
+        groups, kernel = filtering.groups, three(filtering.windows.kernel)
         channels, width, tap_count = source[1] // groups, result[1] // groups, math.prod(kernel)
         depthwise, axes = channels == width == 1, _axis_maps(filtering, transposed)
         elements = math.prod(result) * (1 + channels * tap_count // PRODUCTS_PER_ELEMENT)
         self._staging = staging = Staging(source, axes, 0 if depthwise else LEAST_PIXELS, elements)
 
-        result_steps = _steps_of((1, *_three(result[2:])), result[1])
+        result_steps = _steps_of((1, *three(result[2:])), result[1])
         rows, result_rows, columns, taps, sections = [], [], [], [], []
         row = column = 0
         for maps in itertools.product(*axes):
@@ -171,7 +171,7 @@ class FilterPass:
             functools.partial(filter_loops.pack_filters, weight.reshape(-1), packed, share, *self._packing)
             for share in spans(len(packed), packed.size)
         ]
-        sides, shared = (_volumes(source), _volumes(result)), (staging.blocks, *self._tables, packed, bias, adds)
+        sides, shared = (volumes(source), volumes(result)), (staging.blocks, *self._tables, packed, bias, adds)
         parts = [
             functools.partial(filter_loops.filter_images, *sides, own, share, *shared)
             for share, own in zip(staging.shares, staged)
@@ -202,7 +202,7 @@ class WeightPass:
         ]
 
     def bind(self, image: Array, responses: Array, weight: Array, scratch: list[Array], adds: bool) -> Work:
-        sides, staging, sums = (_volumes(image), _volumes(responses)), self._staging, scratch[2]
+        sides, staging, sums = (volumes(image), volumes(responses)), self._staging, scratch[2]
         parts = [
             functools.partial(filter_loops.weigh_images, *sides, *own, share, staging.blocks, *self._tables)
             for share, *own in zip(staging.shares, *scratch)

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from oarlock_engine.backends.cpu import filtering, winograd
+from oarlock_engine.backends.cpu import filtering, scattering, winograd
 from oarlock_engine.backends.cpu.compiling import compiled, together
 from oarlock_engine.backends.cpu.matrices import NO_BIAS, MatrixProduct
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work, in_turn
 from oarlock_engine.ir.arrays import FLOAT32, Array, Layout, Shape, channels_last
 from oarlock_engine.operators.math.sums import RUN
-from oarlock_engine.operators.nn.convolution import Deconvolution, FilterLayer
+from oarlock_engine.operators.nn.convolution import Deconvolution, Filtering, FilterLayer
 
 
 @compiled
@@ -62,10 +62,16 @@ class _Layer(Kernel[Any]):
         return list(operands.scratch[:split]), list(operands.scratch[split:])
 
 
+def _direct_pass(geometry: Filtering, source: Shape, result: Shape, transposed: bool) -> Any:
+    if transposed and scattering.pays(geometry, source, result):
+        return scattering.ScatterPass(geometry, source, result)
+    return filtering.FilterPass(geometry, source, result, transposed)
+
+
 class DirectConvolution(_Layer):
     name = "direct"
     op: FilterLayer
-    _passes: ClassVar[tuple[Any, Any]] = filtering.FilterPass, filtering.WeightPass
+    _passes: ClassVar[tuple[Any, Any]] = _direct_pass, filtering.WeightPass
 
     def __init__(self, site: Site[FilterLayer]) -> None:
         super().__init__(site)
