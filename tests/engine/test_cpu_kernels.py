@@ -12,7 +12,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oarlock_mx as mx
-from oarlock_engine.backends.cpu import bfloat16, compiling, filtering, scattering, tiles, winograd
+from oarlock_engine.backends import copying
+from oarlock_engine.backends.cpu import bfloat16, compiling, filtering, scattering, tiles, turning, winograd
 from oarlock_engine.backends.cpu.matrices import MatrixProduct
 from oarlock_engine.backends.cpu.widening import WidenedKernel
 from oarlock_engine.ir.arrays import BFLOAT16
@@ -258,3 +259,44 @@ def test_the_instruction_for_pairs_compiles(tmp_path):
     subprocess.run(
         [sys.executable, "-c", code], env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path)}, check=True, timeout=120
     )
+
+
+@settings(max_examples=150)
+@given(st.data(), st.lists(st.sampled_from([1, 3, 16, 17, 40]), min_size=1, max_size=3))
+def test_a_copy_between_any_two_orders_of_axes(data, shape):
+    def some_view():
+        order = data.draw(st.permutations(range(len(shape))))
+        steps = [data.draw(st.sampled_from([1, 1, 1, 1, 2, -1])) for _ in shape]
+        whole = np.random.default_rng(0).random([shape[axis] * abs(steps[axis]) + 1 for axis in order], "f")
+        return whole, lambda array: array.transpose(np.argsort(order))[tuple(slice(None, None, by) for by in steps)][
+            tuple(map(slice, shape))
+        ]
+
+    (target, in_target), (source, in_source) = some_view(), some_view()
+    expected = target.copy()
+    in_target(expected)[...] = in_source(source)
+    with mock.patch.object(copying, "LEAST_TURNED", 1):
+        copying.copy_into(np, in_target(target), in_source(source))
+    np.testing.assert_array_equal(target, expected)
+
+
+def test_a_change_of_layout_is_turned():
+    images = np.random.default_rng(0).random((2, 19, 7, 9), "f")
+    target = np.empty((2, 7, 9, 19), "f").transpose(0, 3, 1, 2)
+    turning.turned_copy(target, images)()
+    np.testing.assert_array_equal(target, images)
+
+
+@given(
+    shape=st.sampled_from([(1100,), (30, 41), (9, 20, 8)]),
+    axis=st.sampled_from([0, -1, None]),
+    k=st.integers(1, 2),
+    is_ascend=st.booleans(),
+    values=st.sampled_from([(0,), (0, 1, 2), (np.nan, 1), (np.nan, -np.inf, *range(60)), range(250)]),
+)
+def test_the_top_few_are_the_first_of_all_in_order(shape, axis, k, is_ascend, values):
+    data = mx.nd.array(np.random.default_rng(0).choice(values, shape))
+    for each in (data, data.astype("uint8")):
+        in_order = mx.nd.argsort(each, axis=axis, is_ascend=is_ascend).asnumpy()
+        found = mx.nd.topk(each, axis=axis, k=k, is_ascend=is_ascend).asnumpy()
+        np.testing.assert_array_equal(found, in_order.take(range(k), axis or 0))

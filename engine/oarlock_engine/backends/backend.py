@@ -8,6 +8,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from oarlock_engine.backends.channels_last import ChannelsLastKernel, with_channels_first
+from oarlock_engine.backends.copying import copy_into
 from oarlock_engine.backends.kernel import Kernel, KernelRefusedError, Site
 from oarlock_engine.backends.portable import HostKernel, PortableKernel
 from oarlock_engine.ir.arrays import Array
@@ -73,7 +74,10 @@ class Backend:
         """Fill each target from its source, an array or a number, in any order."""
         with self.device.active():
             for target, source in pairs:
-                target[...] = source
+                if self.device is HOST and isinstance(source, np.ndarray) and source.shape == target.shape:
+                    copy_into(self.device.xp, target, source)
+                else:
+                    target[...] = source
 
     def run_loop(self, name: str, inputs: Arrays, outputs: Arrays, *settings: Any) -> None:
         # Loading Numba takes half a second, which a program without such loops need not pay.

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from oarlock_engine.backends.copying import copy_into
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
 from oarlock_engine.ir.arrays import Layout
 from oarlock_engine.ir.devices import HOST
@@ -28,7 +29,7 @@ class PortableKernel(Kernel[Operator]):
 
         def forward() -> None:
             for target, result in zip(operands.outputs, run_forward(op, call, operands.inputs)):
-                xp.copyto(target, result, casting="unsafe")
+                copy_into(xp, target, result)
 
         return forward
 
@@ -45,7 +46,7 @@ class PortableKernel(Kernel[Operator]):
                 elif accumulate:
                     xp.add(target, result, out=target, casting="unsafe")
                 else:
-                    xp.copyto(target, result, casting="unsafe")
+                    copy_into(xp, target, result)
 
         return backward
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from oarlock_engine.backends.backend import Backend
+from oarlock_engine.backends.copying import copy_into
 from oarlock_engine.backends.kernel import Kernel, Operands, Site, Work
 from oarlock_engine.compiler.plan import BoundArrays, Step, Value
 from oarlock_engine.compiler.tasks import NodeTask, Slot
@@ -94,7 +95,7 @@ class Mover:
         self.steps = steps
 
     def copy(self, target: Value, source: Value) -> None:
-        self._append("A copy", functools.partial(self._xp.copyto, casting="unsafe"), target, source)
+        self._append("A copy", functools.partial(copy_into, self._xp), target, source)
 
     def add(self, target: Value, first: Value, second: Value) -> None:
         if not target.layout is first.layout is second.layout:

@@ -118,6 +118,8 @@ class Operator:
     is_random: ClassVar[bool] = False
     scatters: ClassVar[bool] = False
     """Its backward uses `add.at`."""
+    has_steps: ClassVar[bool] = False
+    """Its portable form loops in Python over a sequence, so it is slow even on small arrays."""
     has_dynamic_shape: ClassVar[bool] = False
     """Its inputs' values decide a length of its output. It has no kernel: the API cuts a graph there."""
     makes_sparse: ClassVar[Any] = False

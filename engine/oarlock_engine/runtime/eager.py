@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from oarlock_engine.backends.copying import copy_into
 from oarlock_engine.backends.kernel import Kernel, Operands, Site
 from oarlock_engine.backends.lookup import backend_for
 from oarlock_engine.backends.portable import PortableKernel
@@ -72,7 +73,7 @@ class _Signature:
         self.has_backward = any(self.needs_grad)
         self.reads = op.backward_reads() if self.has_backward else _NO_READS
         largest = max((spec.size for spec in self.inputs), default=0)
-        self.may_be_tuned = largest >= (LEAST_TUNED_ON_HOST if device is HOST else 1)
+        self.may_be_tuned = largest >= (LEAST_TUNED_ON_HOST if device is HOST and not op.has_steps else 1)
 
 
 class EagerCall:
@@ -254,7 +255,7 @@ def _as_taken(device: Device, array: Array, spec: Spec, layout: Layout) -> Array
     if is_in_order and array.dtype == spec.dtype and device.is_aligned(array) and _is_writable(array):
         return array
     (copy,) = _fresh(device, [spec], [layout])
-    device.xp.copyto(copy, array, casting="unsafe")
+    copy_into(device.xp, copy, array)
     return copy
 
 
@@ -276,5 +277,7 @@ def _portable_forward(op: Operator, call: Call, inputs: Arrays, count: int) -> l
                 or (result.base is not None and call.xp.may_share_memory(result, other))
             ):
                 usable = False
-        owned.append(result if usable else result.astype(spec.dtype, order="C"))
+        owned.append(result if usable else call.xp.empty(spec.shape, spec.dtype))
+        if not usable:
+            copy_into(call.xp, owned[-1], result)
     return owned

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_engine.backends.copying import copy_into
 from oarlock_engine.backends.cpu.compiling import compiled, inlined, shares, together
 from oarlock_engine.backends.cpu.lanes import WIDTH, load, multiply_add, splat, store
 from oarlock_engine.backends.kernel import Operands, Site, Work
@@ -139,7 +140,9 @@ class LanewiseTaps(PortableKernel):
         self.output_layouts = [Layout.CHANNELS_LAST]
 
     def bind_forward(self, operands: Operands) -> Work:
-        return lambda: np.copyto(operands.outputs[0], self.op.forward(operands.call, operands.inputs, CompiledTaps)[0])
+        return lambda: copy_into(
+            np, operands.outputs[0], self.op.forward(operands.call, operands.inputs, CompiledTaps)[0]
+        )
 
     def _gradients(self, operands: Operands) -> Arrays:
         return self.op.backward(operands.call, operands.output_grads, operands.inputs, operands.outputs, CompiledTaps)

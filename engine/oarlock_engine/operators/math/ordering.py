@@ -12,6 +12,9 @@ from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import normalize_axis
 from oarlock_engine.support.errors import EngineError
 
+_LEAST_SIFTED, _SIFTED_SHARE = 2**10, 4
+"""Sifting pays from so many elements on, if at most one in so many is wanted. On a GPU it would be a wait."""
+
 
 def require_exact_indices(dtype: DType, length: int) -> None:
     if length - 1 > integer_bounds(dtype)[1]:
@@ -32,13 +35,29 @@ class Ranking(Operator):
         """The first `count` values in order, or all of them, and their indices."""
         shape, axis = self._ranked_shape(data.shape)
         data = data.reshape(shape)
-        if self.is_ascend:
-            order = xp.argsort(data, axis, kind="stable")
+        if xp is np and data.size >= _LEAST_SIFTED and 0 < count <= shape[axis] // _SIFTED_SHARE:
+            order = np.moveaxis(self._sifted_order(np.moveaxis(data, axis, -1), count), -1, axis)
         else:
-            # Negating would spoil unsigned values, and one flip alone would put the last of equal values first.
-            order = shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(data, axis), axis, kind="stable"), axis)
-        order = order[(slice(None),) * axis + (slice(count or None),)]
+            order = self._order(xp, data, axis)[(slice(None),) * axis + (slice(count or None),)]
         return xp.take_along_axis(data, order, axis), order
+
+    def _order(self, xp: Any, data: Array, axis: int) -> Array:
+        if self.is_ascend:
+            return xp.argsort(data, axis, kind="stable")
+        # Negating would spoil unsigned values, and one flip alone would put the last of equal values first.
+        return data.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(data, axis), axis, kind="stable"), axis)
+
+    def _sifted_order(self, data: Array, count: int) -> Array:
+        """Along the last axis. It sorts only what is not beaten by each row's last winner, which a NaN never is."""
+        rows = data.reshape(-1, length := data.shape[-1])
+        last = count - 1 if self.is_ascend else length - count
+        edges = np.partition(rows, last, axis=1)[:, last, None]
+        places = np.flatnonzero(~(rows > edges if self.is_ascend else rows < edges))
+        owners, columns = np.divmod(places, length)
+        order = self._order(np, rows[owners, columns], 0)
+        order = order[np.argsort(owners[order], kind="stable")]
+        winners = order[np.searchsorted(owners, np.arange(len(rows)))[:, None] + np.arange(count)]
+        return columns[winners].reshape(*data.shape[:-1], count)
 
     def _scatter(self, call: Call, values: Array, indices: Array) -> Array:
         """Zeros like the input, with `values` at `indices`."""

@@ -1,5 +1,6 @@
 """Changing the height and width of NCHW images."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -13,6 +14,9 @@ from oarlock_engine.operators.math.sums import product, total
 from oarlock_engine.operators.nn.convolution import Deconvolution
 from oarlock_engine.operators.shape.slicing import Window, Windowed
 from oarlock_engine.support.errors import EngineError
+
+_LONGEST_BY_SLICES = 8
+"""NumPy adds so few slices far sooner than it sums along as short an axis."""
 
 
 @register("UpSampling")
@@ -82,7 +86,12 @@ class UpSampling(Operator):
         for spec in call.inputs:
             count, channels, height, width = spec.shape
             scale, part = grads[0].shape[2] // height, grads[0][:, start : start + channels]
-            gradients.append(total(part.reshape(count, channels, height, scale, width, scale), (3, 5)))
+            squares = part.reshape(count, channels, height, scale, width, scale)
+            if call.xp is np and scale <= _LONGEST_BY_SLICES:
+                rows = functools.reduce(np.add, np.moveaxis(squares, 3, 0))
+                gradients.append(functools.reduce(np.add, np.moveaxis(rows, 4, 0)))
+            else:
+                gradients.append(total(squares, (3, 5)))
             start += channels if self.multi_input_mode == "concat" else 0
         return gradients
 

@@ -1,8 +1,6 @@
 """Reading images at positions that the network computes. A grid is (N, 2, H, W): x and then y, each from -1 to 1."""
 
-import itertools
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +8,8 @@ from oarlock_engine.ir.arrays import Array, DType, MaybeArray, Shape
 from oarlock_engine.ir.operator import Arrays, Call, Operator, PartialShapes, Shapes
 from oarlock_engine.ir.registry import register
 from oarlock_engine.ir.rules import require_rank
-from oarlock_engine.operators.math.sums import accumulator, product, total
+from oarlock_engine.operators.math.sums import accumulator, product
+from oarlock_engine.operators.nn.taps import Line, TapOperator, Taps, as_image, as_table
 from oarlock_engine.support.errors import EngineError
 
 
@@ -36,48 +35,46 @@ def _affine_gradient(xp: Any, grad: Array, lengths: Shape) -> Array:
     return product(grad.reshape(len(grad), 2, -1), _lattice(xp, lengths, grad.dtype).T)
 
 
-class Corner(NamedTuple):
-    """One of the four pixels around each point. Outside the image, its weight and their slopes are zero."""
-
-    pixels: tuple[Array, ...]
-    weight: Array
-    slope_x: Array
-    slope_y: Array
-
-
-def _corners(xp: Any, image: Shape, grid: Array) -> Iterator[Corner]:
-    count, channels, height, width = image
-    grid = grid.reshape(count, 2, 1, -1)
-    examples, planes = xp.arange(count)[:, None, None], xp.arange(channels)[:, None]
-
-    def neighbours(coordinate: Array, length: int) -> Iterator[tuple[Array, Array, Array]]:
-        position = (coordinate + 1) * (length - 1) / 2
-        below = xp.floor(position)
-        for pixel, share, sign in ((below, 1 - (position - below), -1), (below + 1, position - below, 1)):
-            inside = (pixel >= 0) & (pixel < length)
-            slope = inside.astype(share.dtype) * (sign * (length - 1) / 2)
-            yield xp.where(inside, pixel, 0).astype(np.int64), share * inside, slope
-
-    for (x, across, slope_x), (y, down, slope_y) in itertools.product(
-        neighbours(grid[:, 0], width), neighbours(grid[:, 1], height)
-    ):
-        yield Corner((examples, planes, y, x), across * down, slope_x * down, across * slope_y)
+def _line(xp: Any, coordinates: Array, length: int) -> tuple[Line, Line]:
+    """The two pixels around each coordinate, and their weights' slopes. Outside the image, both are zero."""
+    position = (coordinates[..., None] + 1) * (length - 1) / 2
+    below = xp.floor(position)
+    pixels, shares = (
+        xp.concatenate(pair, axis=-1) for pair in ([below, below + 1], [below + 1 - position, position - below])
+    )
+    inside = (pixels >= 0) & (pixels < length)
+    line = Line(xp.where(inside, pixels, 0).astype(np.int64), shares * inside)
+    slopes = inside.astype(shares.dtype) * ((length - 1) / 2)
+    slopes[..., 0] *= -1
+    return line, Line(line.pixels, slopes)
 
 
-def _sample(xp: Any, image: Array, grid: Array) -> Array:
-    return xp.asarray(sum(image[corner.pixels] * corner.weight for corner in _corners(xp, image.shape, grid)))
+def _lines(xp: Any, image: Array, grid: Array) -> tuple[Array, tuple[Line, Line], tuple[Line, Line]]:
+    """Each point's image, and its `_line` down and across."""
+    grid, (height, width) = grid.reshape(len(image), 2, -1), image.shape[2:]
+    return xp.arange(len(image))[:, None], _line(xp, grid[:, 1], height), _line(xp, grid[:, 0], width)
 
 
-def _sample_gradients(call: Call, grad: Array, image: Array, grid: Array) -> tuple[MaybeArray, Array]:
-    xp, grad = call.xp, grad.reshape(*image.shape[:2], -1)
-    of_image = xp.zeros(image.shape, accumulator(grad.dtype, grad.shape[2])) if call.needs_grad[0] else None
-    of_grid = xp.zeros((len(image), 2, grad.shape[2]), grad.dtype)
-    for corner in _corners(xp, image.shape, grid):
-        if of_image is not None:
-            xp.add.at(of_image, corner.pixels, (grad * corner.weight).astype(of_image.dtype, copy=False))
-        pull = total(grad * image[corner.pixels], 1, keepdims=True)
-        of_grid += pull * xp.concatenate([corner.slope_x, corner.slope_y], axis=1)
-    return of_image, of_grid
+def _sample(call: Call, image: Array, grid: Array, sums: type[Taps]) -> Array:
+    xp, (planes, (down, _), (across, _)) = call.xp, _lines(call.xp, image, grid)
+    values = sums(xp, planes, down, across, image.shape[2:]).read(as_table(xp, image))
+    return as_image(xp, values, call.outputs[0].shape)
+
+
+def _sample_gradients(call: Call, grad: Array, image: Array, grid: Array, sums: type[Taps]) -> list[MaybeArray]:
+    xp, lengths = call.xp, image.shape[2:]
+    planes, (down, down_slope), (across, across_slope) = _lines(xp, image, grid)
+    table, values, gradients = as_table(xp, image), as_table(xp, grad), list[MaybeArray]([None, None])
+    if call.needs_grad[0]:
+        # Every point may fall on one pixel, and only the portable sums can add in float64.
+        of_table = xp.zeros(table.shape, accumulator(grad.dtype, len(values) // len(image)))
+        Taps(xp, planes, down, across, lengths).spread(values, of_table)
+        gradients[0] = as_image(xp, of_table.astype(grad.dtype, copy=False), image.shape)
+    if call.needs_grad[1]:
+        slopes = (down, across_slope), (down_slope, across)
+        pulls = [sums(xp, planes, *lines, lengths).project(values, table) for lines in slopes]
+        gradients[1] = xp.stack([pull.reshape(len(image), *grad.shape[2:]) for pull in pulls], axis=1)
+    return gradients
 
 
 @register("GridGenerator")
@@ -117,13 +114,12 @@ class GridGenerator(Operator):
 
 
 @register("BilinearSampler")
-class BilinearSampler(Operator):
+class BilinearSampler(TapOperator):
     """The images, interpolated at the grid's points. Beyond their edges they are zero."""
 
     inputs = ("data", "grid")
     hints = ("cudnn_off",)
     reads = ("grad", "inputs")
-    scatters = True
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         data, grid = shapes
@@ -132,15 +128,15 @@ class BilinearSampler(Operator):
             raise EngineError(f"grid must have shape ({data[0]}, 2, H, W), not {grid}.")
         return [data[:2] + grid[2:]]
 
-    def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [_sample(call.xp, *inputs)]
+    def forward(self, call: Call, inputs: Arrays, sums: type[Taps] = Taps) -> Arrays:
+        return [_sample(call, inputs[0], inputs[1], sums)]
 
-    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
-        return _sample_gradients(call, grads[0], *inputs)
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays, sums: type[Taps] = Taps) -> Arrays:
+        return _sample_gradients(call, grads[0], inputs[0], inputs[1], sums)
 
 
 @register("SpatialTransformer")
-class SpatialTransformer(Operator):
+class SpatialTransformer(TapOperator):
     """Each image resampled through its own affine matrix, a row of `loc`: GridGenerator and BilinearSampler in one."""
 
     target_shape: Shape = (0, 0)
@@ -150,7 +146,6 @@ class SpatialTransformer(Operator):
     inputs = ("data", "loc")
     hints = ("cudnn_off",)
     reads = ("grad", "inputs")
-    scatters = True
 
     def expected_shapes(self, shapes: PartialShapes) -> PartialShapes:
         return [shapes[0], shapes[0] and (shapes[0][0], 6)]
@@ -160,10 +155,12 @@ class SpatialTransformer(Operator):
         _require_target(self.target_shape)
         return [shapes[0][:2] + self.target_shape]
 
-    def forward(self, call: Call, inputs: Arrays) -> Arrays:
-        return [_sample(call.xp, inputs[0], _affine_grid(call.xp, inputs[1], self.target_shape))]
+    def forward(self, call: Call, inputs: Arrays, sums: type[Taps] = Taps) -> Arrays:
+        return [_sample(call, inputs[0], _affine_grid(call.xp, inputs[1], self.target_shape), sums)]
 
-    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays) -> Arrays:
+    def backward(self, call: Call, grads: Arrays, inputs: Arrays, outputs: Arrays, sums: type[Taps] = Taps) -> Arrays:
         grid = _affine_grid(call.xp, inputs[1], self.target_shape)
-        of_image, of_grid = _sample_gradients(call, grads[0], inputs[0], grid)
-        return [of_image, _affine_gradient(call.xp, of_grid, self.target_shape)]
+        of_image, of_grid = _sample_gradients(call, grads[0], inputs[0], grid, sums)
+        if of_grid is None:
+            return [of_image, None]
+        return [of_image, _affine_gradient(call.xp, of_grid, self.target_shape).reshape(inputs[1].shape)]

@@ -160,7 +160,7 @@ class Recurrent(Operator):
     inputs = ("data", "parameters", "state", "state_cell", "sequence_length")
     no_gradient = any_dtype = ("sequence_length",)
     reads = ("grad", "inputs")
-    is_random = True
+    is_random = has_steps = True
     precision = "half"
 
     def __post_init__(self) -> None:
