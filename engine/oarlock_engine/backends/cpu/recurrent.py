@@ -18,6 +18,9 @@ from oarlock_engine.ir.operator import BackwardReads, Call
 from oarlock_engine.operators.nn.labels import as_indices
 from oarlock_engine.operators.sequence.recurrent import Recurrent
 
+_LEAST_STEPS = 16
+"""So many are slow in Python however small they are."""
+
 
 def _matrix(array: Array) -> Array:
     return array.reshape(-1, array.shape[-1])
@@ -35,7 +38,8 @@ class SteppedRecurrent(Kernel[Recurrent]):
         op, (data, parameters, *_) = site.op, site.inputs
         is_plain = op.projection_size is None and op.lstm_state_clip_min is None
         products = data.size // data.shape[2] * parameters.size
-        return is_plain and data.dtype == FLOAT32 and is_worth_compiling(products // PRODUCTS_PER_ELEMENT)
+        pays = data.shape[0] >= _LEAST_STEPS or is_worth_compiling(products // PRODUCTS_PER_ELEMENT)
+        return is_plain and data.dtype == FLOAT32 and data.size > 0 and pays
 
     def __init__(self, site: Site[Recurrent]) -> None:
         super().__init__(site)
