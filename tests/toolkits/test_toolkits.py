@@ -1,5 +1,6 @@
 """A sample of each toolkit, as installed from PyPI. `programs/zoo.py`, given no model, covers GluonCV's whole zoo."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -54,3 +55,9 @@ def test_sockeye_trains_on_two_workers_and_translates(run, tmp_path):
     assert last < first
     translated = run.oarlock("-m", "sockeye.translate", "-m", "model", "--use-cpu", "-i", "check", "--beam-size", "2")
     assert len(translated.splitlines()) == 5 and set(translated.split()) <= set("01234")
+
+
+def test_the_notebook_callbacks_keep_what_mxnets_do(run):
+    expected, found = (json.loads(each(PROGRAMS / "notebook_callbacks.py")) for each in (run.mxnet, run.oarlock))
+    assert found[0] == expected[0]
+    np.testing.assert_allclose(found[1], expected[1], rtol=1e-5)
