@@ -97,7 +97,7 @@ def _run_on_ray(order: ScriptOrder, gpus: int) -> int:
             if order.stop_at_nan:
                 placing.append(followers[-1].stop_at_nan.remote())
         # Ray keeps each caller's calls in order, but the script's could overtake ours.
-        ray.get(placing, timeout=Limits().start_seconds)
+        ray.get(placing, timeout=Limits(step_seconds=order.deadline).start_seconds)
         for replica, card in enumerate(cards[: order.replicas]):
             own = {"OMP_NUM_THREADS": str(cluster.threads)} | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
             children.append(

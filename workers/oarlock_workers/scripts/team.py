@@ -60,10 +60,11 @@ def _team(followers: Sequence[Any], order: ScriptOrder) -> Team:
         network = ScriptNetwork(0, order.prefix, order.deadline)
         team = Team(order.workers, network.interpreter, LiveCode(), order.deadline)
         network.on_loss = team.lose
+        seconds = Limits(step_seconds=order.deadline).start_seconds
         listening = [follower.listen.remote(order.prefix, order.deadline) for follower in followers]
-        endpoints, pids = zip(*ray.get(listening, timeout=Limits().start_seconds))
+        endpoints, pids = zip(*ray.get(listening, timeout=seconds))
         network.endpoints = [network.endpoint, *endpoints]
-        ray.get([follower.follow.remote(network.endpoints) for follower in followers], timeout=Limits().start_seconds)
+        ray.get([follower.follow.remote(network.endpoints) for follower in followers], timeout=seconds)
     except ray.exceptions.RayError as error:
         sys.exit(f"Error: the workers did not start: {error}")
     here = {rank: pid for rank, (at, pid) in enumerate(zip(endpoints, pids), 1) if at.node == this_node()}
