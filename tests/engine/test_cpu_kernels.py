@@ -107,15 +107,23 @@ def test_convolution_larger_than_its_blocks(data, filters, kernel):
     check(convolution(data, filters, kernel, pad=(1, 1)))
 
 
+@settings(max_examples=90)
 @given(
-    shape=st.tuples(st.integers(1, 3), st.sampled_from([1, 7, 16, 35]), st.integers(1, 9), st.integers(1, 9)),
+    leading=st.tuples(st.integers(1, 3), st.sampled_from([1, 7, 16, 35])),
+    axes=st.lists(
+        st.tuples(st.integers(1, 9), st.integers(2, 4), st.integers(1, 2), st.integers(0, 1)), min_size=1, max_size=3
+    ),
     attributes=st.fixed_dictionaries({
-        "kernel": pairs(2, 4), "stride": pairs(1, 2), "pad": pairs(0, 1), "pool_type": st.sampled_from(["max", "avg"]),
-        "pooling_convention": st.sampled_from(["valid", "full"]), "count_include_pad": st.booleans(),
+        "pool_type": st.sampled_from(["max", "avg"]), "pooling_convention": st.sampled_from(["valid", "full"]),
+        "count_include_pad": st.booleans(),
     }),
 )  # fmt: skip
-def test_pooling(shape, attributes):
-    check(Case("Pooling", shape, **attributes))
+def test_pooling(leading, axes, attributes):
+    lengths, kernel, stride, pad = zip(*axes)
+    if (attributes["pool_type"], attributes["pooling_convention"]) == ("max", "full"):
+        # A window with nothing but padding gives its own dtype's lowest value.
+        assume(all(-((size - n - 2 * margin) // step) * step - margin < n for n, size, step, margin in axes))
+    check(Case("Pooling", leading + lengths, kernel=kernel, stride=stride, pad=pad, **attributes))
 
 
 def test_batch_norm_of_data_far_from_zero():

@@ -69,7 +69,8 @@ class Pooling(LaidOutOperator):
     def has_long_sums(self, data: Shape) -> bool:
         """Whether it is too much for the tuned kernels, which add in float32: along a window's rows, and then down."""
         windows = self.windows(data)
-        return self.pool_type != "max" and max(*windows.kernel, windows.overlap) > _LONGEST_TUNED_SUM
+        rows, width = math.prod(windows.kernel[:-1]), windows.kernel[-1]
+        return self.pool_type != "max" and max(rows, width, windows.overlap) > _LONGEST_TUNED_SUM
 
     def output_shapes(self, shapes: Shapes) -> Shapes:
         data = self.inner_shape(shapes[0])
