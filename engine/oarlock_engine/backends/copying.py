@@ -12,7 +12,8 @@ LEAST_TURNED = 2**17
 
 def copy_into(xp: Any, target: Array, source: Array) -> None:
     """It broadcasts the source, and converts its dtype."""
-    if xp is np and target.size >= LEAST_TURNED and target.dtype == source.dtype == FLOAT32:
+    is_large = xp is np and target.size >= LEAST_TURNED
+    if is_large and target.dtype == source.dtype == FLOAT32 and target.strides != source.strides:
         # Loading Numba takes half a second, which a program without such copies need not pay.
         from oarlock_engine.backends.cpu.turning import turned_copy
 

@@ -35,7 +35,7 @@ def _turn_planes(
 
 def turned_copy(target: Array, source: Array) -> Work | None:
     """For float32. None if the copy is of another kind, or has no whole square."""
-    if target.shape != source.shape or np.may_share_memory(target, source):
+    if target.shape != source.shape or not source.flags.aligned or np.may_share_memory(target, source):
         return None
     *outer, (columns, inner_step, source_step) = _joined_axes(target, source)
     turned = next((axis for axis in outer if axis[2] == 1), None)
